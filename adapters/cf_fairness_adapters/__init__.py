@@ -1,0 +1,1 @@
+"""All that knows the insides of DiCE or SHAP. Nothing here imports the plugin."""

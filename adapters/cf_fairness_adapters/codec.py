@@ -1,0 +1,152 @@
+"""Encode frames as one matrix of numbers, and decode it for the model or for the user."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_adapters.data import Training, check_table
+from cf_fairness_adapters.errors import InputError, suggestion
+from cf_fairness_adapters.fields import Category, Field, Floats, Number, OneHot, is_short_float
+from cf_fairness_adapters.labels import in_order, positions
+
+MAX_CATEGORIES = 10_000
+
+
+@dataclass(frozen=True)
+class Codec:
+    """One field for each column of the matrix. `columns` are the frame's, in training order."""
+
+    fields: tuple[Field, ...]
+    columns: tuple[str, ...]
+
+    def encode(self, argument: str, frame: pd.DataFrame, *, strict: bool = True) -> Floats:
+        """Encode a frame. Unless `strict`, an unseen category gets a negative code."""
+        check_table(argument, frame, list(self.columns))
+        return np.column_stack([f.encode(argument, frame, strict=strict) for f in self.fields])
+
+    def decode(self, points: Floats) -> pd.DataFrame:
+        """A new frame in the types that the model was trained on. It shares no memory."""
+        columns: dict[str, Any] = {}
+        for field, values in zip(self.fields, np.ascontiguousarray(points.T), strict=True):
+            columns |= field.decode(values)
+        return pd.DataFrame({name: columns[name] for name in self.columns}, copy=False)
+
+    def restore(self, points: Floats, like: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
+        """A frame in the types of `like`, wherever those can hold the values."""
+        frame = self.decode(points)
+        for field, values in zip(self.fields, points.T, strict=True):
+            if all(frame[name].dtype == like[name].dtype for name in field.columns):
+                continue
+            try:
+                cast = pd.DataFrame({n: _cast(frame[n], like[n].dtype) for n in field.columns})
+            except (TypeError, ValueError, OverflowError):
+                continue
+            if np.array_equal(field.encode("", cast, strict=False), values):
+                frame[list(field.columns)] = cast
+        return frame.set_axis(index)
+
+    def field_of(self, argument: str, name: str) -> int:
+        """The position of the field that has this name, or holds this column."""
+        for position, field in enumerate(self.fields):
+            if name == field.name or name in field.columns:
+                return position
+        raise _not_a_feature(argument, name, self.columns)
+
+
+def fit_codec(
+    training: Training,
+    rows: pd.DataFrame,
+    ordinal: Mapping[str, Sequence[Any]],
+    one_hot: Sequence[Sequence[str]],
+) -> tuple[Codec, Floats]:
+    """The codec for the training data and the user's `rows`, and the encoded training data."""
+    frame = training.frame
+    columns = tuple(frame.columns)
+    group_of = {name: tuple(group) for group in one_hot for name in group}
+    for argument, names in (("rules.ordinal", ordinal), ("rules.one_hot", group_of)):
+        for name in names:
+            if name not in columns:
+                raise _not_a_feature(argument, name, columns)
+    fields: list[Field] = []
+    for name in columns:
+        if name not in group_of:
+            continuous = name in training.continuous and name not in ordinal
+            if continuous:
+                fields.append(_number(frame[name], rows[name]))
+            else:
+                fields.append(_category(frame[name], rows[name], ordinal.get(name), training))
+        elif name == group_of[name][0]:
+            taken = {*columns, *(field.name for field in fields)}
+            fields.append(_one_hot(group_of[name], frame, taken))
+            if not training.has_rows:
+                turn = np.arange(len(frame), dtype=np.float64) % len(group_of[name])
+                frame = frame.assign(**fields[-1].decode(turn))
+    codec = Codec(tuple(fields), columns)
+    return codec, codec.encode("data's dataframe", frame)
+
+
+def _number(trained: pd.Series, given: pd.Series) -> Number:
+    # The model must see a short float as the user will get it back, rounding included.
+    dtype = given.dtype if is_short_float(given.dtype) else trained.dtype
+    dtype = np.dtype(getattr(dtype, "numpy_dtype", dtype))
+    # A change within wider bounds may not fit a short integer.
+    return Number(trained.name, np.dtype(np.int64) if dtype.kind == "i" else dtype)
+
+
+def _category(
+    trained: pd.Series, given: pd.Series, order: Sequence[Any] | None, training: Training
+) -> Category:
+    name = trained.name
+    labels = list(trained.dropna().unique())
+    like_identifier = training.has_rows and len(labels) > max(50, len(trained) // 2)
+    if like_identifier or len(labels) > MAX_CATEGORIES:
+        raise InputError(
+            f"data treats {name!r} as a category, but it has {len(labels):,} different values in "
+            f"{len(trained):,} rows. Drop it if it is an identifier, list it in "
+            f"continuous_features if it is a number, or merge its rare values."
+        )
+    labels = in_order(labels)
+    if order is not None:
+        ranks = positions(pd.Series(labels, dtype=object), order)
+        if (ranks < 0).any():
+            raise InputError(
+                f"rules.ordinal[{name!r}] leaves out {labels[int(np.argmin(ranks))]!r}, which the "
+                f"training data has. List every value, lowest first, in place of {list(order)}."
+            )
+        labels = [labels[position] for position in np.argsort(ranks, kind="stable")]
+    typed = pd.Series(labels, dtype=trained.dtype)
+    # Models with native categories need the dtype, even where `Data` was given plain text.
+    if isinstance(given.dtype, pd.CategoricalDtype) and pd.api.types.is_string_dtype(typed):
+        typed = typed if typed.dtype == "category" else _cast(typed, given.dtype)
+    gaps = trained[trained.isna()]
+    return Category(name, tuple(labels), typed, gaps.iloc[0] if len(gaps) else np.nan)
+
+
+def _one_hot(columns: tuple[str, ...], frame: pd.DataFrame, taken: set[str]) -> OneHot:
+    prefix = os.path.commonprefix(columns)
+    name = prefix[: max(prefix.rfind("_"), 0)]
+    if not name or name in taken:
+        name = "|".join(columns)
+    return OneHot(name, columns, tuple(frame[column].dtype for column in columns))
+
+
+def _cast(column: pd.Series, dtype: Any) -> pd.Series:
+    if isinstance(dtype, pd.CategoricalDtype):
+        new = [label for label in column.dropna().unique() if label not in dtype.categories]
+        if new:
+            dtype = pd.CategoricalDtype([*dtype.categories, *in_order(new)], dtype.ordered)
+        # Between unordered category dtypes, astype keeps the old order of categories.
+        column = column.astype(object)
+    return column.astype(dtype)
+
+
+def _not_a_feature(argument: str, name: str, columns: Sequence[str]) -> InputError:
+    return InputError(
+        f"{argument} names {name!r}, which is not a feature. {suggestion(name, columns)}"
+    )

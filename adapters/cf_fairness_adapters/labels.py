@@ -1,0 +1,71 @@
+"""Match categories and class labels across types: 1, 1.0, True and "1" are one label."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cf_fairness_adapters.errors import InputError, plain, suggestion
+
+ABSENT = -1
+UNKNOWN = -2
+
+
+def meaning(label: object) -> float | str:
+    """What a label says, whatever its type."""
+    label = plain(label)
+    if isinstance(label, Real):
+        return float(label)
+    text = str(label)
+    if text in ("True", "False"):
+        return float(text == "True")
+    try:
+        number = float(text)
+    except ValueError:
+        return text
+    return number if np.isfinite(number) else text
+
+
+def in_order(labels: Iterable[Any]) -> list[Any]:
+    """Labels in an order that depends on neither their type nor the order of rows."""
+
+    def key(label: object) -> tuple[bool, float | str, str]:
+        said = meaning(label)
+        return isinstance(said, str), said, str(label)
+
+    return sorted(map(plain, labels), key=key)
+
+
+def positions(values: Any, known: Sequence[Any]) -> NDArray[np.intp]:
+    """Each value's position in `known`, ABSENT where it is missing, or else UNKNOWN."""
+    codes, distinct = pd.factorize(values)
+    exact = {label: position for position, label in enumerate(known)}
+    loose: dict[float | str, int] = {}
+    for position, label in enumerate(known):
+        # "01" and "1" may both be categories, and then 1 is neither.
+        loose[meaning(label)] = UNKNOWN if meaning(label) in loose else position
+    found = [exact.get(label, loose.get(meaning(label), UNKNOWN)) for label in distinct]
+    result: NDArray[np.intp] = np.array([*found, ABSENT], dtype=np.intp)[codes]
+    return result
+
+
+def position_of(argument: str, value: object, known: Sequence[Any], kind: str) -> int:
+    """One value's position in `known`, or an error that offers the nearest."""
+    scalar = pd.api.types.is_scalar(value)
+    position = int(positions(pd.Series([value], dtype=object), known)[0]) if scalar else UNKNOWN
+    if position < 0:
+        raise InputError(
+            f"{argument} names {plain(value)!r}, which is not {kind}. {suggestion(value, known)}"
+        )
+    return position
+
+
+def cell(column: pd.Series, flagged: NDArray[np.bool_]) -> str:
+    """Words for the first flagged cell of a column."""
+    at = int(np.argmax(flagged))
+    return f"{plain(column.iloc[at])!r} in row {plain(column.index[at])!r}, column {column.name!r}"

@@ -1,0 +1,164 @@
+"""Ask the model behind a `dice_ml.Model` about whole frames, whatever its back end."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dice_ml.model_interfaces.base_model import BaseModel
+from numpy.typing import NDArray
+
+from cf_fairness_adapters.errors import InputError, ModelError, plain
+from cf_fairness_adapters.fields import Floats
+from cf_fairness_adapters.labels import in_order, positions
+
+_NETWORKS = ("PYT", "TF1", "TF2")
+
+
+def prepared(model: Any, data: Any) -> Any:
+    """A loaded copy of a `dice_ml.Model`, set up as DiCE's explainers set up the original."""
+    check_model(model)
+    model = copy.copy(model)
+    model.transformer = copy.copy(model.transformer)
+    model.transformer.kw_args = copy.copy(model.transformer.kw_args)
+    model.load_model()
+    model.transformer.feed_data_params(data)
+    model.transformer.initialize_transform_func()
+    return model
+
+
+def check_model(model: Any) -> None:
+    """Refuse anything but a `dice_ml.Model`."""
+    if not isinstance(model, BaseModel):
+        raise InputError(
+            f"model is a {type(model).__name__}. "
+            "Wrap it in dice_ml.Model(model=..., backend='sklearn')."
+        )
+
+
+class UserModel:
+    """The user's model. Every failure, NaN included, becomes a `ModelError`.
+
+    `model` must be loaded. `example` gives a new frame of rows that the model can read.
+    """
+
+    def __init__(self, model: Any, labels: pd.Series | None, example: Callable[[], pd.DataFrame]):
+        self._model = model
+        self.is_network = model.backend in _NETWORKS
+        self.is_regressor = model.model_type == "regressor"
+        self.has_probabilities = self.is_network or hasattr(model.model, "predict_proba")
+        self.classes: tuple[Any, ...] = () if self.is_regressor else self._classes(labels, example)
+
+    def predict(self, frame: pd.DataFrame) -> NDArray[Any]:
+        """Each row's position in `classes`, or a regressor's value."""
+        if self.is_regressor:
+            return self._numbers("predict", frame).reshape(len(frame))
+        if self.is_network:
+            best: NDArray[np.intp] = self.probabilities(frame).argmax(axis=1)
+            return best
+        labels = self._call("predict", frame).reshape(-1)
+        found = positions(labels, self.classes)
+        if len(found) != len(frame) or (found < 0).any():
+            raise ModelError(
+                f"model's predict returned {plain(labels[np.argmin(found)])!r} among "
+                f"{len(found):,} answers for {len(frame):,} rows. It must return one of "
+                f"{list(self.classes)} for each row; for a regressor, set model_type='regressor'."
+            )
+        return found
+
+    def probabilities(self, frame: pd.DataFrame) -> Floats:
+        """One column for each class. A network's per-class outputs are taken as they come."""
+        output = self._numbers("predict_proba", frame)
+        if output.shape[1] > 1:
+            return output
+        if ((output < 0) | (output > 1)).any():
+            raise ModelError(
+                f"model returned {output.flat[np.abs(output - 0.5).argmax()]:g}, but a "
+                "classifier's single output must be a probability. End the network with a sigmoid."
+            )
+        return np.hstack([1 - output, output])
+
+    def strengths(self, frame: pd.DataFrame) -> Floats:
+        """One column for each class, on the scale where features add up best: log-odds."""
+        if len(self.classes) == 2 and self._has("decision_function"):
+            return self._numbers("decision_function", frame) * np.array([-0.5, 0.5])
+        if self.has_probabilities:
+            scores = self.probabilities(frame)
+            if self.is_network and not np.allclose(scores.sum(axis=1), 1, atol=1e-3):
+                return scores
+            # A forest's zero means few votes, not log-odds of minus infinity.
+            return np.log(np.where(scores > 0, scores, 0.004))
+        if self._has("decision_function"):
+            scores = self._numbers("decision_function", frame)
+            if scores.shape[1] == len(self.classes):
+                return scores
+        votes: Floats = np.eye(len(self.classes))[self.predict(frame)]
+        return votes
+
+    def _has(self, method: str) -> bool:
+        return not self.is_network and hasattr(self._model.model, method)
+
+    def _classes(self, labels: pd.Series | None, example: Callable[[], pd.DataFrame]) -> Any:
+        if self._has("classes_"):
+            return tuple(map(plain, self._model.model.classes_))
+        seen = [] if labels is None else in_order(labels.dropna().unique())
+        count = self.probabilities(example()).shape[1] if self.has_probabilities else len(seen)
+        return tuple(seen if len(seen) == count > 1 else range(max(count, 2)))
+
+    def _numbers(self, method: str, frame: pd.DataFrame) -> Floats:
+        output = self._call(method, frame)
+        if output.dtype.kind not in "biuf" or output.shape[:1] != (len(frame),):
+            raise ModelError(
+                f"model's {method} returned {output.dtype} values of shape {output.shape} for "
+                f"{len(frame):,} rows. It must return numbers for each row."
+            )
+        numbers = output.astype(np.float64, copy=False).reshape(len(frame), -1)
+        if np.isnan(numbers).any():
+            raise ModelError(
+                f"model returned NaN for {np.isnan(numbers).any(axis=1).sum():,} of "
+                f"{len(frame):,} rows. Make it answer for every row that the rules allow, "
+                "or narrow them with Rules(bounds=...)."
+            )
+        return np.clip(numbers, -1e200, 1e200)
+
+    def _call(self, method: str, frame: pd.DataFrame) -> NDArray[Any]:
+        model = self._model
+        try:
+            if model.backend == "PYT":
+                return _torch_output(model, frame)
+            if self.is_network:
+                return np.asarray(model.get_output(frame))
+            if model.transformer.func is not None:
+                frame = model.transformer.transform(frame)
+            elif (names := _own_columns(model.model, frame)) is not None:
+                frame = frame[names]
+            return np.asarray(getattr(model.model, method)(frame))
+        except Exception as error:
+            raise ModelError(
+                f"model raised {type(error).__name__}: {error}\n"
+                "It must accept a frame with the columns and types of data's dataframe."
+            ) from error
+
+
+def _own_columns(estimator: Any, frame: pd.DataFrame) -> list[str] | None:
+    """The estimator's columns, where it was fitted on fewer than `Data` has or in another order."""
+    names = list(getattr(estimator, "feature_names_in_", ()))
+    differs = names and names != list(frame.columns) and set(names) <= set(frame.columns)
+    return names if differs else None
+
+
+def _torch_output(model: Any, frame: pd.DataFrame) -> NDArray[Any]:
+    """The output with dropout and batch statistics off, leaving each layer's mode as it was."""
+    import torch
+
+    modes = [(layer, layer.training) for layer in model.model.modules()]
+    model.model.eval()
+    try:
+        with torch.no_grad():
+            return np.asarray(model.get_output(frame))
+    finally:
+        for layer, training in modes:
+            layer.training = training

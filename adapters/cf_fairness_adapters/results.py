@@ -1,0 +1,113 @@
+"""Build DiCE's own result objects."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dice_ml.counterfactual_explanations import CounterfactualExplanations
+from dice_ml.diverse_counterfactuals import CounterfactualExamples
+from dice_ml.utils.serialize import DummyDataInterface
+from numpy.typing import NDArray
+
+from cf_fairness_adapters.errors import plain
+
+REASONS = {
+    "impossible": "the model rejects everything that the rules let this person reach",
+    "not_found": "the search found none; a larger budget or looser rules may",
+}
+
+
+class Examples(CounterfactualExamples):  # type: ignore[misc]
+    """One query's counterfactuals, with a `status` and displays that show every change."""
+
+    status: str
+
+    def _visualize_internal(
+        self,
+        display_sparse_df: bool = True,
+        show_only_changes: bool = False,
+        is_notebook_console: bool = False,
+    ) -> None:
+        if self.status in REASONS:
+            print(f"\nNo counterfactuals found: {REASONS[self.status]}.")
+            return
+        print(f"\nCounterfactual set (new outcome: {self.new_outcome})")
+        shown = _as_objects(self.final_cfs_df)
+        if show_only_changes:
+            shown = shown.mask(shown.to_numpy() == _as_objects(self.test_instance_df).values, "-")
+        if is_notebook_console:
+            from IPython.display import display
+
+            display(shown if show_only_changes else self.final_cfs_df)
+        else:
+            print(*shown.to_numpy().tolist(), sep="\n")
+
+    def to_json(self, serialization_version: str) -> str:
+        # DiCE writes `frame.values`, which turns integers into floats and cannot write pd.NA.
+        clean = copy.copy(self)
+        clean.test_instance_df = _as_objects(self.test_instance_df)
+        clean.final_cfs_df = clean.final_cfs_df_sparse = _as_objects(self.final_cfs_df)
+        return str(CounterfactualExamples.to_json(clean, serialization_version))
+
+
+def explanations(
+    outcome: str,
+    queries: pd.DataFrame,
+    counterfactuals: pd.DataFrame,
+    owner: NDArray[np.intp],
+    status: Sequence[str],
+    desired: Sequence[Any],
+) -> CounterfactualExplanations:
+    """One `CounterfactualExamples` for each query, in order.
+
+    Both frames end with the outcome. `owner` rises, and gives each counterfactual's query.
+    `desired` is each query's label, or its (low, high) for a regressor.
+    """
+    interface = DummyDataInterface(outcome, "dummy_data")
+    edges = np.searchsorted(owner, np.arange(len(queries) + 1))
+    results = []
+    for query, (state, goal) in enumerate(zip(status, desired, strict=True)):
+        # An empty frame stands for none, since DiCE's feature importance crashes on None.
+        found = counterfactuals.iloc[edges[query] : edges[query + 1]].reset_index(drop=True)
+        regression = isinstance(goal, tuple)
+        examples = Examples(
+            data_interface=interface,
+            test_instance_df=queries.iloc[query : query + 1].copy(),
+            final_cfs_df=found,
+            final_cfs_df_sparse=found.copy(),
+            desired_class=None if regression else "",
+            desired_range=list(goal) if regression else None,
+            model_type="regressor" if regression else "classifier",
+        )
+        examples.status = state
+        if not regression:
+            # Set afterwards, because a label may itself be "opposite".
+            examples.desired_class, examples.new_outcome = _for_schema(goal), goal
+        results.append(examples)
+    return CounterfactualExplanations(cf_examples_list=results)
+
+
+def read_explanations(result: Any) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
+    """The queries of any method's result, and the counterfactuals that it shows for each."""
+    examples = result.cf_examples_list
+    queries = pd.concat([one.test_instance_df for one in examples])
+    shown = [
+        one.final_cfs_df if one.final_cfs_df_sparse is None else one.final_cfs_df_sparse
+        for one in examples
+    ]
+    return queries, [queries.iloc[:0] if frame is None else frame for frame in shown]
+
+
+def _for_schema(label: Any) -> int | str:
+    """DiCE's JSON schema takes only integers and strings."""
+    label = plain(label)
+    whole = isinstance(label, int) or (isinstance(label, float) and label.is_integer())
+    return int(label) if whole else str(label)
+
+
+def _as_objects(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.astype(object).where(frame.notna(), None)

@@ -1,0 +1,1 @@
+"""Rules, the feature space, results and metrics, on NumPy arrays."""

@@ -1,0 +1,1 @@
+"""Find points that the model accepts."""

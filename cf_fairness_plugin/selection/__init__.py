@@ -1,0 +1,1 @@
+"""Choose among accepted points, by CounterFair's three objectives."""
