@@ -9,16 +9,14 @@ import numpy as np
 from cf_fairness_adapters.fields import MISSING
 from cf_fairness_plugin.core.arrays import BoolArray, FloatArray
 
-# In steps. It lets 0.3 + 0.1 reach 0.4, and is far above the rounding of a billion steps.
-_TOLERANCE = 1e-6
-
 
 @dataclass(frozen=True)
 class Feature:
     """A feature's possible values form a ladder, and the search moves by its rungs.
 
     The rungs are `values` where those are listed, and otherwise the numbers with `decimals`
-    places from `low` to `high`. Rung numbers are whole floats.
+    places from `low` to `high`. Rung numbers are whole floats. Unless the feature is
+    `unrounded`, `low` and `high` are rungs themselves.
     """
 
     name: str
@@ -29,10 +27,14 @@ class Feature:
     """The burden of a changed category, or of one unit of change."""
     trained: FloatArray
     """The training data's distinct values, sorted and thinned, with both extremes."""
+    coded: bool = False
+    """Whether values are positions in a list of labels, as for categories and ordinals."""
     values: FloatArray | None = None
     decimals: int = 0
     unrounded: bool = False
     """Whether values between the rungs are possible too, so that no list of them is complete."""
+    step: float | None = None
+    """If set, a change is paid for in whole steps of this size."""
     mutable: bool = True
     direction: int = 0
     max_change: float = np.inf
@@ -48,6 +50,8 @@ class Feature:
     def cost(self, own: FloatArray, new: FloatArray) -> FloatArray:
         """This feature's share of the burden."""
         change: FloatArray = (own != new) if self.categorical else np.abs(new - own)
+        if self.step is not None:
+            change = np.ceil(change / self.step * (1 - 1e-9)) * self.step
         return self.unit_cost * change
 
     def may_stay(self, own: FloatArray) -> BoolArray:
@@ -60,11 +64,13 @@ class Feature:
     def limits(self, own: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The interval that each person may change to. It is empty where low exceeds high."""
         free = (own != MISSING) & self.mutable
-        low = np.maximum(self.low, own - (0 if self.direction > 0 else self.max_change))
-        high = np.minimum(self.high, own + (0 if self.direction < 0 else self.max_change))
+        # The margin lets 0.7 + 0.1 reach 0.8.
+        reach = self.max_change + 1e-15 * (np.abs(own) + self.max_change)
+        low = np.maximum(self.low, own - (0 if self.direction > 0 else reach))
+        high = np.minimum(self.high, own + (0 if self.direction < 0 else reach))
         if not self.unrounded:
-            first, last = self.rungs(np.minimum(low, self.high), np.maximum(high, self.low))
-            free &= (first <= last) & (low <= high + self._slack)
+            first, last = self.rungs(low, high)
+            free &= first <= last
             low, high = self.value_at(first), self.value_at(last)
         return np.where(free, low, np.inf), np.where(free, high, -np.inf)
 
@@ -78,17 +84,13 @@ class Feature:
 
     def rungs(self, low: FloatArray, high: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The first and last rung of each interval."""
-        low, high = low - self._slack, high + self._slack
-        if self.values is None:
-            return np.ceil(self._steps(low)), np.floor(self._steps(high))
-        first = np.searchsorted(self.values, low)
-        last = np.searchsorted(self.values, high, side="right") - 1
-        return first.astype(np.float64), last.astype(np.float64)
+        first, last = self.nearest_rung(low), self.nearest_rung(high)
+        return first + (self.value_at(first) < low), last - (self.value_at(last) > high)
 
     def nearest_rung(self, values: FloatArray) -> FloatArray:
         """The rung nearest to each value."""
         if self.values is None:
-            return np.rint(self._steps(np.clip(values, self.low, self.high)))
+            return np.rint(np.clip(values, self.low, self.high) * 10.0**self.decimals)
         between = (self.values[1:] + self.values[:-1]) / 2
         return np.searchsorted(between, values).astype(np.float64)
 
@@ -106,15 +108,6 @@ class Feature:
         """The nearest possible value within `limits`, or `otherwise` where there is none."""
         nearest = self.value_at(self.nearest_rung(values))
         return np.where(low <= high, np.minimum(np.maximum(nearest, low), high), otherwise)
-
-    @property
-    def _slack(self) -> float:
-        if self.values is None:
-            return float(_TOLERANCE * 10.0**-self.decimals)
-        return 1e-12 * max(abs(self.low), abs(self.high))
-
-    def _steps(self, values: FloatArray) -> FloatArray:
-        return values * 10.0**self.decimals
 
 
 def precision_of(values: FloatArray) -> tuple[int, bool]:

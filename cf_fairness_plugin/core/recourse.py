@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from cf_fairness_adapters.fields import MISSING
 from cf_fairness_plugin.core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin.core.space import FeatureSpace
 
@@ -53,15 +54,17 @@ class Found:
     recourse: Recourse
     pool: FloatArray
     model_rows: int
+    offset: float = 0.0
+    """The margin at which the model starts to accept."""
 
 
 def judge(
-    space: FeatureSpace, scorer: Scorer, people: FloatArray, recourse: Recourse
+    space: FeatureSpace, scorer: Scorer, people: FloatArray, points: FloatArray
 ) -> tuple[BoolArray, BoolArray]:
     """Whether the model accepts each person's point, and whether it obeys the rules."""
-    # A point with an unknown category cannot be shown to the model.
-    codes = recourse.points[:, space.categorical]
-    readable = recourse.found & ~((codes < 0) & (codes != people[:, space.categorical])).any(axis=1)
+    # A point with an unknown category or a new gap cannot be shown to the model.
+    coded = np.array([feature.coded for feature in space.features])
+    readable = ~((points != people) & ((points == MISSING) | (coded & (points < 0)))).any(axis=1)
     valid = np.zeros(len(people), dtype=bool)
-    valid[readable] = scorer.accepts(recourse.points[readable])
-    return valid, recourse.found & space.feasible(people, recourse.points)
+    valid[readable] = scorer.accepts(points[readable])
+    return valid, readable & space.feasible(people, points)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -35,15 +35,14 @@ class FeatureSpace:
         """The positions of the features that can change."""
         return [j for j, feature in enumerate(self.features) if feature.mutable]
 
-    def with_unit_cost(self, unit_cost: FloatArray) -> FeatureSpace:
-        """The same rules under another measure of effort."""
-        pairs = zip(self.features, unit_cost, strict=True)
-        return FeatureSpace(tuple(replace(f, unit_cost=float(cost)) for f, cost in pairs))
-
     def feature_burden(self, people: FloatArray, points: FloatArray) -> FloatArray:
         """Each feature's share of each burden."""
         change = np.abs(points - people)
-        return np.where(self.categorical, change > 0, change) * self.unit_cost
+        burden = np.where(self.categorical, change > 0, change) * self.unit_cost
+        for j, feature in enumerate(self.features):
+            if feature.step is not None:
+                burden[..., j] = feature.cost(people[..., j], points[..., j])
+        return burden
 
     def burden(self, people: FloatArray, points: FloatArray) -> FloatArray:
         """``(n_num * L1 + n_cat * L0) / n``, as CounterFair's authors define it."""
@@ -96,7 +95,7 @@ class FeatureSpace:
         return [j for j, column in enumerate(columns) if _restricts(*column)]
 
     def distance_matrix(self, people: FloatArray, points: FloatArray) -> FloatArray:
-        """The burden between each person and each point, whatever the rules say."""
+        """The burden between each person and each point, ignoring rules and steps."""
         total = np.zeros((len(people), len(points)))
         if not total.size:
             return total

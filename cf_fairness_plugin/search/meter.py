@@ -1,0 +1,49 @@
+"""Count model rows against a budget, so that results never depend on the clock."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from cf_fairness_plugin.core.arrays import BoolArray, FloatArray, IntArray
+from cf_fairness_plugin.core.recourse import Scorer
+
+UNSCORED = -1e200
+
+
+@dataclass
+class Meter:
+    """A scorer that stops at its budget. Rows beyond it count as rejected."""
+
+    scorer: Scorer
+    budget: float = np.inf
+    offset: float = 0.0
+    """The margin at which the model starts to accept."""
+    heartbeat: Callable[[], object] | None = None
+    spent: int = 0
+
+    @property
+    def left(self) -> float:
+        return self.budget - self.spent
+
+    def accepts(self, points: FloatArray) -> BoolArray:
+        accepted = np.zeros(len(points), dtype=bool)
+        paid = self._pay(len(points))
+        accepted[paid] = self.scorer.accepts(points[paid])
+        return accepted
+
+    def margin(self, points: FloatArray) -> FloatArray:
+        margin = np.full(len(points), UNSCORED)
+        paid = self._pay(len(points))
+        margin[paid] = self.scorer.margin(points[paid]) - self.offset
+        return margin
+
+    def _pay(self, rows: int) -> slice | IntArray:
+        if self.heartbeat is not None:
+            self.heartbeat()
+        afforded = int(min(rows, self.left))
+        self.spent += afforded
+        # Rows come sorted by person, so keeping the first ones would favour one group.
+        return slice(None) if afforded == rows else np.arange(afforded) * rows // max(afforded, 1)
