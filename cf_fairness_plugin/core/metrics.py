@@ -25,7 +25,9 @@ def charged_burden(space: FeatureSpace, people: FloatArray, recourse: Recourse) 
     return np.where(recourse.found, burden, space.largest_burden(people))
 
 
-def accuracy_weighted_burden(charged: FloatArray, groups: Groups, positives: IntArray) -> FloatArray:
+def accuracy_weighted_burden(
+    charged: FloatArray, groups: Groups, positives: IntArray
+) -> FloatArray:
     """Each group's total burden per actual positive (equation 2)."""
     return ratio(groups.total(charged), positives)
 

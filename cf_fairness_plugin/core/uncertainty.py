@@ -29,7 +29,9 @@ class Sample:
         return float(charged.sum()), float((charged**2).sum())
 
 
-def resample(sample: Sample, typical: float, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
+def resample(
+    sample: Sample, typical: float, rng: np.random.Generator
+) -> tuple[FloatArray, FloatArray]:
     """Bootstrap replicates of AWB and of the mean burden, drawn from all actual positives.
 
     Near-equal burdens are merged, so that the cost does not grow with the group. A group with
@@ -42,7 +44,9 @@ def resample(sample: Sample, typical: float, rng: np.random.Generator) -> tuple[
     )
     values = np.concatenate([served, other, [typical, 0]])
     unseen = 0.5 * (not len(sample.charged))
-    counts = np.concatenate([served_count, other_count, [unseen, sample.size - len(sample.charged)]])
+    counts = np.concatenate(
+        [served_count, other_count, [unseen, sample.size - len(sample.charged)]]
+    )
     drawn = rng.multinomial(sample.size, counts / counts.sum(), size=_REPLICATES)
     totals, helped = drawn * values, slice(len(served))
     mean = ratio(totals[:, helped].sum(axis=1), drawn[:, helped].sum(axis=1))

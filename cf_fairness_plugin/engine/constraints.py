@@ -58,7 +58,10 @@ def build_space(
 
     if not isinstance(permitted_range, Mapping | None):
         raise InputError(f"permitted_range={permitted_range!r} cannot be used. Give a dict.")
-    ranges = {"data's permitted_range": training.permitted_range, "permitted_range": permitted_range}
+    ranges = {
+        "data's permitted_range": training.permitted_range,
+        "permitted_range": permitted_range,
+    }
     for argument, given in ranges.items():
         for name, values in (given or {}).items():
             where = f"{argument}[{name!r}]"
@@ -144,7 +147,9 @@ class _Draft:
         if not len(seen):
             seen, self.mutable = np.zeros(1), False
         number = isinstance(self.field, Number)
-        decimals, unrounded = precision_of(seen) if self.decimals is None else (self.decimals, False)
+        decimals, unrounded = (
+            precision_of(seen) if self.decimals is None else (self.decimals, False)
+        )
         span = 1.0 if self.categorical else float(seen[-1] - seen[0]) or 1.0
         # An explicit bound replaces the training range on its side, as in DiCE.
         low, high = self.required

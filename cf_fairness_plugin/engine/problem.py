@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,9 @@ def encode(
     check_data(data)
     rules = checked_rules(rules)
     check_table(argument, table, data.feature_names)
+    # A column that only the table has, such as a hidden sensitive one, is immutable already.
+    unseen = {*table.columns} - {*data.feature_names}
+    rules = replace(rules, immutable=[name for name in rules.immutable if name not in unseen])
     training = read_training(data, table)
     codec, training_rows = fit_codec(training, table, rules.ordinal, rules.one_hot)
     space = build_space(
@@ -121,7 +124,9 @@ def _missing_value_at_fault(encoded: Encoded, loaded_model: Any) -> InputError |
 
     def works(points: FloatArray) -> bool:
         try:
-            UserModel(loaded_model, None, lambda: codec.decode(points)).predict(codec.decode(points))
+            UserModel(loaded_model, None, lambda: codec.decode(points)).predict(
+                codec.decode(points)
+            )
         except ModelError:
             return False
         return True

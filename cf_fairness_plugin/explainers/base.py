@@ -59,7 +59,12 @@ class Explainer(ExplainerBase):  # type: ignore[misc]
         check_model(model_interface)
         super().__init__(data_interface, model_interface)
         self.sensitive_features = sensitive_names(sensitive_features, required=False)
-        self.rules, self._source, self._goal, self._effort = checked_rules(rules), source, goal, effort
+        self.rules, self._source, self._goal, self._effort = (
+            checked_rules(rules),
+            source,
+            goal,
+            effort,
+        )
         if goal.objective == "parity" and not self.sensitive_features:
             raise InputError("objective='parity' needs groups. Name them in sensitive_features.")
 
@@ -128,7 +133,9 @@ class Explainer(ExplainerBase):  # type: ignore[misc]
                 chosen[row] = points
             target = scorer.target
             for row in who:
-                desired[row] = target if isinstance(target, tuple) else problem.model.classes[target]
+                desired[row] = (
+                    target if isinstance(target, tuple) else problem.model.classes[target]
+                )
         _report_unserved(table.index, status)
         return _results(problem, chosen, list(status), desired)
 
@@ -142,7 +149,9 @@ class Explainer(ExplainerBase):  # type: ignore[misc]
         if isinstance(scorer.target, int):
             content &= problem.predicted[who] == scorer.target
         content[content] = scorer.accepts(points[content])
-        searched = search(problem, scorer, who[~content], groups, groups.sizes, self._source, effort)
+        searched = search(
+            problem, scorer, who[~content], groups, groups.sizes, self._source, effort
+        )
         recourse, _ = searched.select(self._goal)
         points[~content], status[~content] = recourse.points, recourse.status
         return points, status

@@ -92,7 +92,9 @@ def search_cloud(
         for who, neighbours in pairings:
             seekers = Seekers.alone(space, people[who])
             for at in range(len(who)):
-                points.append(_combinations(seekers.take(np.array([at])), neighbours, edges, critical))
+                points.append(
+                    _combinations(seekers.take(np.array([at])), neighbours, edges, critical)
+                )
                 held += points[-1].size
                 if held > MAX_CELLS:
                     points = [unique_rows(np.vstack(points))]

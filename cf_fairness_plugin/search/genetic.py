@@ -122,7 +122,9 @@ def _minimise(
         points = mutate(seekers, mother[child], parents[child], best.cost[mother[child]], rng)
         score = _unless_repeated(mother[child], points, fitness(mother[child], points))
         fittest = lowest_per_owner(child, score)
-        for at, children, rows in zip(active, offspring, np.split(fittest, eldest[1:]), strict=True):
+        for at, children, rows in zip(
+            active, offspring, np.split(fittest, eldest[1:]), strict=True
+        ):
             _tell(islands[at], children, points[rows], score[rows, None], None)
         idle = np.where(best.cost < before * 0.99, 0, idle + 1)
 
@@ -170,7 +172,11 @@ def front(
     owner, points, values = (np.concatenate(part) for part in zip(*seen, strict=True))
     once = distinct_rows(np.column_stack([owner, points]))[0]
     leading = [
-        once[rows[np.concatenate(NonDominatedSorting().do(values[once[rows]], n_stop_if_ranked=count))]]
+        once[
+            rows[
+                np.concatenate(NonDominatedSorting().do(values[once[rows]], n_stop_if_ranked=count))
+            ]
+        ]
         for rows in members_of(owner[once])
         if len(rows)
     ]
@@ -184,7 +190,9 @@ def _first_generation(
     """Each person's nearest accepted rows, then random points at every distance from them."""
     near_owner, near = nearest_rows(seekers, accepted, max(size // 12, 4))
     owner = np.repeat(np.arange(len(seekers)), size)
-    radius = seekers.space.largest_burden(seekers.start)[owner] * 2 ** rng.uniform(-10, 0, len(owner))
+    radius = seekers.space.largest_burden(seekers.start)[owner] * 2 ** rng.uniform(
+        -10, 0, len(owner)
+    )
     radius[rng.random(len(owner)) < 0.2] = np.inf
     points = random_points(seekers, owner, radius, rng)
     return np.concatenate([near_owner, owner]), np.vstack([near, points])
@@ -222,7 +230,11 @@ def _started(
 
 
 def _tell(
-    algorithm: Any, children: Any, points: FloatArray, values: FloatArray, refused: FloatArray | None
+    algorithm: Any,
+    children: Any,
+    points: FloatArray,
+    values: FloatArray,
+    refused: FloatArray | None,
 ) -> None:
     for at, child in enumerate(children):
         child.X, child.F = points[at], values[at]

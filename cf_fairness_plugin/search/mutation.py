@@ -9,7 +9,11 @@ from cf_fairness_plugin.search.seekers import Seekers
 
 
 def mutate(
-    seekers: Seekers, owner: IntArray, points: FloatArray, bound: FloatArray, rng: np.random.Generator
+    seekers: Seekers,
+    owner: IntArray,
+    points: FloatArray,
+    bound: FloatArray,
+    rng: np.random.Generator,
 ) -> FloatArray:
     """Feasible mutants: one change is undone or shrunk, and what that saves is spent elsewhere.
 
@@ -29,7 +33,9 @@ def mutate(
 
     for chance, share in ((0.4, 0.5), (0.85, 1.0)):
         spent = space.burden(start, points)
-        left = np.where(np.isinf(bound), (spent + 0.05) * rng.standard_exponential(len(rows)), bound)
+        left = np.where(
+            np.isinf(bound), (spent + 0.05) * rng.standard_exponential(len(rows)), bound
+        )
         left = np.maximum(left - spent * np.isfinite(bound), 0)
         affordable = ~space.categorical | (points != start) | (space.unit_cost < left[:, None])
         # Half the time, prefer a feature that has changed already.

@@ -140,7 +140,9 @@ class Best:
         better = cheapest[cost[cheapest] < self.cost[owner[cheapest]]]
         self.points[owner[better]], self.cost[owner[better]] = points[better], cost[better]
 
-    def attempt(self, seekers: Seekers, scorer: Scorer, owner: IntArray, points: FloatArray) -> None:
+    def attempt(
+        self, seekers: Seekers, scorer: Scorer, owner: IntArray, points: FloatArray
+    ) -> None:
         """Ask the model about those of these feasible points that would be an improvement."""
         cost = seekers.cost(owner, points)
         cheaper = np.flatnonzero(cost < self.cost[owner] * (1 - 1e-9))

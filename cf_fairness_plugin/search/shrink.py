@@ -57,7 +57,12 @@ def shrink(seekers: Seekers, scorer: Scorer, best: Best, *, rounds: int, width: 
 
 
 def _apply(
-    seekers: Seekers, scorer: Scorer, best: Best, owner: IntArray, feature: IntArray, points: FloatArray
+    seekers: Seekers,
+    scorer: Scorer,
+    best: Best,
+    owner: IntArray,
+    feature: IntArray,
+    points: FloatArray,
 ) -> None:
     """Keep the best of these accepted single moves, or as many together as the model accepts."""
     cost = seekers.cost(owner, points)

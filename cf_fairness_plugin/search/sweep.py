@@ -100,7 +100,9 @@ def enumerate_points(seekers: Seekers, bound: FloatArray) -> tuple[IntArray, Flo
     return owner, points
 
 
-def _options(seekers: Seekers, j: int, bound: FloatArray) -> tuple[IntArray, FloatArray, FloatArray]:
+def _options(
+    seekers: Seekers, j: int, bound: FloatArray
+) -> tuple[IntArray, FloatArray, FloatArray]:
     """Everyone's values of feature `j`, with their cost as a share of `bound`, cheapest first."""
     feature, start, own = seekers.space.features[j], seekers.start[:, j], seekers.members[:, j]
     low, high = seekers.within(j, bound)

@@ -7,7 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from cf_fairness_plugin.core.arrays import BoolArray, FloatArray, IntArray, distinct_rows, members_of
+from cf_fairness_plugin.core.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    distinct_rows,
+    members_of,
+)
 from cf_fairness_plugin.core.metrics import charged_burden
 from cf_fairness_plugin.selection.ladders import Ladders
 from cf_fairness_plugin.selection.program import Program
@@ -31,7 +37,10 @@ class Levels:
     def of(cls, task: Task, by: str) -> Levels:
         """AWB, or for ``by="distance"`` the mean burden of those with recourse."""
         found = task.least.found
-        served, charged = task.groups.take(found), charged_burden(task.space, task.people, task.least)
+        served, charged = (
+            task.groups.take(found),
+            charged_burden(task.space, task.people, task.least),
+        )
         counts = task.positives if by == "awb" else served.sizes
         fixed = task.groups.total(np.where(found | (by != "awb"), 0, charged))
         share = 1 / np.maximum(counts, 1)

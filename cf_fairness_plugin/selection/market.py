@@ -48,18 +48,18 @@ class Market:
         extra = self.space.burden_matrix(self.people, points) - self.least[:, None]
         return extra * self.weight[:, None]
 
-    def profit(self, points: FloatArray) -> FloatArray:
-        """Each point's profit at the present duals. This needs no model call."""
+    def profit(self, points: FloatArray, duals: FloatArray) -> FloatArray:
+        """What people would pay for each point, less its opening. This needs no model call."""
         profit = np.zeros(len(points))
         for part in slices(len(points), len(self.people), 400_000):
-            surplus = self.duals[:, None] - self.costs(points[part])
+            surplus = duals[:, None] - self.costs(points[part])
             profit[part] = np.maximum(surplus, 0, out=surplus).sum(axis=0) - 1
         return profit
 
     def promising(self, points: FloatArray, most: int) -> FloatArray:
         """The most profitable of these that are not yet in play."""
         points = self._unseen(points)
-        profit = self.profit(points)
+        profit = self.profit(points, self.duals)
         best = np.argsort(-profit, kind="stable")[:most]
         return points[best[profit[best] > _NEARLY_PROFITABLE]]
 
@@ -94,8 +94,12 @@ class Market:
         """Each person's final point, and a bound over every point that this market has seen."""
         self.settle(300)
         reserve = self._unseen(self.reserve)
-        profit = self.profit(reserve)
+        profit = self.profit(reserve, self.duals)
         bound = Pairs.of(self.cost).bound(self.duals) - np.maximum(profit, 0).sum()
+        # Many near-copies of one profitable point ruin that bound. Lower duals leave none.
+        lower = self.duals / (1 + profit.max(initial=0))
+        left = np.maximum(self.profit(reserve[profit > 0], lower), 0).sum()
+        cautious = Pairs.of(self.cost).bound(lower) - left
         order = np.argsort(-profit, kind="stable")
         recalled = order[:2_000][-profit[order[:2_000]] <= self.value - bound]
         self.add(reserve[recalled])
@@ -105,7 +109,7 @@ class Market:
         with_others = bound + max(-profit[order[len(recalled) :]].max(initial=-np.inf), 0)
         point = self.assignment()
         points = np.where((point == ALONE)[:, None], self.own, self.points[point])
-        return points, max(bound, min(among_these, with_others))
+        return points, max(cautious, bound, min(among_these, with_others))
 
     def _improved(self) -> Any:
         return interchange(Pairs.of(self.cost), self.opened)

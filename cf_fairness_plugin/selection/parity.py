@@ -21,6 +21,7 @@ from cf_fairness_plugin.selection.task import OPTIMAL_WITHIN, Selection, Task, b
 
 _PAIRS_A_PASS = 600
 _PASSES = 6
+_STRESSES = (4.0, 20.0, 1e6)
 _SLACK = 2e-6
 """How far a solver may overstep a constraint."""
 
@@ -30,22 +31,28 @@ def select_parity(task: Task, alpha: float, by: str, tolerance: float) -> Select
     served = task.least.found
     if not served.any():
         return select_shared(task, alpha)
-    levels, emphasis, rows = Levels.of(task, by), np.ones(len(served)), 0
-    tried: list[tuple[float, Selection]] = []
-    # Where sharing puts one group beyond the others' reach, that group must share less.
-    for stress in (1.0,) if alpha == 1 else (1.0, 3.0, 10.0, 1e6):
-        emphasis[emphasis > 1] = stress
-        base = select_shared(task, alpha, emphasis)
-        selection = _level_up(task, levels, base, alpha, tolerance, is_best=stress == 1)
-        reached = levels.at(task.space.burden(task.people, selection.points)[served])
-        tried.append((max(float(np.ptp(reached)), tolerance + _SLACK), selection))
-        rows += selection.model_rows
-        if np.ptp(reached) <= tolerance + _SLACK:
-            break
-        too_high = (reached > reached.min() + tolerance).astype(np.float64)
-        emphasis[np.flatnonzero(served)[levels.factor.T @ too_high > 0]] = 2
-    _, best = min(tried, key=lambda one: (round(one[0], 9), one[1].value))
-    return replace(best, model_rows=rows)
+    levels, allowed = Levels.of(task, by), tolerance + _SLACK
+
+    def attempt(alpha: float, emphasis: FloatArray | None) -> tuple[FloatArray, Selection]:
+        base = select_shared(task, alpha, 1.0 if emphasis is None else emphasis)
+        selection = _level_up(task, levels, base, alpha, tolerance, is_best=emphasis is None)
+        return levels.at(task.space.burden(task.people, selection.points)[served]), selection
+
+    tried = [attempt(alpha, None)]
+    if alpha < 1 and np.ptp(tried[0][0]) > allowed:
+        # Sharing has put some groups beyond the others' reach, so they must share less.
+        reached, unshared = attempt(1.0, None)
+        value = burden_and_sharing(task, unshared.points, alpha)
+        tried.append((reached, replace(unshared, value=value, bound=tried[0][1].bound)))
+        stressed, last = np.zeros(len(served), dtype=bool), tried[0][0]
+        for stress in _STRESSES if np.ptp(reached) <= allowed else _STRESSES[-1:]:
+            too_high = (last > last.min() + tolerance).astype(np.float64)
+            stressed[served] |= levels.factor.T @ too_high > 0
+            tried.append(attempt(alpha, np.where(stressed, stress, 1.0)))
+            if np.ptp(last := tried[-1][0]) <= allowed:
+                break
+    _, best = min(tried, key=lambda one: (round(max(np.ptp(one[0]), allowed), 9), one[1].value))
+    return replace(best, model_rows=sum(selection.model_rows for _, selection in tried))
 
 
 def _level_up(

@@ -58,7 +58,9 @@ def _variations(market: Market, count: int, rng: np.random.Generator) -> FloatAr
     values = sources[rng.choice(3, count, p=[0.5, 0.25, 0.25]), donor]
     differs = points != values
     taken = np.where(differs, rng.random(points.shape), np.inf)
-    limit = np.sort(taken, axis=1)[np.arange(count), (rng.geometric(0.5, count) - 1) % taken.shape[1]]
+    limit = np.sort(taken, axis=1)[
+        np.arange(count), (rng.geometric(0.5, count) - 1) % taken.shape[1]
+    ]
     changed = differs & (taken <= limit[:, None])
     for j, feature in enumerate(space.features):
         changed[:, j] &= feature.mutable & feature.possible(values[:, j])

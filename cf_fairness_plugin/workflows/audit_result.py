@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,6 +64,16 @@ class Audit:
         return self._record.people.copy()
 
     @property
+    def groups(self) -> pd.DataFrame:
+        """Each affected person's group, with a column for each sensitive feature."""
+        keys, table = self._record.by_group.index.tolist(), self._record.groups.copy()
+        for name, positions in self._record.groups.items():
+            own = [at for at, (feature, _) in enumerate(keys) if feature == name]
+            labels = pd.Index([keys[at][1] for at in own], dtype=object)
+            table[name] = pd.Categorical.from_codes(positions.to_numpy() - own[0], labels)
+        return table
+
+    @property
     def counterfactuals(self) -> pd.DataFrame:
         """The counterfactual of each person who has one, in the table's own types."""
         return self._record.counterfactuals.copy()
@@ -84,7 +95,7 @@ class Audit:
     @property
     def subgroups(self) -> pd.DataFrame:
         """For each counterfactual, who shares it and what they would change. Descriptive only."""
-        return subgroups.summary(self._record)
+        return self._subgroups.copy()
 
     @property
     def subgroup_counterfactuals(self) -> pd.DataFrame:
@@ -94,7 +105,7 @@ class Audit:
     @property
     def subgroup_profiles(self) -> pd.DataFrame:
         """For each (subgroup, feature): the typical value, its spread, the target and its burden."""
-        return subgroups.profiles(self._record)
+        return self._profiles.copy()
 
     @property
     def subgroups_against_groups(self) -> pd.DataFrame:
@@ -199,6 +210,14 @@ class Audit:
 
     def _repr_html_(self) -> str:
         return page.fragment(self._record)
+
+    @cached_property
+    def _profiles(self) -> pd.DataFrame:
+        return subgroups.profiles(self._record)
+
+    @cached_property
+    def _subgroups(self) -> pd.DataFrame:
+        return subgroups.summary(self._record, self._profiles)
 
     def _live(self, action: str) -> tuple[Findings, Recourse]:
         if self._findings is None or self._recourse is None:

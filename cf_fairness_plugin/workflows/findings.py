@@ -56,7 +56,9 @@ class Findings:
             n_rows=len(encoded.rows),
             n_eligible=int(self.reported.eligible.sum()),
             rules=str(replace(study.rules, immutable=[*frozen, *study.rules.immutable]))
-            + "".join(f"\n{n}: within {list(r)}" for n, r in encoded.training.permitted_range.items()),
+            + "".join(
+                f"\n{n}: within {list(r)}" for n, r in encoded.training.permitted_range.items()
+            ),
             search=str(self.source),
             budget=effort.budget,
             random_state=effort.seed,
@@ -76,7 +78,10 @@ class Findings:
             model_rows=searched.model_rows + selection.model_rows,
             versions=dict(_versions()),
         )
-        index, shares = encoded.table.index[who], encoded.space.feature_burden(people, recourse.points)
+        index, shares = (
+            encoded.table.index[who],
+            encoded.space.feature_burden(people, recourse.points),
+        )
         table = {
             "status": pd.Series(recourse.status, dtype=str).array,
             "burden": np.where(found, shares.sum(axis=1), np.nan),

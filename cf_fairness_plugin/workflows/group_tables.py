@@ -59,7 +59,9 @@ def group_tables(
     members = [(groups.member == group).any(axis=1) for group in range(len(groups.keys))]
     samples = [Sample(charged[m], served[m], int(n)) for m, n in zip(members, sizes, strict=True)]
     typical = float(np.sort(charged).mean()) if len(charged) else 0.0
-    replicates = [resample(s, typical, np.random.default_rng([seed, 5, at])) for at, s in enumerate(samples)]
+    replicates = [
+        resample(s, typical, np.random.default_rng([seed, 5, at])) for at, s in enumerate(samples)
+    ]
     bounds = np.array([[interval(r, population.confidence) for r in pair] for pair in replicates])
 
     helped, measure = groups.take(served), population.measure
@@ -102,7 +104,9 @@ def _gaps(
     one, other = np.array(pairs, dtype=np.intp).reshape(-1, 2).T
     small = np.minimum(sizes[one], sizes[other]) < population.min_group_size
     tested = zip(pairs, small, strict=True)
-    p = holm(np.array([np.nan if skip else p_value(samples[a], samples[b]) for (a, b), skip in tested]))
+    p = holm(
+        np.array([np.nan if skip else p_value(samples[a], samples[b]) for (a, b), skip in tested])
+    )
     bounds = [interval(replicates[a] - replicates[b], population.confidence) for a, b in pairs]
     low, high = np.array(bounds).reshape(-1, 2).T
     affected = np.array([len(sample.charged) for sample in samples])

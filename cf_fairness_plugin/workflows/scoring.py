@@ -110,7 +110,9 @@ def best_of(
     return Recourse.unproven(chosen, chosen, flags[0]), flags[1], flags[2]
 
 
-def read_counterfactuals(argument: str, encoded: Encoded, given: Any) -> tuple[IntArray, FloatArray]:
+def read_counterfactuals(
+    argument: str, encoded: Encoded, given: Any
+) -> tuple[IntArray, FloatArray]:
     """Counterfactuals in a frame or a DiCE result: their rows in the table, and their points."""
     if isinstance(given, CounterfactualExplanations):
         return _from_dice(argument, encoded, given)

@@ -36,7 +36,9 @@ class Study:
     def search(self, source: Source, effort: Effort) -> Searched:
         """Find the least burden of everyone affected."""
         who = self.population
-        return search(self.problem, self.scorer, who.affected, who.groups, who.sizes, source, effort)
+        return search(
+            self.problem, self.scorer, who.affected, who.groups, who.sizes, source, effort
+        )
 
 
 def study(

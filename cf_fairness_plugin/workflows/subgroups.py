@@ -44,7 +44,9 @@ def profiles(record: Record) -> pd.DataFrame:
             part["typical"] = by_subgroup.median().astype(object)
             part["low"], part["high"] = by_subgroup.quantile(0.25), by_subgroup.quantile(0.75)
             part["share"] = np.nan
-            spread = np.nan_to_num(np.sort(everyone.dropna()).std()) if everyone.notna().any() else 0
+            spread = (
+                np.nan_to_num(np.sort(everyone.dropna()).std()) if everyone.notna().any() else 0
+            )
             part["contrast"] = (by_subgroup.median() - middle) / (2 * spread or 1)
         else:
             counts = values.groupby([subgroup, values.fillna("(missing)").rename("value")]).size()
@@ -72,7 +74,12 @@ def against_groups(record: Record) -> pd.DataFrame:
     theirs = record.by_group["mean_burden"].to_numpy()[pairs[:, 1]]
     groups = record.by_group.index.tolist()
     keys = [(at, *groups[group]) for at, group in pairs.tolist()]
-    columns = {"n": counts, "subgroup_burden": own, "group_burden": theirs, "difference": own - theirs}
+    columns = {
+        "n": counts,
+        "subgroup_burden": own,
+        "group_burden": theirs,
+        "difference": own - theirs,
+    }
     return pd.DataFrame(columns, index=key_index(keys, ["subgroup", "feature", "group"]))
 
 
@@ -88,7 +95,7 @@ def between_subgroups(summary: pd.DataFrame, largest: int) -> pd.DataFrame:
     return pd.DataFrame(columns, index=key_index(pairs, ["subgroup", "other"]))
 
 
-def summary(record: Record) -> pd.DataFrame:
+def summary(record: Record, profile: pd.DataFrame) -> pd.DataFrame:
     """One row for each shared counterfactual, largest first."""
     served, subgroup = _served(record)
     burden = record.people["burden"][served].reset_index(drop=True).groupby(subgroup)
@@ -98,7 +105,7 @@ def summary(record: Record) -> pd.DataFrame:
     make_up, traits, changes = defaultdict(list), defaultdict(list), defaultdict(list)
     for (at, feature, group), count in against_groups(record)["n"].items():
         make_up[at].append(f"{feature} {group}" + ("" if count == sizes[at] else f" ({count})"))
-    profile = profiles(record).reset_index()
+    profile = profile.reset_index()
     telling = profile[~profile["feature"].isin(record.groups.columns)]
     telling = telling.assign(size=telling["contrast"].abs().round(9)).query("size >= 0.15")
     for row in _leading(telling, "size", _TRAITS).itertuples():

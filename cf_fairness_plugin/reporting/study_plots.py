@@ -1,0 +1,112 @@
+"""Plots of SHAP context, comparisons, fragility and debiasing."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cf_fairness_plugin.reporting import style
+from cf_fairness_plugin.reporting.words import measure_name
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from cf_fairness_plugin.workflows.compare import Comparison
+    from cf_fairness_plugin.workflows.debias import Debiasing
+    from cf_fairness_plugin.workflows.fragility import Fragility
+    from cf_fairness_plugin.workflows.shap_context import ShapContext
+
+
+def score_gap(context: ShapContext, *, features: int = 12, ax: Axes | None = None) -> Axes:
+    """The features that carry the score gap between groups, with their share of the burden."""
+    table = context.table[:features]
+    gaps = table[list(context.score_gaps.index[:4])]
+    ax = style.axes(ax, style.rows_height(len(table)) * (0.8 + 0.2 * gaps.shape[1]))
+    style.legend(ax, style.clustered(ax, gaps, horizontal=True)[0], gaps.columns)
+    shares = table["burden_share"].items()
+    style.name_rows(ax, (f"{name} ({share:.0%} of burden)" for name, share in shares))
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.set_xlabel("part of the gap in mean score")
+    return ax
+
+
+def comparison(result: Comparison, *, column: str | None = None, ax: Axes | None = None) -> Axes:
+    """Each method's AWB by group (the paper's figure 32), or one `column` of its table."""
+    ax = style.axes(ax)
+    if column is None:
+        bars, _ = style.clustered(ax, result.by_group)
+        style.legend(ax, bars, (style.group_name(*key) for key in result.by_group.columns))
+        ax.set_ylabel(measure_name(result.measure))
+        if np.nanmax(result.by_group, initial=0) > 30 * result.by_group[result.by_group > 0].min(
+            axis=None
+        ):
+            ax.set_yscale("log")
+    else:
+        style.clustered(ax, result.table[[column]])
+        ax.set_ylabel(column.replace("_", " "))
+    usable = result.table["usable"].items()
+    style.name_columns(ax, (f"{name} ({share:.0%})" for name, share in usable))
+    ax.set_xlabel("method (share of people with usable advice)")
+    return ax
+
+
+def changed_features(result: Fragility, *, ax: Axes | None = None) -> Axes:
+    """How often each feature changes in generated and accepted solutions (the paper's figure 5)."""
+    table = result.features.sort_values("generated", ascending=False, kind="stable")
+    ax = style.axes(ax, style.rows_height(len(table)) * 1.2)
+    bars, _ = style.clustered(ax, table[["generated", "accepted"]], horizontal=True)
+    style.legend(ax, bars, ["generated", f"accepted: at most {result.max_changes} changes"])
+    style.name_rows(ax, table.index)
+    ax.set_xlabel("solutions that change the feature")
+    return ax
+
+
+def correlation_matrix(run: Debiasing, *, after: bool = False, ax: Axes | None = None) -> Axes:
+    """The training rows' correlations, before or `after` debiasing (the paper's figure 4)."""
+    table = run.correlations_after if after else run.correlations_before
+    ax = style.axes(ax, 6)
+    ax.imshow(table.abs().fillna(0), cmap="Blues", vmin=0, vmax=1.6, aspect="auto")
+    if len(table) <= 16:
+        for (y, x), value in np.ndenumerate(table.to_numpy()):
+            ax.text(
+                x, y, "-" if np.isnan(value) else f"{value:.2f}", ha="center", va="center", size=8
+            )
+    style.name_rows(ax, table.index)
+    style.name_columns(ax, table.columns)
+    ax.grid(visible=False)
+    return ax
+
+
+def accepted_by_round(run: Debiasing, *, ax: Axes | None = None) -> Axes:
+    """Generated and accepted solutions in each round (the paper's figure 6)."""
+    ax, table = style.axes(ax), run.history[["generated", "accepted"]][1:]
+    style.legend(ax, style.clustered(ax, table)[0], table.columns)
+    ax.set_xticks(range(len(table)), table.index)
+    ax.set(xlabel="round", ylabel="rows of the batch")
+    return ax
+
+
+def correlations_by_round(run: Debiasing, *, features: int = 8, ax: Axes | None = None) -> Axes:
+    """Each feature's correlation with the label, round by round (the paper's figure 7)."""
+    table = run.history.filter(regex="^correlation: ")
+    table = table[table.iloc[0].abs().nlargest(features).index]
+    labels = [name.removeprefix("correlation: ") for name in table]
+    return _by_round(ax, table, labels, "correlation with the label")
+
+
+def quality_by_round(run: Debiasing, *, ax: Axes | None = None) -> Axes:
+    """Flips, accuracy and approvals on the held-out rows, round by round."""
+    table = run.history[["flips", "accuracy", "balanced_accuracy", "approval_rate"]]
+    ax = _by_round(ax, table, [name.replace("_", " ") for name in table], "share of held-out rows")
+    ax.set_ylim(0, 1)
+    return ax
+
+
+def _by_round(ax: Axes | None, table: Any, labels: list[str], what: str) -> Axes:
+    ax = style.axes(ax)
+    lines = [ax.plot(table[name], **style.line(series))[0] for series, name in enumerate(table)]
+    style.legend(ax, list(lines), labels)
+    ax.set(xlabel="round", ylabel=what, xticks=table.index)
+    ax.grid(axis="y", color="#dddddd")
+    return ax
