@@ -133,7 +133,7 @@ class UserModel:
                 return np.asarray(model.get_output(frame))
             if model.transformer.func is not None:
                 frame = model.transformer.transform(frame)
-            elif (names := _own_columns(model.model, frame)) is not None:
+            elif (names := own_columns(model.model, frame)) is not None:
                 frame = frame[names]
             return np.asarray(getattr(model.model, method)(frame))
         except Exception as error:
@@ -143,7 +143,7 @@ class UserModel:
             ) from error
 
 
-def _own_columns(estimator: Any, frame: pd.DataFrame) -> list[str] | None:
+def own_columns(estimator: Any, frame: pd.DataFrame) -> list[str] | None:
     """The estimator's columns, where it was fitted on fewer than `Data` has or in another order."""
     names = list(getattr(estimator, "feature_names_in_", ()))
     differs = names and names != list(frame.columns) and set(names) <= set(frame.columns)

@@ -14,7 +14,7 @@ _JOBS = {"temporary": -0.7, "self-employed": -0.2, "salaried": 0.3, "public sect
 _TERMS = [12, 24, 36, 48, 60]
 
 
-def make_lending(n_rows: int = 4_000, *, bias: float = 1.0, random_state: int = 0) -> Dataset:
+def make_lending(n_rows: int = 5_000, *, bias: float = 1.0, random_state: int = 0) -> Dataset:
     """Loan applications and past decisions, made up from a seed.
 
     Parameters

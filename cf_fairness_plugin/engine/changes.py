@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from cf_fairness_adapters.errors import InputError, check_number
 from cf_fairness_adapters.fields import Number
+from cf_fairness_plugin.core.feature import Feature
 from cf_fairness_plugin.core.space import FeatureSpace
 from cf_fairness_plugin.engine.problem import Encoded
 
@@ -20,15 +21,30 @@ def counting_changes(encoded: Encoded, steps: Mapping[str, float] | None) -> Enc
         check_number(f"steps[{name!r}]", step, 1e-100, 1e100)
         if not isinstance(encoded.codec.fields[encoded.codec.field_of("steps", name)], Number):
             raise InputError(f"steps names {name!r}, which is not numeric. Leave it out.")
+    if unstated := nominal_steps(encoded, steps):
+        raise InputError(
+            f"steps has no size for one change of {', '.join(map(repr, unstated))}, whose values "
+            f"are not whole numbers. State one, as in steps={unstated}."
+        )
     features = []
     for feature in encoded.space.features:
-        whole = feature.decimals == 0 and not feature.unrounded
-        if feature.mutable and not whole and feature.name not in steps:
-            raise InputError(
-                f"{feature.name!r} is not a whole number, so one change of it has no size. "
-                f"State one, as in steps={{{feature.name!r}: "
-                f"{(feature.high - feature.low) / 100:.1g}}}."
-            )
         size = None if feature.categorical else float(steps.get(feature.name, 1))
         features.append(replace(feature, step=size, unit_cost=1 / (size or 1)))
     return replace(encoded, space=FeatureSpace(tuple(features)))
+
+
+def nominal_steps(encoded: Encoded, steps: Mapping[str, float] | None) -> dict[str, float]:
+    """About a hundredth of the range, for each feature that needs a step and has none."""
+    return {
+        feature.name: _hundredth(feature)
+        for feature in encoded.space.features
+        if _needs_step(feature) and feature.name not in (steps or {})
+    }
+
+
+def _needs_step(feature: Feature) -> bool:
+    return feature.mutable and (feature.decimals != 0 or feature.unrounded)
+
+
+def _hundredth(feature: Feature) -> float:
+    return float(f"{(feature.high - feature.low) / 100 or 1:.1g}")

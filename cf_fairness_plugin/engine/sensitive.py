@@ -13,7 +13,7 @@ from cf_fairness_adapters.data import check_table
 from cf_fairness_adapters.errors import InputError, as_names, suggestion
 from cf_fairness_adapters.fields import Category
 from cf_fairness_adapters.labels import ABSENT, cell, in_order, positions
-from cf_fairness_plugin.core.arrays import BoolArray, distinct_rows
+from cf_fairness_plugin.core.arrays import IntArray, distinct_rows
 from cf_fairness_plugin.core.groups import Groups
 from cf_fairness_plugin.engine.problem import Encoded
 
@@ -73,21 +73,20 @@ def with_intersections(groups: Groups) -> Groups:
     return Groups(tuple(keys), np.hstack(member))
 
 
-def has_label(argument: str, column: pd.Series, classes: Sequence[Any], wanted: int) -> BoolArray:
-    """Whether each row's true label is the class at position `wanted`."""
+def read_labels(argument: str, column: pd.Series, classes: Sequence[Any]) -> IntArray:
+    """Each row's true label, as a position in the model's classes."""
     codes = positions(column, classes)
     if (codes == ABSENT).any():
         raise InputError(
             f"{argument} has a missing label: {cell(column, codes == ABSENT)}. "
-            "Drop those rows, or drop the column to work without labels."
+            "Drop those rows, or fill them in."
         )
     if (codes < 0).any():
         raise InputError(
             f"{argument} has {cell(column, codes < 0)}, which is not one of the model's classes. "
             f"{suggestion(column.iloc[int(np.argmax(codes < 0))], classes)}"
         )
-    matches: BoolArray = codes == wanted
-    return matches
+    return codes
 
 
 def _own_labels(column: pd.Series) -> list[Any]:

@@ -15,7 +15,7 @@ from cf_fairness_plugin.core.recourse import Found, Recourse, Scorer
 from cf_fairness_plugin.engine.options import Goal, Source
 from cf_fairness_plugin.engine.problem import Problem
 from cf_fairness_plugin.search.batched import least_burden
-from cf_fairness_plugin.search.chunks import Effort, search_in_chunks
+from cf_fairness_plugin.search.chunks import ChunkSearch, Effort, search_in_chunks
 from cf_fairness_plugin.search.cloud import Cloud, search_cloud
 from cf_fairness_plugin.selection.effectiveness import select_effective
 from cf_fairness_plugin.selection.parity import select_parity
@@ -112,6 +112,15 @@ def search(
     return Searched(problem, scorer, who, task, np.argsort(order), found.model_rows)
 
 
+def chunk_search(source: Source) -> ChunkSearch:
+    """The batched search, or the genetic one. pymoo is loaded only when it is asked for."""
+    if source != "pymoo":
+        return least_burden
+    from cf_fairness_plugin.search.genetic import evolve
+
+    return evolve
+
+
 def _find(
     problem: Problem,
     scorer: ModelScorer,
@@ -123,12 +132,8 @@ def _find(
     space, training = problem.encoded.space, problem.encoded.training_rows
     if not len(people):
         return Found(Recourse.unproven(people, people, np.zeros(0, dtype=bool)), people, 0)
-    if source == "batched":
-        return search_in_chunks(least_burden, space, scorer, people, training, effort)
-    if source == "pymoo":
-        from cf_fairness_plugin.search.genetic import evolve
-
-        return search_in_chunks(evolve, space, scorer, people, training, effort)
+    if not isinstance(source, Cloud):
+        return search_in_chunks(chunk_search(source), space, scorer, people, training, effort)
     labels = problem.encoded.training.labels
     if labels is None:
         raise InputError(

@@ -10,11 +10,11 @@ from cf_fairness_plugin.reporting import style
 from cf_fairness_plugin.reporting.words import measure_name
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
 
     from cf_fairness_plugin.workflows.compare import Comparison
     from cf_fairness_plugin.workflows.debias import Debiasing
-    from cf_fairness_plugin.workflows.fragility import Fragility
     from cf_fairness_plugin.workflows.shap_context import ShapContext
 
 
@@ -51,12 +51,15 @@ def comparison(result: Comparison, *, column: str | None = None, ax: Axes | None
     return ax
 
 
-def changed_features(result: Fragility, *, ax: Axes | None = None) -> Axes:
-    """How often each feature changes in generated and accepted solutions (the paper's figure 5)."""
-    table = result.features.sort_values("generated", ascending=False, kind="stable")
+def changed_features(features: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """How often each feature changes in generated and accepted solutions (the paper's figure 5).
+
+    `features` is `Fragility.features`, or one round of `Debiasing.changed_features`.
+    """
+    table = features.sort_values("generated", ascending=False, kind="stable")
     ax = style.axes(ax, style.rows_height(len(table)) * 1.2)
     bars, _ = style.clustered(ax, table[["generated", "accepted"]], horizontal=True)
-    style.legend(ax, bars, ["generated", f"accepted: at most {result.max_changes} changes"])
+    style.legend(ax, bars, ["generated", "accepted"])
     style.name_rows(ax, table.index)
     ax.set_xlabel("solutions that change the feature")
     return ax

@@ -16,7 +16,7 @@ from cf_fairness_adapters.scorer import ModelScorer
 from cf_fairness_plugin.core.rules import Rules
 from cf_fairness_plugin.engine.options import Source
 from cf_fairness_plugin.engine.problem import Problem, checked_rules, encode
-from cf_fairness_plugin.engine.sensitive import has_label, read_groups, sensitive_names
+from cf_fairness_plugin.engine.sensitive import read_groups, read_labels, sensitive_names
 from cf_fairness_plugin.engine.solve import Searched, search
 from cf_fairness_plugin.search.chunks import Effort
 from cf_fairness_plugin.workflows.group_tables import Population
@@ -63,7 +63,7 @@ def study(
     labelled = any(str(name).strip().casefold() == outcome.strip().casefold() for name in table)
     if labelled:
         check_table("table", table, [outcome])
-        eligible = has_label("table", table[outcome], classes, target)
+        eligible = read_labels("table", table[outcome], classes) == target
     affected = np.flatnonzero(eligible & (problem.predicted != target))
     population = Population(groups, eligible, affected, labelled)
     scorer = problem.scorer(target)

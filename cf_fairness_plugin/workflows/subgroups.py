@@ -123,7 +123,7 @@ def summary(record: Record, profile: pd.DataFrame) -> pd.DataFrame:
         changes[row.subgroup].append(f"{verb} {row.feature} to {target}")
     for at, count in changed["subgroup"].value_counts().items():
         if count > _CHANGES:
-            changes[at].append(f"make {counted(count - _CHANGES, 'smaller change')}")
+            changes[at].append(f"and make {counted(count - _CHANGES, 'smaller change')}")
 
     for name, words in (("make_up", make_up), ("profile", traits), ("changes", changes)):
         table[name] = pd.Series([", ".join(words[at]) for at in table.index], table.index, str)

@@ -1,0 +1,203 @@
+"""Run several recourse methods on the same people, and judge them all alike."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dice_ml.counterfactual_explanations import CounterfactualExplanations
+
+from cf_fairness_adapters import native
+from cf_fairness_adapters.errors import InputError, check_choice, check_number
+from cf_fairness_plugin.baselines.ares import Ares
+from cf_fairness_plugin.baselines.facts import Facts
+from cf_fairness_plugin.baselines.itemsets import require_mlxtend
+from cf_fairness_plugin.core.arrays import FloatArray, unique_rows
+from cf_fairness_plugin.core.metrics import effectiveness
+from cf_fairness_plugin.core.rules import Rules
+from cf_fairness_plugin.engine.options import checked_effort
+from cf_fairness_plugin.search.cloud import Cloud
+from cf_fairness_plugin.workflows.contenders import Entry, failure_words, run
+from cf_fairness_plugin.workflows.scoring import best_of, group_levels
+from cf_fairness_plugin.workflows.study import study
+
+METHODS = ("counterfair", "pymoo", *native.METHODS, "nearest", "facts", "ares")
+_READY_MADE = pd.DataFrame, CounterfactualExplanations
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Every method's output, re-scored with the user's model and rules.
+
+    Attributes
+    ----------
+    table
+        One row for each method. `valid`, `feasible` and `usable` (both) are shares of the people
+        `attempted`. The other figures are over usable counterfactuals, and `common_burden` over
+        the `n_common` people whom every method served, leaving out methods that served no one.
+    by_group
+        AWB by method and group, charging for anything unusable as for no recourse. NaN where a
+        time limit kept a method from some people.
+    burdens
+        Each affected person's burden under each method, or NaN where nothing was usable.
+    counterfactuals
+        Each method's usable counterfactuals.
+    rules, subgroups
+        The rules of FACTS and AReS, and the subgroups that FACTS ranks, by method.
+    """
+
+    table: pd.DataFrame
+    by_group: pd.DataFrame
+    measure: str
+    burdens: pd.DataFrame
+    counterfactuals: dict[str, pd.DataFrame]
+    rules: dict[str, pd.DataFrame]
+    subgroups: dict[str, pd.DataFrame]
+
+    def __repr__(self) -> str:
+        show = "{:.3g}".format
+        notes = [f"{name}: {note}" for name, note in self.table["note"].items() if note]
+        parts = self.table.drop(columns="note"), self.by_group
+        table, groups = (part.to_string(float_format=show) for part in parts)
+        return "\n".join([table, *notes, "", f"{self.measure} by group", groups])
+
+
+def compare(
+    data: Any,
+    model: Any,
+    table: pd.DataFrame,
+    *,
+    methods: Sequence[Any] | Mapping[str, Any] = METHODS,
+    sensitive_features: Sequence[str],
+    favorable_label: Any,
+    rules: Rules | None = None,
+    time_limit: float = 300.0,
+    budget: int | None = None,
+    random_state: int | None = 0,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> Comparison:
+    """Compare recourse methods on the people whom the model wrongly rejects.
+
+    Parameters
+    ----------
+    methods
+        A list, or a dict by the names to show. Each is a name (``counterfair``, ``pymoo``,
+        DiCE's ``random``, ``genetic`` or ``kdtree``, ``nearest``, ``facts``, ``ares``); a `Facts`,
+        `Ares` or `Cloud` with other settings; a frame of counterfactuals indexed like `table`; a
+        DiCE result; or a function from the affected people's frame to either of those.
+    time_limit
+        The seconds that each of DiCE's methods, FACTS and AReS may take. A method that reaches
+        it says so in its note, and its figures then depend on the machine.
+
+    The other arguments are those of `audit`. A method that fails keeps its row, with the error.
+
+    Examples
+    --------
+    >>> import cf_fairness_plugin as cfp
+    >>> lending = cfp.datasets.make_lending(600)
+    >>> result = cfp.compare(*lending.fit(), methods=["counterfair", "nearest"],
+    ...                      sensitive_features=["sex"], favorable_label="yes")
+    >>> result.table["common_burden"].idxmin()
+    'counterfair'
+    """
+    named, effort = _named(methods), checked_effort(budget, random_state, n_jobs, progress)
+    check_number("time_limit", time_limit, 0, np.inf)
+    subject = study(data, model, table, sensitive_features, favorable_label, rules)
+    encoded, affected = subject.problem.encoded, subject.population.affected
+    people, space = encoded.rows[affected], encoded.space
+
+    rows, levels, burdens, frames, tables = {}, {}, {}, {}, {}
+    # Ready-made tables go first, so that a mistake in one is told at once.
+    for name, method in sorted(named.items(), key=lambda one: not isinstance(one[1], _READY_MADE)):
+        started = time.perf_counter()
+        try:
+            entry = run(name, method, subject, effort, time_limit)
+        except Exception as error:
+            if isinstance(method, _READY_MADE):
+                raise
+            entry = Entry(affected[:0], people[:0], note=f"failed: {failure_words(error)}")
+        seconds = np.nan if isinstance(method, _READY_MADE) else time.perf_counter() - started
+        if entry.attempted is None:
+            entry = replace(entry, attempted=np.ones(len(people), dtype=bool))
+        recourse, valid, feasible = best_of(subject, entry.owner, entry.points)
+        usable, attempted = valid & feasible, np.asarray(entry.attempted)
+        points = recourse.points[usable]
+        burdens[name] = np.where(usable, space.burden(people, recourse.points), np.nan)
+        rows[name] = {
+            "attempted": int(attempted.sum()),
+            "valid": _mean(valid[attempted]),
+            "feasible": _mean(feasible[attempted]),
+            "usable": _mean(usable[attempted]),
+            "mean_burden": _mean(burdens[name][usable]),
+            "features_changed": _mean((points != people[usable]).sum(axis=1)),
+            "n_counterfactuals": len(unique_rows(points)),
+            "effectiveness": _mean(effectiveness(space, people, points)),
+            "model_rows": entry.model_rows,
+            "seconds": seconds,
+            "note": entry.note,
+        }
+        levels[name] = group_levels(subject, recourse, usable) * (1 if attempted.all() else np.nan)
+        frames[name], tables[name] = encoded.frame(points, affected[usable]), entry.tables
+
+    names = pd.Index(list(named), name="method")
+    each = pd.DataFrame(burdens, index=encoded.table.index[affected], columns=names)
+    common = each.dropna(axis=1, how="all").notna().all(axis=1) & each.notna().any(axis=1)
+    summary = pd.DataFrame([rows[name] for name in names], index=names)
+    summary.insert(5, "common_burden", each[common.to_numpy()].mean())
+    summary.insert(6, "n_common", int(common.sum()))
+    return Comparison(
+        table=summary.astype({"model_rows": "Int64"}),
+        by_group=pd.DataFrame([levels[name] for name in names], index=names),
+        measure=subject.population.measure,
+        burdens=each,
+        counterfactuals={name: frames[name] for name in names},
+        rules={name: own["rules"] for name, own in tables.items() if "rules" in own},
+        subgroups={name: own["subgroups"] for name, own in tables.items() if "subgroups" in own},
+    )
+
+
+def _mean(values: Any) -> float:
+    ordered: FloatArray = np.sort(values)
+    return float(ordered.mean()) if len(ordered) else np.nan
+
+
+def _named(methods: Any) -> dict[str, Any]:
+    if isinstance(methods, Mapping):
+        pairs = [(str(name), method) for name, method in methods.items()]
+    else:
+        listed = methods if isinstance(methods, list | tuple) else [methods]
+        pairs = [(_name(method), method) for method in listed]
+    if not pairs or len(dict(pairs)) < len(pairs):
+        raise InputError(
+            f"methods has the names {[name for name, _ in pairs]}. Give at least one and repeat "
+            "none: a dict lets you choose them."
+        )
+    named = {}
+    for name, method in pairs:
+        if isinstance(method, str):
+            check_choice("methods", method, METHODS)
+            method = {"facts": Facts(), "ares": Ares()}.get(method, method)
+        elif not isinstance(method, (Facts, Ares, Cloud, *_READY_MADE)) and not callable(method):
+            raise InputError(
+                f"methods holds a {type(method).__name__}. Give a name, a function, a frame of "
+                "counterfactuals or a DiCE result."
+            )
+        if isinstance(method, Facts | Ares):
+            require_mlxtend(name)
+        named[name] = method
+    return named
+
+
+def _name(method: Any) -> str:
+    if isinstance(method, _READY_MADE):
+        return "given"
+    return str(
+        method
+        if isinstance(method, str)
+        else getattr(method, "__name__", type(method).__name__.lower())
+    )

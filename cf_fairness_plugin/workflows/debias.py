@@ -1,0 +1,237 @@
+"""Retrain a model on its own fragile decisions (Stefanache and Visovan, 2022)."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_adapters.data import check_table
+from cf_fairness_adapters.errors import InputError, check_choice, check_whole
+from cf_fairness_adapters.scorer import in_batches
+from cf_fairness_plugin.core.arrays import FloatArray, IntArray, distinct_rows
+from cf_fairness_plugin.core.rules import Rules
+from cf_fairness_plugin.engine.changes import counting_changes, nominal_steps
+from cf_fairness_plugin.engine.estimators import Trainer
+from cf_fairness_plugin.engine.options import Method, checked_effort, checked_source
+from cf_fairness_plugin.engine.problem import Encoded, Problem
+from cf_fairness_plugin.engine.sensitive import read_groups, read_labels, sensitive_names
+from cf_fairness_plugin.search.progress import progress_bar
+from cf_fairness_plugin.workflows.debias_history import Holdout, correlations
+from cf_fairness_plugin.workflows.flips import (
+    encode_freely,
+    find_flips,
+    flips_alone,
+    sensitive_values,
+)
+from cf_fairness_plugin.workflows.twins import TwinRule, Twins
+
+_SEARCH_ROWS_A_PERSON = 500
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Debiasing:
+    """The result of `debias`.
+
+    Attributes
+    ----------
+    estimator
+        The retrained copy.
+    added
+        The rows that were added to training, with their labels. The index is their round.
+    history
+        One row for each round from 0. `generated` and `accepted` count the batch's rows with a
+        flip found and with one within `max_changes`. Correlations are in the training rows with
+        those added so far, and all else is measured on the held-out rows.
+    changed_features
+        By (round, feature): how many generated and accepted solutions change it.
+    correlations_before, correlations_after
+        Between all features and the label, in the training rows.
+    notes
+        What the result does and does not show.
+    """
+
+    estimator: Any
+    added: pd.DataFrame
+    history: pd.DataFrame
+    changed_features: pd.DataFrame
+    correlations_before: pd.DataFrame
+    correlations_after: pd.DataFrame
+    notes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        table = self.history.loc[:, :"approval_rate"].to_string(float_format="{:.3f}".format)
+        return "\n".join([table, "", *self.notes])
+
+
+def debias(
+    estimator: Any,
+    data: Any,
+    *,
+    pool: pd.DataFrame,
+    holdout: pd.DataFrame,
+    sensitive_features: Sequence[str],
+    favorable_label: Any,
+    rounds: int = 7,
+    batch_size: int = 1_000,
+    rule: Literal["twins", "paper"] = "twins",
+    max_changes: int = 2,
+    rules: Rules | None = None,
+    steps: Mapping[str, float] | None = None,
+    method: Method = "counterfair",
+    random_state: int | None = 0,
+    progress: bool = True,
+) -> Debiasing:
+    """Make a model's decisions depend less on sensitive features, by adding rows and refitting.
+
+    Parameters
+    ----------
+    estimator
+        A scikit-learn classifier or pipeline. It is copied, and fitted first if it is not yet.
+    data
+        The ``dice_ml.Data`` with its training rows.
+    pool, holdout
+        Unseen rows to learn from, which need no labels, and labelled rows to measure on.
+    rounds, batch_size
+        Each round takes up to `batch_size` new rows of `pool`.
+    rule
+        ``"twins"`` adds rows in every sensitive group under one label. ``"paper"`` adds each row
+        that flips within `max_changes` under the flipped label, which can ruin accuracy.
+
+    The other arguments are those of `fragility`.
+
+    Examples
+    --------
+    >>> import cf_fairness_plugin as cfp
+    >>> data, model, test = cfp.datasets.make_lending(900, bias=3).fit()
+    >>> run = cfp.debias(model.model, data, pool=test[:100], holdout=test[100:], rounds=1,
+    ...                  sensitive_features=["sex"], favorable_label="yes")
+    >>> run.history.index.tolist()
+    [0, 1]
+    """
+    check_choice("rule", rule, ("twins", "paper"))
+    check_whole("rounds", rounds, 1, 100)
+    check_whole("batch_size", batch_size, 1, 100_000)
+    check_whole("max_changes", max_changes, 1, 1_000)
+    source, effort = (
+        checked_source(method, "batched"),
+        checked_effort(None, random_state, None, False),
+    )
+    sensitive, notes = sensitive_names(sensitive_features, required=True), []
+    encoded = encode_freely(data, pool, "pool", sensitive, rules)
+    if rule == "twins" and (assumed := nominal_steps(encoded, steps)):
+        steps = {**assumed, **(steps or {})}
+        notes.append(f"Changes are counted with steps={assumed}, which bears on no added row.")
+    encoded = counting_changes(encoded, steps)
+    codec, outcome, training = encoded.codec, encoded.training.outcome, encoded.training_rows
+    trainer = Trainer.of(estimator, data, encoded, effort.seed)
+    problem = Problem.of(encoded, trainer.first)
+    target, values = (
+        problem.class_of("favorable_label", favorable_label),
+        sensitive_values(encoded, sensitive),
+    )
+
+    check_table("holdout", holdout, [outcome])
+    held = Holdout(
+        codec,
+        codec.encode("holdout", holdout),
+        read_labels("holdout", holdout[outcome], problem.model.classes),
+        read_groups(replace(encoded, argument="holdout"), holdout, sensitive),
+        Twins.of(values, training),
+        target,
+    )
+    rng = np.random.default_rng(effort.seed)
+    batches = _batches(encoded, holdout, held.rows, rounds, batch_size, rng, notes)
+    twin_rule = TwinRule(trainer, problem, held.twins, target, np.concatenate(batches), rng)
+    model, fitted, rows, labels = problem.model, trainer.first.model, training, trainer.labels
+
+    def measured() -> tuple[dict[str, float], pd.DataFrame]:
+        matrix = correlations(encoded.space, rows, labels == target, outcome)
+        with_label = matrix[outcome].iloc[:-1].add_prefix("correlation: ")
+        return held.measure(model) | with_label.to_dict(), matrix
+
+    first, before = measured()
+    history, after, changed = [{"generated": 0, "accepted": 0, "added": 0} | first], before, {}
+    if not twin_rule.is_needed():
+        batches = []
+        notes.append(
+            f"No decision on the training or pool rows changes with {', '.join(sensitive)} alone, "
+            "so there is nothing to remove and the model is returned as it was."
+        )
+    with progress_bar("Debiasing", len(batches), "rounds", progress) as bar:
+        for number, batch in enumerate(batches, 1):
+            part = replace(encoded, table=encoded.table.iloc[batch], rows=encoded.rows[batch])
+            now = Problem(part, model, in_batches(model.predict, codec, part.rows))
+            alone = {j: flips_alone(now, j, own) for j, own in values.items()}
+            budget = replace(effort, budget=_SEARCH_ROWS_A_PERSON * max(len(batch), 100))
+            flips = find_flips(now, alone, max_changes, source, budget)
+            if rule == "paper":
+                new = part.rows[flips.fragile]
+                taught = in_batches(model.predict, codec, flips.recourse.points[flips.fragile])
+            else:
+                new, taught = twin_rule.lesson(model, len(batch))
+            if len(new):
+                rows, labels = np.vstack([rows, new]), np.append(labels, taught).astype(np.intp)
+                fitted, model = trainer.fit(rows, labels)
+            latest, after = measured()
+            counts = {"generated": flips.recourse.found.sum(), "accepted": flips.fragile.sum()}
+            history.append(counts | {"added": len(new)} | latest)
+            changed[number] = flips.by_feature(part)
+            bar.update(1)
+
+    table = pd.DataFrame(history).rename_axis("round")
+    in_round = pd.Index(np.repeat(table.index, table["added"]), name="round")
+    added = codec.restore(rows[len(training) :], encoded.training.frame, in_round)
+    added[outcome] = trainer.spelt(labels[len(training) :]).array
+    return Debiasing(
+        estimator=copy.deepcopy(fitted) if fitted is estimator else fitted,
+        added=added,
+        history=table,
+        changed_features=pd.concat(changed, names=["round"]) if changed else pd.DataFrame(),
+        correlations_before=before,
+        correlations_after=after,
+        notes=(*notes, *_verdict(table)),
+    )
+
+
+def _batches(
+    encoded: Encoded,
+    holdout: pd.DataFrame,
+    held: FloatArray,
+    rounds: int,
+    size: int,
+    rng: np.random.Generator,
+    notes: list[str],
+) -> list[IntArray]:
+    """Random batches of the pool's rows, less any that are held out."""
+    kind = distinct_rows(np.vstack([encoded.rows, held]))[1].tolist()
+    in_holdout = set(zip(holdout.index, kind[len(encoded.rows) :], strict=True))
+    shared = np.array([row in in_holdout for row in zip(encoded.table.index, kind, strict=False)])
+    if shared.any():
+        notes.append(f"{shared.sum():,} rows of pool are also in holdout, and were not used.")
+    usable = np.flatnonzero(~shared)
+    if len(usable) < rounds:
+        raise InputError(
+            f"pool has {len(usable):,} rows that are not in holdout, too few for rounds={rounds}. "
+            "Give other unseen rows."
+        )
+    in_order = usable[np.argsort(np.array(kind)[usable], kind="stable")]
+    return np.array_split(rng.permutation(in_order)[: rounds * size], rounds)
+
+
+def _verdict(history: pd.DataFrame) -> list[str]:
+    first, last = history.iloc[0], history.iloc[-1]
+    moved = [
+        f"{words} went from {first[name]:.1%} to {last[name]:.1%}"
+        for name, words in (
+            ("flips", "flips"),
+            ("balanced_accuracy", "balanced accuracy"),
+            ("approval_rate", "approvals"),
+        )
+    ]
+    summary = [f"On held-out rows, {', '.join(moved)}."] if len(history) > 1 else []
+    return [*summary, "Fewer flips do not remove bias that proxies carry. An audit measures that."]

@@ -1,0 +1,154 @@
+"""Find how few changes overturn each decision, either way, with sensitive features free."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_adapters.fields import MISSING
+from cf_fairness_adapters.scorer import in_batches
+from cf_fairness_plugin.core.arrays import BoolArray, FloatArray, distinct_rows
+from cf_fairness_plugin.core.recourse import Recourse, Scorer
+from cf_fairness_plugin.core.rules import Rules
+from cf_fairness_plugin.engine.options import Source
+from cf_fairness_plugin.engine.problem import Encoded, Problem, checked_rules, encode
+from cf_fairness_plugin.engine.solve import chunk_search, verify
+from cf_fairness_plugin.search.chunks import Effort, search_in_chunks
+from cf_fairness_plugin.search.meter import Meter
+from cf_fairness_plugin.search.seekers import Best, Seekers
+from cf_fairness_plugin.search.sweep import count_points, sweep
+
+MAX_SENSITIVE_VALUES = 200
+_POINTS_WITHIN_REACH = 20_000
+
+
+@dataclass(frozen=True)
+class Flips:
+    """The nearest other decision of each row, counted in changes."""
+
+    recourse: Recourse
+    changes: FloatArray
+    """NaN where none was found."""
+    fragile: BoolArray
+    certain: BoolArray
+    """Whether `fragile` is proven: by the flip itself, or by trying everything within reach."""
+
+    def by_feature(self, encoded: Encoded) -> pd.DataFrame:
+        """How many solutions change each feature: of all, and of the fragile."""
+        changed = self.recourse.points != encoded.rows
+        return pd.DataFrame(
+            {"generated": changed.sum(axis=0), "accepted": changed[self.fragile].sum(axis=0)},
+            index=pd.Index([field.name for field in encoded.codec.fields], name="feature"),
+        )
+
+
+@dataclass(frozen=True)
+class _AnyOtherDecision:
+    decision: Scorer
+
+    def accepts(self, points: FloatArray) -> BoolArray:
+        return ~self.decision.accepts(points)
+
+    def margin(self, points: FloatArray) -> FloatArray:
+        return -self.decision.margin(points)
+
+
+def encode_freely(
+    data: Any,
+    rows: pd.DataFrame,
+    argument: str,
+    sensitive: Sequence[str],
+    rules: Rules | None,
+) -> Encoded:
+    """Encode rows so that, unlike in recourse, sensitive features may change."""
+    rules = checked_rules(rules)
+    freed = {
+        kind: [name for name in getattr(rules, kind) if name not in sensitive]
+        for kind in ("immutable", "increase_only", "decrease_only")
+    }
+    rules = replace(rules, **freed)  # type: ignore[arg-type]
+    return encode(data, rows, rules, argument=argument)
+
+
+def sensitive_values(encoded: Encoded, sensitive: Sequence[str]) -> dict[int, FloatArray]:
+    """The training values of each sensitive feature that the model is given, by position."""
+    values = {}
+    for name in sensitive:
+        if name in encoded.codec.columns:
+            j = encoded.codec.field_of("sensitive_features", name)
+            values[j] = encoded.space.features[j].trained
+            if len(values[j]) > MAX_SENSITIVE_VALUES:
+                raise InputError(
+                    f"sensitive_features names {name!r}, which has more than "
+                    f"{MAX_SENSITIVE_VALUES} values. Give the model bands of it, and name those."
+                )
+    return values
+
+
+def flips_alone(problem: Problem, j: int, values: FloatArray) -> FloatArray:
+    """Each row's nearest value of feature `j` that changes the decision, or else its own."""
+    rows, feature = problem.encoded.rows, problem.encoded.space.features[j]
+    first, inverse = distinct_rows(rows)
+    nearest, least = rows[first, j], np.full(len(first), np.inf)
+    for value in values:
+        twins = rows[first]
+        cost, twins[:, j] = feature.cost(twins[:, j], np.array(value)), value
+        answers = in_batches(problem.model.predict, problem.encoded.codec, twins)
+        better = (
+            (answers != problem.predicted[first]) & (cost < least) & (rows[first, j] != MISSING)
+        )
+        nearest[better], least[better] = value, cost[better]
+    return nearest[inverse]
+
+
+def find_flips(
+    problem: Problem, alone: Mapping[int, FloatArray], most: int, source: Source, effort: Effort
+) -> Flips:
+    """Search for each row's nearest other decision. `alone` holds `flips_alone` by feature."""
+    encoded, space = problem.encoded, problem.encoded.space
+    points, found, proven = encoded.rows.copy(), *np.zeros((2, len(encoded.rows)), dtype=bool)
+    certain = np.zeros(len(points), dtype=bool)
+    for decision in np.unique(problem.predicted):
+        who = np.flatnonzero(problem.predicted == decision)
+        people, scorer = encoded.rows[who], _AnyOtherDecision(problem.scorer(int(decision)))
+        seekers, everyone = Seekers.alone(space, people), np.arange(len(who))
+        best = Best.none(seekers)
+        # These go first, so that a tie is put down to the sensitive feature.
+        for j, values in alone.items():
+            twins = people.copy()
+            twins[:, j] = values[who]
+            at = np.flatnonzero((twins != people).any(axis=1) & space.feasible(people, twins))
+            best.keep(at, twins[at], seekers.cost(at, twins[at]))
+        proven[who] = best.cost < 1.5
+        todo = everyone[~proven[who]]
+        if len(todo):
+            share = replace(
+                effort, budget=effort.budget and effort.budget * len(who) // len(points) + 1
+            )
+            result = search_in_chunks(
+                chunk_search(source), space, scorer, people[todo], encoded.training_rows, share
+            ).recourse
+            at, own = todo[result.found], result.points[result.found]
+            best.keep(at, own, seekers.cost(at, own) + 1e-6)
+            proven[who[todo]] = result.proven
+
+        # Whether a decision is fragile should not rest on a search, so try all within reach.
+        reach = most + 0.5 - space.burden(people, seekers.start)
+        doubt = everyone[~proven[who] & (best.cost > reach) & (reach > 0)]
+        part, within = seekers.take(doubt), Best(best.points[doubt], reach[doubt])
+        swept = sweep(
+            part, Meter(scorer), within, count_points(part, within.cost, _POINTS_WITHIN_REACH)
+        )
+        hit = within.cost < reach[doubt]
+        best.keep(doubt[hit], within.points[hit], within.cost[hit])
+        certain[who[doubt]], proven[who[doubt[hit]]] = swept, True
+        points[who[best.found]], found[who] = best.points[best.found], best.found
+        verify(problem, scorer, who, who[best.found], best.points[best.found])
+    changes = np.where(found, np.rint(space.burden(encoded.rows, points)), np.nan)
+    fragile = changes <= most
+    return Flips(Recourse(points, found, proven), changes, fragile, certain | proven | fragile)

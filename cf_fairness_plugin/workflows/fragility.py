@@ -1,0 +1,155 @@
+"""Which decisions a few small changes overturn (Stefanache and Visovan, 2022)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_adapters.errors import InputError, check_whole
+from cf_fairness_adapters.model import prepared
+from cf_fairness_plugin.core.metrics import ratio
+from cf_fairness_plugin.core.rules import Rules
+from cf_fairness_plugin.engine.changes import counting_changes
+from cf_fairness_plugin.engine.options import Method, checked_effort, checked_source
+from cf_fairness_plugin.engine.problem import Encoded, Problem
+from cf_fairness_plugin.engine.sensitive import read_groups, sensitive_names
+from cf_fairness_plugin.reporting.words import number
+from cf_fairness_plugin.workflows.findings import readable
+from cf_fairness_plugin.workflows.flips import (
+    Flips,
+    encode_freely,
+    find_flips,
+    flips_alone,
+    sensitive_values,
+)
+from cf_fairness_plugin.workflows.group_tables import key_index
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fragility:
+    """How easily a model's decisions flip.
+
+    Attributes
+    ----------
+    share
+        The share of decisions that flip within `max_changes`.
+    by_group
+        For each (feature, group): `fragile`, and `sensitive_flips`, the exact share of decisions
+        that flip when that feature alone changes.
+    people
+        For each row: the fewest `changes` found, the `change` in words, whether it is `fragile`,
+        whether that is `certain`, and whether a sensitive feature alone flips it.
+    counterfactuals
+        The flipping row of everyone for whom one was found.
+    features
+        How many solutions change each feature: all `generated`, and those `accepted` as fragile.
+    """
+
+    share: float
+    max_changes: int
+    by_group: pd.DataFrame
+    people: pd.DataFrame
+    counterfactuals: pd.DataFrame
+    features: pd.DataFrame
+
+    def __repr__(self) -> str:
+        doubt = int((~self.people["certain"]).sum())
+        return (
+            f"{self.share:.1%} of {len(self.people):,} decisions flip within {self.max_changes} "
+            f"changes.{f' For {doubt:,} more, a flip is not ruled out.' if doubt else ''}\n\n"
+            f"{self.by_group.round(3)}\n\n{self.features}"
+        )
+
+
+def fragility(
+    data: Any,
+    model: Any,
+    rows: pd.DataFrame,
+    *,
+    max_changes: int = 2,
+    sensitive_features: Sequence[str] | None = None,
+    rules: Rules | None = None,
+    steps: Mapping[str, float] | None = None,
+    method: Method = "counterfair",
+    budget: int | None = None,
+    random_state: int | None = 0,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> Fragility:
+    """Find which of the model's decisions, good or bad, flip within `max_changes` changes.
+
+    One change is one category, or one step of a number. `steps` gives the size of a step: it is
+    1 for whole numbers, and must be stated for others. Sensitive features are free to change,
+    whatever `rules` says. The other arguments are those of `audit`.
+
+    Examples
+    --------
+    >>> import cf_fairness_plugin as cfp
+    >>> data, model, test = cfp.datasets.make_lending(600).fit()
+    >>> result = cfp.fragility(data, model, test[:30], sensitive_features=["sex"])
+    >>> result.features.columns.tolist()
+    ['generated', 'accepted']
+    """
+    check_whole("max_changes", max_changes, 1, 1_000)
+    source = checked_source(method, "batched")
+    effort = checked_effort(budget, random_state, n_jobs, progress)
+    sensitive = sensitive_names(sensitive_features, required=False)
+    encoded = counting_changes(encode_freely(data, rows, "rows", sensitive, rules), steps)
+    groups, values = read_groups(encoded, rows, sensitive), sensitive_values(encoded, sensitive)
+    problem = Problem.of(encoded, prepared(model, data))
+    if problem.model.is_regressor:
+        raise InputError("model has model_type='regressor', which makes no decision to flip.")
+    alone = {j: flips_alone(problem, j, own) for j, own in values.items()}
+    flips = find_flips(problem, alone, max_changes, source, effort)
+
+    nobody = np.zeros(len(rows), dtype=bool)
+    flipped = {
+        name: value != encoded.rows[:, j]
+        for j, value in alone.items()
+        for name in encoded.codec.fields[j].columns
+    }
+    exact = [
+        groups.total(flipped.get(name, nobody))[at] for at, (name, _) in enumerate(groups.keys)
+    ]
+    by_group = {
+        "n_people": groups.sizes,
+        "n_fragile": groups.take(flips.fragile).sizes,
+        "fragile": ratio(groups.total(flips.fragile), groups.sizes),
+        "sensitive_flips": ratio(np.array(exact), groups.sizes) * (1 if sensitive else np.nan),
+    }
+    people = {
+        "decision": pd.Series(problem.model.classes).array.take(problem.predicted),
+        "status": flips.recourse.status,
+        "changes": pd.array(flips.changes, dtype="Int64"),
+        "change": _in_words(encoded, flips),
+        "fragile": flips.fragile,
+        "certain": flips.certain,
+        "sensitive_flip": np.any([nobody, *flipped.values()], axis=0),
+    }
+    found = np.flatnonzero(flips.recourse.found)
+    return Fragility(
+        share=float(flips.fragile.mean()),
+        max_changes=max_changes,
+        by_group=pd.DataFrame(by_group, index=key_index(groups.keys, ["feature", "group"])),
+        people=pd.DataFrame(people, index=rows.index),
+        counterfactuals=encoded.frame(flips.recourse.points[found], found),
+        features=flips.by_feature(encoded),
+    )
+
+
+def _in_words(encoded: Encoded, flips: Flips) -> list[str]:
+    index, points = pd.RangeIndex(len(encoded.rows)), flips.recourse.points
+    before, after = (
+        readable(encoded, own, index).to_numpy(object) for own in (encoded.rows, points)
+    )
+    words: list[list[str]] = [[] for _ in index]
+    for row, j in zip(*np.nonzero(points != encoded.rows), strict=True):
+        old, new = (
+            v if isinstance(v, str) else number(v, 10) for v in (before[row, j], after[row, j])
+        )
+        words[row].append(f"{encoded.codec.fields[j].name}: {old} -> {new}")
+    return ["; ".join(own) for own in words]

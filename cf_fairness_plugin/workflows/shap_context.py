@@ -1,0 +1,278 @@
+"""Why people were rejected, which change does the work, and what carries the gap."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from dice_ml.counterfactual_explanations import CounterfactualExplanations
+
+from cf_fairness_adapters.errors import InputError, check_choice, check_whole
+from cf_fairness_adapters.model import prepared
+from cf_fairness_adapters.results import read_explanations
+from cf_fairness_adapters.scorer import ModelScorer
+from cf_fairness_adapters.shapley import explanation
+from cf_fairness_plugin.core.arrays import FloatArray, IntArray
+from cf_fairness_plugin.core.groups import Groups
+from cf_fairness_plugin.core.recourse import Recourse
+from cf_fairness_plugin.core.rules import Rules, as_values
+from cf_fairness_plugin.engine.options import checked_seed
+from cf_fairness_plugin.engine.problem import Encoded, Problem, encode
+from cf_fairness_plugin.engine.sensitive import read_groups, sensitive_names
+from cf_fairness_plugin.search.seeds import sample_rows
+from cf_fairness_plugin.workflows.attribution import ROWS_A_QUESTION, Attributor, representative
+from cf_fairness_plugin.workflows.audit_result import Audit
+from cf_fairness_plugin.workflows.findings import readable
+
+_BACKGROUND = 32
+_MOST_PEOPLE = 20_000
+_MOST_GAPS = 40
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ShapContext:
+    """Three `shap.Explanation` objects, and a table that sums them up.
+
+    Attributes
+    ----------
+    rejection
+        A row for each of `people`. The values sum to their score less the background's mean.
+    recourse
+        A row for each of `people` who has a counterfactual. They sum to the change in score.
+    gap
+        A row for each of `score_gaps`: one group's mean score less another's. They sum to that.
+    table
+        By feature: the means of `rejection` and `recourse`, each gap, and the share of the burden.
+        Features that carry most of a gap come first.
+    people
+        Who was explained: whether they have a counterfactual, and their subgroup.
+    notes
+        What the score is, and what was sampled or estimated.
+    """
+
+    rejection: Any
+    recourse: Any
+    gap: Any
+    score_gaps: pd.Series
+    table: pd.DataFrame
+    people: pd.DataFrame
+    notes: tuple[str, ...]
+
+    def subgroup(self, number: int) -> Any:
+        """The rows of `rejection` for the members of one subgroup."""
+        rows = np.flatnonzero((self.people["subgroup"] == number).to_numpy(bool, na_value=False))
+        if not len(rows):
+            raise InputError(
+                f"No one in subgroup {number!r} was explained. Pass its members as people=."
+            )
+        return self.rejection[rows]
+
+    def __repr__(self) -> str:
+        return "\n".join([self.table.to_string(float_format="{:.3g}".format), "", *self.notes])
+
+
+@dataclass(frozen=True)
+class _Subject:
+    encoded: Encoded
+    scorer: ModelScorer
+    who: IntArray
+    recourse: Recourse
+    subgroup: Any
+    groups: Groups | None
+
+
+def shap_context(
+    result: Audit | CounterfactualExplanations,
+    *,
+    data: Any = None,
+    model: Any = None,
+    sensitive_features: Sequence[str] | None = None,
+    rules: Rules | None = None,
+    people: Sequence[Any] | None = None,
+    max_people: int = 500,
+    output: Literal["probability", "log_odds"] = "probability",
+    random_state: int | None = 0,
+) -> ShapContext:
+    """Explain an audit, or any DiCE result, in the user's own feature names.
+
+    Parameters
+    ----------
+    result
+        An `Audit`, or a result of any DiCE method. Each query's first counterfactual is used.
+    data, model, sensitive_features, rules
+        For a DiCE result only. Gaps are then between the groups among its queries.
+    people, max_people
+        The index labels to explain. By default everyone affected, or a sample of `max_people`.
+    output
+        The favourable class's probability, or its log-odds. A model without probabilities gives
+        its decision function, and a regressor its value.
+
+    Examples
+    --------
+    >>> import cf_fairness_plugin as cfp
+    >>> lending = cfp.datasets.make_lending(600, bias=2)
+    >>> audit = cfp.audit(*lending.fit(hidden=["sex"]), sensitive_features=["sex"],
+    ...                   favorable_label="yes", rules=lending.rules)
+    >>> cfp.shap_context(audit).table.index[0]
+    'income'
+    """
+    check_choice("output", output, ("probability", "log_odds"))
+    check_whole("max_people", max_people, 1, _MOST_PEOPLE)
+    if isinstance(result, Audit):
+        if any(given is not None for given in (data, model, sensitive_features, rules)):
+            raise InputError("An audit has its data, model, groups and rules. Leave them out.")
+        findings, recourse = result._live("shap_context")
+        study, subgroup = findings.study, result.people["subgroup"].array
+        encoded, groups = study.problem.encoded, study.population.groups
+        subject = _Subject(encoded, study.scorer, findings.searched.who, recourse, subgroup, groups)
+    else:
+        subject = _from_dice(result, data, model, sensitive_features, rules)
+    if not len(subject.who):
+        raise InputError("result has no affected people, so there is nothing to explain.")
+    by_margin = output == "log_odds" and not subject.scorer.model.is_regressor
+    score = subject.scorer.margin if by_margin else subject.scorer.score
+    attributor = Attributor(score, checked_seed("random_state", random_state))
+    return _explain(subject, attributor, _chosen(subject, score, people, max_people), by_margin)
+
+
+def _explain(subject: _Subject, shap: Attributor, chosen: IntArray, by_margin: bool) -> ShapContext:
+    encoded, recourse = subject.encoded, subject.recourse.take(chosen)
+    names = [field.name for field in encoded.codec.fields]
+    people, index = encoded.rows[subject.who[chosen]], encoded.table.index[subject.who[chosen]]
+    known = encoded.training_rows if len(encoded.training_rows) else encoded.rows
+    rng = np.random.default_rng(shap.seed)
+    known = known if len(known) <= 50_000 else sample_rows(known, 50_000, rng)
+    size = int(np.clip(ROWS_A_QUESTION / len(people) / (2 * len(names) + 1), 4, _BACKGROUND))
+    background = known[representative(known, shap.score(known), size)]
+
+    def shown(rows: FloatArray) -> Any:
+        frame = readable(encoded, rows, pd.RangeIndex(len(rows)))
+        return frame.to_numpy()
+
+    why, found = shap.against_background(people, background), recourse.found
+    work = shap.of_changes(people[found], recourse.points[found])
+    labels, gaps, bases, sampled = _gaps(subject, shap)
+    everyone = encoded.space.feature_burden(encoded.rows[subject.who], subject.recourse.points)
+    table = pd.DataFrame(
+        {
+            "rejection": why[0].mean(axis=0),
+            "recourse": work[0].sum(axis=0) / max(found.sum(), 1),
+            **dict(zip(labels, gaps, strict=True)),
+            "burden_share": everyone.sum(axis=0) / (everyone.sum() or 1),
+        },
+        index=pd.Index(names, name="feature"),
+    )
+    weight = np.abs(gaps).max(axis=0) if labels else np.abs(why[0]).mean(axis=0)
+
+    model = subject.scorer.model
+    kind = "log-odds" if by_margin else "probability"
+    kind = kind if model.has_probabilities else "decision value"
+    notes = [
+        "The score is the model's "
+        + ("value." if model.is_regressor else f"{kind} of the desired outcome."),
+        f"Rejection is measured against {len(background)} background rows, spread by score.",
+    ]
+    if len(chosen) < len(subject.who):
+        notes.append(
+            f"A sample of {len(chosen):,} of the {len(subject.who):,} people is explained."
+        )
+    if labels:
+        notes.append(f"Gaps are between all rows of each group, accepted or not.{sampled}")
+    if not shap.exact:
+        notes.append("Values are estimated from sampled orders of features. They still add up.")
+    return ShapContext(
+        rejection=explanation(*why, shown(people), names, index),
+        recourse=explanation(*work, shown(recourse.points[found]), names, index[found]),
+        gap=explanation(gaps, bases, None, names, labels),
+        score_gaps=pd.Series(gaps.sum(axis=1), index=labels, name="score_gap"),
+        table=table.iloc[np.argsort(-weight, kind="stable")],
+        people=pd.DataFrame({"found": found, "subgroup": subject.subgroup[chosen]}, index=index),
+        notes=tuple(notes),
+    )
+
+
+def _chosen(
+    subject: _Subject, score: Callable[[FloatArray], FloatArray], labels: Any, most: int
+) -> IntArray:
+    rows, index = subject.encoded.rows[subject.who], subject.encoded.table.index[subject.who]
+    if labels is None:
+        return np.sort(representative(rows, score(rows), most))
+    labels = as_values("people", labels)
+    if len(labels) > _MOST_PEOPLE:
+        raise InputError(f"people names {len(labels):,} rows. Name at most {_MOST_PEOPLE:,}.")
+    for label in labels:
+        if label not in index:
+            raise InputError(
+                f"people names {label!r}, who is not among the affected. "
+                "Take labels from the index of audit.people."
+            )
+    return np.flatnonzero(index.isin(labels))
+
+
+def _gaps(subject: _Subject, shap: Attributor) -> tuple[list[str], FloatArray, FloatArray, str]:
+    """Each group against the largest of its feature, and a note on any sampling."""
+    rows, groups = subject.encoded.rows, subject.groups
+    if groups is None:
+        return [], rows[:0], np.zeros(0), ""
+    pairs = [
+        (column, group, np.bincount(column).argmax())
+        for column in groups.member.T
+        for group in np.unique(column)
+        if group != np.bincount(column).argmax()
+    ]
+    note = f" Only the {_MOST_GAPS} largest groups are compared." * (len(pairs) > _MOST_GAPS)
+    pairs = sorted(pairs, key=lambda pair: -groups.sizes[pair[1]])[:_MOST_GAPS]
+    most = max(50, ROWS_A_QUESTION // (2 * max(len(pairs), 1) * (2 * rows.shape[1] + 1)))
+    scores, labels, values, bases = shap.score(rows), [], [rows[:0]], [np.zeros(0)]
+    for column, *two in sorted(pairs, key=lambda pair: pair[1]):
+        one, other = (
+            rows[own][representative(rows[own], scores[own], most)]
+            for own in (column == group for group in two)
+        )
+        value, base = shap.between_groups(one, other, 1 / len(pairs))
+        (feature, first), (_, second) = (groups.keys[group] for group in two)
+        labels.append(f"{feature}: {first} less {second}")
+        values.append(value)
+        bases.append(base)
+    if labels and groups.sizes.max() > most:
+        note += f" Larger groups are represented by a sample of {most:,} rows, spread by score."
+    return labels, np.vstack(values), np.concatenate(bases), note
+
+
+def _from_dice(result: Any, data: Any, model: Any, sensitive: Any, rules: Rules | None) -> _Subject:
+    if not isinstance(result, CounterfactualExplanations) or not result.cf_examples_list:
+        raise InputError(
+            f"result is a {type(result).__name__}. Give an Audit, or a DiCE result with queries."
+        )
+    if data is None or model is None:
+        raise InputError("A DiCE result does not hold the model. Pass data= and model= as well.")
+    queries, frames = read_explanations(result)
+    queries = queries if queries.index.is_unique else queries.reset_index(drop=True)
+    names = sensitive_names(sensitive, required=False)
+    encoded = encode(data, queries, rules, argument="result")
+    problem = Problem.of(encoded, prepared(model, data))
+    wanted = {(one.desired_class, *(one.desired_range or ())) for one in result.cf_examples_list}
+    if len(wanted) > 1:
+        raise InputError("result aims at several outcomes. Explain one desired_class at a time.")
+    ((label, *ends),) = wanted
+    if label == "opposite" and label not in problem.model.classes and not ends:
+        label = problem.model.classes[1 - problem.predicted[0]]
+    target = tuple(ends) if problem.model.is_regressor else problem.class_of("result", label)
+
+    found, points = np.array([len(frame) > 0 for frame in frames]), encoded.rows.copy()
+    if found.any():
+        firsts = pd.concat([frame[:1] for frame in frames if len(frame)])
+        points[found] = encoded.codec.encode("result", firsts)
+    # DiCE rounds some copies of a row to 32 bits, which is no change.
+    points = np.where(np.isclose(points, encoded.rows, rtol=2e-7, atol=0), encoded.rows, points)
+    return _Subject(
+        encoded,
+        problem.scorer(target),
+        np.arange(len(queries)),
+        Recourse.unproven(encoded.rows, points, found),
+        pd.array([pd.NA] * len(queries), dtype="Int64"),
+        read_groups(encoded, queries, names) if names else None,
+    )
