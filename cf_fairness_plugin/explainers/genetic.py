@@ -91,9 +91,5 @@ class PymooExplainer(Explainer):
 
         space = encoded.space
         real = survey(space, meter, encoded.training_rows, people, _REAL_ROWS, rng).accepted
-        owner, points = front(space, meter, people, first, real, count, rng)
-        short = np.flatnonzero(np.bincount(owner, minlength=len(people)) < count)
-        if not len(short):
-            return owner, points
-        more_owner, more = super()._others(encoded, meter, people[short], first[short], count, rng)
-        return np.concatenate([owner, short[more_owner]]), np.vstack([points, more])
+        seeds = super()._others(encoded, meter, people, first, count, rng)
+        return front(space, meter, people, seeds, real, count, rng)

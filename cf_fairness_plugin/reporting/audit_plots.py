@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from cf_fairness_adapters.errors import check_choice
 from cf_fairness_plugin.reporting import style
 from cf_fairness_plugin.reporting.words import measure_name, number
 
@@ -45,7 +46,9 @@ def recourse_curve(audit: Audit, *, feature: str | None = None, ax: Axes | None 
     `feature` is a sensitive feature, and the first by default.
     """
     ax, groups, cost = style.axes(ax), audit.groups, audit.people["burden"].to_numpy()
-    column = groups[groups.columns[0] if feature is None else feature]
+    feature = groups.columns[0] if feature is None else feature
+    check_choice("feature", feature, groups.columns)
+    column = groups[feature]
     top = np.nanmax(cost, initial=0) * 1.03 or 1
     allowed, lines, labels = np.linspace(0, top, 201), [], []
     for series, (group, count) in enumerate(column.value_counts(sort=False).items()):

@@ -91,7 +91,7 @@ class _Search:
         for _ in range(_MOST_ROUNDS):
             who = self._open()
             lost = who[~self.best.found[who]] if hunts < 4 or spend_all else who[:0]
-            if idle >= (1 if len(who) > 100 or len(self.seekers) < 4 else 3) and not spend_all:
+            if idle >= (1 if len(who) > 100 or len(self.seekers) < 4 else 6) and not spend_all:
                 who = lost
             if not len(who) or self.meter.left < 20 * len(who):
                 break
@@ -141,11 +141,15 @@ class _Search:
         self.best.keep(who, best.points, best.cost)
 
     def _probe(self, who: IntArray, rows: int, width: int) -> None:
-        """Restart from the best of `rows` random cheaper points, and from a training row."""
+        """Restart from the most promising of about `rows` random cheaper points for each."""
         restarts = int(np.clip(rows / 400, 1, 6))
+        # A missed pocket costs most where the burden is high, so those people get more probes.
+        stake = np.minimum(self.best.cost[who], self.best.cost[self.best.found].max(initial=1e-9))
+        stake = np.clip(stake / stake.mean(), 0.2, 8)
+        counts = np.ceil(rows * stake / stake.mean()).astype(np.intp)
         hits, anchors = [], []
         for part in slices(len(who), rows * self.seekers.start.shape[1]):
-            owner = np.repeat(who[part], rows)
+            owner = np.repeat(who[part], counts[part])
             points = random_points(self.seekers, owner, self.best.cost[owner], self.rng)
             cost = self.seekers.cost(owner, points)
             cheaper = cost < self.best.cost[owner]

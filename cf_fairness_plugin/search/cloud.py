@@ -142,7 +142,9 @@ def _combinations(
 ) -> FloatArray:
     """All feasible mixtures of one person and each neighbour, within the critical distance."""
     space, start = person.space, person.start[0]
-    ends = unique_rows(person.snap(np.zeros(len(neighbours), dtype=np.intp), neighbours))
+    ends = person.snap(np.zeros(len(neighbours), dtype=np.intp), neighbours)
+    exact = (neighbours >= person.low) & (neighbours <= person.high)
+    ends = unique_rows(np.where(exact & [f.unrounded for f in space.features], neighbours, ends))
     points, spent = start[None], space.burden(person.members, person.start)
     # Which neighbours each partial point can still come from. Each point is thus built once.
     sources = np.packbits(np.ones((1, len(ends)), dtype=bool), axis=1)

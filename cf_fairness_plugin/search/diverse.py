@@ -4,7 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from cf_fairness_plugin.core.arrays import FloatArray, IntArray, distinct_rows, members_of, slices
+from cf_fairness_plugin.core.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    distinct_rows,
+    members_of,
+    slices,
+)
 from cf_fairness_plugin.core.space import FeatureSpace
 from cf_fairness_plugin.search.batched import improve
 from cf_fairness_plugin.search.meter import Meter
@@ -31,18 +38,7 @@ def alternatives(
         owners.append(owner[accepted])
         found.append(points[accepted])
 
-    # Search again with some features held still: each one that changed, all but one, or any.
-    variants = int(np.clip(3 * count, 8, 40))
-    owner = np.repeat(everyone, variants)
-    kind = np.tile(np.arange(variants) % 4, len(people))[:, None]
-    changed = (first != seekers.start)[owner]
-    luck = rng.random(changed.shape) * (seekers.low <= seekers.high)[owner]
-    one_changed = changed & (luck * changed == (luck * changed).max(axis=1, keepdims=True))
-    all_but_one = luck < luck.max(axis=1, keepdims=True)
-    held = np.select(
-        [kind == 0, kind == 1, kind == 2], [one_changed, all_but_one, changed], luck < 0.5
-    )
-    held |= (kind == 2) & (luck < np.tile(np.arange(variants) / variants, len(people))[:, None])
+    owner, held = _held_still(seekers.low <= seekers.high, first != seekers.start, count, rng)
     once = distinct_rows(np.column_stack([owner, held]))[0]
     restricted = seekers.take(owner[once]).frozen(held[once])
     best = Best.none(restricted)
@@ -65,6 +61,23 @@ def alternatives(
         radius = (scale[owner] + 1e-12) * widening * rng.uniform(0.1, 1, len(owner))
         attempt(owner, random_points(around, owner, radius, rng))
     return np.concatenate(owners), np.vstack(found)
+
+
+def _held_still(
+    free: BoolArray, changed: BoolArray, count: int, rng: np.random.Generator
+) -> tuple[IntArray, BoolArray]:
+    """Sets of features to do without in further searches, and whose they are."""
+    turns = np.arange(int(np.clip(2 * count, 8, 24)))[:, None, None]
+    luck = rng.random(free.shape)
+
+    def turn_of(cells: BoolArray) -> IntArray:
+        return np.argsort(np.argsort(np.where(cells, luck, 2), axis=1), axis=1)
+
+    each_changed_one = changed & (turn_of(changed) == turns[:4])
+    all_but_one = turn_of(free) != turns
+    changed_and_more = changed | (rng.random((len(turns), *free.shape)) < turns / len(turns))
+    held = np.concatenate([each_changed_one, all_but_one, changed_and_more]) & free
+    return np.tile(np.arange(len(free)), len(held)), held.reshape(-1, free.shape[1])
 
 
 def most_varied(

@@ -63,7 +63,7 @@ def evolve(
         own = best.take(who[part])
         _minimise(seekers.take(who[part]), meter, own, accepted, brood, 9 if spend_all else 3, rng)
         best.keep(who[part], own.points, own.cost)
-    shrink(seekers, meter, best, rounds=4, width=6)
+    shrink(seekers, meter, best, rounds=6, width=8)
 
     # A genetic search cannot tell impossible from not found, but trying everything can.
     lost = np.flatnonzero(~best.found & ~proven)
@@ -95,7 +95,10 @@ def _minimise(
         near = np.flatnonzero(margin > -0.01 * lacking[owner])
         sure = near[margin[near] >= 0]
         tried = [rows[lowest_per_owner(owner[rows], cost[rows], 2)] for rows in (near, sure)]
-        best.attempt(seekers, meter, owner[np.union1d(*tried)], points[np.union1d(*tried)])
+        # The margin only guides, so some that it favours more are asked about as well.
+        tried += [sure[lowest_per_owner(owner[sure], key)] for key in (-margin[sure], -cost[sure])]
+        asked = np.unique(np.concatenate(tried))
+        best.attempt(seekers, meter, owner[asked], points[asked])
         progress = np.clip(1 + margin / lacking[owner], 1e-3, 1)
         return np.where(cost > 0, cost / progress**2 * np.where(margin > 0, 1, 1.01), 1e12)
 
@@ -103,7 +106,7 @@ def _minimise(
     score = fitness(owner, points)
     kept = lowest_per_owner(owner, _unless_repeated(owner, points, score), _POPULATION)
     islands = [
-        _started(GA, points[kept[rows]], score[kept[rows], None], None, rng)
+        _started(GA, _POPULATION, points[kept[rows]], score[kept[rows], None], None, rng)
         for rows in members_of(owner[kept])
     ]
     idle = np.zeros(len(seekers), dtype=np.intp)
@@ -133,14 +136,15 @@ def front(
     space: FeatureSpace,
     meter: Meter,
     people: FloatArray,
-    first: FloatArray,
+    seeds: tuple[IntArray, FloatArray],
     real: FloatArray,
     count: int,
     rng: np.random.Generator,
 ) -> tuple[IntArray, FloatArray]:
     """Each person's leading accepted points by burden, features changed and distance to `real`.
 
-    NSGA-II starts from `first`. Later fronts are added until there are `count` points.
+    NSGA-II starts from `seeds`, of which everyone has one. Fronts are taken until there are
+    `count` points, and then the leading point of each other set of changed features.
     """
     seekers, size = Seekers.alone(space, people), int(np.clip(2 * count, 16, 60))
     seen: list[tuple[IntArray, FloatArray, FloatArray]] = []
@@ -157,9 +161,12 @@ def front(
         return values, np.where(passed, 0.0, 1.0)[:, None]
 
     owner, points = _first_generation(seekers, real, size, rng)
-    owner, points = np.concatenate([np.arange(len(people)), owner]), np.vstack([first, points])
+    owner, points = np.concatenate([seeds[0], owner]), np.vstack([seeds[1], points])
     values, refused = objectives(owner, points)
-    islands = [_started(NSGA2, points[r], values[r], refused[r], rng) for r in members_of(owner)]
+    islands = [
+        _started(NSGA2, size, points[rows], values[rows], refused[rows], rng)
+        for rows in members_of(owner)
+    ]
     for _ in range(_FRONT_GENERATIONS):
         offspring = [island.ask() for island in islands]
         owner = np.repeat(np.arange(len(people)), [len(children) for children in offspring])
@@ -171,16 +178,13 @@ def front(
 
     owner, points, values = (np.concatenate(part) for part in zip(*seen, strict=True))
     once = distinct_rows(np.column_stack([owner, points]))[0]
-    leading = [
-        once[
-            rows[
-                np.concatenate(NonDominatedSorting().do(values[once[rows]], n_stop_if_ranked=count))
-            ]
-        ]
-        for rows in members_of(owner[once])
-        if len(rows)
-    ]
-    kept = np.concatenate([once[:0], *leading])
+    leading = []
+    for person, rows in zip(people, members_of(owner[once]), strict=True):
+        fronts = NonDominatedSorting().do(values[once[rows]])
+        ranked, ends = once[rows[np.concatenate(fronts)]], np.cumsum([len(f) for f in fronts])
+        enough = ends[min(int(np.searchsorted(ends, count)), len(ends) - 1)]
+        leading += [ranked[:enough], ranked[distinct_rows((points[ranked] != person) * 1)[0]]]
+    kept = np.concatenate(leading)
     return owner[kept], points[kept]
 
 
@@ -208,6 +212,7 @@ def _unless_repeated(owner: IntArray, points: FloatArray, score: FloatArray) -> 
 
 def _started(
     kind: Any,
+    size: int,
     points: FloatArray,
     values: FloatArray,
     refused: FloatArray | None,
@@ -215,7 +220,7 @@ def _started(
 ) -> Any:
     """A pymoo algorithm that has been told its first generation."""
     algorithm = kind(
-        pop_size=len(points),
+        pop_size=size,
         sampling=Population.new(X=points),
         crossover=UniformCrossover(),
         mutation=NoMutation(),

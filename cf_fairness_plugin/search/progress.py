@@ -6,9 +6,17 @@ from typing import Any
 
 from tqdm import tqdm
 
+DELAY = 2
+
 
 def progress_bar(task: str, total: int, unit: str, shown: bool) -> Any:
-    """A bar that appears after two seconds, and redraws on `update(0)` too."""
+    """A bar that appears after `DELAY` seconds, and redraws on `update(0)` too."""
     return tqdm(
-        desc=task, total=total, unit=f" {unit}", disable=not shown, delay=2, leave=False, miniters=0
+        desc=task,
+        total=total,
+        unit=f" {unit}",
+        disable=not shown,
+        delay=DELAY,
+        leave=False,
+        miniters=0,
     )

@@ -11,9 +11,6 @@ import numpy as np
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin.selection.program import Program, Solution
 
-# Unlike a time limit, a node limit gives the same answer on every machine.
-_NODE_LIMIT = 60
-
 
 def check_solver(solver: Any) -> None:
     """Refuse anything but None or a PuLP solver that can run here."""
@@ -42,7 +39,7 @@ def _with_highs(program: Program) -> tuple[Any, float]:
     highs, matrix, integer = highspy.Highs(), program.matrix, bool(program.integer.any())
     options = {
         "output_flag": False,
-        "mip_max_nodes": _NODE_LIMIT,
+        "mip_max_nodes": _node_limit(len(program.cost)),
         "mip_rel_gap": program.tolerance,
         "mip_abs_gap": 1e-9,
         # Strong branching and nested searches do work that the node limit does not count.
@@ -76,6 +73,11 @@ def _with_highs(program: Program) -> tuple[Any, float]:
     solved = highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
     bound = info.mip_dual_bound if integer else info.objective_function_value if solved else -np.inf
     return np.array(highs.getSolution().col_value), bound
+
+
+def _node_limit(variables: int) -> int:
+    """Unlike a time limit, a node limit gives the same answer on every machine."""
+    return int(np.clip(2e7 / variables**2, 60, 5_000))
 
 
 def _run(highs: Any) -> Any:

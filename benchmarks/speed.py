@@ -1,0 +1,142 @@
+"""Time, beside DiCE's own methods in the same run."""
+
+from __future__ import annotations
+
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from typing import Any
+
+import dice_ml
+import numpy as np
+from lightgbm import LGBMClassifier
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+
+import cf_fairness_plugin as cfp
+from benchmarks.measure import Rows, cases, synthetic, timed, watched_audit
+from examples.paper_cases import Case, counterfair_case
+
+
+def dice_seconds(case: Case, people: Any, method: str) -> float:
+    """DiCE's seconds a person, without its set-up: a run on all, less a run on one."""
+    runs = [
+        cfp.compare(
+            *case.inputs[:2], people, methods=[method], time_limit=limit, **case.options
+        ).table.iloc[0]
+        for limit in (0, 20)
+    ]
+    return float((runs[1]["seconds"] - runs[0]["seconds"]) / max(runs[1]["attempted"] - 1, 1))
+
+
+def against_dice(folder: str | None) -> Rows:
+    """Least-burden audits (the median of three), and one person through DiCE's call."""
+    for name, case in cases(folder):
+        data, model, table = case.inputs
+        audit, seconds, watch = sorted(
+            (watched_audit(case) for _ in range(3)), key=lambda run: run[1]
+        )[1]
+        count = len(audit.people)
+        sample = table.loc[audit.people.index].sample(20, random_state=0)
+        dice = {
+            method: dice_seconds(case, sample, method) for method in ("random", "genetic", "kdtree")
+        }
+        options = {key: case.options[key] for key in ("rules", "progress")}
+        explainer = dice_ml.Dice(data, model, method="counterfair", **options)
+        alone = np.mean(
+            [
+                timed(explainer.generate_counterfactuals, sample[at : at + 1], 1)[1]
+                for at in range(20)
+            ]
+        )
+        _, genetic, _ = watched_audit(case, method="pymoo")
+        yield {
+            "case": name,
+            "audit, s": seconds,
+            "in the model": f"{watch.seconds / seconds:.0%}",
+            "model rows a person": round(watch.rows / count),
+            "model calls a person": watch.calls / count,
+            "DiCE's fastest, s a person": f"{min(dice.values()):.2g} ({min(dice, key=dice.__getitem__)})",
+            "times faster": min(dice.values()) * count / seconds,
+            "one person, times `random`": float(alone / dice["random"]),
+            "`pymoo`, times faster than `genetic`": dice["genetic"] * count / genetic,
+        }
+
+
+def selections(folder: str | None) -> Rows:
+    """Seconds for each kind of `select`, and for SHAP context."""
+    named = dict(cases(folder))
+    adult = named["adult"]
+    named["adult, 3 features"] = replace(
+        adult, options=adult.options | {"sensitive_features": adult.all_sensitive}
+    )
+    for name, case in named.items():
+        audit = cfp.audit(*case.inputs, **case.options)
+        alphas = 0, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99
+        yield {
+            "case": name,
+            "slowest of 7 alphas": max(timed(audit.select, alpha=alpha)[1] for alpha in alphas),
+            "parity": timed(audit.select, objective="parity")[1],
+            "parity, slower of alpha 0.1 and 0.5": max(
+                timed(audit.select, objective="parity", alpha=alpha)[1] for alpha in (0.1, 0.5)
+            ),
+            "effectiveness": timed(audit.select, objective="effectiveness")[1],
+            "SHAP context": timed(cfp.shap_context, audit)[1],
+        }
+
+
+def models(folder: str | None) -> Rows:
+    """Four kinds of model on three kinds of table, and what ten times the rows would gain."""
+    estimators = {
+        "logistic": LogisticRegression(max_iter=1_000),
+        "forest": RandomForestClassifier(50, max_depth=10),
+        "MLP": MLPClassifier((32,), max_iter=60),
+        "LightGBM": LGBMClassifier(verbose=-1),
+    }
+    for table in ("adult", "10 features", "100 features"):
+        for kind, estimator in estimators.items():
+            if table == "adult":
+                case = counterfair_case(table, folder, estimator)
+            else:
+                case = synthetic(estimator, int(table.split()[0]), 300)
+            audit, seconds, watch = watched_audit(case)
+            longer = watched_audit(case, budget=10 * audit.info.model_rows)[0].people["burden"]
+            yield {
+                "table": table,
+                "model": kind,
+                "people": len(audit.people),
+                "served": f"{audit.people['burden'].notna().mean():.0%}",
+                "s": seconds,
+                "in the model": f"{watch.seconds / seconds:.0%}",
+                "model rows a person": round(watch.rows / len(audit.people)),
+                "mean burden above 10 times the rows": f"{audit.people['burden'].mean() / longer.mean() - 1:+.1%}",
+            }
+
+
+def latency(folder: str | None) -> Rows:
+    """The import, and how soon Ctrl-C is obeyed."""
+    script = (
+        "import time, dice_ml; t = time.time(); import cf_fairness_plugin; print(time.time() - t)"
+    )
+    runs = [subprocess.check_output([sys.executable, "-c", script]) for _ in range(3)]
+    yield {"what": "import, after DiCE's", "s": float(np.median(list(map(float, runs))))}
+    start = (
+        "import cf_fairness_plugin as cfp; from benchmarks.scale import people; case = people(4000)"
+    )
+    audit = "cfp.audit(*case.inputs, **case.options, n_jobs={})"
+    for what, before, work in (
+        ("search", "pass", audit.format("1, budget=10**9")),
+        ("search with two workers", "pass", audit.format("2, budget=10**9")),
+        ("selection", f"audit = {audit.format(1)}", "audit.select(alpha=0.1)"),
+    ):
+        command = [sys.executable, "-c", f"{start}; {before}; print(flush=True); {work}"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+            assert child.stdout is not None
+            child.stdout.readline()
+            time.sleep(4)
+            child.send_signal(signal.SIGINT)
+            code, seconds = timed(child.wait)
+        yield {"what": f"Ctrl-C in a {what}, to exit", "s": seconds if code else "had finished"}

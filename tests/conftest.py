@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+import cf_fairness_plugin as cfp
+
+matplotlib.use("Agg")
+
+
+@pytest.fixture(params=["counterfair", "pymoo"])
+def method(request):
+    """Tests that take this fixture form the contract that both explainers keep."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    folder = os.environ.get("CFP_DATA")
+    if not folder:
+        pytest.skip("set CFP_DATA to a folder with the published data sets")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def lending():
+    """The inputs and options of an audit on the built-in table."""
+    dataset = cfp.datasets.make_lending(2_500)
+    options = {"sensitive_features": ["sex", "origin"], "favorable_label": "yes"}
+    return dataset.fit(), options | {"rules": dataset.rules, "progress": False}
+
+
+@pytest.fixture(scope="session")
+def least(lending):
+    inputs, options = lending
+    return cfp.audit(*inputs, **options)
+
+
+@pytest.fixture(scope="session")
+def shared(least):
+    return least.select(alpha=0.3)

@@ -1,0 +1,200 @@
+"""All that DiCE's call offers, for both explainers."""
+
+import json
+import pickle
+
+import dice_ml
+import numpy as np
+import pandas as pd
+import pytest
+from dice_ml.counterfactual_explanations import CounterfactualExplanations
+from raiutils.exceptions import UserConfigValidationException
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
+
+import cf_fairness_plugin as cfp
+from builders import FEATURES, Formula, explainer, found, jobs, pipeline, rejected, wrap
+
+TABLE = jobs()
+MODEL = pipeline(TABLE)
+QUERIES = rejected(TABLE, MODEL)
+
+
+def test_results_are_dices_own_with_one_entry_a_query_in_order(method):
+    result = explainer(method, TABLE, MODEL).generate_counterfactuals(QUERIES.assign(id=7), 2)
+    assert type(result) is CounterfactualExplanations
+    for at, one in enumerate(result.cf_examples_list):
+        pd.testing.assert_frame_equal(one.test_instance_df, QUERIES[at : at + 1].assign(y=0))
+        pd.testing.assert_frame_equal(one.final_cfs_df, one.final_cfs_df_sparse)
+        assert one.final_cfs_df.columns.tolist() == [*FEATURES, "y"]
+        assert (one.desired_class, one.final_cfs_df.y.tolist()) == (1, [1, 1])
+
+
+def test_further_counterfactuals_follow_the_selected_one_and_change_other_features(method):
+    fitted = Formula("(age > 60) | (income > 90) | (job == 'manager')")
+    query = pd.DataFrame({"age": [50], "income": [30.0], "job": ["clerk"], "sex": ["f"]})
+    new = found(explainer(method, TABLE, fitted).generate_counterfactuals(query, 3))
+    changed = [new.columns[row].tolist() for row in new.to_numpy() != query.to_numpy()]
+    assert changed == [["age"], ["income"], ["job"]]
+    assert new.age[0] == 61
+
+
+def test_when_few_counterfactuals_exist_each_is_returned_once(method):
+    query = rejected(TABLE, Formula("age > 66"), 1)
+    dice = explainer(method, TABLE, Formula("age > 66"))
+    assert sorted(found(dice.generate_counterfactuals(query, 9, features_to_vary=["age"])).age) == [
+        67,
+        68,
+        69,
+    ]
+
+
+def test_multiclass_targets(method):
+    table = TABLE.assign(y=pd.cut(TABLE.income, 3, labels=["low", "mid", "top"]).astype(str))
+    fitted = pipeline(table)
+    dice, queries = explainer(method, table, fitted), table.query("y == 'low'")[FEATURES][:3]
+    for desired, label in (("top", "top"), (1, "mid")):
+        assert set(fitted.predict(found(dice.generate_counterfactuals(queries, 2, desired)))) == {
+            label
+        }
+    with pytest.raises(cfp.InputError, match="'opposite' needs two classes"):
+        dice.generate_counterfactuals(queries, 1)
+    with pytest.raises(cfp.InputError, match="desired_class=3 is out of range"):
+        dice.generate_counterfactuals(queries, 1, 3)
+
+
+def test_regression_reaches_the_near_end_of_the_desired_range(method):
+    table = TABLE.assign(y=2 * TABLE.income + TABLE.age)
+    fitted = pipeline(table, LinearRegression())
+    dice = dice_ml.Dice(*wrap(table, fitted, model_type="regressor"), method=method)
+    queries = pd.concat([table.query("y < 120")[:2], table.query("y > 200")[:2]])[FEATURES]
+    result = dice.generate_counterfactuals(queries, 1, desired_range=[150, 152])
+    values = fitted.predict(found(result))
+    assert ((values >= 150) & (values <= 152)).all()
+    np.testing.assert_allclose(values, [150, 150, 152, 152], atol=0.3)
+    assert result.cf_examples_list[0].final_cfs_df.y[0] == pytest.approx(values[0])
+    assert json.loads(result.to_json())["desired_range"] == [150, 152]
+    with pytest.raises(UserConfigValidationException, match="desired_range"):
+        dice.generate_counterfactuals(queries, 1)
+
+
+def test_opposite_sends_each_query_of_a_mixed_batch_its_own_way(method):
+    queries = TABLE[FEATURES][:8]
+    before = MODEL.predict(queries)
+    result = explainer(method, TABLE, MODEL).generate_counterfactuals(queries, 1)
+    assert set(before) == {0, 1}
+    assert MODEL.predict(found(result)).tolist() == (1 - before).tolist()
+    assert [one.desired_class for one in result.cf_examples_list] == (1 - before).tolist()
+
+
+def test_a_query_with_the_desired_outcome_comes_back_unchanged_first(method):
+    queries = rejected(TABLE, MODEL, 2, label=0)
+    new = found(explainer(method, TABLE, MODEL, alpha=0.1).generate_counterfactuals(queries, 3, 1))
+    assert new[::3].to_numpy().tolist() == queries.to_numpy().tolist()
+    assert MODEL.predict(new.drop_duplicates()).tolist() == [1] * 6
+
+
+def test_a_query_without_recourse_keeps_its_place_and_says_why(method, capsys):
+    queries = TABLE[FEATURES].query("age < 60").groupby("sex").head(1).sort_values("sex")
+    dice = explainer(method, TABLE, Formula("(sex == 'm') & (age > 60)"))
+    with pytest.warns(UserWarning, match="Some queries have no counterfactual"):
+        result = dice.generate_counterfactuals(queries, 1, features_to_vary=["age"])
+    assert [(one.status, len(one.final_cfs_df)) for one in result.cf_examples_list] == [
+        ("impossible", 0),
+        ("found", 1),
+    ]
+    result.visualize_as_list()
+    assert "rejects everything" in capsys.readouterr().out
+    assert json.loads(result.to_json())["cfs_list"][0] == []
+    importance = dice.feature_importance(queries, result.cf_examples_list)
+    assert importance.summary_importance["age"] == 1
+
+
+def test_a_list_of_frames_and_a_model_path_give_the_plain_result(method, tmp_path):
+    (tmp_path / "model.pkl").write_bytes(pickle.dumps(MODEL))
+    inputs = wrap(TABLE, None, model_path=str(tmp_path / "model.pkl"))
+    result = dice_ml.Dice(*inputs, method=method).generate_counterfactuals(
+        [QUERIES[:1], QUERIES[1:]], 1
+    )
+    expected = explainer(method, TABLE, MODEL).generate_counterfactuals(QUERIES, 1)
+    pd.testing.assert_frame_equal(found(result), found(expected))
+
+
+def test_dices_own_transformer(method):
+    data, _ = wrap(TABLE, object())
+    encode = data.get_ohe_min_max_normalized_data
+    fitted = LogisticRegression().fit(encode(TABLE[FEATURES]), TABLE.y)
+    model = dice_ml.Model(model=fitted, backend="sklearn", func="ohe-min-max")
+    queries = TABLE[FEATURES][fitted.predict(encode(TABLE[FEATURES])) == 0][:3]
+    new = found(dice_ml.Dice(data, model, method=method).generate_counterfactuals(queries, 1))
+    assert fitted.predict(encode(new)).tolist() == [1] * 3
+
+
+def test_feature_importance_counts_the_changed_features(method):
+    dice = explainer(method, TABLE, Formula("income > 80"))
+    queries = rejected(TABLE, Formula("income > 80"), 10)
+    local = dice.local_feature_importance(queries[:1], features_to_vary=["income", "age"])
+    assert (local.local_importance[0]["income"], local.local_importance[0]["job"]) == (1, 0)
+    overall = dice.global_feature_importance(queries)
+    assert next(iter(overall.summary_importance.items())) == ("income", 1)
+    assert [len(one.final_cfs_df) for one in overall.cf_examples_list] == [10] * 10
+
+
+def test_feature_importance_adds_no_threshold_of_its_own(method):
+    fitted = pipeline(TABLE, FixedThresholdClassifier(LogisticRegression(), threshold=0.2))
+    result = explainer(method, TABLE, fitted).local_feature_importance(rejected(TABLE, fitted, 1))
+    assert fitted.predict_proba(found(result))[0, 1] < 0.25
+
+
+def test_json_keeps_every_value(method):
+    queries = QUERIES.convert_dtypes()
+    result = explainer(method, TABLE, MODEL).generate_counterfactuals(queries, 2)
+    again = CounterfactualExplanations.from_json(result.to_json())
+    assert found(again).to_numpy().tolist() == found(result).to_numpy().tolist()
+
+
+@pytest.mark.parametrize("display", ["visualize_as_list", "visualize_as_dataframe"])
+def test_displays_show_a_change_to_a_large_number_and_hide_the_rest(method, display, capsys):
+    table = TABLE.assign(income=(TABLE.income * 1_000).round().astype(int))
+    query = table[FEATURES][:1].assign(income=50_000, job="smith")
+    dice = explainer(method, table, Formula("income >= 90000"))
+    result = dice.generate_counterfactuals(query, 1, permitted_range={"income": [90_000, 99_000]})
+    getattr(result, display)(show_only_changes=True)
+    changes = capsys.readouterr().out.split("Counterfactual set")[1]
+    assert "90000" in changes
+    assert "smith" not in changes
+
+
+def test_options_of_dices_other_methods_change_nothing_and_unknown_ones_are_errors(method):
+    dice = explainer(method, TABLE, MODEL)
+    options = {"proximity_weight": 9, "sample_size": 5, "posthoc_sparsity_algorithm": "binary"}
+    pd.testing.assert_frame_equal(
+        found(dice.generate_counterfactuals(QUERIES, 1, verbose=True, **options)),
+        found(dice.generate_counterfactuals(QUERIES, 1)),
+    )
+    with pytest.raises(cfp.InputError, match=r"no option 'permited_range'.*'permitted_range'"):
+        dice.generate_counterfactuals(QUERIES, 1, permited_range={})
+    with pytest.raises(cfp.InputError, match="total_CFs=0"):
+        dice.generate_counterfactuals(QUERIES, 0)
+
+
+def test_a_low_alpha_shares_counterfactuals_within_sensitive_groups(method):
+    queries = rejected(TABLE, MODEL, 30)
+    dice = explainer(method, TABLE, MODEL, sensitive_features=["sex"], alpha=0.05)
+    new = found(dice.generate_counterfactuals(queries, 1))
+    assert new.sex.tolist() == queries.sex.tolist()
+    assert len(new.drop_duplicates()) == 2
+
+
+def test_the_genetic_method_can_count_changes_in_place_of_burden():
+    fitted = Formula("(age > 45) | (job == 'manager')")
+    query = pd.DataFrame({"age": [40], "income": [30.0], "job": ["clerk"], "sex": ["f"]})
+
+    def first(**options):
+        new = found(explainer("pymoo", TABLE, fitted, **options).generate_counterfactuals(query, 1))
+        return new.age[0], new.job[0]
+
+    assert first() == (46, "clerk")
+    assert first(minimize="changes", steps={"income": 1}) == (40, "manager")
+    with pytest.raises(cfp.InputError, match="no size for one change of 'income'"):
+        first(minimize="changes")

@@ -1,0 +1,196 @@
+"""A table as people really have it gives the clean table's result, or a message."""
+
+import dice_ml
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+import cf_fairness_plugin as cfp
+from builders import (
+    FEATURES,
+    NUMBERS,
+    Formula,
+    audit,
+    explainer,
+    found,
+    jobs,
+    pipeline,
+    wrap,
+)
+from cf_fairness_adapters.data import EXACT_ROWS
+
+TABLE = jobs()
+MODEL = pipeline(TABLE)
+ROWS = TABLE[:120]
+
+UNTIDY = {
+    "object": lambda t: t.astype(object),
+    "string": lambda t: t.astype({"job": "string", "sex": "string"}),
+    "category": lambda t: t.astype({"job": "category", "sex": "category", "y": "category"}),
+    "ordered": lambda t: t.assign(
+        job=pd.Categorical(t.job, ["smith", "x", "manager", "clerk"], True)
+    ),
+    "nullable": lambda t: t.convert_dtypes(),
+    "arrow": lambda t: t.convert_dtypes(dtype_backend="pyarrow"),
+    "short": lambda t: t.astype({"age": "uint8", "income": "float32"}),
+    "float": lambda t: t.astype({"age": float, "y": float}),
+    "text": lambda t: t.astype(str),
+    "bool labels": lambda t: t.astype({"y": bool}),
+    "reordered": lambda t: t[t.columns[::-1]],
+    "extra": lambda t: t.assign(note=None, id=range(len(t))),
+    "text index": lambda t: t.set_axis([f"p{at}" for at in range(len(t))]),
+    "repeated index": lambda t: t.set_axis([0] * len(t)),
+    "two-level index": lambda t: t.set_index([t.age, t.job]),
+}
+
+
+def assert_same_audit(one, other):
+    pd.testing.assert_frame_equal(one.by_group, other.by_group)
+    assert one.people.to_numpy().tolist() == other.people.to_numpy().tolist()
+
+
+@pytest.mark.parametrize("form", UNTIDY)
+def test_an_untidy_table_gives_the_clean_result_in_its_own_types(method, form, tmp_path):
+    rows = UNTIDY[form](ROWS)
+    before = rows.copy()
+    result, clean = (
+        audit(TABLE, MODEL, rows, method=method),
+        audit(TABLE, MODEL, ROWS, method=method),
+    )
+    assert_same_audit(result, clean)
+    pd.testing.assert_frame_equal(rows, before)
+    assert result.counterfactuals.dtypes.tolist() == rows[FEATURES].dtypes.tolist()
+    assert result.people.index.tolist() == rows.index[clean.people.index].tolist()
+    assert result.subgroups["size"].sum() == len(result.explanations.cf_examples_list)
+    result.save(tmp_path / "audit.json")
+    loaded = cfp.Audit.load(tmp_path / "audit.json")
+    pd.testing.assert_frame_equal(loaded.counterfactuals, result.counterfactuals, check_exact=True)
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "string[pyarrow]", "category"])
+def test_the_type_of_training_categories_does_not_matter(method, dtype):
+    train = TABLE.astype({"job": dtype, "sex": dtype})
+    assert_same_audit(
+        audit(train, MODEL, ROWS, method=method), audit(TABLE, MODEL, ROWS, method=method)
+    )
+
+
+@pytest.mark.parametrize("coded", [False, True])
+def test_data_made_before_the_import_gives_the_same_result(method, coded):
+    table = TABLE.assign(job=TABLE.job.factorize()[0], sex=TABLE.sex == "m") if coded else TABLE
+    fitted = pipeline(table)
+    data, model = wrap(table, fitted)
+    delattr(data, EXACT_ROWS)
+    result = cfp.audit(
+        data, model, table[:120], sensitive_features=["sex"], favorable_label=1, method=method
+    )
+    assert_same_audit(result, audit(table, fitted, table[:120], method=method))
+
+
+def test_data_that_lost_large_integers_is_refused():
+    table = TABLE.assign(age=TABLE.age * 10**8)
+    data, model = wrap(table, MODEL)
+    delattr(data, EXACT_ROWS)
+    with pytest.raises(cfp.InputError, match="Import cf_fairness_plugin before"):
+        cfp.audit(data, model, table, sensitive_features=["sex"], favorable_label=1)
+
+
+@pytest.mark.parametrize("scale", [10**9, 1e30, 1e-12, 1e-60])
+def test_very_large_and_very_small_numbers_give_the_same_burden(method, scale):
+    whole = TABLE.assign(income=(TABLE.income * 100).round().astype(int))
+    table, fitted = (
+        whole.assign(income=whole.income * scale),
+        Formula(f"income > {7_000.5 * scale}"),
+    )
+    with np.errstate(over="ignore"):
+        result = audit(table, fitted, table[:120], method=method)
+    lacking = 7_000.5 - whole.income[result.people.index]
+    np.testing.assert_allclose(result.people.burden, lacking / np.ptp(whole.income) / 2, rtol=2e-3)
+    assert fitted.predict(result.counterfactuals).all()
+
+
+def test_constant_columns_stay_and_only_count_in_the_definition(method):
+    table = TABLE.assign(fee=2.5, country="x")
+    result = audit(table, MODEL, table[:120], [*NUMBERS, "fee"], method=method)
+    assert set(zip(result.counterfactuals.fee, result.counterfactuals.country, strict=True)) == {
+        (2.5, "x")
+    }
+    clean = audit(TABLE, MODEL, ROWS, method=method)
+    np.testing.assert_allclose(result.people.burden, clean.people.burden, rtol=0.03)
+
+
+def test_a_value_outside_the_training_range_may_stay_or_move_inside(method):
+    queries = pd.DataFrame({"age": [5, 99], "income": [20.123, 500.0], "job": "clerk", "sex": "f"})
+    dice = explainer(method, TABLE, Formula("(income >= 50) & (age < 80)"))
+    new = found(dice.generate_counterfactuals(queries, 1))
+    assert (new.age.tolist(), new.income.round(1).tolist()) == ([5, 69], [50, 500])
+
+
+def test_a_missing_value_is_kept_where_the_model_takes_it(method):
+    table = TABLE.astype({"job": "category", "sex": "category"})
+    fitted = HistGradientBoostingClassifier(max_iter=20).fit(table[FEATURES], table.y)
+    rows = table[:160].assign(
+        age=table.age[:160].mask(lambda a: a.index % 2 == 0),
+        job=table.job[:160].mask(lambda a: a.index % 3 == 0),
+    )
+    least = audit(table, fitted, rows, method=method)
+    for result in (
+        least,
+        least.select(alpha=0.2),
+        least.select(objective="parity"),
+        least.select(objective="effectiveness"),
+    ):
+        new = result.counterfactuals
+        assert new.isna().any(axis=None)
+        pd.testing.assert_frame_equal(new.isna(), rows.loc[new.index, FEATURES].isna())
+        assert fitted.predict(new).all()
+        assert np.isfinite(result.by_group.awb).all()
+        assert result.subgroups["size"].sum() == len(new)
+    more = found(explainer(method, table, fitted).generate_counterfactuals(rows[:1], 4))
+    assert more.age.isna().tolist() == [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        (
+            "income",
+            np.nan,
+            r"missing value that the model cannot take: nan in row 7, column 'income'",
+        ),
+        ("job", None, r"missing value that the model cannot take: .* in row 7, column 'job'"),
+        ("job", " Clerk", r"' Clerk' in row 7, column 'job'.*Did you mean 'clerk'\?"),
+        ("sex", "M", r"'M' in row 7, column 'sex'.*Did you mean 'm'\?"),
+        ("income", "1,234", r"'1,234' in row 7, column 'income', which is not a number"),
+        ("income", np.inf, r"inf in row 7, column 'income'"),
+    ],
+)
+def test_a_bad_cell_is_named_with_its_row_and_column(method, column, value, message):
+    rows = ROWS[FEATURES].astype({column: object})
+    rows.loc[7, column] = value
+    with pytest.raises(cfp.InputError, match=message):
+        explainer(method, TABLE, MODEL).generate_counterfactuals(rows, 1)
+
+
+@pytest.mark.parametrize(
+    ("queries", "message"),
+    [
+        (ROWS.rename(columns={"income": "Income "}), "no column 'income'. Did you mean 'Income '"),
+        (pd.concat([ROWS, ROWS.age], axis=1), "several columns named 'age'"),
+        (ROWS[:0], "has 0 rows"),
+        (ROWS.to_numpy(), "is a ndarray"),
+    ],
+)
+def test_a_bad_table_is_refused(method, queries, message):
+    with pytest.raises(cfp.InputError, match=message):
+        explainer(method, TABLE, MODEL).generate_counterfactuals(queries, 1)
+
+
+def test_an_identifier_or_too_many_features_are_refused_before_the_model_is_asked(method):
+    table = TABLE.assign(id=[f"P{at}" for at in TABLE.index])
+    with pytest.raises(cfp.InputError, match="treats 'id' as a category, but it has 400 different"):
+        explainer(method, table, object()).generate_counterfactuals(table[:1], 1)
+    wide = dice_ml.Data(features={f"x{j}": [0, 1] for j in range(1_001)}, outcome_name="y")
+    with pytest.raises(cfp.InputError, match="1,001 features"):
+        dice_ml.Dice(wide, dice_ml.Model(model=MODEL, backend="sklearn"), method=method)

@@ -1,0 +1,73 @@
+"""Facts about DiCE that the adapters rely on, and that DiCE itself is left as it was."""
+
+import copy
+import pickle
+import subprocess
+import sys
+
+import dice_ml
+import numpy as np
+import pandas as pd
+import pytest
+from dice_ml.diverse_counterfactuals import CounterfactualExamples
+from raiutils.exceptions import UserConfigValidationException
+
+import cf_fairness_plugin as cfp
+from builders import explainer, found, jobs, pipeline, rejected, wrap
+
+
+def test_dice_keeps_a_lossy_copy_of_the_training_rows():
+    table = pd.DataFrame({"n": [3_000_000_000, 1], "x": [0.1, 0.2], "c": [1, 2], "y": [0, 1]})
+    kept = wrap(table, object(), ["n", "x"])[0].data_df
+    assert kept["n"][0] < 0
+    assert kept["x"].dtype == np.float32
+    assert kept["c"].tolist() == ["1", "2"]
+
+
+def test_dice_displays_through_the_hook_that_our_results_override():
+    calls = []
+
+    class Spy(CounterfactualExamples):
+        def _visualize_internal(self, **options):
+            calls.append(options["is_notebook_console"])
+
+    table = jobs()
+    spy = Spy(wrap(table, object())[0], table[:1], table[:1], desired_class=1)
+    spy.visualize_as_list()
+    spy.visualize_as_dataframe()
+    assert calls == [False, True]
+
+
+def test_dices_own_method_gives_the_same_answer_with_and_without_the_plugin():
+    script = """
+import dice_ml, numpy as np, pandas as pd
+from sklearn.tree import DecisionTreeClassifier
+table = pd.DataFrame(np.random.default_rng(0).normal(size=(99, 2)).round(2), columns=["a", "b"])
+model = DecisionTreeClassifier(random_state=0).fit(table, table.a + table.b > 0)
+def run():
+    rows = table.assign(y=model.predict(table) * 1)
+    data = dice_ml.Data(dataframe=rows, continuous_features=["a", "b"], outcome_name="y")
+    dice = dice_ml.Dice(data, dice_ml.Model(model=model, backend="sklearn"), method="random")
+    result = dice.generate_counterfactuals(table[:1], 2, random_seed=1)
+    return type(dice), result.cf_examples_list[0].final_cfs_df.values.tolist()
+before = run()
+import cf_fairness_plugin
+assert run() == before
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_an_unknown_method_lists_ours_too():
+    with pytest.raises(UserConfigValidationException, match=r"kdtree, or counterfair or pymoo"):
+        dice_ml.Dice(*wrap(jobs(), object()), method="counterfare")
+
+
+def test_an_explainer_is_a_dice_explainer_that_pickles_and_copies(method):
+    table = jobs()
+    fitted = pipeline(table)
+    original = explainer(method, table, fitted, rules=cfp.Rules(increase_only=["age"]))
+    assert type(original) is {"pymoo": cfp.PymooExplainer}.get(method, cfp.CounterFairExplainer)
+    queries = rejected(table, fitted, 2)
+    expected = found(original.generate_counterfactuals(queries, 1))
+    for twin in (pickle.loads(pickle.dumps(original)), copy.deepcopy(original)):
+        pd.testing.assert_frame_equal(found(twin.generate_counterfactuals(queries, 1)), expected)

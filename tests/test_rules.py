@@ -1,0 +1,100 @@
+import pandas as pd
+import pytest
+
+import cf_fairness_plugin as cfp
+from builders import Formula, audit, explainer, found, jobs, wrap
+
+TABLE = jobs()
+PERSON = pd.DataFrame({"age": [30], "income": [20.7], "job": ["clerk"], "sex": ["f"]})
+JOBS = {"job": ["clerk", "smith", "manager"]}
+
+
+def advice(expression, **rules):
+    dice = explainer("counterfair", TABLE, Formula(expression), rules=cfp.Rules(**rules))
+    new = found(dice.generate_counterfactuals(PERSON, 1, 1))
+    return {name: new[name][0] for name in new if new[name][0] != PERSON[name][0]}
+
+
+@pytest.mark.parametrize(
+    ("expression", "rules", "expected"),
+    [
+        ("(age < 28) | (age > 40)", {}, {"age": 27}),
+        ("(age < 28) | (age > 40)", {"increase_only": "age"}, {"age": 41}),
+        ("(age < 22) | (age > 31)", {"decrease_only": ["age"]}, {"age": 21}),
+        ("(age > 31) | (income > 50)", {"immutable": ["age"]}, {"income": 50.01}),
+        ("(age > 31) | (income > 50)", {"weights": {"age": 100}}, {"income": 50.01}),
+        ("age > 31", {"allowed_values": {"age": [20, 45, 60]}}, {"age": 45}),
+        ("income > 21", {"allowed_values": {"age": [20, 45]}}, {"income": 21.01}),
+        ("income > 21", {"bounds": {"age": (35, None)}}, {"age": 35, "income": 21.01}),
+        ("income > 21", {"bounds": {"age": (35, 40)}, "immutable": ["age"]}, {"income": 21.01}),
+        ("age > 80", {"bounds": {"age": (None, 90)}}, {"age": 81}),
+        ("income >= 20.8", {"max_change": {"income": 0.1}}, {"income": 20.8}),
+        ("age + income > 60", {"max_change": {"income": 5.3}}, {"age": 35, "income": 25.01}),
+        ("job != 'clerk'", {"ordinal": JOBS}, {"job": "smith"}),
+        ("job != 'clerk'", {"allowed_values": {"job": ["smith"]}}, {"job": "smith"}),
+        (
+            "job != 'clerk'",
+            {"ordinal": JOBS, "bounds": {"job": ("manager", None)}},
+            {"job": "manager"},
+        ),
+    ],
+)
+def test_each_rule_gives_the_advice_worked_out_by_hand(expression, rules, expected):
+    assert advice(expression, **rules) == expected
+
+
+def test_burden_follows_the_authors_formula():
+    train = pd.DataFrame(
+        {
+            "age": [20, 60, 30],
+            "income": [0.0, 200, 5],
+            "job": JOBS["job"],
+            "sex": list("fmf"),
+            "y": 1,
+        }
+    )
+    data, new = wrap(train, object())[0], PERSON.assign(age=40, income=70.7, job="manager")
+    assert cfp.burden(data, PERSON, new)[0] == pytest.approx((2 * (0.25 + 0.25) + 2 * 1) / 4)
+    by_rank = cfp.burden(data, PERSON, new, rules=cfp.Rules(ordinal=JOBS))
+    assert by_rank[0] == pytest.approx(3 * (0.25 + 0.25 + 1) / 4)
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ({"increase_only": ["aeg"]}, r"rules.increase_only names 'aeg'.*Did you mean 'age'\?"),
+        ({"immutable": ["Job"]}, r"rules.immutable names 'Job'.*Did you mean 'job'\?"),
+        ({"ordinal": {"jbo": ["a"]}}, r"rules.ordinal names 'jbo'"),
+        (
+            {"increase_only": ["age"], "decrease_only": ["age"]},
+            "both increase_only and decrease_only",
+        ),
+        ({"increase_only": ["job"]}, "a category with no order"),
+        ({"ordinal": {"job": ["clerk", "smith"]}}, "leaves out 'manager'"),
+        ({"ordinal": {"job": ["clerk", "clerk"]}}, "repeats a value"),
+        (
+            {"bounds": {"age": (60, 30)}},
+            r"No value of 'age' meets rules.bounds\['age'\]=\[60, 30\]",
+        ),
+        ({"bounds": {"age": (30.2, 30.7)}}, "No value of 'age'"),
+        ({"bounds": {"age": (30, 40)}, "allowed_values": {"age": [50]}}, "No value of 'age'"),
+        ({"bounds": {"age": 30}}, "Give a list"),
+        ({"bounds": {"age": ("a", "b")}}, "give numbers"),
+        ({"allowed_values": {"job": ["Smith"]}}, r"Did you mean 'smith'\?"),
+        ({"max_change": {"age": -1}}, r"rules.max_change\['age'\]=-1"),
+        ({"weights": {"age": 0}}, r"rules.weights\['age'\]=0"),
+        ({"one_hot": ["job", "sex"]}, "A group of rules.one_hot is 'job'"),
+        ({"one_hot": [["age", "income"]]}, "encode one category"),
+    ],
+)
+def test_bad_rules_get_an_error_that_names_the_way_out(rules, message):
+    with pytest.raises(cfp.InputError, match=message):
+        audit(TABLE, Formula("age > 50"), rules=cfp.Rules(**rules))
+
+
+def test_rules_keep_their_own_copy_and_print_as_code():
+    names = ["age"]
+    rules = cfp.Rules(immutable=names, ordinal=JOBS)
+    names.append("income")
+    assert eval(repr(rules), vars(cfp).copy()) == rules
+    assert str(rules) == "age: never changes\njob: ordered clerk < smith < manager"
