@@ -35,7 +35,9 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
     libraries = ", ".join(f"{name} {version(name)}" for name in ("scikit-learn", "pandas", "numpy"))
     print(
-        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {libraries}"
+        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}",
+        libraries,
+        sep=", ",
     )
     for name in args.names or BENCHMARKS:
         print(f"\n## {name}\n", flush=True)

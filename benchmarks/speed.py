@@ -52,6 +52,7 @@ def against_dice(folder: str | None) -> Rows:
                 for at in range(20)
             ]
         )
+        fastest = min(dice, key=dice.__getitem__)
         _, genetic, _ = watched_audit(case, method="pymoo")
         yield {
             "case": name,
@@ -59,8 +60,8 @@ def against_dice(folder: str | None) -> Rows:
             "in the model": f"{watch.seconds / seconds:.0%}",
             "model rows a person": round(watch.rows / count),
             "model calls a person": watch.calls / count,
-            "DiCE's fastest, s a person": f"{min(dice.values()):.2g} ({min(dice, key=dice.__getitem__)})",
-            "times faster": min(dice.values()) * count / seconds,
+            "DiCE's fastest, s a person": f"{dice[fastest]:.2g} ({fastest})",
+            "times faster": dice[fastest] * count / seconds,
             "one person, times `random`": float(alone / dice["random"]),
             "`pymoo`, times faster than `genetic`": dice["genetic"] * count / genetic,
         }
@@ -104,6 +105,7 @@ def models(folder: str | None) -> Rows:
                 case = synthetic(estimator, int(table.split()[0]), 300)
             audit, seconds, watch = watched_audit(case)
             longer = watched_audit(case, budget=10 * audit.info.model_rows)[0].people["burden"]
+            excess = audit.people["burden"].mean() / longer.mean() - 1
             yield {
                 "table": table,
                 "model": kind,
@@ -112,7 +114,7 @@ def models(folder: str | None) -> Rows:
                 "s": seconds,
                 "in the model": f"{watch.seconds / seconds:.0%}",
                 "model rows a person": round(watch.rows / len(audit.people)),
-                "mean burden above 10 times the rows": f"{audit.people['burden'].mean() / longer.mean() - 1:+.1%}",
+                "mean burden above 10 times the rows": f"{excess:+.1%}",
             }
 
 

@@ -1,5 +1,8 @@
 """Small tables and real models for tests."""
 
+import pickle
+import random
+
 import dice_ml
 import numpy as np
 import pandas as pd
@@ -67,6 +70,10 @@ def found(result):
 def audit(table, fitted, rows=None, numbers=NUMBERS, **options):
     options = {"sensitive_features": ["sex"], "favorable_label": 1, "progress": False} | options
     return cfp.audit(*wrap(table, fitted, numbers), table if rows is None else rows, **options)
+
+
+def global_random_state():
+    return pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
 
 
 class Formula(ClassifierMixin, BaseEstimator):

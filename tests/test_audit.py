@@ -154,7 +154,7 @@ def test_bad_input_names_its_cause(change, options, message):
 def test_a_continuous_sensitive_column_and_a_misspelt_label_column_are_refused():
     with pytest.raises(cfp.InputError, match=r"'income', which is continuous.*pandas.cut"):
         audit(jobs(), Formula("age > 50"), sensitive_features=["income"])
-    with pytest.raises(cfp.InputError, match="no column 'y'. Did you mean 'Y'"):
+    with pytest.raises(cfp.InputError, match=r"no column 'y'. Did you mean 'Y'"):
         by_hand(ROWS.rename(columns={"y": "Y"}))
 
 

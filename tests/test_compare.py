@@ -1,12 +1,10 @@
-import random
-
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
 import cf_fairness_plugin as cfp
-from builders import FEATURES, NUMBERS, Formula, jobs, pipeline, wrap
+from builders import FEATURES, NUMBERS, Formula, global_random_state, jobs, pipeline, wrap
 from oracle import Oracle
 
 # A coded category makes DiCE's own methods fail, unless they are given the types they need.
@@ -29,10 +27,10 @@ def compare(methods, table=TABLE, fitted=MODEL, rows=ROWS, numbers=NUMBERS, **op
 
 
 def test_all_eight_methods_get_a_row_that_an_independent_judge_confirms():
-    state = random.getstate(), np.random.get_state()[1].tolist()  # noqa: NPY002
+    state = global_random_state()
     names = ["counterfair", "pymoo", "random", "genetic", "kdtree", "nearest", "facts", "ares"]
     result, oracle = compare(names), Oracle(TABLE, NUMBERS, RULES)
-    assert state == (random.getstate(), np.random.get_state()[1].tolist())  # noqa: NPY002
+    assert state == global_random_state()
     table = result.table
     assert table.index.tolist() == names
     assert (table.usable > 0).all(), table.note

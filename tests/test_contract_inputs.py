@@ -1,7 +1,5 @@
 """Inputs on which DiCE's own methods fail. Both of ours must give the right value."""
 
-import random
-
 import dice_ml
 import numpy as np
 import pandas as pd
@@ -18,7 +16,18 @@ from sklearn.svm import LinearSVC
 from xgboost import XGBClassifier
 
 import cf_fairness_plugin as cfp
-from builders import FEATURES, NUMBERS, Formula, explainer, found, jobs, pipeline, rejected, wrap
+from builders import (
+    FEATURES,
+    NUMBERS,
+    Formula,
+    explainer,
+    found,
+    global_random_state,
+    jobs,
+    pipeline,
+    rejected,
+    wrap,
+)
 from oracle import Oracle
 
 TABLE = jobs()
@@ -166,14 +175,10 @@ def test_missing_values_in_training_rows_do_no_harm(method):
 
 
 def test_a_seed_repeats_and_global_random_state_is_untouched(method):
-    before = random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]  # noqa: NPY002
+    before = global_random_state()
     first, second = (generate(method, total_CFs=4, random_seed=1) for _ in range(2))
     pd.testing.assert_frame_equal(first, second)
-    assert before == (
-        random.getstate(),
-        np.random.get_state()[1].tolist(),
-        np.random.get_state()[2],
-    )  # noqa: NPY002
+    assert global_random_state() == before
 
 
 @pytest.mark.parametrize(("dtype", "numeric"), [(bool, False), (int, True), (float, True)])

@@ -12,7 +12,7 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import cf_fairness_plugin as cfp
-from builders import FEATURES, jobs, pipeline, wrap
+from builders import FEATURES, global_random_state, jobs, pipeline, wrap
 
 PEOPLE = jobs(2_400).assign(y=lambda t: t.y.map({0: "no", 1: "yes"}))
 POOL, HOLDOUT = PEOPLE[FEATURES][600:1_500], PEOPLE[1_500:]
@@ -74,17 +74,16 @@ def test_flips_fall_while_the_model_stays_useful(estimator, sensitive):
 
 def test_the_users_objects_are_untouched_and_held_out_rows_never_reach_training():
     fitted, pool = pipeline(TRAIN, DecisionTreeClassifier()), PEOPLE[1_200:1_800]
-    before = pickle.dumps(fitted), pool.copy(), np.random.get_state()[2]  # noqa: NPY002
+    before = pickle.dumps(fitted), pool.copy(), global_random_state()
     one, other = debias(fitted, pool=pool), debias(fitted, pool=pool[::-1])
-    assert (pickle.dumps(fitted), np.random.get_state()[2]) == (before[0], before[2])  # noqa: NPY002
+    assert (pickle.dumps(fitted), global_random_state()) == (before[0], before[2])
     pd.testing.assert_frame_equal(pool, before[1])
     pd.testing.assert_frame_equal(one.history, other.history)
-    assert (
-        one.added.merge(HOLDOUT, on=["age", "income", "job"])
-        .merge(PEOPLE[:1_500], on=["age", "income"])
-        .shape[0]
-        == one.added.merge(HOLDOUT, on=["age", "income", "job"]).shape[0]
+    person = ["age", "income", "job"]
+    taught, known = (
+        set(rows[person].itertuples(index=False)) for rows in (one.added, PEOPLE[:1_500])
     )
+    assert taught <= known
     assert "300 rows of pool are also in holdout" in str(one)
     with pytest.raises(cfp.InputError, match="pool has 0 rows that are not in holdout"):
         debias(fitted, pool=HOLDOUT)

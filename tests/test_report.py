@@ -56,7 +56,10 @@ def test_a_browser_shows_the_page_with_every_picture_and_no_injected_element(awk
     from matplotlib.image import imread
 
     awkward.to_html(tmp_path / "audit.html")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync".split()
+    flags = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        "--disable-component-update --disable-sync"
+    ).split()
     flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [
         "chromium",

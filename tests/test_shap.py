@@ -7,7 +7,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
 import cf_fairness_plugin as cfp
-from builders import FEATURES, NUMBERS, audit, jobs, pipeline, rejected, wrap
+from builders import FEATURES, NUMBERS, audit, global_random_state, jobs, pipeline, rejected, wrap
 
 TABLE = jobs()
 FOREST = pipeline(TABLE, RandomForestClassifier(10, max_depth=4, random_state=0))
@@ -64,9 +64,9 @@ def test_a_linear_model_gets_its_exact_values_with_or_without_sampling(width):
     fitted, train = LogisticRegression().fit(table[names], table.y), table[:30]
     rows = table.assign(sex=["f"] * 70 + ["m"] * 130)
     result = audit(train, fitted, rows, names)
-    state = np.random.get_state()[1].tolist()  # noqa: NPY002
+    state = global_random_state()
     context = cfp.shap_context(result, output="log_odds")
-    assert state == np.random.get_state()[1].tolist()  # noqa: NPY002
+    assert state == global_random_state()
     people, weights = table.loc[result.people.index, names], fitted.coef_[0]
     np.testing.assert_allclose(
         context.rejection.values, (people - train[names].mean()) * weights, atol=1e-9

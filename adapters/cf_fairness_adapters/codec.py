@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -129,8 +128,9 @@ def _category(
 
 
 def _one_hot(columns: tuple[str, ...], frame: pd.DataFrame, taken: set[str]) -> OneHot:
-    prefix = os.path.commonprefix(columns)
-    name = prefix[: max(prefix.rfind("_"), 0)]
+    name = columns[0].rpartition("_")[0]
+    while not all(column.startswith(f"{name}_") for column in columns) and name:
+        name = name.rpartition("_")[0]
     if not name or name in taken:
         name = "|".join(columns)
     return OneHot(name, columns, tuple(frame[column].dtype for column in columns))

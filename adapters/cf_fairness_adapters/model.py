@@ -84,7 +84,8 @@ class UserModel:
     def strengths(self, frame: pd.DataFrame) -> Floats:
         """One column for each class, on the scale where features add up best: log-odds."""
         if len(self.classes) == 2 and self._has("decision_function"):
-            return self._numbers("decision_function", frame) * np.array([-0.5, 0.5])
+            half = self._numbers("decision_function", frame) / 2
+            return np.hstack([-half, half]) if half.shape[1] == 1 else 2 * half
         if self.has_probabilities:
             scores = self.probabilities(frame)
             if self.is_network and not np.allclose(scores.sum(axis=1), 1, atol=1e-3):

@@ -72,7 +72,7 @@ def run_ares(
         for group in np.unique(groups.member[trial.who]):
             own = (groups.member[trial.who] == group).any(axis=1)
             who, worked, paid = trial.who[own], trial.works[:, own], trial.cost[:, own]
-            for at in np.flatnonzero(worked.any(axis=1)):
+            for at in np.flatnonzero(worked.any(axis=1)).tolist():
                 rules.append((int(group), trial.condition, trial.actions[at]))
                 covered.append(who)
                 works.append(worked[at])

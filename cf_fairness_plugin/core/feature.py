@@ -59,7 +59,8 @@ class Feature:
         inside = (own >= self.required[0]) & (own <= self.required[1])
         if self.required_values is not None:
             inside &= np.isin(own, self.required_values)
-        return inside | (own == MISSING) | (not self.mutable)
+        stays: BoolArray = inside | (own == MISSING) | (not self.mutable)
+        return stays
 
     def limits(self, own: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The interval that each person may change to. It is empty where low exceeds high."""

@@ -41,7 +41,8 @@ def findings(record: Record) -> list[str]:
     label = f"{info.outcome} = {info.favorable_label}"
     among = f"whose true outcome is {label}" if info.measure == "awb" else "(no labels were given)"
     said = [
-        f"The model rejects {len(status):,} of {counted(info.n_eligible, 'person', 'people')} {among}."
+        f"The model rejects {len(status):,} of {counted(info.n_eligible, 'person', 'people')} "
+        f"{among}."
     ]
     found, impossible = (int((status == word).sum()) for word in ("found", "impossible"))
     if found < len(status):
@@ -169,10 +170,12 @@ def spans(table: pd.DataFrame, prefix: str, show: Any = number) -> list[str]:
 
 def legend(info: AuditInfo) -> str:
     """What the tables' words mean."""
-    whom = "qualified people" if info.measure == "awb" else "people"
+    name, whom = "Burden per person", "people"
+    if info.measure == "awb":
+        name, whom = "Accuracy Weighted Burden (AWB)", "qualified people"
     return (
         "Burden is the size of the change that overturns a rejection, with each feature scaled "
-        f"by its range. {'Accuracy Weighted Burden (AWB)' if info.measure == 'awb' else 'Burden per person'} "
+        f"by its range. {name} "
         f"is a group's total burden divided by its number of {whom}, so it rises with both the "
         "number of rejections and their weight."
     )

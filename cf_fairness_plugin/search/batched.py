@@ -87,8 +87,8 @@ class _Search:
         _shrink(self.seekers, self.meter, self.best, self._open(), width)
         self._sweep(allowance / 8, narrow_too=True)
 
-        idle, hunts = 0, 0
-        for _ in range(_MOST_ROUNDS):
+        idle = 0
+        for hunts in range(_MOST_ROUNDS):
             who = self._open()
             lost = who[~self.best.found[who]] if hunts < 4 or spend_all else who[:0]
             if idle >= (1 if len(who) > 100 or len(self.seekers) < 4 else 6) and not spend_all:
@@ -101,7 +101,6 @@ class _Search:
             served = np.isfinite(before)
             paid = self.best.cost[who][served].sum() < before[served].sum() * (1 - _PAYS)
             idle = 0 if paid or self.best.found[who][~served].any() else idle + 1
-            hunts += 1
             if spend_all or not idle:
                 self._sweep(self.meter.left / len(who) / (2 if spend_all else 8))
         self._sweep(np.inf if spend_all else 0, narrow_too=True)

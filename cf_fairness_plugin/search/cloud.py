@@ -134,7 +134,8 @@ def _bin_edges(column: FloatArray, bins: int) -> FloatArray:
     known = column[column != MISSING]
     if len(np.unique(known)) <= bins + 1:
         return np.unique(known)
-    return np.unique(np.quantile(known, np.linspace(0, 1, bins + 1), method="nearest"))
+    edges: FloatArray = np.unique(np.quantile(known, np.linspace(0, 1, bins + 1), method="nearest"))
+    return edges
 
 
 def _combinations(

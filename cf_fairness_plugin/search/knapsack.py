@@ -106,7 +106,8 @@ def trim(
             here, there = choice[owner, plan], beside[owner, plan]
             share = lacking[owner, plan] / rise[owner, plan]
             fits = (share < 1) & np.isfinite(option.cost[owner, there])
-            owner, plan, here, there, share = (a[fits] for a in (owner, plan, here, there, share))
+            owner, plan, share = owner[fits], plan[fits], share[fits]
+            here, there = here[fits], there[fits]
             origin = option.values[owner, here]
             step = option.values[owner, there] - origin
             above, below = feature.rungs(origin + share * step, origin + share * step)

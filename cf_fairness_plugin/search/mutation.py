@@ -56,4 +56,4 @@ def mutate(
 def _pick(eligible: BoolArray, rng: np.random.Generator) -> tuple[IntArray, BoolArray]:
     """A random eligible column of each row, and whether there was one."""
     luck = np.where(eligible, rng.random(eligible.shape, dtype=np.float32), -1)
-    return luck.argmax(axis=1), eligible.any(axis=1)
+    return luck.argmax(axis=1), luck.max(axis=1) >= 0

@@ -77,8 +77,8 @@ def interchange(pairs: Pairs, opened: BoolArray) -> BoolArray:
         # What the people of a closed point win back by moving to the new one.
         regained = next_cost[near.person] - np.maximum(near.cost, cost[near.person])
         slot = rank[near.person] * pairs.points + near.point
-        swap = np.bincount(slot, regained, minlength=(count + 1) * pairs.points)
-        swap = swap.reshape(count + 1, pairs.points)[:count] + gain - loss[:, None]
+        back = np.bincount(slot, regained, minlength=(count + 1) * pairs.points)
+        swap = back.reshape(count + 1, pairs.points)[:count] + gain - loss[:, None]
         moves = [gain - 1, 1 - loss, swap]
         savings = [move.max(initial=0) for move in moves]
         if max(savings) <= _NOISE:

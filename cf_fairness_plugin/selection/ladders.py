@@ -8,7 +8,7 @@ import numpy as np
 
 from cf_fairness_plugin.core.arrays import BoolArray, FloatArray, IntArray, distinct_rows, slices
 from cf_fairness_plugin.search.meter import Meter
-from cf_fairness_plugin.search.seeds import random_points, sample_rows
+from cf_fairness_plugin.search.seeds import random_points
 from cf_fairness_plugin.search.seekers import Seekers
 from cf_fairness_plugin.selection.cells import cells_of
 from cf_fairness_plugin.selection.task import Task
@@ -75,7 +75,7 @@ def ladders(
             # People's own points would each need an opening.
             offered = np.setdiff1d(offered, own)
         if len(offered) > _POINTS_A_CELL:
-            offered = sample_rows(offered[:, None], _POINTS_A_CELL, rng)[:, 0].astype(np.intp)
+            offered = rng.choice(offered, _POINTS_A_CELL, replace=False)
         offered = np.union1d(offered, current[who])
         burden = space.burden_matrix(people[who], points[offered])
         is_base = offered == current[who, None]

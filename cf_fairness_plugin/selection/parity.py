@@ -91,7 +91,7 @@ def _level_up(
     reached = max(tolerance, levels.gap(options.burden[choice]))
     added, _ = added_burden(levels, least, room, weight, reached)
     first = np.unique(levels.profile, return_index=True)[1]
-    relaxed = alpha * (weight @ least + weight[first] @ added)
+    relaxed = alpha * float(weight @ least + weight[first] @ added)
     relaxed += opening * (space.blocks(people).max() + 1)
     value = burden_and_sharing(task, points, alpha)
     return Selection(points, value, max(bound, relaxed) if whole else relaxed, rows)

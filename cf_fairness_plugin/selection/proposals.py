@@ -64,7 +64,8 @@ def _variations(market: Market, count: int, rng: np.random.Generator) -> FloatAr
     changed = differs & (taken <= limit[:, None])
     for j, feature in enumerate(space.features):
         changed[:, j] &= feature.mutable & feature.possible(values[:, j])
-    return np.where(changed, values, points)[changed.any(axis=1)]
+    varied: FloatArray = np.where(changed, values, points)[changed.any(axis=1)]
+    return varied
 
 
 def _parties(market: Market, zeal: float, rng: np.random.Generator) -> list[Party]:

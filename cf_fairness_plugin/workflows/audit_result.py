@@ -104,7 +104,7 @@ class Audit:
 
     @property
     def subgroup_profiles(self) -> pd.DataFrame:
-        """For each (subgroup, feature): the typical value, its spread, the target and its burden."""
+        """By (subgroup, feature): the typical value, its spread, the target and its burden."""
         return self._profiles.copy()
 
     @property

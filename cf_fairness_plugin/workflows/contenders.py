@@ -52,7 +52,8 @@ def run(name: str, method: Any, subject: Study, effort: Effort, time_limit: floa
     if isinstance(method, Cloud) or (
         isinstance(method, str) and method in ("counterfair", "pymoo")
     ):
-        searched = subject.search("batched" if method == "counterfair" else method, effort)
+        source: Any = "batched" if method == "counterfair" else method
+        searched = subject.search(source, effort)
         return _entry(subject, searched.select(Goal())[0], searched.model_rows)
     if not isinstance(method, str | Facts | Ares):
         given = method(encoded.table.iloc[affected].copy()) if callable(method) else method

@@ -94,7 +94,8 @@ def flips_alone(problem: Problem, j: int, values: FloatArray) -> FloatArray:
     """Each row's nearest value of feature `j` that changes the decision, or else its own."""
     rows, feature = problem.encoded.rows, problem.encoded.space.features[j]
     first, inverse = distinct_rows(rows)
-    nearest, least = rows[first, j], np.full(len(first), np.inf)
+    nearest: FloatArray = rows[first, j]
+    least = np.full(len(first), np.inf)
     for value in values:
         twins = rows[first]
         cost, twins[:, j] = feature.cost(twins[:, j], np.array(value)), value
