@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cf_fairness_plugin.core.arrays import BoolArray, FloatArray, IntArray, lowest_per_owner, slices
+from cf_fairness_plugin.core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin.core.recourse import Recourse
 from cf_fairness_plugin.core.space import FeatureSpace
 from cf_fairness_plugin.search.descent import descend
 from cf_fairness_plugin.search.meter import Meter
-from cf_fairness_plugin.search.seeds import nearest_rows, random_points
+from cf_fairness_plugin.search.probe import probe
+from cf_fairness_plugin.search.seeds import nearest_rows
 from cf_fairness_plugin.search.seekers import Best, Seekers
-from cf_fairness_plugin.search.shrink import shrink
+from cf_fairness_plugin.search.shrink import shrink_some
 from cf_fairness_plugin.search.sweep import count_points, sweep, widths
 
 # A sweep is worth any share of the budget only where no feature has more values than this.
@@ -21,6 +22,7 @@ _NARROW = 128
 # Probing stops once a round lowers the total cost by less than this share.
 _PAYS = 0.002
 _MOST_ROUNDS = 60
+_ROUNDS_FOR_THE_UNSERVED = 5
 
 
 def least_burden(
@@ -44,28 +46,6 @@ def least_burden(
     return Recourse(np.where(found[:, None], search.best.points, people), found, search.proven)
 
 
-def improve(
-    seekers: Seekers,
-    meter: Meter,
-    best: Best,
-    anchor: FloatArray,
-    rng: np.random.Generator,
-    *,
-    width: int = 6,
-    rounds: int = 3,
-) -> None:
-    """Descend from `anchor`, then shrink what improved. This proves nothing, and is quick."""
-    before = best.cost.copy()
-    descend(seekers, meter, best, anchor, rounds=rounds, width=width, rng=rng)
-    _shrink(seekers, meter, best, np.flatnonzero(best.cost < before), width)
-
-
-def _shrink(seekers: Seekers, meter: Meter, best: Best, who: IntArray, width: int) -> None:
-    part = best.take(who)
-    shrink(seekers.take(who), meter, part, rounds=6, width=max(width, 6))
-    best.keep(who, part.points, part.cost)
-
-
 @dataclass
 class _Search:
     seekers: Seekers
@@ -84,26 +64,32 @@ class _Search:
         self._descend(width, rounds=1, from_best=False)
         self._sweep(allowance / 8)
         self._descend(width, rounds=5, from_best=True)
-        _shrink(self.seekers, self.meter, self.best, self._open(), width)
+        shrink_some(self.seekers, self.meter, self.best, self._open(), width)
         self._sweep(allowance / 8, narrow_too=True)
 
-        idle = 0
-        for hunts in range(_MOST_ROUNDS):
+        self._explore(allowance, width, spend_all)
+        self._sweep(np.inf if spend_all else 0, narrow_too=True)
+
+    def _explore(self, allowance: float, width: int, spend_all: bool) -> None:
+        """Probe for those not yet proven, round after round, for as long as it pays."""
+        best, idle, has_paid = self.best, 0, False
+        for turn in range(_MOST_ROUNDS):
             who = self._open()
-            lost = who[~self.best.found[who]] if hunts < 4 or spend_all else who[:0]
-            if idle >= (1 if len(who) > 100 or len(self.seekers) < 4 else 6) and not spend_all:
-                who = lost
-            if not len(who) or self.meter.left < 20 * len(who):
-                break
-            before = self.best.cost[who]
-            rows = min(max(allowance / 25, self.meter.left / len(who) / 40), 20_000)
-            self._probe(who, int(min(rows, self.meter.left / len(who) / 2)) + 1, width)
-            served = np.isfinite(before)
-            paid = self.best.cost[who][served].sum() < before[served].sum() * (1 - _PAYS)
-            idle = 0 if paid or self.best.found[who][~served].any() else idle + 1
+            # Among many people one idle round is telling. Among a few it may be bad luck.
+            few = len(who) <= 100 and len(self.seekers) >= 4
+            if idle >= (6 if few else 1 + has_paid) and not spend_all:
+                who = who[~best.found[who] & (turn < _ROUNDS_FOR_THE_UNSERVED)]
+            share = self.meter.left / max(len(who), 1)
+            if not len(who) or share < 20:
+                return
+            before, served = best.cost[who], best.found[who]
+            rows = int(min(max(allowance / 25, share / 40), share / 2, 20_000))
+            probe(self.seekers, self.meter, best, who, rows, width, self.rng)
+            paid = best.cost[who][served].sum() < before[served].sum() * (1 - _PAYS)
+            idle = 0 if paid or best.found[who][~served].any() else idle + 1
+            has_paid |= not idle
             if spend_all or not idle:
                 self._sweep(self.meter.left / len(who) / (2 if spend_all else 8))
-        self._sweep(np.inf if spend_all else 0, narrow_too=True)
 
     def _open(self) -> IntArray:
         self.proven |= self.best.cost <= 0
@@ -138,37 +124,3 @@ class _Search:
                 count[more] = np.inf
         self.proven[who] = sweep(part, self.meter, best, count)
         self.best.keep(who, best.points, best.cost)
-
-    def _probe(self, who: IntArray, rows: int, width: int) -> None:
-        """Restart from the most promising of about `rows` random cheaper points for each."""
-        restarts = int(np.clip(rows / 400, 1, 6))
-        # A missed pocket costs most where the burden is high, so those people get more probes.
-        stake = np.minimum(self.best.cost[who], self.best.cost[self.best.found].max(initial=1e-9))
-        stake = np.clip(stake / stake.mean(), 0.2, 8)
-        counts = np.ceil(rows * stake / stake.mean()).astype(np.intp)
-        hits, anchors = [], []
-        for part in slices(len(who), rows * self.seekers.start.shape[1]):
-            owner = np.repeat(who[part], counts[part])
-            points = random_points(self.seekers, owner, self.best.cost[owner], self.rng)
-            cost = self.seekers.cost(owner, points)
-            cheaper = cost < self.best.cost[owner]
-            owner, points, cost = owner[cheaper], points[cheaper], cost[cheaper]
-            margin = self.meter.margin(points)
-            top = lowest_per_owner(owner, -margin, restarts)
-            likely = np.flatnonzero(margin >= 0)
-            likely = likely[lowest_per_owner(owner[likely], cost[likely], 2)]
-            anchors.append((owner[top], points[top]))
-            hits += [(owner[likely], points[likely]), anchors[-1]]
-        before = self.best.cost.copy()
-        self.best.attempt(self.seekers, self.meter, *_joined(hits))
-        _shrink(self.seekers, self.meter, self.best, np.flatnonzero(self.best.cost < before), width)
-
-        owner, points = _joined(anchors)
-        best = self.best.take(owner)
-        improve(self.seekers.take(owner), self.meter, best, points, self.rng, width=width, rounds=2)
-        self.best.keep(owner, best.points, best.cost)
-
-
-def _joined(parts: list[tuple[IntArray, FloatArray]]) -> tuple[IntArray, FloatArray]:
-    owners, points = zip(*parts, strict=True)
-    return np.concatenate(owners), np.vstack(points)

@@ -50,7 +50,8 @@ class ChunkSearch(Protocol):
 
 def default_budget(people: int) -> int:
     """Model rows for this many distinct people. Small audits get more for each."""
-    return people * int(np.clip(2_400_000 / people, 4_000, 60_000))
+    each = np.clip(2_400_000 / people, np.clip(40_000_000 / people, 1_500, 4_000), 60_000)
+    return people * int(each)
 
 
 def search_in_chunks(

@@ -9,6 +9,7 @@ from cf_fairness_plugin.core.recourse import Scorer
 from cf_fairness_plugin.search.knapsack import Plans, combine, trim
 from cf_fairness_plugin.search.profile import Options, profile
 from cf_fairness_plugin.search.seekers import Best, Seekers
+from cf_fairness_plugin.search.shrink import shrink_some
 
 WORTHWHILE = 0.999
 """A cost must fall below this share of itself for another round to be worth its rows."""
@@ -49,6 +50,22 @@ def descend(
         anchor[who] = np.where(retry[:, None], proposal, part.points)
         again = improved | retry | (part.found & ~was_at_best & (failures[who] == 1))
         who = who[again & (failures[who] < 3) & (part.cost > 0)]
+
+
+def improve(
+    seekers: Seekers,
+    scorer: Scorer,
+    best: Best,
+    anchor: FloatArray,
+    rng: np.random.Generator,
+    *,
+    width: int = 6,
+    rounds: int = 3,
+) -> None:
+    """Descend from `anchor`, then shrink what improved. This proves nothing, and is quick."""
+    before = best.cost.copy()
+    descend(seekers, scorer, best, anchor, rounds=rounds, width=width, rng=rng)
+    shrink_some(seekers, scorer, best, np.flatnonzero(best.cost < before), width)
 
 
 def _step(

@@ -13,7 +13,7 @@ from cf_fairness_plugin.core.arrays import (
     slices,
 )
 from cf_fairness_plugin.core.space import FeatureSpace
-from cf_fairness_plugin.search.batched import improve
+from cf_fairness_plugin.search.descent import improve
 from cf_fairness_plugin.search.meter import Meter
 from cf_fairness_plugin.search.seeds import random_points
 from cf_fairness_plugin.search.seekers import Best, Seekers

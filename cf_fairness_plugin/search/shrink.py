@@ -56,6 +56,13 @@ def shrink(seekers: Seekers, scorer: Scorer, best: Best, *, rounds: int, width: 
         window[owner, feature] = span
 
 
+def shrink_some(seekers: Seekers, scorer: Scorer, best: Best, who: IntArray, width: int) -> None:
+    """Shrink these seekers' points, by at least six ways at a time."""
+    part = best.take(who)
+    shrink(seekers.take(who), scorer, part, rounds=6, width=max(width, 6))
+    best.keep(who, part.points, part.cost)
+
+
 def _apply(
     seekers: Seekers,
     scorer: Scorer,

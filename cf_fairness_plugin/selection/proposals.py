@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from cf_fairness_plugin.core.arrays import FloatArray, IntArray, members_of
-from cf_fairness_plugin.search.batched import improve
+from cf_fairness_plugin.search.descent import improve
 from cf_fairness_plugin.search.meter import Meter
 from cf_fairness_plugin.search.seekers import Best, Seekers
 from cf_fairness_plugin.selection.market import Market
