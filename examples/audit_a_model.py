@@ -22,11 +22,11 @@ audit = cfp.audit(
 )
 print(audit, end="\n\n")
 
-shared = audit.select(alpha=0.5)
+shared = audit.select(alpha=0.1)
 print(*shared.subgroups["description"][:3], sep="\n")
 
 output = Path("output")
 output.mkdir(exist_ok=True)
-shared.to_html(output / "audit.html", sweep=audit.sweep([0.5, 1], parity=True))
+shared.to_html(output / "audit.html", sweep=audit.sweep([0.1, 0.5, 1], parity=True))
 shared.save(output / "audit.json")
 print(f"\nWrote {output / 'audit.html'} and {output / 'audit.json'}")

@@ -3,10 +3,18 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from threadpoolctl import threadpool_limits
 
 import cf_fairness_plugin as cfp
 
 matplotlib.use("Agg")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    """Tests run in several processes, in which thread pools would only fight for the cores."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(params=["counterfair", "pymoo"])

@@ -37,7 +37,7 @@ def test_every_figure_of_a_small_audit_with_a_hidden_sensitive_column():
     np.testing.assert_allclose(result.by_group[list(expected)], pd.DataFrame(expected))
     assert result.gaps.loc[("sex", "f", "m"), "difference"] == pytest.approx(0.1)
     assert result.counterfactuals.x.to_dict() == {"a": 6, "b": 6, "e": 6}
-    assert result.people.loc["a"].tolist() == ["found", pytest.approx(0.4), True, 1]
+    assert result.people.loc["a"].tolist() == ["found", *[pytest.approx(0.4)] * 2, True, 1]
     assert result.groups.sex.tolist() == ["f", "f", "m"]
     assert [
         one.final_cfs_df.to_numpy().tolist() for one in result.explanations.cf_examples_list

@@ -147,7 +147,7 @@ def test_plots_draw_the_tables_figures_on_the_given_axes(shared):
     women, men = drawn(plots.recourse_curve, shared).lines
     allowed, share = women.get_xydata()[90]
     assert share == pytest.approx(
-        100 * (shared.people.burden[shared.groups.sex == "female"] <= allowed).mean()
+        100 * (shared.people.least_burden[shared.groups.sex == "female"] <= allowed).mean()
     )
     assert (women.get_marker(), women.get_linestyle()) != (men.get_marker(), men.get_linestyle())
     with pytest.raises(cfp.InputError, match="feature='age'"):

@@ -11,6 +11,7 @@ from cf_fairness_plugin.datasets.dataset import Dataset
 
 _EDUCATION = ["school", "college", "master"]
 _JOBS = {"temporary": -0.7, "self-employed": -0.2, "salaried": 0.3, "public sector": 0.5}
+_AGES = ["under 30", "30 to 49", "50 or over"]
 _TERMS = [12, 24, 36, 48, 60]
 
 
@@ -61,7 +62,7 @@ def make_lending(n_rows: int = 5_000, *, bias: float = 1.0, random_state: int = 
         {
             "sex": np.where(female, "female", "male"),
             "origin": np.where(rng.random(n_rows) < 0.25, "migrant", "local"),
-            "age": age,
+            "age": np.array(_AGES)[np.digitize(age, [30, 50])],
             "education": np.array(_EDUCATION)[education],
             "job": np.array(list(_JOBS))[job],
             "income": income.round().astype(np.int64),
@@ -79,5 +80,5 @@ def make_lending(n_rows: int = 5_000, *, bias: float = 1.0, random_state: int = 
         allowed_values={"term": _TERMS},
         max_change={"income": 15_000},
     )
-    numbers = ["age", "income", "savings", "debt", "loan_amount", "term"]
+    numbers = ["income", "savings", "debt", "loan_amount", "term"]
     return Dataset(table, "approved", "yes", numbers, ["sex", "origin"], rules)

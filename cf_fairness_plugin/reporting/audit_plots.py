@@ -17,9 +17,12 @@ if TYPE_CHECKING:
     from cf_fairness_plugin.workflows.audit_result import Audit
 
 
-def burden(audit: Audit, *, ax: Axes | None = None) -> Axes:
-    """Each group's AWB with its interval. Small groups have hollow marks."""
-    table, measure = audit.by_group, audit.info.measure
+def burden(audit: Audit, *, least: bool = False, ax: Axes | None = None) -> Axes:
+    """Each group's AWB with its interval. Small groups have hollow marks.
+
+    With `least`, a selection is shown as it was at the least burden.
+    """
+    table, measure = audit.least_by_group if least else audit.by_group, audit.info.measure
     ax = style.axes(ax, style.rows_height(len(table)))
     rows, colour = np.arange(len(table)), style.line(0)["color"]
     ax.hlines(rows, table[f"{measure}_low"], table[f"{measure}_high"], color=colour, linewidth=2)
@@ -43,9 +46,9 @@ def burden(audit: Audit, *, ax: Axes | None = None) -> Axes:
 def recourse_curve(audit: Audit, *, feature: str | None = None, ax: Axes | None = None) -> Axes:
     """The share of each group's affected people with recourse, against the burden allowed.
 
-    `feature` is a sensitive feature, and the first by default.
+    It is always drawn at the least burden. `feature` is a sensitive one, by default the first.
     """
-    ax, groups, cost = style.axes(ax), audit.groups, audit.people["burden"].to_numpy()
+    ax, groups, cost = style.axes(ax), audit.groups, audit.people["least_burden"].to_numpy()
     feature = groups.columns[0] if feature is None else feature
     check_choice("feature", feature, groups.columns)
     column = groups[feature]

@@ -52,7 +52,10 @@ def report(
         }
     )
     pictures = {
-        "burden": [_svg(partial(plots.burden, audit), rows_height(len(least)))],
+        "burden": [_svg(partial(plots.burden, audit, least=True), rows_height(len(least)))],
+        "selected": []
+        if info.is_least_burden
+        else [_svg(partial(plots.burden, audit), rows_height(len(least)))],
         "curves": [
             _svg(partial(plots.recourse_curve, audit, feature=name), 3.4)
             for name in (record.groups.columns if len(subgroups) else [])

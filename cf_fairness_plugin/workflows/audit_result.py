@@ -54,13 +54,18 @@ class Audit:
         return self._record.by_group.copy()
 
     @property
+    def least_by_group(self) -> pd.DataFrame:
+        """`by_group` at the least burden, whatever has been selected since."""
+        return self._record.least_by_group.copy()
+
+    @property
     def gaps(self) -> pd.DataFrame:
         """For each two groups of a feature: `group`'s AWB less `other`'s, and how sure that is."""
         return self._record.gaps.copy()
 
     @property
     def people(self) -> pd.DataFrame:
-        """Each affected person's status, burden, proven_minimal and subgroup."""
+        """Each affected person's status, burden, least_burden, proven_minimal and subgroup."""
         return self._record.people.copy()
 
     @property

@@ -85,6 +85,9 @@ class Findings:
         table = {
             "status": pd.Series(recourse.status, dtype=str).array,
             "burden": np.where(found, shares.sum(axis=1), np.nan),
+            "least_burden": np.where(
+                found, encoded.space.burden(people, searched.least.points), np.nan
+            ),
             "proven_minimal": recourse.proven & found,
             "subgroup": pd.arrays.IntegerArray(_subgroups(recourse).astype(np.int64), ~found),
         }
