@@ -53,7 +53,7 @@ def two_kinds():
 
 def test_the_sentence_says_who_they_are_and_what_they_would_change(two_kinds):
     assert two_kinds.subgroups.description.tolist() == [
-        "3 people (sex f (2), sex m (1); town north) would raise pay to 6,000.",
+        "3 people (sex 2 f / 1 m; town north) would raise pay to 6,000.",
         "2 people (sex m; pay about 5,100, town south) would raise pay to 6,000.",
     ]
 

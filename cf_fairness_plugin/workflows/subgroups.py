@@ -6,7 +6,7 @@ The optimiser chose these subgroups, so nothing here is tested for significance.
 from __future__ import annotations
 
 from collections import defaultdict
-from itertools import combinations
+from itertools import combinations, groupby
 
 import numpy as np
 import pandas as pd
@@ -103,8 +103,10 @@ def summary(record: Record, profile: pd.DataFrame) -> pd.DataFrame:
     sizes = table["size"].to_dict()
 
     make_up, traits, changes = defaultdict(list), defaultdict(list), defaultdict(list)
-    for (at, feature, group), count in against_groups(record)["n"].items():
-        make_up[at].append(f"{feature} {group}" + ("" if count == sizes[at] else f" ({count})"))
+    counts = against_groups(record)["n"].items()
+    for (at, feature), own in groupby(counts, key=lambda item: item[0][:2]):
+        parts = [f"{key[2]}" if n == sizes[at] else f"{n} {key[2]}" for key, n in own]
+        make_up[at].append(f"{feature} {' / '.join(parts)}")
     profile = profile.reset_index()
     telling = profile[~profile["feature"].isin(record.groups.columns)]
     telling = telling.assign(size=telling["contrast"].abs().round(9)).query("size >= 0.15")
