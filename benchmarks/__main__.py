@@ -19,6 +19,7 @@ BENCHMARKS = {
     "models": speed.models,
     "latency": speed.latency,
     "compare": baselines.all_methods,
+    "aif360": baselines.against_aif360,
     "calibration": fairness.calibration,
     "debias": fairness.debiasing,
     "growth": scale.growth,

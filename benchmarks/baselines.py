@@ -1,6 +1,14 @@
-"""All eight methods on the paper's six cases."""
+"""All eight methods on the paper's six cases, and a check of our FACTS."""
 
 from __future__ import annotations
+
+from typing import Any
+
+import dice_ml
+import pandas as pd
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import cf_fairness_plugin as cfp
 from benchmarks.measure import Rows, cases
@@ -20,3 +28,47 @@ def all_methods(folder: str | None) -> Rows:
             row[f"`{method}`"] = f"{own['common_burden']:.3g}, {own['usable']:.0%}{part}"
         both = burdens[["pymoo", "genetic"]].dropna().mean()
         yield row | {"`pymoo` over `genetic`": float(both["pymoo"] / both["genetic"])}
+
+
+def against_aif360(folder: str | None) -> Rows:
+    """Our FACTS and AIF360's on one binned table: the same rules, with the same effectiveness?"""
+    from aif360.sklearn.detectors.facts.misc import valid_ifthens
+
+    raw = cfp.datasets.load("adult_raw", folder=folder).table.dropna()[:3_000]
+    table = raw[["sex", "education", "marital_status", "workclass"]].assign(
+        age=pd.cut(raw["age"], [16, 30, 45, 90]), y=(raw["income"] == ">50K") * 1
+    )
+    table, features = table.astype(object).astype({"y": int}), list(table.columns[:-1])
+    # AIF360 needs intervals in `age`, which the encoder reads as text.
+    as_text = FunctionTransformer(lambda rows: rows[features].astype(str))
+    fitted = make_pipeline(as_text, OneHotEncoder(), LogisticRegression()).fit(table, table["y"])
+    mined = valid_ifthens(
+        table[features], fitted, "sex", 0.05, drop_infeasible=False, drop_above=False, verbose=False
+    )
+
+    def items(predicate: Any) -> frozenset[str]:
+        return frozenset(f"{name} = {value}" for name, value in predicate.to_dict().items())
+
+    theirs = {
+        (items(before), items(after) - items(before), group): share
+        for before, after, _, shares in mined
+        for group, share in shares.items()
+        if max(shares.values()) > 1e-9
+    }
+    data = dice_ml.Data(dataframe=table, continuous_features=[], outcome_name="y")
+    model = dice_ml.Model(model=fitted, backend="sklearn")
+    options = {"methods": ["facts"], "sensitive_features": ["sex"], "favorable_label": 1}
+    rules = cfp.compare(data, model, table[features], **options).rules["facts"]
+    ours = {
+        (frozenset(before.split(" and ")), frozenset(after.split(" and ")), group): share
+        for before, after, group, share in rules[
+            ["if", "then", "group", "effectiveness"]
+        ].to_numpy()
+    }
+    both = ours.keys() & theirs.keys()
+    yield {
+        "(rule, group) pairs in ours": len(ours),
+        "in AIF360's": len(theirs),
+        "in both": len(both),
+        "largest difference in effectiveness": f"{max(abs(ours[k] - theirs[k]) for k in both):.1g}",
+    }

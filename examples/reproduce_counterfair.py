@@ -16,7 +16,8 @@ thirty_two, panels = pyplot.subplots(
 )
 
 print(
-    "| case | search | no recourse | Z1 at 0.1 | at 0.5 | at 1 | AWB gap | after parity | effectiveness | after Z3 |"
+    "| case | search | no recourse | Z1 at 0.1 | at 0.5 | at 1 "
+    "| AWB gap | after parity | effectiveness | after Z3 |"
 )
 print("|---" * 10 + "|")
 for name, pair, row in zip(names, burdens, panels, strict=True):
