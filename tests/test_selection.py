@@ -192,6 +192,16 @@ def test_parity_closes_the_gap_of_a_real_audit_and_shows_its_price(least, goal):
     assert "before parity" in str(equal)
 
 
+def test_each_selection_keeps_to_the_budget():
+    least = audit(jobs(), pipeline(jobs()), budget=2_000)
+    for goal in (
+        {"alpha": 0.2},
+        {"objective": "parity", "alpha": 0.2},
+        {"objective": "effectiveness"},
+    ):
+        assert least.select(**goal).info.model_rows <= least.info.model_rows + 2_000
+
+
 @pytest.mark.parametrize(
     ("goal", "message"),
     [

@@ -69,11 +69,11 @@ def run_ares(
     conditions, targets = (frequent(bins.label(rows), *mining) for rows in (people, accepted))
     rules, covered, works, cost = [], [], [], []
     for trial in trials(space, scorer, bins, people, conditions, targets, clock, obey_rules=False):
-        for group in np.unique(groups.member[trial.who]):
+        for group in np.unique(groups.member[trial.who]).tolist():
             own = (groups.member[trial.who] == group).any(axis=1)
             who, worked, paid = trial.who[own], trial.works[:, own], trial.cost[:, own]
             for at in np.flatnonzero(worked.any(axis=1)).tolist():
-                rules.append((int(group), trial.condition, trial.actions[at]))
+                rules.append((group, trial.condition, trial.actions[at]))
                 covered.append(who)
                 works.append(worked[at])
                 cost.append(paid[at])

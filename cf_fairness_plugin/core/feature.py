@@ -49,7 +49,7 @@ class Feature:
 
     def cost(self, own: FloatArray, new: FloatArray) -> FloatArray:
         """This feature's share of the burden."""
-        change: FloatArray = (own != new) if self.categorical else np.abs(new - own)
+        change: FloatArray = 1.0 * (own != new) if self.categorical else np.abs(new - own)
         if self.step is not None:
             change = np.ceil(change / self.step * (1 - 1e-9)) * self.step
         return self.unit_cost * change

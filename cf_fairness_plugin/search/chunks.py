@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -31,6 +31,14 @@ class Effort:
     seed: int = 0
     n_jobs: int | None = None
     progress: bool = False
+
+    def rows_for(self, people: int) -> int:
+        """The budget for this many distinct people."""
+        return default_budget(people) if self.budget is None else self.budget
+
+    def after(self, spent: int) -> Effort:
+        """What is left of a budget that the user gave."""
+        return self if self.budget is None else replace(self, budget=max(self.budget - spent, 0))
 
 
 class ChunkSearch(Protocol):
@@ -65,7 +73,7 @@ def search_in_chunks(
     """Search once for each distinct person."""
     first, inverse = distinct_rows(people)
     distinct = people[first]
-    budget = effort.budget or default_budget(len(distinct))
+    budget = effort.rows_for(len(distinct))
     meter = Meter(scorer, budget)
     rng = np.random.default_rng([effort.seed, 0])
     known = survey(space, meter, training, distinct, min(_SURVEY_ROWS, budget // 20), rng)

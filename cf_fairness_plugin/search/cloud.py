@@ -132,9 +132,9 @@ def _neighbours(
 
 def _bin_edges(column: FloatArray, bins: int) -> FloatArray:
     known = column[column != MISSING]
-    if len(np.unique(known)) <= bins + 1:
-        return np.unique(known)
-    edges: FloatArray = np.unique(np.quantile(known, np.linspace(0, 1, bins + 1), method="nearest"))
+    edges: FloatArray = np.unique(known)
+    if len(edges) > bins + 1:
+        edges = np.unique(np.quantile(known, np.linspace(0, 1, bins + 1), method="nearest"))
     return edges
 
 

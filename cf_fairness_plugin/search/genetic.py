@@ -100,7 +100,9 @@ def _minimise(
         asked = np.unique(np.concatenate(tried))
         best.attempt(seekers, meter, owner[asked], points[asked])
         progress = np.clip(1 + margin / lacking[owner], 1e-3, 1)
-        return np.where(cost > 0, cost / progress**2 * np.where(margin > 0, 1, 1.01), 1e12)
+        raised: FloatArray = cost / progress**2 * np.where(margin > 0, 1, 1.01)
+        raised[cost <= 0] = 1e12
+        return raised
 
     owner, points = _first_generation(seekers, accepted, 3 * _POPULATION * brood // 2, rng)
     score = fitness(owner, points)

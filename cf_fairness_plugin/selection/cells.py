@@ -64,5 +64,5 @@ def _halved(space: FeatureSpace, people: FloatArray, who: IntArray) -> list[IntA
     # Equal values stay together where that leaves the sides near enough in size.
     steps = np.flatnonzero(np.diff(rows[order, widest])) + 1
     if len(steps) and abs((nearest := steps[np.abs(steps - cut).argmin()]) - cut) < len(who) // 4:
-        cut = nearest
+        cut = int(nearest)
     return _halved(space, people, who[order[:cut]]) + _halved(space, people, who[order[cut:]])

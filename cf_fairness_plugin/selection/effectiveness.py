@@ -62,10 +62,10 @@ def _widened(task: Task) -> tuple[FloatArray, int]:
     for ambition in _AMBITIONS:
         moved = _targets(space, task.people, ambition)
         who = np.flatnonzero(pending & (moved != task.people).any(axis=1))
-        budget = task.effort.budget and task.effort.budget - rows
-        if not len(who) or budget == 0:
+        if not len(who):
             break
-        effort = replace(task.effort, budget=budget and max(budget // 2, 1))
+        effort = task.effort.after(rows)
+        effort = effort.after((effort.budget or 0) // 2)
         seeds = task.least.points[served]
         found = search_in_chunks(least_burden, held, task.scorer, moved[who], seeds, effort)
         good = found.recourse.found & space.feasible(task.people[who], found.recourse.points)

@@ -32,13 +32,16 @@ def select_parity(task: Task, alpha: float, by: str, tolerance: float) -> Select
     if not served.any():
         return select_shared(task, alpha)
     levels, allowed = Levels.of(task, by), tolerance + _SLACK
+    tried: list[tuple[FloatArray, Selection]] = []
 
     def attempt(alpha: float, emphasis: FloatArray | None) -> tuple[FloatArray, Selection]:
-        base = select_shared(task, alpha, 1.0 if emphasis is None else emphasis)
-        selection = _level_up(task, levels, base, alpha, tolerance, is_best=emphasis is None)
+        spent = sum(selection.model_rows for _, selection in tried)
+        own = replace(task, effort=task.effort.after(spent))
+        base = select_shared(own, alpha, 1.0 if emphasis is None else emphasis)
+        selection = _level_up(own, levels, base, alpha, tolerance, is_best=emphasis is None)
         return levels.at(task.space.burden(task.people, selection.points)[served]), selection
 
-    tried = [attempt(alpha, None)]
+    tried.append(attempt(alpha, None))
     if alpha < 1 and np.ptp(tried[0][0]) > allowed:
         # Sharing has put some groups beyond the others' reach, so they must share less.
         reached, unshared = attempt(1.0, None)
@@ -66,7 +69,7 @@ def _level_up(
 
     rng, extra, rows = np.random.default_rng([task.effort.seed, 3]), start[:0], base.model_rows
     if task.scorer is not None:
-        meter = Meter(task.scorer, max((task.effort.budget or np.inf) - rows, 0))
+        meter = Meter(task.scorer, task.effort.after(rows).rows_for(len(people)))
         reach = gap / max(float(levels.factor.sum(axis=1).max()), 1e-300)
         extra, rows = dearer_points(task, start, meter, reach, rng), rows + meter.spent
     options, weight = ladders(task, start, extra, alpha < 1, rng), task.weight[served]

@@ -20,7 +20,7 @@ from cf_fairness_plugin.core.arrays import (
 )
 from cf_fairness_plugin.core.recourse import Scorer
 from cf_fairness_plugin.core.space import FeatureSpace
-from cf_fairness_plugin.search.chunks import default_budget, in_parallel
+from cf_fairness_plugin.search.chunks import in_parallel
 from cf_fairness_plugin.search.meter import Meter
 from cf_fairness_plugin.selection.cells import Cell, cells_of
 from cf_fairness_plugin.selection.facility import ALONE, Pairs, ascend
@@ -59,7 +59,7 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
     cells = cells_of(task.space, demand.people, task.pool)
     sizes = np.array([len(cell.people) for cell in cells])
     batches = members_of(np.unique(np.cumsum(sizes) // _PEOPLE_A_BATCH, return_inverse=True)[1])
-    share = (task.effort.budget or default_budget(len(first))) / len(first)
+    share = task.effort.rows_for(len(first)) / len(first)
     zeal = float(np.clip(1_200 / len(first), 1, 8))
     run = partial(_solve_cells, task.space, task.scorer, task.offset, task.solver, share, zeal)
     jobs = [
