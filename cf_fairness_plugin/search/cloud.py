@@ -146,7 +146,8 @@ def _combinations(
     ends = person.snap(np.zeros(len(neighbours), dtype=np.intp), neighbours)
     exact = (neighbours >= person.low) & (neighbours <= person.high)
     ends = unique_rows(np.where(exact & [f.unrounded for f in space.features], neighbours, ends))
-    points, spent = start[None], space.burden(person.members, person.start)
+    points: FloatArray = start[None]
+    spent = space.burden(person.members, person.start)
     # Which neighbours each partial point can still come from. Each point is thus built once.
     sources = np.packbits(np.ones((1, len(ends)), dtype=bool), axis=1)
     for j in space.movable:

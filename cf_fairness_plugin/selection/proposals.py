@@ -72,7 +72,7 @@ def _parties(market: Market, zeal: float, rng: np.random.Generator) -> list[Part
     point = market.assignment()
     clusters = [who for who in members_of(point + 1)[1:] if len(who)]
     parties = [(who, market.points[point[who[0]]]) for who in clusters]
-    extra = int(min(zeal, 4) * (2 + min(len(clusters) + (point < 0).sum(), 150) / 2))
+    extra = int(min(zeal, 4) * (2 + min(len(clusters) + int((point < 0).sum()), 150) / 2))
     for chosen in np.unique(_favourites(market, 2 * extra, rng)):
         willing = market.cost[:, chosen] < market.duals
         parties.append((np.flatnonzero(willing), market.points[chosen]))

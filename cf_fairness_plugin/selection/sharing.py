@@ -70,7 +70,9 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
         )
         for number, batch in enumerate(batches)
     ]
-    results = in_parallel("Selecting", run, jobs, [sizes[b].sum() for b in batches], task.effort)
+    results = in_parallel(
+        "Selecting", run, jobs, [int(sizes[b].sum()) for b in batches], task.effort
+    )
 
     chosen, duals, bound = demand.own.copy(), np.zeros(len(first)), 0.0
     split: dict[int, list[Cell]] = {}

@@ -178,7 +178,10 @@ def debias(
                 rows, labels = np.vstack([rows, new]), np.append(labels, taught).astype(np.intp)
                 fitted, model = trainer.fit(rows, labels)
             latest, after = measured()
-            counts = {"generated": flips.recourse.found.sum(), "accepted": flips.fragile.sum()}
+            counts = {
+                "generated": int(flips.recourse.found.sum()),
+                "accepted": int(flips.fragile.sum()),
+            }
             history.append(counts | {"added": len(new)} | latest)
             changed[number] = flips.by_feature(part)
             bar.update(1)

@@ -164,5 +164,5 @@ def _from_dice(argument: str, encoded: Encoded, result: Any) -> tuple[IntArray, 
         for query in [own[turn % len(own)]]
         for at in range(edges[query], edges[query + 1])
     ]
-    owner, query, at = np.array(sorted(triples), dtype=np.intp).T
-    return owner, np.where(found[at] == asked[query], encoded.rows[owner], found[at])
+    owner, asker, place = np.array(sorted(triples), dtype=np.intp).T
+    return owner, np.where(found[place] == asked[asker], encoded.rows[owner], found[place])

@@ -159,7 +159,7 @@ def _explain(subject: _Subject, shap: Attributor, chosen: IntArray, by_margin: b
     table = pd.DataFrame(
         {
             "rejection": why[0].mean(axis=0),
-            "recourse": work[0].sum(axis=0) / max(found.sum(), 1),
+            "recourse": work[0].sum(axis=0) / max(int(found.sum()), 1),
             **dict(zip(labels, gaps, strict=True)),
             "burden_share": everyone.sum(axis=0) / (everyone.sum() or 1),
         },
