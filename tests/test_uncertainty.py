@@ -21,7 +21,7 @@ def test_intervals_match_a_plain_bootstrap_over_all_positives():
 
     def plain(statistic, *samples):
         return stats.bootstrap(
-            samples, statistic, method="percentile", vectorized=False, rng=rng
+            samples, statistic, method="percentile", vectorized=False, random_state=0
         ).confidence_interval
 
     row, gap = result.by_group.loc[("sex", "f")], result.gaps.iloc[0]

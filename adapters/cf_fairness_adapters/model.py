@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from dice_ml.model_interfaces.base_model import BaseModel
+from joblib import parallel_config
 from numpy.typing import NDArray
 
 from cf_fairness_adapters.errors import InputError, ModelError, plain
@@ -136,7 +137,9 @@ class UserModel:
                 frame = model.transformer.transform(frame)
             elif (names := own_columns(model.model, frame)) is not None:
                 frame = frame[names]
-            return np.asarray(getattr(model.model, method)(frame))
+            # Inside a Dask configuration, a pipeline would send each of its steps to the cluster.
+            with parallel_config(backend="threading", n_jobs=1):
+                return np.asarray(getattr(model.model, method)(frame))
         except Exception as error:
             raise ModelError(
                 f"model raised {type(error).__name__}: {error}\n"
