@@ -47,6 +47,9 @@ for name, pair, row in zip(names, burdens, panels, strict=True):
         cfp.plots.comparison(result, column=column, ax=ax).set_title(name)
 
 args.output.mkdir(parents=True, exist_ok=True)
+key = "Sex: 1 male, 2 female (Athlete: 0, 1). Race: 1 white, 2 not (COMPAS: 1 African-American)."
+for figure in (three, thirty_two):
+    figure.suptitle(key)
 three.savefig(args.output / "figure_3.png")
 thirty_two.savefig(args.output / "figure_32.png")
 

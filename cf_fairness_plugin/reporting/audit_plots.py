@@ -150,12 +150,11 @@ def subgroup_profiles(
         x, y = shown.index.get_loc(cell.subgroup), names.get_loc(cell.feature)
         depth = min(np.nan_to_num(cell.depth), 1)
         ax.barh(y, 0.97, 0.92, x - 0.485, color=style.line(0)["color"], alpha=0.04 + 0.5 * depth)
-        words = (
-            number(cell.typical)
-            if np.isnan(cell.share)
-            else f"{cell.typical[:11]} {cell.share:.0%}"
-        )
-        ax.text(x, y, style.printable(words), ha="center", va="center", size=8, parse_math=False)
+        if np.isnan(cell.share):
+            words = number(cell.typical)
+        else:
+            words = f"{style.printable(cell.typical, 10)} ({cell.share:.0%})"
+        ax.text(x, y, words, ha="center", va="center", size=7.5, parse_math=False)
     style.name_rows(ax, names)
     ax.set_xticks(range(len(shown)), [f"{at}\n(n={size:,})" for at, size in shown["size"].items()])
     ax.set(xlabel="subgroup (darker: further from all who were rejected)")

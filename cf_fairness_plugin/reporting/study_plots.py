@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cf_fairness_adapters.errors import check_choice
 from cf_fairness_plugin.reporting import style
 from cf_fairness_plugin.reporting.words import measure_name
 
@@ -38,12 +39,9 @@ def comparison(result: Comparison, *, column: str | None = None, ax: Axes | None
         bars, _ = style.clustered(ax, result.by_group)
         style.legend(ax, bars, (style.group_name(*key) for key in result.by_group.columns))
         ax.set_ylabel(measure_name(result.measure))
-        if np.nanmax(result.by_group, initial=0) > 30 * result.by_group[result.by_group > 0].min(
-            axis=None
-        ):
-            ax.set_yscale("log")
     else:
-        style.clustered(ax, result.table[[column]])
+        check_choice("column", column, result.table.columns.drop("note"))
+        style.clustered(ax, result.table[[column]].astype(float))
         ax.set_ylabel(column.replace("_", " "))
     usable = result.table["usable"].items()
     style.name_columns(ax, (f"{name} ({share:.0%})" for name, share in usable))

@@ -60,7 +60,7 @@ def name_rows(ax: Axes, labels: Iterable[Any]) -> None:
 
 def name_columns(ax: Axes, labels: Iterable[Any]) -> None:
     names = [printable(label) for label in labels]
-    slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if len(names) > 5 else {}
+    slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > 45 else {}
     ax.set_xticks(range(len(names)), names, parse_math=False, **slanted)
     ax.grid(axis="y", color="#dddddd")
 
@@ -92,6 +92,7 @@ def group_name(feature: Any, group: Any) -> str:
     return f"{feature}: {group}"
 
 
-def printable(label: Any) -> str:
+def printable(label: Any, longest: int = 56) -> str:
+    """Text on one line, cut to fit."""
     text = "".join(c if c.isprintable() else " " for c in str(label))
-    return text if len(text) <= 56 else text[:55] + "…"
+    return text if len(text) <= longest else text[: longest - 1] + "…"
