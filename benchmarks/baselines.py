@@ -15,17 +15,19 @@ from benchmarks.measure import Rows, cases
 
 
 def all_methods(folder: str | None) -> Rows:
-    """Each method's usable share, and its burden on the people whom every method served."""
+    """Each method's usable share, and its burden on the people whom every method served.
+
+    DiCE's methods are slow, so a case with more than 50 affected people is sampled.
+    """
     for name, case in cases(folder):
-        result = cfp.compare(*case.inputs, **case.options, time_limit=40)
+        data, model, test = case.inputs
+        affected = test.loc[cfp.audit(*case.inputs, **case.options).people.index]
+        sample = affected.sample(min(len(affected), 50), random_state=0)
+        result = cfp.compare(data, model, sample, **case.options)
         table, burdens = result.table, result.burdens
-        row = {
-            "case": f"{name} ({table['attempted'].max():,})",
-            "served by all": table["n_common"].iloc[0],
-        }
+        row = {"case": name, "served by all": f"{table['n_common'].iloc[0]} of {len(sample)}"}
         for method, own in table.iterrows():
-            part = f" of {own['attempted']}" if own["attempted"] < len(burdens) else ""
-            row[f"`{method}`"] = f"{own['common_burden']:.3g}, {own['usable']:.0%}{part}"
+            row[f"`{method}`"] = f"{own['common_burden']:.3g}, {own['usable']:.0%}"
         both = burdens[["pymoo", "genetic"]].dropna().mean()
         yield row | {"`pymoo` over `genetic`": float(both["pymoo"] / both["genetic"])}
 
