@@ -3,6 +3,7 @@ import pytest
 
 import cf_fairness_plugin as cfp
 from builders import Formula, audit, explainer, found, jobs, wrap
+from cf_fairness_plugin.engine.problem import encode
 
 TABLE = jobs()
 PERSON = pd.DataFrame({"age": [30], "income": [20.7], "job": ["clerk"], "sex": ["f"]})
@@ -98,3 +99,54 @@ def test_rules_keep_their_own_copy_and_print_as_code():
     names.append("income")
     assert eval(repr(rules), vars(cfp).copy()) == rules
     assert str(rules) == "age: never changes\njob: ordered clerk < smith < manager"
+
+
+@pytest.mark.parametrize("fixed_by", ["immutable", "sensitive_features"])
+@pytest.mark.parametrize(
+    ("dummies", "grouped", "numeric"),
+    [
+        ({"sex_f": "f", "sex_m": "m"}, True, False),
+        ({"sex_f": "f", "sex_m": "m"}, False, False),
+        ({"sex_m": "m"}, False, True),
+        ({"sex_is_f": "f", "sex_is_m": "m"}, True, True),
+        ({"cat__SexMale": "m"}, False, False),
+    ],
+)
+def test_a_fixed_column_fixes_its_dummies(method, fixed_by, dummies, grouped, numeric):
+    wide = TABLE.assign(**{name: (TABLE.sex == value) * 1 for name, value in dummies.items()})
+    male = list(dummies)[-1]
+    rules = {"one_hot": [list(dummies)] * grouped, "weights": {male: 0.01}}
+    options = {"sensitive_features": ["sex"]}
+    if fixed_by == "immutable":
+        rules, options = rules | {"immutable": ["sex"]}, {}
+    dice = explainer(
+        method,
+        wide.drop(columns="sex"),
+        Formula(f"({male} == 1) | (age > 60)"),
+        ["age", "income", *list(dummies) * numeric],
+        rules=cfp.Rules(**rules),
+        **options,
+    )
+    new = found(dice.generate_counterfactuals(wide.query("sex == 'f' and age < 50")[:2], 1))
+    assert (new[male].tolist(), new.age.tolist()) == ([0, 0], [61, 61])
+
+
+def test_a_name_stands_for_its_own_field_and_its_dummies_only():
+    wide = TABLE.assign(
+        sex_m=TABLE.sex == "m",
+        sex_ed=TABLE.index % 2,
+        job_smith=TABLE.job == "smith",
+        income_known=TABLE.index % 2,
+        town="x",
+    )
+    encoded = encode(wrap(wide.drop(columns=["sex", "town"]), object())[0], wide, None, argument="")
+    named = {
+        name: [encoded.codec.fields[j].name for j in encoded.fields_of(name)]
+        for name in ("sex", "job", "income", "town")
+    }
+    assert named == {
+        "sex": ["sex_m"],
+        "job": ["job", "job_smith"],
+        "income": ["income"],
+        "town": [],
+    }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,6 +56,11 @@ class Codec:
             if name == field.name or name in field.columns:
                 return position
         raise _not_a_feature(argument, name, self.columns)
+
+    def fields_named(self, names: Iterable[str]) -> list[int]:
+        """The positions of the fields that have any of these names, or hold such a column."""
+        wanted = set(names)
+        return [j for j, field in enumerate(self.fields) if wanted & {field.name, *field.columns}]
 
 
 def fit_codec(

@@ -28,11 +28,14 @@ def build_space(
     rows: FloatArray,
     rules: Rules,
     *,
-    frozen: Sequence[str] = (),
+    frozen: Sequence[int],
     features_to_vary: Any = "all",
     permitted_range: Any = None,
 ) -> FeatureSpace:
-    """The space in which every given constraint holds. `rows` is the encoded training data."""
+    """The space in which every given constraint holds.
+
+    `rows` is the encoded training data, and `frozen` the positions of the immutable fields.
+    """
     drafts = [
         _Draft(field, values, field.name in rules.ordinal, training.decimals.get(field.name))
         for field, values in zip(codec.fields, rows.T, strict=True)
@@ -41,8 +44,8 @@ def build_space(
     def draft(argument: str, name: str) -> _Draft:
         return drafts[codec.field_of(argument, name)]
 
-    for name in (*rules.immutable, *frozen):
-        draft("rules.immutable", name).mutable = False
+    for position in frozen:
+        drafts[position].mutable = False
     for kind, direction in (("increase_only", 1), ("decrease_only", -1)):
         for name in getattr(rules, kind):
             draft(f"rules.{kind}", name).ordered(f"rules.{kind}", name).direction = direction

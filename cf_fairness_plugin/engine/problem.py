@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 
 from cf_fairness_adapters.codec import Codec, fit_codec
 from cf_fairness_adapters.data import Training, check_data, check_table, read_training
+from cf_fairness_adapters.dummies import find_dummies
 from cf_fairness_adapters.errors import InputError, ModelError
 from cf_fairness_adapters.fields import MISSING
 from cf_fairness_adapters.labels import cell, position_of
@@ -36,6 +37,12 @@ class Encoded:
     rows: FloatArray
     training_rows: FloatArray
     """Empty where `Data` holds only metadata."""
+    dummies: Mapping[str, Sequence[str]]
+    """The 0/1 features that encode each other column."""
+
+    def fields_of(self, name: str) -> list[int]:
+        """The positions of the fields that a name stands for: none if the model never sees it."""
+        return self.codec.fields_named([name, *self.dummies.get(name, ())])
 
     def frame(self, points: FloatArray, owner: IntArray) -> pd.DataFrame:
         """Points in the table's own types, indexed by the rows that they belong to."""
@@ -56,23 +63,27 @@ def encode(
     check_data(data)
     rules = checked_rules(rules)
     check_table(argument, table, data.feature_names)
-    # A column that only the table has, such as a hidden sensitive one, is immutable already.
-    unseen = {*table.columns} - {*data.feature_names}
-    rules = replace(rules, immutable=[name for name in rules.immutable if name not in unseen])
     training = read_training(data, table)
     codec, training_rows = fit_codec(training, table, rules.ordinal, rules.one_hot)
+    for name in rules.immutable:
+        # A column that only the table has, such as a hidden sensitive one, may be listed too.
+        if name not in table.columns:
+            codec.field_of("rules.immutable", name)
+    dummies, fixed = find_dummies(training, table), [*rules.immutable, *sensitive]
+    fixed += [column for name in fixed for column in dummies.get(name, ())]
     space = build_space(
         codec,
         training,
         training_rows,
         rules,
-        frozen=[name for name in sensitive if name in codec.columns],
+        frozen=codec.fields_named(fixed),
         features_to_vary=features_to_vary,
         permitted_range=permitted_range,
     )
     features = table[list(codec.columns)].copy()
     known = training_rows if training.has_rows else training_rows[:0]
-    return Encoded(codec, training, space, argument, features, codec.encode(argument, table), known)
+    rows = codec.encode(argument, table)
+    return Encoded(codec, training, space, argument, features, rows, known, dummies)
 
 
 def checked_rules(rules: Rules | None) -> Rules:
