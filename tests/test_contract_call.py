@@ -198,3 +198,41 @@ def test_the_genetic_method_can_count_changes_in_place_of_burden():
     assert first(minimize="changes", steps={"income": 1}) == (40, "manager")
     with pytest.raises(cfp.InputError, match="no size for one change of 'income'"):
         first(minimize="changes")
+
+
+def test_features_to_vary_may_be_a_series(method):
+    dice, query = explainer(method, TABLE, Formula("age > 66")), QUERIES[:1]
+    new = found(dice.generate_counterfactuals(query, 1, features_to_vary=pd.Series(["age", "job"])))
+    assert new.age.tolist() == [67]
+
+
+def linear_regressor(method):
+    table = TABLE[["age"]].assign(y=2.0 * TABLE.age)
+    inputs = wrap(
+        table, LinearRegression().fit(table[["age"]], table.y), ["age"], model_type="regressor"
+    )
+    return dice_ml.Dice(*inputs, method=method, progress=False)
+
+
+@pytest.mark.parametrize(("wanted", "age"), [([121, None], 61), ((None, 51), 25)])
+def test_none_leaves_a_side_of_the_desired_range_open(method, wanted, age):
+    query = pd.DataFrame({"age": [40]})
+    result = linear_regressor(method).generate_counterfactuals(query, 1, desired_range=wanted)
+    assert found(result).age.tolist() == [age]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"features_to_vary": None}, "features_to_vary=None cannot be used. Give a list"),
+        ({"features_to_vary": 3}, "features_to_vary=3 cannot be used. Give a list"),
+        ({"desired_range": 120}, r"desired_range=120 cannot be used.*\[low, high\]"),
+        ({"desired_range": ["1", "2"]}, "desired_range='1' cannot be used. Give a number"),
+        ({"permitted_range": {"age": {30, 60}}}, r"permitted_range\['age'\]=.* is a set"),
+    ],
+)
+def test_an_argument_of_the_wrong_shape_is_named(method, options, message):
+    dice, options = linear_regressor(method), {"desired_range": [100, 120]} | options
+    for call in (dice.generate_counterfactuals, dice.local_feature_importance):
+        with pytest.raises(cfp.InputError, match=message):
+            call(QUERIES, total_CFs=10, **options)

@@ -4,10 +4,25 @@ import dice_ml
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
+from dice_ml.model_interfaces.base_model import BaseModel
+from lightgbm import LGBMClassifier
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 import cf_fairness_plugin as cfp
-from builders import FEATURES, Formula, audit, explainer, found, jobs, pipeline, rejected, wrap
+from builders import (
+    FEATURES,
+    NUMBERS,
+    Formula,
+    audit,
+    explainer,
+    found,
+    jobs,
+    pipeline,
+    rejected,
+    wrap,
+)
 
 TABLE = jobs()
 MODEL = pipeline(TABLE)
@@ -153,3 +168,87 @@ def test_keras(method):
     assert_network_is_served(
         method, data, model, lambda rows: (network(encoded(data, rows)).numpy()[:, 0] > 0.5) * 1
     )
+
+
+def booster(rows):
+    return LGBMClassifier(n_estimators=10, verbose=-1, n_jobs=1).fit(rows, TABLE.y)
+
+
+@pytest.mark.parametrize("names", [["age years", "net income"], [1, 0]])
+def test_lightgbm_gets_its_columns_in_its_own_order_however_it_spells_them(method, names):
+    rows = TABLE[NUMBERS].set_axis(names, axis=1)
+    fitted = booster(rows)
+    dice = explainer(method, rows[names[::-1]].assign(y=TABLE.y), fitted, names)
+    new = found(dice.generate_counterfactuals(rows[fitted.predict(rows) == 0][:8], 1, 1))
+    assert fitted.predict(new[names]).tolist() == [1] * 8
+
+
+def test_a_model_fitted_on_other_names_is_refused(method):
+    fitted = booster(TABLE[NUMBERS].rename(columns={"income": "pay"}))
+    with pytest.raises(cfp.ModelError, match=r"fitted on the columns \['pay'\].*Name them alike"):
+        explainer(method, TABLE[[*NUMBERS, "y"]], fitted).generate_counterfactuals(QUERIES, 1)
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+@pytest.mark.parametrize("kind", ["array", "func", "dropped column"])
+def test_names_that_differ_for_a_good_reason_are_no_error(method, kind):
+    rows, func = TABLE[NUMBERS], None
+    if kind == "array":
+        fitted = booster(rows.to_numpy())
+    elif kind == "func":
+        func = lambda frame, **_: frame.add_prefix("raw_")  # noqa: E731
+        fitted = booster(func(rows))
+    else:
+        steps = make_column_transformer(("passthrough", NUMBERS)), LogisticRegression()
+        fitted = make_pipeline(*steps).fit(rows.assign(id=rows.index), TABLE.y)
+    inputs = wrap(rows.assign(y=TABLE.y), fitted, func=func)
+    dice = dice_ml.Dice(*inputs, method=method, progress=False)
+    new = found(dice.generate_counterfactuals(QUERIES, 1, 1))
+    assert fitted.predict(func(new) if func else new).tolist() == [1] * 5
+
+
+def strict_scores(rows):
+    likely = MODEL.predict_proba(rows)[:, 1] ** 4
+    return np.column_stack([1 - likely, likely])
+
+
+@pytest.mark.parametrize(
+    "get_output",
+    [
+        lambda _, rows, model_score=True: (
+            strict_scores(rows) if model_score else strict_scores(rows).argmax(axis=1)
+        ),
+        lambda _, rows, model_score=True: strict_scores(rows),
+        lambda _, rows, model_score=True: strict_scores(rows)[:, 1],
+        lambda _, rows: strict_scores(rows),
+        lambda _, rows: strict_scores(rows).argmax(axis=1),
+    ],
+)
+def test_a_subclass_is_asked_through_its_own_get_output(method, get_output):
+    kind = type("Own", (BaseModel,), {"get_output": get_output, "model_type": "classifier"})
+    model = kind(model=MODEL, backend="sklearn")
+    dice = dice_ml.Dice(wrap(TABLE, MODEL)[0], model, method=method, progress=False)
+    likely = strict_scores(found(dice.generate_counterfactuals(QUERIES[:2], 1)))[:, 1]
+    assert ((likely > 0.5) & (likely < 0.55)).tolist() == [True, True]
+
+
+def test_a_model_with_only_probabilities_gives_its_most_probable_class(method):
+    class Probabilities:
+        predict_proba = staticmethod(MODEL.predict_proba)
+
+    new = found(explainer(method, TABLE, Probabilities()).generate_counterfactuals(QUERIES, 1))
+    assert MODEL.predict(new).tolist() == [1] * 5
+
+
+def test_a_regressor_taken_for_a_classifier_gets_a_short_message(method):
+    table = TABLE[NUMBERS].assign(y=TABLE.age * TABLE.income)
+    dice = explainer(method, table, LinearRegression().fit(table[NUMBERS], table.y))
+    for options in ({}, {"desired_range": [1, 2]}):
+        with pytest.raises(cfp.InputError, match="model_type='regressor'") as caught:
+            dice.generate_counterfactuals(table[:1], 1, **options)
+        assert len(str(caught.value)) < 500
+
+
+def test_an_unfitted_model_is_told_to_be_fitted(method):
+    with pytest.raises(cfp.ModelError, match=r"Fit it before giving it to dice_ml\.Model\.$"):
+        explainer(method, TABLE, LogisticRegression()).generate_counterfactuals(QUERIES, 1)

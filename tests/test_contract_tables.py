@@ -1,9 +1,13 @@
 """A table as people really have it gives the clean table's result, or a message."""
 
+import json
+from decimal import Decimal
+
 import dice_ml
 import numpy as np
 import pandas as pd
 import pytest
+from dice_ml.counterfactual_explanations import CounterfactualExplanations
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import cf_fairness_plugin as cfp
@@ -19,6 +23,7 @@ from builders import (
     wrap,
 )
 from cf_fairness_adapters.data import EXACT_ROWS
+from cf_fairness_adapters.seeding import borrowed_global_state
 
 TABLE = jobs()
 MODEL = pipeline(TABLE)
@@ -194,3 +199,87 @@ def test_an_identifier_or_too_many_features_are_refused_before_the_model_is_aske
     wide = dice_ml.Data(features={f"x{j}": [0, 1] for j in range(1_001)}, outcome_name="y")
     with pytest.raises(cfp.InputError, match="1,001 features"):
         dice_ml.Dice(wide, dice_ml.Model(model=MODEL, backend="sklearn"), method=method)
+
+
+def test_a_small_table_may_have_many_categories(method):
+    table = TABLE[:100].assign(state=[f"s{at % 52}" for at in range(100)])
+    dice = explainer(method, table, Formula("state == 's7'"))
+    assert found(dice.generate_counterfactuals(table[:1], 1)).state.tolist() == ["s7"]
+
+
+def test_text_is_never_read_as_other_text(method):
+    table = TABLE.assign(job=TABLE.job.map({"clerk": "1.1", "smith": "1.2", "manager": "1.3"}))
+    with pytest.raises(cfp.InputError, match=r"'1\.10' in row 0.*never has"):
+        explainer(method, table, MODEL).generate_counterfactuals(table[:1].assign(job="1.10"), 1)
+
+
+def test_sparse_columns_give_the_dense_result(method):
+    table = pd.get_dummies(TABLE, columns=["job"], sparse=True)
+    query = table[:1].assign(income=20.5).astype({"income": pd.SparseDtype(float)})
+    dice = explainer(method, table, Formula("(income > 50) & job_smith"))
+    new = found(dice.generate_counterfactuals(query, 1))
+    assert (new.income.round(1).tolist(), new.job_smith.tolist()) == ([50], [True])
+    assert isinstance(query.income.dtype, pd.SparseDtype)
+
+
+@pytest.mark.parametrize("income", [50.000000123, 16_777_217, "50.100", Decimal("50.10")])
+def test_an_unchanged_cell_is_judged_and_returned_as_given(method, income):
+    query = ROWS[:1].assign(age=30, income=[income])
+    fitted = Formula(f"(age > 40) & (income.astype('float64') == {float(income)!r})")
+    dice = explainer(method, TABLE.astype({"income": "float32"}), fitted)
+    new = found(dice.generate_counterfactuals(query, 1, features_to_vary=["age"]))
+    assert (new.age[0], new.income.dtype) == (41, query.income.dtype)
+    assert repr(new.income[0]) == repr(query.income[0])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda t: t.assign(income=np.nan, job=np.nan),
+        lambda t: t.convert_dtypes().assign(income=pd.array([None], "Float64"), job=pd.NA),
+        lambda t: t.astype(str),
+        lambda t: t.assign(income=Decimal("50.10"), age=Decimal(30)),
+    ],
+)
+def test_importance_counts_only_the_cells_that_changed(method, form):
+    dice, query = explainer(method, TABLE, Formula("age > 40")), form(ROWS[:1].assign(age=30))
+    result = dice.feature_importance(query, features_to_vary=["age"])
+    expected = {"age": 1, "income": 0, "job": 0, "sex": 0}
+    assert (result.local_importance, result.summary_importance) == ([expected], expected)
+    assert CounterfactualExplanations.from_json(result.to_json()).summary_importance == expected
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-14, 0), (1, 1e14)])
+def test_importance_sees_a_change_at_any_scale(method, scale, shift):
+    table = TABLE.assign(income=TABLE.income.round() * scale + shift)
+    dice = explainer(method, table, Formula(f"income > {60 * scale + shift}"))
+    query = table[TABLE.income < 50][:1]
+    assert dice.local_feature_importance(query).local_importance[0]["income"] == 1
+
+
+@pytest.mark.filterwarnings("ignore:The inplace keyword")
+def test_importance_of_dices_own_results_is_what_dice_says(method):
+    own = dice_ml.Dice(*wrap(TABLE, MODEL), method="random")
+    with borrowed_global_state(0):
+        expected = own.feature_importance(ROWS[FEATURES][:2])
+    result = explainer(method, TABLE, MODEL).feature_importance(None, expected.cf_examples_list)
+    assert result.local_importance == expected.local_importance
+    assert result.summary_importance == expected.summary_importance
+
+
+def test_json_takes_intervals_decimals_and_numbered_columns(method):
+    table = pd.DataFrame({0: TABLE.age, 1: TABLE.income, 2: pd.cut(TABLE.income, [0, 50, 100])})
+
+    class Older:
+        def predict(self, rows):
+            return (rows[0] > 40) * 1
+
+    query = table[:1].copy()
+    query[0], query[1], query[2] = 30, Decimal("20.5"), pd.Interval(0, 50)
+    dice = explainer(method, table.assign(y=TABLE.y), Older(), [0, 1])
+    result = dice.feature_importance(query, features_to_vary=[0])
+    written = json.loads(result.to_json())
+    assert written["feature_names"] == ["0", "1", "2"]
+    assert written["cfs_list"][0][0] == [41, 20.5, "(0, 50]", 1]
+    assert written["summary_importance"] == [1, 0, 0]
+    assert result.summary_importance == {0: 1, 1: 0, 2: 0}

@@ -1,3 +1,4 @@
+import dice_ml
 import pandas as pd
 import pytest
 
@@ -83,6 +84,10 @@ def test_burden_follows_the_authors_formula():
         ({"bounds": {"age": ("a", "b")}}, "give numbers"),
         ({"allowed_values": {"job": ["Smith"]}}, r"Did you mean 'smith'\?"),
         ({"max_change": {"age": -1}}, r"rules.max_change\['age'\]=-1"),
+        ({"ordinal": {"job": {"clerk", "smith", "manager"}}}, "is a set, with no order"),
+        ({"bounds": {"age": {60, 18}}}, r"rules.bounds\['age'\]=.* is a set"),
+        ({"bounds": {"age": (1, 2, 3)}}, r"=\(1, 2, 3\) cannot be used.*\[low, high\]"),
+        ({"one_hot": None}, "rules.one_hot=None cannot be used. Give a list of groups"),
         ({"weights": {"age": 0}}, r"rules.weights\['age'\]=0"),
         ({"one_hot": ["job", "sex"]}, "A group of rules.one_hot is 'job'"),
         ({"one_hot": [["age", "income"]]}, "encode one category"),
@@ -150,3 +155,39 @@ def test_a_name_stands_for_its_own_field_and_its_dummies_only():
         "income": ["income"],
         "town": [],
     }
+
+
+@pytest.mark.parametrize("dtype", [object, "category", "string"])
+def test_an_ordinal_level_that_training_lacks_keeps_its_rank(method, dtype):
+    table = TABLE.astype({"job": dtype})
+    ordinal = {"job": ["intern", "clerk", "senior", "foreman", "smith", "manager", "owner"]}
+
+    def ask(expression, person=PERSON, **rules):
+        rules = cfp.Rules(ordinal=ordinal, **rules)
+        dice = explainer(method, table, Formula(expression), rules=rules)
+        return found(dice.generate_counterfactuals(person, 1, 1)).loc[0, ["age", "job"]].tolist()
+
+    either = "(job != 'clerk') | (age > 68)"
+    assert ask(either, max_change={"job": 2}, weights={"age": 9}) == [69, "clerk"]
+    assert ask(either, max_change={"job": 3}, weights={"age": 9}) == [30, "smith"]
+    assert ask("age > 30", bounds={"job": ("senior", "owner")}) == [31, "smith"]
+    with pytest.raises(cfp.InputError, match=r"'senior' in row 0.*the training data never has"):
+        ask(either, PERSON.assign(job="senior"))
+    data, new = wrap(table, object())[0], PERSON.assign(job="smith")
+    burden = cfp.burden(data, PERSON, new, rules=cfp.Rules(ordinal=ordinal))
+    assert burden[0] == pytest.approx(3 / 4 * 3 / 4)
+
+
+def test_listing_part_of_a_one_hot_group_to_vary_names_the_rest(method):
+    wide = pd.get_dummies(TABLE, columns=["job"])
+    rules = cfp.Rules(one_hot=[["job_clerk", "job_manager", "job_smith"]])
+    dice = explainer(method, wide, Formula("job_smith"), rules=rules)
+    with pytest.raises(cfp.InputError, match=r"features_to_vary leaves out \['job_manager'\]"):
+        dice.generate_counterfactuals(wide[:1], 1, features_to_vary=["job_clerk", "job_smith"])
+
+
+def test_a_range_on_data_holds_even_where_it_is_the_training_range(method):
+    ranges = {"permitted_range": {"age": [TABLE.age.min(), TABLE.age.max()]}}
+    inputs = wrap(TABLE, Formula("income > 21"), data_options=ranges)
+    dice = dice_ml.Dice(*inputs, method=method, progress=False)
+    assert found(dice.generate_counterfactuals(PERSON.assign(age=80), 1)).age.tolist() == [69]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.data import Training, check_table
+from cf_fairness_adapters.data import Training, check_table, dense
 from cf_fairness_adapters.errors import InputError, suggestion
 from cf_fairness_adapters.fields import Category, Field, Floats, Number, OneHot, is_short_float
 from cf_fairness_adapters.labels import in_order, positions
@@ -27,6 +27,7 @@ class Codec:
     def encode(self, argument: str, frame: pd.DataFrame, *, strict: bool = True) -> Floats:
         """Encode a frame. Unless `strict`, an unseen category gets a negative code."""
         check_table(argument, frame, list(self.columns))
+        frame = dense(frame)
         return np.column_stack([f.encode(argument, frame, strict=strict) for f in self.fields])
 
     def decode(self, points: Floats) -> pd.DataFrame:
@@ -96,11 +97,11 @@ def fit_codec(
 
 
 def _number(trained: pd.Series, given: pd.Series) -> Number:
-    # The model must see a short float as the user will get it back, rounding included.
-    dtype = given.dtype if is_short_float(given.dtype) else trained.dtype
-    dtype = np.dtype(getattr(dtype, "numpy_dtype", dtype))
+    """The model must see a number as the user will get it back, rounded no more and no less."""
+    if is_short_float(given.dtype):
+        return Number(trained.name, np.dtype(getattr(given.dtype, "numpy_dtype", given.dtype)))
     # A change within wider bounds may not fit a short integer.
-    return Number(trained.name, np.dtype(np.int64) if dtype.kind == "i" else dtype)
+    return Number(trained.name, np.dtype(np.int64 if trained.dtype.kind in "iu" else np.float64))
 
 
 def _category(
@@ -108,7 +109,7 @@ def _category(
 ) -> Category:
     name = trained.name
     labels = list(trained.dropna().unique())
-    like_identifier = training.has_rows and len(labels) > max(50, len(trained) // 2)
+    like_identifier = training.has_rows and len(labels) > max(50, 0.9 * trained.count())
     if like_identifier or len(labels) > MAX_CATEGORIES:
         raise InputError(
             f"data treats {name!r} as a category, but it has {len(labels):,} different values in "
@@ -116,15 +117,9 @@ def _category(
             f"continuous_features if it is a number, or merge its rare values."
         )
     labels = in_order(labels)
-    if order is not None:
-        ranks = positions(pd.Series(labels, dtype=object), order)
-        if (ranks < 0).any():
-            raise InputError(
-                f"rules.ordinal[{name!r}] leaves out {labels[int(np.argmin(ranks))]!r}, which the "
-                f"training data has. List every value, lowest first, in place of {list(order)}."
-            )
-        labels = [labels[position] for position in np.argsort(ranks, kind="stable")]
-    typed = pd.Series(labels, dtype=trained.dtype)
+    seen = dict(enumerate(labels)) if order is None else _by_rank(name, labels, order)
+    labels = [seen.get(code, label) for code, label in enumerate(order or labels)]
+    typed = pd.Series(list(seen.values()), index=list(seen), dtype=trained.dtype)
     # Models with native categories need the dtype, even where `Data` was given plain text.
     if isinstance(given.dtype, pd.CategoricalDtype) and pd.api.types.is_string_dtype(typed):
         typed = typed if typed.dtype == "category" else _cast(typed, given.dtype)
@@ -132,12 +127,25 @@ def _category(
     return Category(name, tuple(labels), typed, gaps.iloc[0] if len(gaps) else np.nan)
 
 
+def _by_rank(name: str, labels: list[Any], order: Sequence[Any]) -> dict[int, Any]:
+    """The training data's labels by their declared ranks, lowest first."""
+    ranked: dict[int, Any] = {}
+    for rank, label in zip(positions(pd.Series(labels, dtype=object), order), labels, strict=True):
+        if rank < 0 or rank in ranked:
+            raise InputError(
+                f"rules.ordinal[{name!r}] leaves out {label!r}, which the training data has. "
+                f"List every value, lowest first, in place of {list(order)}."
+            )
+        ranked[int(rank)] = label
+    return dict(sorted(ranked.items()))
+
+
 def _one_hot(columns: tuple[str, ...], frame: pd.DataFrame, taken: set[str]) -> OneHot:
-    name = columns[0].rpartition("_")[0]
-    while not all(column.startswith(f"{name}_") for column in columns) and name:
+    name = str(columns[0]).rpartition("_")[0]
+    while not all(str(column).startswith(f"{name}_") for column in columns) and name:
         name = name.rpartition("_")[0]
     if not name or name in taken:
-        name = "|".join(columns)
+        name = "|".join(map(str, columns))
     return OneHot(name, columns, tuple(frame[column].dtype for column in columns))
 
 

@@ -17,6 +17,8 @@ MAX_FEATURES = 1_000
 MAX_ROWS = 5_000_000
 EXACT_ROWS = "_cf_fairness_rows"
 """The attribute in which `registry` keeps the rows that DiCE is about to round."""
+GIVEN_RANGES = "_cf_fairness_ranges"
+"""The attribute in which `registry` keeps the names in the user's `permitted_range`."""
 
 _MISSING_AS_TEXT = ["nan", "None", "<NA>"]
 
@@ -63,6 +65,16 @@ def check_table(argument: str, rows: Any, columns: list[str]) -> None:
             raise InputError(f"{argument} has no column {name!r}. {hint}")
 
 
+def dense(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame, or a copy in which sparse columns are ordinary ones."""
+    sparse = [at for at, dtype in enumerate(frame.dtypes) if isinstance(dtype, pd.SparseDtype)]
+    if sparse:
+        frame = frame.copy()
+        for at in sparse:
+            frame.isetitem(at, frame.iloc[:, at].sparse.to_dense().array)
+    return frame
+
+
 def read_training(data: Any, rows: pd.DataFrame) -> Training:
     """Read `data`. Where it has lost the types, take them from the user's `rows`."""
     if isinstance(data, PrivateData):
@@ -71,7 +83,7 @@ def read_training(data: Any, rows: pd.DataFrame) -> Training:
     exact = getattr(data, EXACT_ROWS, None)
     inferred, _ = data.get_features_range()
     return Training(
-        frame=_recovered(data, rows) if exact is None else exact[data.feature_names],
+        frame=_recovered(data, rows) if exact is None else dense(exact[data.feature_names]),
         has_rows=True,
         continuous=tuple(data.continuous_feature_names),
         outcome=data.outcome_name,
@@ -79,7 +91,8 @@ def read_training(data: Any, rows: pd.DataFrame) -> Training:
         permitted_range={
             name: given
             for name, given in data.permitted_range.items()
-            if list(map(str, given)) != list(map(str, inferred[name]))
+            if name in getattr(data, GIVEN_RANGES, ())
+            or list(map(str, given)) != list(map(str, inferred[name]))
         },
         decimals=dict(data.continuous_features_precision or {}),
     )

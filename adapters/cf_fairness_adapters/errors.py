@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -31,8 +31,13 @@ def suggestion(value: object, known: Iterable[object]) -> str:
     nearest = difflib.get_close_matches(str(value).strip().casefold(), folded, n=1)
     if nearest:
         return f"Did you mean {folded[nearest[0]]!r}?"
-    more = f" and {len(options) - 12} more" if len(options) > 12 else ""
-    return f"Choose from {', '.join(map(repr, options[:12]))}{more}."
+    return f"Choose from {some(options)}."
+
+
+def some(values: Sequence[object]) -> str:
+    """The first few values, and how many more there are."""
+    more = f" and {len(values) - 12} more" if len(values) > 12 else ""
+    return ", ".join(map(repr, values[:12])) + more
 
 
 def check_choice(argument: str, value: object, choices: Iterable[str]) -> None:

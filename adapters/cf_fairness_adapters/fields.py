@@ -72,7 +72,7 @@ class Number:
         absent = values == MISSING
         if self.dtype.kind == "f":
             return {self.name: np.where(absent, np.nan, values).astype(self.dtype, copy=False)}
-        if absent.any() or (values != np.rint(values)).any():
+        if ((values != np.rint(values)) | (np.abs(values) >= LARGEST_WHOLE)).any():
             return {self.name: np.where(absent, np.nan, values)}
         return {self.name: values.astype(self.dtype)}
 
@@ -84,7 +84,10 @@ class Category:
     name: str
     labels: tuple[Any, ...]
     typed: pd.Series
-    """The labels in the dtype that the model was trained on."""
+    """The labels that the training data has, in its dtype, indexed by their codes.
+
+    An ordinal's other labels only hold their ranks: no row may have one.
+    """
     gap: Any = np.nan
     """How the user writes a missing value: encoders tell None from NaN."""
 
@@ -94,11 +97,12 @@ class Category:
 
     def encode(self, argument: str, frame: pd.DataFrame, *, strict: bool) -> Floats:
         column = frame[self.name]
-        codes = positions(column, self.labels)
+        seen = [self.labels[code] for code in self.typed.index]
+        codes = np.append(self.typed.index, [UNKNOWN, ABSENT])[positions(column, seen)]
         if strict and (unseen := codes == UNKNOWN).any():
             raise InputError(
                 f"{argument} has {cell(column, unseen)}, which the training data never has. "
-                f"{suggestion(column.iloc[int(np.argmax(unseen))], self.labels)}"
+                f"{suggestion(column.iloc[int(np.argmax(unseen))], seen)}"
             )
         return np.where(codes == ABSENT, MISSING, codes)
 
@@ -107,6 +111,8 @@ class Category:
         if self.typed.dtype == object:
             labels = np.array([*self.labels, self.gap], dtype=object)
             return {self.name: pd.Series(labels[codes], dtype=object)}
+        if len(self.typed) < len(self.labels):
+            codes = self.typed.index.get_indexer(codes)
         return {self.name: self.typed.array.take(codes, allow_fill=bool((codes < 0).any()))}
 
 

@@ -45,11 +45,21 @@ def positions(values: Any, known: Sequence[Any]) -> NDArray[np.intp]:
     """Each value's position in `known`, ABSENT where it is missing, or else UNKNOWN."""
     codes, distinct = pd.factorize(values)
     exact = {label: position for position, label in enumerate(known)}
-    loose: dict[float | str, int] = {}
+    alike: dict[float | str, list[int]] = {}
     for position, label in enumerate(known):
+        alike.setdefault(meaning(label), []).append(position)
+
+    def across_types(label: object) -> int:
+        # Text never stands for other text: "1.10" is not "1.1".
+        matches = [
+            position
+            for position in alike.get(meaning(label), ())
+            if not (isinstance(label, str) and isinstance(known[position], str))
+        ]
         # "01" and "1" may both be categories, and then 1 is neither.
-        loose[meaning(label)] = UNKNOWN if meaning(label) in loose else position
-    found = [exact.get(label, loose.get(meaning(label), UNKNOWN)) for label in distinct]
+        return matches[0] if len(matches) == 1 else UNKNOWN
+
+    found = [exact[label] if label in exact else across_types(label) for label in distinct]
     result: NDArray[np.intp] = np.array([*found, ABSENT], dtype=np.intp)[codes]
     return result
 

@@ -10,7 +10,7 @@ import dice_ml.dice
 from dice_ml.data_interfaces.public_data_interface import PublicData
 from raiutils.exceptions import UserConfigValidationException
 
-from cf_fairness_adapters.data import EXACT_ROWS
+from cf_fairness_adapters.data import EXACT_ROWS, GIVEN_RANGES
 from cf_fairness_adapters.errors import InputError
 
 _METHODS: dict[str, type] = {}
@@ -40,12 +40,16 @@ def _extend_methods() -> None:
 
 
 def _keep_exact_rows() -> None:
-    """DiCE wraps integers at 32 bits, which nothing can undo, so keep the rows as they came."""
+    """DiCE wraps integers at 32 bits, which nothing can undo, so keep the rows as they came.
+
+    It also mixes the user's ranges with those that it infers, so note which were given.
+    """
     original = PublicData._validate_and_set_dataframe
 
     @functools.wraps(original)
     def set_dataframe(self: Any, params: dict[str, Any]) -> None:
         original(self, params)
         setattr(self, EXACT_ROWS, self.data_df.copy())
+        setattr(self, GIVEN_RANGES, tuple(params.get("permitted_range", ())))
 
     PublicData._validate_and_set_dataframe = set_dataframe

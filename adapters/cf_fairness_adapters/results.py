@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,26 @@ class Examples(CounterfactualExamples):  # type: ignore[misc]
     def to_json(self, serialization_version: str) -> str:
         # DiCE writes `frame.values`, which turns integers into floats and cannot write pd.NA.
         clean = copy.copy(self)
-        clean.test_instance_df = _as_objects(self.test_instance_df)
-        clean.final_cfs_df = clean.final_cfs_df_sparse = _as_objects(self.final_cfs_df)
+        clean.data_interface = DummyDataInterface(str(self.data_interface.outcome_name))
+        clean.test_instance_df = _for_json(self.test_instance_df)
+        clean.final_cfs_df = clean.final_cfs_df_sparse = _for_json(self.final_cfs_df)
         return str(CounterfactualExamples.to_json(clean, serialization_version))
+
+
+class Importances(CounterfactualExplanations):  # type: ignore[misc]
+    """A result with feature importance, whose columns' names need not be text."""
+
+    def to_json(self) -> str:
+        def by_text(scores: dict[Any, float]) -> dict[str, float]:
+            return {str(name): score for name, score in scores.items()}
+
+        local, summary = self.local_importance, self.summary_importance
+        written = CounterfactualExplanations(
+            self.cf_examples_list,
+            local_importance=local and [by_text(scores) for scores in local],
+            summary_importance=summary and by_text(summary),
+        )
+        return str(written.to_json())
 
 
 def explanations(
@@ -95,11 +113,15 @@ def read_explanations(result: Any) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
     """The queries of any method's result, and the counterfactuals that it shows for each."""
     examples = result.cf_examples_list
     queries = pd.concat([one.test_instance_df for one in examples])
-    shown = [
-        one.final_cfs_df if one.final_cfs_df_sparse is None else one.final_cfs_df_sparse
-        for one in examples
-    ]
-    return queries, [queries.iloc[:0] if frame is None else frame for frame in shown]
+    return queries, [shown_counterfactuals(one) for one in examples]
+
+
+def shown_counterfactuals(examples: Any) -> pd.DataFrame:
+    """The counterfactuals that any method shows for one query, which may be no rows."""
+    for frame in (examples.final_cfs_df_sparse, examples.final_cfs_df):
+        if frame is not None:
+            return frame
+    return examples.test_instance_df.iloc[:0]
 
 
 def _for_schema(label: Any) -> int | str:
@@ -107,6 +129,17 @@ def _for_schema(label: Any) -> int | str:
     label = plain(label)
     whole = isinstance(label, int) or (isinstance(label, float) and label.is_integer())
     return int(label) if whole else str(label)
+
+
+def _for_json(frame: pd.DataFrame) -> pd.DataFrame:
+    """Names as text, and cells that JSON lacks, such as intervals and dates, as text too."""
+
+    def written(cell: Any) -> Any:
+        cell = float(cell) if isinstance(cell, Decimal) else plain(cell)
+        return cell if isinstance(cell, str | int | float | None) else str(cell)
+
+    cells = [[written(cell) for cell in row] for row in _as_objects(frame).to_numpy()]
+    return pd.DataFrame(cells, frame.index, [str(name) for name in frame.columns], dtype=object)
 
 
 def _as_objects(frame: pd.DataFrame) -> pd.DataFrame:

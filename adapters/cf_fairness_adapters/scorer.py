@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from cf_fairness_adapters.codec import Codec
 from cf_fairness_adapters.fields import Floats
@@ -57,9 +56,7 @@ class ModelScorer:
         return in_batches(self._probability, self.codec, points)
 
     def _probability(self, frame: pd.DataFrame) -> Floats:
-        scores = self.model.probabilities(frame)
-        if self.model.is_network and not np.allclose(scores.sum(axis=1), 1, atol=1e-3):
-            scores = softmax(scores, axis=1)
+        scores = self.model.chances(frame)
         assert isinstance(self.target, int)
         return scores[:, self.target]
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from cf_fairness_adapters.errors import InputError, as_names, check_number, plain
+from cf_fairness_adapters.labels import in_order
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -55,13 +56,19 @@ class Rules:
         copies: dict[str, Any] = {}
         for name in ("immutable", "increase_only", "decrease_only"):
             copies[name] = as_names(f"rules.{name}", getattr(self, name))
-        for name in ("ordinal", "bounds", "allowed_values"):
+        readers = {"ordinal": _as_order, "bounds": as_ends, "allowed_values": as_values}
+        for name, read in readers.items():
             given = _mapping(name, getattr(self, name))
-            copies[name] = {k: as_values(f"rules.{name}[{k!r}]", v) for k, v in given.items()}
+            copies[name] = {k: read(f"rules.{name}[{k!r}]", v) for k, v in given.items()}
         for name, least in (("max_change", 0.0), ("weights", 1e-9)):
             copies[name] = _mapping(name, getattr(self, name))
             for feature, number in copies[name].items():
                 check_number(f"rules.{name}[{feature!r}]", number, least, 1e100)
+        if not _is_list(self.one_hot):
+            raise InputError(
+                f"rules.one_hot={self.one_hot!r} cannot be used. "
+                "Give a list of groups of columns, or leave it out."
+            )
         copies["one_hot"] = tuple(as_values("A group of rules.one_hot", g) for g in self.one_hot)
         for name, value in copies.items():
             object.__setattr__(self, name, value)
@@ -79,9 +86,6 @@ class Rules:
                 raise InputError(
                     f"rules.ordinal[{name!r}]={list(order)} repeats a value. List each once."
                 )
-        for name, pair in self.bounds.items():
-            if len(pair) != 2:
-                raise InputError(f"rules.bounds[{name!r}]={pair} cannot be used. Give (low, high).")
         dummies = [name for group in self.one_hot for name in group]
         for name in dummies:
             if dummies.count(name) > 1 or name in self.ordinal:
@@ -113,10 +117,29 @@ class Rules:
 
 def as_values(argument: str, value: Any) -> tuple[Any, ...]:
     """A list of values as a tuple of plain Python values."""
-    listed = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-    if not listed or not (values := tuple(map(plain, value))):
+    if not _is_list(value) or not (values := tuple(map(plain, value))):
         raise InputError(f"{argument} is {value!r}. Give a list of values.")
-    return values
+    return tuple(in_order(values)) if isinstance(value, set | frozenset) else values
+
+
+def as_ends(argument: str, value: Any) -> tuple[Any, ...]:
+    """The low and the high end of a range."""
+    ends = _as_order(argument, value) if _is_list(value) else ()
+    if len(ends) != 2:
+        raise InputError(f"{argument}={value!r} cannot be used. Give a list of two: [low, high].")
+    return ends
+
+
+def _as_order(argument: str, value: Any) -> tuple[Any, ...]:
+    if isinstance(value, set | frozenset):
+        raise InputError(
+            f"{argument}={value!r} is a set, with no order. Give a list, lowest first."
+        )
+    return as_values(argument, value)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
 
 
 def _mapping(name: str, value: Any) -> dict[str, Any]:

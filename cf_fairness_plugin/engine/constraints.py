@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -16,7 +17,7 @@ from cf_fairness_adapters.fields import LARGEST, MISSING, Number, OneHot
 from cf_fairness_adapters.labels import position_of
 from cf_fairness_plugin.core.arrays import FloatArray
 from cf_fairness_plugin.core.feature import Feature, precision_of
-from cf_fairness_plugin.core.rules import Rules, as_values
+from cf_fairness_plugin.core.rules import Rules, as_ends, as_values
 from cf_fairness_plugin.core.space import FeatureSpace
 
 _TRAINED_VALUES_KEPT = 2_048
@@ -68,19 +69,23 @@ def build_space(
     for argument, given in ranges.items():
         for name, values in (given or {}).items():
             where = f"{argument}[{name!r}]"
-            draft(argument, name).permit(
-                where, name, as_values(where, values), name in training.continuous
-            )
-    if not (isinstance(features_to_vary, str) and features_to_vary == "all"):
-        names = as_names("features_to_vary", features_to_vary)
+            draft(argument, name).permit(where, name, values, name in training.continuous)
+    if (names := varied_names(features_to_vary)) != "all":
         for name in names:
             draft("features_to_vary", name)
         for one in drafts:
-            one.mutable &= one.field.name in names or set(one.field.columns) <= set(names)
+            one.vary_only(names)
 
     categorical = sum(one.categorical for one in drafts)
     shares = {True: categorical / len(drafts), False: 1 - categorical / len(drafts)}
     return FeatureSpace(tuple(one.feature(shares[one.categorical]) for one in drafts))
+
+
+def varied_names(features_to_vary: Any) -> str | tuple[str, ...]:
+    """`features_to_vary` as a tuple of names, or "all"."""
+    if isinstance(features_to_vary, str) and features_to_vary == "all":
+        return "all"
+    return as_names("features_to_vary", features_to_vary)
 
 
 @dataclass
@@ -112,13 +117,20 @@ class _Draft:
             )
         return self
 
+    def vary_only(self, names: Sequence[str]) -> None:
+        left_out = [column for column in self.field.columns if column not in names]
+        if self.field.name in names or not left_out:
+            return
+        if self.mutable and len(left_out) < len(self.field.columns):
+            raise InputError(
+                f"features_to_vary leaves out {left_out}, but rules.one_hot makes "
+                f"{list(self.field.columns)} one feature. List all of them or none, and limit "
+                "its values with rules.allowed_values."
+            )
+        self.mutable = False
+
     def bound(self, argument: str, pair: Sequence[Any]) -> None:
-        if len(pair) != 2:
-            raise InputError(f"{argument}={list(pair)} cannot be used. Give [low, high].")
-        low, high = (
-            end if value is None or value == end else self._code(argument, value)
-            for value, end in zip(pair, (-np.inf, np.inf), strict=True)
-        )
+        low, high = _ends(pair, partial(self._code, argument))
         self.required = max(self.required[0], low), min(self.required[1], high)
         self.sources += (f"{argument}={list(pair)}",)
 
@@ -133,14 +145,16 @@ class _Draft:
         self.sources += (f"{argument}={list(values)}",)
         return codes
 
-    def permit(self, argument: str, name: str, values: Sequence[Any], continuous: bool) -> None:
+    def permit(self, argument: str, name: str, given: Any, continuous: bool) -> None:
         """DiCE's `permitted_range` is two ends for a continuous column, and otherwise a list."""
+        values: Sequence[Any] = (as_ends if continuous else as_values)(argument, given)
         if isinstance(self.field, Number):
             self.bound(argument, values)
             return
         if continuous:
             known = (0, 1) if isinstance(self.field, OneHot) else self.field.labels
-            values = [value for value in known if values[0] <= value <= values[-1]]
+            low, high = _ends(values, partial(_number, argument))
+            values = [value for value in known if low <= float(value) <= high]
         codes = self.allow(argument, name, values)
         before = codes if self.required_values is None else self.required_values
         self.required_values = np.intersect1d(before, codes)
@@ -196,8 +210,21 @@ class _Draft:
 
     def _code(self, argument: str, value: Any) -> float:
         if not isinstance(self.field, Number):
-            kind = f"a value of {self.field.name!r} in the training data"
+            source = "rules.ordinal" if self.ordinal else "the training data"
+            kind = f"a value of {self.field.name!r} in {source}"
             return float(position_of(argument, value, self.field.labels, kind))
-        if not isinstance(value, Real) or not abs(float(value)) < LARGEST:
-            raise InputError(f"{argument} holds {value!r}. The feature is numeric: give numbers.")
-        return float(value)
+        return _number(argument, value)
+
+
+def _ends(pair: Sequence[Any], code: Callable[[Any], float]) -> list[float]:
+    """The coded ends of a range, where None leaves a side open."""
+    return [
+        end if value is None or value == end else code(value)
+        for value, end in zip(pair, (-np.inf, np.inf), strict=True)
+    ]
+
+
+def _number(argument: str, value: Any) -> float:
+    if not isinstance(value, Real) or not abs(float(value)) < LARGEST:
+        raise InputError(f"{argument} holds {value!r}. The feature is numeric: give numbers.")
+    return float(value)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.codec import Codec, fit_codec
-from cf_fairness_adapters.data import Training, check_data, check_table, read_training
+from cf_fairness_adapters.data import Training, check_data, check_table, dense, read_training
 from cf_fairness_adapters.dummies import find_dummies
 from cf_fairness_adapters.errors import InputError, ModelError
 from cf_fairness_adapters.fields import MISSING
@@ -46,7 +46,16 @@ class Encoded:
 
     def frame(self, points: FloatArray, owner: IntArray) -> pd.DataFrame:
         """Points in the table's own types, indexed by the rows that they belong to."""
-        return self.codec.restore(points, self.table, self.table.index[owner])
+        frame = self.codec.restore(points, self.table, self.table.index[owner])
+        for j, field in enumerate(self.codec.fields):
+            kept = points[:, j] == self.rows[owner, j]
+            for name in field.columns:
+                # Coding loses how a cell is written, as with "2.50" or a Decimal.
+                if frame[name].dtype == self.table[name].dtype:
+                    cells = frame[name].array.copy()
+                    cells[kept] = self.table[name].array.take(owner[kept])
+                    frame[name] = pd.Series(cells, index=frame.index, dtype=frame[name].dtype)
+        return frame
 
 
 def encode(
@@ -63,6 +72,7 @@ def encode(
     check_data(data)
     rules = checked_rules(rules)
     check_table(argument, table, data.feature_names)
+    table = dense(table)
     training = read_training(data, table)
     codec, training_rows = fit_codec(training, table, rules.ordinal, rules.one_hot)
     for name in rules.immutable:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from cf_fairness_adapters.errors import InputError, check_number
+from cf_fairness_adapters.errors import InputError, check_number, some
 from cf_fairness_adapters.scorer import ModelScorer
 from cf_fairness_plugin.core.arrays import IntArray
+from cf_fairness_plugin.core.rules import as_ends
 from cf_fairness_plugin.engine.problem import Problem
 
 
@@ -19,9 +20,7 @@ def read_targets(
     """A scorer for each outcome that is wanted, with the rows that want it."""
     model, everyone = problem.model, np.arange(len(problem.predicted))
     if model.is_regressor:
-        for end in desired_range:
-            check_number("An end of desired_range", end, -np.inf, np.inf)
-        return [(problem.scorer((float(desired_range[0]), float(desired_range[1]))), everyone)]
+        return [(problem.scorer(read_range(desired_range)), everyone)]
     if threshold is not None and not model.has_probabilities:
         if threshold != 0.5:
             raise InputError(
@@ -33,12 +32,22 @@ def read_targets(
         if len(model.classes) != 2:
             raise InputError(
                 f"desired_class='opposite' needs two classes, but the model has "
-                f"{list(model.classes)}. Name the one that you want."
+                f"[{some(model.classes)}]. Name the one that you want; for a regressor, set "
+                "model_type='regressor'."
             )
         wanted = 1 - problem.predicted
     else:
         wanted = np.full(len(everyone), _class(problem, desired_class))
     return [(problem.scorer(int(c), threshold), everyone[wanted == c]) for c in np.unique(wanted)]
+
+
+def read_range(desired_range: Any) -> tuple[float, float]:
+    """The ends of `desired_range`, where None leaves a side open."""
+    low, high = as_ends("desired_range", desired_range)
+    low, high = -np.inf if low is None else low, np.inf if high is None else high
+    for end in (low, high):
+        check_number("An end of desired_range", end, -np.inf, np.inf)
+    return float(low), float(high)
 
 
 def _class(problem: Problem, desired: Any) -> int:
@@ -48,6 +57,6 @@ def _class(problem: Problem, desired: Any) -> int:
     if not 0 <= int(desired) < len(classes):
         raise InputError(
             f"desired_class={desired} is out of range. As in DiCE, an integer is a position in "
-            f"the model's classes {list(classes)}: give 0 to {len(classes) - 1}."
+            f"the model's classes [{some(classes)}]: give 0 to {len(classes) - 1}."
         )
     return int(desired)

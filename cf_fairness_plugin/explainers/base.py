@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,21 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from dice_ml.counterfactual_explanations import CounterfactualExplanations
-from dice_ml.explainer_interfaces.explainer_base import ExplainerBase
 
 from cf_fairness_adapters.data import check_data, check_table
 from cf_fairness_adapters.errors import InputError, check_number, check_whole, suggestion
 from cf_fairness_adapters.model import check_model
-from cf_fairness_adapters.results import REASONS, explanations
-from cf_fairness_adapters.scorer import ModelScorer, in_batches
+from cf_fairness_adapters.scorer import ModelScorer
 from cf_fairness_plugin.core.arrays import FloatArray, IntArray, distinct_rows, slices
 from cf_fairness_plugin.core.groups import Groups
 from cf_fairness_plugin.core.rules import Rules
+from cf_fairness_plugin.engine.constraints import varied_names
 from cf_fairness_plugin.engine.options import Goal, Source, checked_seed
 from cf_fairness_plugin.engine.problem import Encoded, Problem, checked_rules, encode
 from cf_fairness_plugin.engine.sensitive import read_groups, sensitive_names
 from cf_fairness_plugin.engine.solve import search, verify
-from cf_fairness_plugin.engine.targets import read_targets
+from cf_fairness_plugin.engine.targets import read_range, read_targets
+from cf_fairness_plugin.explainers.importance import ImportanceExplainer
+from cf_fairness_plugin.explainers.results import build_result, report_unserved
 from cf_fairness_plugin.search.chunks import Effort
 from cf_fairness_plugin.search.diverse import alternatives, most_varied
 from cf_fairness_plugin.search.meter import Meter
@@ -42,7 +41,7 @@ IGNORED_OPTIONS = (
 """Options of DiCE's other methods. They are accepted so that existing calls keep working."""
 
 
-class Explainer(ExplainerBase):  # type: ignore[misc]
+class Explainer(ImportanceExplainer):
     """A DiCE explainer that answers all queries together. It keeps no state between calls."""
 
     def __init__(
@@ -73,7 +72,7 @@ class Explainer(ExplainerBase):  # type: ignore[misc]
         query_instances: pd.DataFrame | Sequence[pd.DataFrame],
         total_CFs: int,
         desired_class: Any = "opposite",
-        desired_range: Sequence[float] | None = None,
+        desired_range: Sequence[float | None] | None = None,
         permitted_range: dict[str, Any] | None = None,
         features_to_vary: Any = "all",
         stopping_threshold: float | None = None,
@@ -98,6 +97,7 @@ class Explainer(ExplainerBase):  # type: ignore[misc]
                     f"generate_counterfactuals has no option {name!r}. {suggestion(name, known)} "
                     "The plugin's own options, such as rules and alpha, go to dice_ml.Dice."
                 )
+        features_to_vary = varied_names(features_to_vary)
         self._validate_counterfactual_configuration(
             None,
             total_CFs,
@@ -136,8 +136,8 @@ class Explainer(ExplainerBase):  # type: ignore[misc]
                 desired[row] = (
                     target if isinstance(target, tuple) else problem.model.classes[target]
                 )
-        _report_unserved(table.index, status)
-        return _results(problem, chosen, list(status), desired)
+        report_unserved(table.index, status)
+        return build_result(problem, chosen, list(status), desired)
 
     def _first(
         self, problem: Problem, scorer: ModelScorer, who: IntArray, groups: Groups, effort: Effort
@@ -213,52 +213,15 @@ class Explainer(ExplainerBase):  # type: ignore[misc]
         if options.get("stopping_threshold") is None:
             options["stopping_threshold"] = 0.5
         check_number("stopping_threshold", options["stopping_threshold"], 0, 1)
-        if isinstance(options.get("features_to_vary"), pd.Index | np.ndarray):
-            options["features_to_vary"] = list(options["features_to_vary"])
+        options["features_to_vary"] = varied_names(options.get("features_to_vary", "all"))
+        if (wanted := options.get("desired_range")) is not None:
+            if self.model.model_type != "regressor":
+                raise InputError(
+                    f"desired_range={wanted!r} needs a regressor. Give dice_ml.Model "
+                    "model_type='regressor', or use desired_class."
+                )
+            options["desired_range"] = read_range(wanted)
         super()._validate_counterfactual_configuration(None, total_CFs, **options)
 
     def _generate_counterfactuals(self, query_instance: Any, *args: Any, **options: Any) -> Any:
         return self.generate_counterfactuals(query_instance, *args, **options).cf_examples_list[0]
-
-    # DiCE's importance methods would pass on their default threshold as if the user had set it.
-    def feature_importance(self, *args: Any, **options: Any) -> CounterfactualExplanations:
-        """DiCE's feature importance, from this method's counterfactuals."""
-        return super().feature_importance(*args, **{"stopping_threshold": None, **options})
-
-    def local_feature_importance(self, *args: Any, **options: Any) -> CounterfactualExplanations:
-        """DiCE's local feature importance, from this method's counterfactuals."""
-        return super().local_feature_importance(*args, **{"stopping_threshold": None, **options})
-
-    def global_feature_importance(self, *args: Any, **options: Any) -> CounterfactualExplanations:
-        """DiCE's global feature importance, from this method's counterfactuals."""
-        return super().global_feature_importance(*args, **{"stopping_threshold": None, **options})
-
-
-def _report_unserved(index: pd.Index, status: Any) -> None:
-    counts = Counter(status[status != "found"])
-    why = "; ".join(f"for {count:,}, {REASONS[state]}" for state, count in sorted(counts.items()))
-    if counts.total() == len(status):
-        raise InputError(
-            f"No counterfactuals found for any of the query points: {why}. "
-            "Let more features vary, or widen their ranges."
-        )
-    if counts:
-        rows = index[status != "found"][:5].tolist()
-        message = f"Some queries have no counterfactual, such as rows {rows}: {why}."
-        warnings.warn(message, stacklevel=3)
-
-
-def _results(
-    problem: Problem, chosen: list[FloatArray], status: list[str], desired: list[Any]
-) -> CounterfactualExplanations:
-    encoded, model, outcome = problem.encoded, problem.model, problem.encoded.training.outcome
-    owner = np.repeat(np.arange(len(chosen)), [len(points) for points in chosen])
-    points = np.vstack(chosen)
-    queries, found = encoded.table.copy(), encoded.frame(points, owner)
-    if model.is_regressor:
-        queries[outcome] = problem.predicted
-        found[outcome] = in_batches(model.predict, encoded.codec, points)
-    else:
-        queries[outcome] = [model.classes[at] for at in problem.predicted]
-        found[outcome] = [desired[at] for at in owner]
-    return explanations(outcome, queries, found, owner, status, desired)
