@@ -115,6 +115,20 @@ def test_a_missing_sensitive_value_is_a_visible_group():
     }
 
 
+def test_true_in_one_feature_is_not_mixed_with_one_in_another():
+    rows = ROWS.assign(flag=ROWS.sex == "f", code=[0, 1] * 4)
+    for names in (["flag", "code"], ["code", "flag"]):
+        result = by_hand(rows, sensitive_features=names)
+        assert {f"{name} {group}" for name, group in result.by_group.index} == {
+            "flag False",
+            "flag True",
+            "code 0",
+            "code 1",
+        }
+        assert "flag: False less True" in result.to_html()
+    assert by_hand(rows, sensitive_features=["flag"]).by_group.n_affected["flag", True] == 2
+
+
 def test_bands_from_pandas_cut_are_groups():
     result = by_hand(ROWS.assign(sex=pd.cut(ROWS.x, [-1, 4, 10])))
     assert result.by_group.n_affected.to_dict() == {("sex", "(-1, 4]"): 2, ("sex", "(4, 10]"): 1}
@@ -135,6 +149,7 @@ def test_intersections_are_reported_without_changing_the_advice(lending, least):
     [
         ({"sex": list("ffFfmmmm")}, {}, "both 'F' and 'f', which differ only by letter case"),
         ({"sex": ["f "] + ["f"] * 7}, {}, "both 'f' and 'f '"),
+        ({"sex": ["(missing)", None] * 4}, {}, r"the text '\(missing\)' and missing values"),
         ({"y": [1, 1, 1, 0, 1, 1, 1, None]}, {}, "missing label: nan in row 'h'"),
         ({"y": ["yes"] * 8}, {}, "'yes' in row 'a', column 'y', which is not one of the model's"),
         ({}, {"favorable_label": "yes"}, "favorable_label names 'yes'.*Choose from 0, 1"),
@@ -152,7 +167,9 @@ def test_bad_input_names_its_cause(change, options, message):
 
 
 def test_a_continuous_sensitive_column_and_a_misspelt_label_column_are_refused():
-    with pytest.raises(cfp.InputError, match=r"'income', which is continuous.*pandas.cut"):
+    with pytest.raises(
+        cfp.InputError, match=r"'income', which is continuous.*cut.*immutable=\['income"
+    ):
         audit(jobs(), Formula("age > 50"), sensitive_features=["income"])
     with pytest.raises(cfp.InputError, match=r"no column 'y'. Did you mean 'Y'"):
         by_hand(ROWS.rename(columns={"y": "Y"}))

@@ -69,7 +69,9 @@ def test_the_judge_tells_valid_from_feasible_and_a_failure_keeps_its_row():
     }
     result = compare(methods)
     shares = result.table[["valid", "feasible", "usable"]].to_numpy().tolist()
-    assert shares[:5] == [[1, 1, 1], [1, 0, 0], [0, 1, 0], [0, 0, 0], [0, 0, 0]]
+    assert shares[:4] == [[1, 1, 1], [1, 0, 0], [0, 1, 0], [0, 0, 0]]
+    assert result.table.attempted["broken"] == 0
+    assert np.isnan([*shares[4], *result.by_group.loc["broken"]]).all()
     assert result.table.note["broken"] == "failed: RuntimeError: out of ideas"
     assert result.table.n_common["good"] == len(best[::2])
     assert result.table.common_burden["good"] == result.table.mean_burden["half"]
@@ -84,6 +86,7 @@ def test_dices_endless_loop_and_a_time_limit_are_bounded_and_told():
         ["genetic", "counterfair"], fitted=Formula("(sex == 'x') | (age < 21)"), rows=rows
     ).table
     assert "2 failed: WorkLimit" in stuck.note["genetic"]
+    assert stuck.attempted["genetic"] == 0
     late = compare(["random", "facts"], time_limit=0)
     assert late.table.attempted["random"] == 1
     assert late.table.note.str.contains("time limit").all()
@@ -133,6 +136,17 @@ def test_facts_measures_each_subgroup_as_worked_out_by_hand():
         "home town = village and degree = no"
     ].effectiveness_within_budget.tolist() == [0, 1]
     assert result.burdens.facts.tolist() == [2] * 6 + [1] * 10
+
+
+def test_one_blank_sensitive_cell_does_not_decide_what_facts_finds():
+    odd = pd.DataFrame([(None, "farm", "no", 1)], [99], WORLD.columns).astype(WORLD.dtypes)
+    table = pd.concat([WORLD, odd])
+    whole, blank = (
+        compare([cfp.Facts(support=0.3)], table, WORLD_MODEL, rows, [], rules=None)
+        for rows in (WORLD, table)
+    )
+    assert blank.burdens.facts.drop(99).tolist() == whole.burdens.facts.tolist()
+    assert "too few rejected" in blank.table.note["facts"]
 
 
 def test_ares_keeps_to_its_size_and_the_judge_reports_what_ignoring_rules_costs():

@@ -6,13 +6,15 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
+from sklearn.model_selection import KFold
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import cf_fairness_plugin as cfp
-from builders import FEATURES, global_random_state, jobs, pipeline, wrap
+from builders import FEATURES, NUMBERS, global_random_state, jobs, pipeline, wrap
 
 PEOPLE = jobs(2_400).assign(y=lambda t: t.y.map({0: "no", 1: "yes"}))
 POOL, HOLDOUT = PEOPLE[FEATURES][600:1_500], PEOPLE[1_500:]
@@ -20,7 +22,7 @@ POOL, HOLDOUT = PEOPLE[FEATURES][600:1_500], PEOPLE[1_500:]
 TRAIN = PEOPLE[:600].query("sex == 'm' or y == 'no' or index % 5 == 0")
 
 
-def debias(estimator, **options):
+def debias(estimator, train=TRAIN, numbers=NUMBERS, **options):
     options = {
         "pool": POOL,
         "holdout": HOLDOUT,
@@ -29,7 +31,11 @@ def debias(estimator, **options):
         "batch_size": 300,
     } | options
     return cfp.debias(
-        estimator, wrap(TRAIN, object())[0], favorable_label="yes", progress=False, **options
+        estimator,
+        wrap(train, object(), numbers)[0],
+        favorable_label="yes",
+        progress=False,
+        **options,
     )
 
 
@@ -87,6 +93,91 @@ def test_the_users_objects_are_untouched_and_held_out_rows_never_reach_training(
     assert "300 rows of pool are also in holdout" in str(one)
     with pytest.raises(cfp.InputError, match="pool has 0 rows that are not in holdout"):
         debias(fitted, pool=HOLDOUT)
+
+
+@pytest.mark.parametrize("relabel", [False, True])
+def test_held_out_rows_in_data_or_the_pool_change_nothing_but_the_notes(relabel):
+    unfitted, options = clone(pipeline(TRAIN, DecisionTreeClassifier())), {"rounds": 1}
+    train, pool = pd.concat([TRAIN, HOLDOUT]), pd.concat([POOL[:100], HOLDOUT[:5], HOLDOUT[:5]])
+    if relabel:
+        train, pool = train.reset_index(drop=True), pool.reset_index(drop=True)
+    leaky = debias(unfitted, train, pool=pool, **options)
+    clean = debias(unfitted, pool=POOL[:100], **options)
+    pd.testing.assert_frame_equal(leaky.added, clean.added)
+    assert leaky.history.accuracy.tolist() == clean.history.accuracy.tolist()
+    assert "900 rows of data are also in holdout" in str(leaky)
+    assert "10 rows of pool are also in holdout" in str(leaky)
+    with pytest.raises(cfp.InputError, match="900 rows of data are also in holdout, which leaves"):
+        debias(unfitted, HOLDOUT)
+
+
+@pytest.mark.parametrize("width", [30, 4])
+def test_rows_that_are_equal_by_chance_are_told_from_held_out_ones(width):
+    coarse = PEOPLE.assign(age=PEOPLE.age // width, income=PEOPLE.income // width)
+    train, pool, holdout = (coarse[at : at + 800].reset_index(drop=True) for at in (0, 800, 1_600))
+    options = {"holdout": holdout, "rounds": 1, "batch_size": 20}
+    assert len(train.merge(holdout)) > 50
+    assert "also in holdout" not in str(debias(pipeline(train), train, pool=pool, **options))
+    with pytest.raises(cfp.InputError, match="pool has 0 rows that are not in holdout"):
+        debias(pipeline(train), train, pool=holdout[::-1].reset_index(drop=True), **options)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "which"),
+    [
+        (LogisticRegression(), "said == 'yes'"),
+        (DecisionTreeClassifier(random_state=0), "said == 'no'"),
+        (LogisticRegression(), "sex == 'm'"),
+        (LogisticRegression(), "index < 605"),
+    ],
+)
+def test_a_skewed_or_tiny_pool_leaves_the_model_useful(estimator, which):
+    fitted = pipeline(TRAIN, estimator)
+    pool = POOL.assign(said=fitted.predict(POOL)).query(which)
+    result = debias(fitted, pool=pool, rounds=2, batch_size=60)
+    first, last = result.history.iloc[0], result.history.iloc[-1]
+    assert last.flips < 0.45 * first.flips
+    assert last.balanced_accuracy > first.balanced_accuracy - 0.02
+    before, after = (np.mean(one.predict(TRAIN) == "yes") for one in (fitted, result.estimator))
+    assert after == pytest.approx(before, abs=0.05)
+    # The training rows lack approved women, so others' approvals move towards the true rate.
+    assert first.approval_rate < last.approval_rate < np.mean(HOLDOUT.y == "yes") + 0.05
+    assert "held mostly on the training rows" in str(result)
+
+
+def test_a_shuffling_splitter_follows_the_seed_and_leaves_global_state_alone():
+    calibrated = CalibratedClassifierCV(LogisticRegression(), cv=KFold(2, shuffle=True))
+    unfitted, scores = clone(pipeline(TRAIN, calibrated)), []
+    for _ in range(2):
+        np.random.random()  # noqa: NPY002
+        state = global_random_state()
+        scores.append(debias(unfitted, rounds=1, batch_size=20).estimator.predict_proba(POOL))
+        assert state == global_random_state()
+    np.testing.assert_array_equal(*scores)
+
+
+def test_a_column_that_is_no_input_is_said_to_be_untested():
+    result = debias(
+        pipeline(TRAIN), holdout=HOLDOUT.assign(band=HOLDOUT.age > 40), sensitive_features=["band"]
+    )
+    assert "band is not an input of the model" in str(result)
+    assert "nothing to remove" not in str(result)
+    assert result.history.flips.isna().tolist() == [True]
+
+
+def test_dummies_are_debiased_as_one_feature_and_never_apart():
+    train, pool, holdout = (
+        pd.get_dummies(rows, columns=["sex"], dtype=int) for rows in (TRAIN, POOL, HOLDOUT)
+    )
+    fitted, options = pipeline(train), {"pool": pool, "holdout": holdout.assign(sex=HOLDOUT.sex)}
+    result = debias(fitted, train, rules=cfp.Rules(one_hot=[["sex_f", "sex_m"]]), **options)
+    swapped = holdout.assign(sex_f=holdout.sex_m, sex_m=holdout.sex_f)
+    flips = result.history.flips
+    assert flips[0] == np.mean(fitted.predict(holdout) != fitted.predict(swapped)) > 2 * flips[3]
+    assert set(result.added.sex_f + result.added.sex_m) == {1}
+    for name in ("sex", "sex_m"):
+        with pytest.raises(cfp.InputError, match=r"Rules\(one_hot=\[\['sex_f', 'sex_m'\]\]\)"):
+            debias(fitted, train, sensitive_features=[name], **options)
 
 
 def test_the_papers_rule_adds_the_original_rows_under_the_flipped_label():

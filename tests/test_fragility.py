@@ -59,3 +59,22 @@ def test_a_number_that_is_not_whole_needs_a_step_and_a_part_of_one_counts_as_one
     assert result.people.changes.tolist() == [2, 3, 1]
     assert result.people.change[0].endswith("; job: clerk -> smith")
     assert "66.7% of 3 decisions flip" in str(result)
+
+
+@pytest.mark.parametrize("drop_first", [False, True])
+def test_a_sensitive_feature_given_as_dummies_is_flipped_as_one(drop_first):
+    table = pd.get_dummies(jobs(), columns=["sex"], drop_first=drop_first, dtype=int)
+    inputs = wrap(table, Formula("(age > 60) | ((sex_m == 1) & (age > 40))"))
+    rows = table.assign(sex=jobs().sex, band=table.age > 30)[:30]
+    options = {"sensitive_features": ["sex", "band"], "steps": {"income": 50}}
+    rules = cfp.Rules(immutable=["sex_m"], one_hot=[] if drop_first else [["sex_f", "sex_m"]])
+    result = cfp.fragility(*inputs, rows, rules=rules, **options)
+    on_sex, shares = rows.age.between(41, 60), result.by_group.sensitive_flips
+    assert result.people.sensitive_flip.tolist() == on_sex.tolist()
+    assert set(result.people.changes[on_sex]) == {1}
+    assert shares["sex"].tolist() == on_sex.groupby(rows.sex).mean().tolist()
+    assert shares["band"].isna().all()
+    if not drop_first:
+        assert set(result.counterfactuals.sex_f + result.counterfactuals.sex_m) == {1}
+        with pytest.raises(cfp.InputError, match=r"Give Rules\(one_hot="):
+            cfp.fragility(*inputs, rows, **options)

@@ -152,3 +152,25 @@ def test_plots_draw_the_tables_figures_on_the_given_axes(shared):
     assert (women.get_marker(), women.get_linestyle()) != (men.get_marker(), men.get_linestyle())
     with pytest.raises(cfp.InputError, match="feature='age'"):
         plots.recourse_curve(shared, feature="age")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda a: a.to_html(shap=True), r"shap is a bool.*cfp.shap_context\(audit\)"),
+        (lambda a: a.to_html(sweep=[0.1, 1]), r"sweep is a list.*audit.sweep\("),
+        (lambda a: a.to_html(sweep=a.by_group), r"other columns.*audit.sweep\("),
+        (lambda a: a.to_html(individuals="no"), "individuals='no'.*True or False"),
+        (lambda a: a.save(None), "path=None"),
+        (lambda a: cfp.plots.subgroup_sizes(a, largest=-1), "largest=-1"),
+    ],
+)
+def test_the_wrong_kind_of_argument_is_told_the_right_one(least, call, message):
+    with pytest.raises(cfp.InputError, match=message):
+        call(least)
+
+
+@pytest.mark.parametrize("name", cfp.plots.__all__)
+def test_every_plot_says_what_it_takes(name):
+    with pytest.raises(cfp.InputError, match=r"is a list\. Give "):
+        getattr(cfp.plots, name)([1])

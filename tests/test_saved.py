@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from dateutil import tz
 
 import cf_fairness_plugin as cfp
+from builders import Formula, audit
 from cf_fairness_plugin.reporting.frames import read_frame, write_frame
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "audit_v1.json"
@@ -85,6 +87,33 @@ def test_a_file_that_an_editor_reformatted_still_opens(tmp_path):
     )
     (tmp_path / "audit.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert cfp.Audit.load(tmp_path / "audit.json").to_html() == cfp.Audit.load(VERSION_1).to_html()
+
+
+def small_audit(index, **options):
+    train = pd.DataFrame({"x": [0, 10], "y": [0, 1]})
+    rows = pd.DataFrame({"x": [1, 2], "sex": ["f", "m"], "y": 1}, index)
+    return audit(train, Formula("x >= 6"), rows, ["x"], **options)
+
+
+@pytest.mark.parametrize(
+    "zone", ["dateutil/Europe/Berlin", "dateutil/UTC", tz.tzoffset("A", 3_600)]
+)
+def test_any_time_zone_and_numpy_options_are_saved(zone, tmp_path):
+    index = pd.date_range("2024-10-26", periods=2, freq="2D", tz=zone)
+    options = dict.fromkeys(["budget", "random_state", "min_group_size"], np.int64(500))
+    result = small_audit(index, **options)
+    result.save(tmp_path / "audit.json")
+    loaded = cfp.Audit.load(tmp_path / "audit.json")
+    assert (loaded.info, loaded.people.index.tolist()) == (result.info, index.tolist())
+    assert "Berlin" not in str(zone) or loaded.people.index.dtype == index.dtype
+
+
+def test_what_would_not_load_never_replaces_a_file(tmp_path):
+    (tmp_path / "audit.json").write_text("old")
+    days = pd.date_range("2024-01-01", periods=3, tz="dateutil/Europe/Berlin")
+    with pytest.raises(cfp.InputError, match="cannot be saved and read back"):
+        small_audit(pd.IntervalIndex.from_breaks(days)).save(tmp_path / "audit.json")
+    assert (tmp_path / "audit.json").read_text() == "old"
 
 
 def test_a_failed_save_leaves_the_old_file_whole(least, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import pulp
 import pytest
 
 import cf_fairness_plugin as cfp
-from builders import audit, jobs, pipeline
+from builders import Formula, audit, jobs, pipeline
 from cf_fairness_plugin.core.feature import Feature
 from cf_fairness_plugin.core.groups import Groups
 from cf_fairness_plugin.core.space import FeatureSpace
@@ -190,6 +190,28 @@ def test_parity_closes_the_gap_of_a_real_audit_and_shows_its_price(least, goal):
         check_names=False,
     )
     assert "before parity" in str(equal)
+
+
+@pytest.mark.parametrize("by", ["awb", "distance"])
+def test_parity_leaves_small_groups_out_unless_there_are_no_others(by):
+    train, level = (
+        pd.DataFrame({"x": [0, 1_000], "y": [0, 1]}),
+        {"distance": "mean_burden"}.get(by, by),
+    )
+    rows = pd.DataFrame({"x": [480] * 30 + [490] * 30 + [0], "sex": [*"f" * 30, *"m" * 30, None]})
+
+    def parity(**options):
+        least = audit(train, Formula("x >= 500"), rows.assign(y=1), ["x"], **options)
+        return least.select(objective="parity", parity_by=by)
+
+    equal = parity()
+    assert equal.by_group[level].tolist() == pytest.approx([0.02, 0.02, 0.5], rel=0.011)
+    assert equal.info.gap_before == pytest.approx(0.01)
+    assert equal.info.gap_after <= 0.000201
+    assert "leave out 1 small group" in str(equal)
+    everyone = parity(min_group_size=31)
+    assert everyone.by_group[level].tolist() == pytest.approx([0.5] * 3, rel=0.011)
+    assert "leave out" not in str(everyone)
 
 
 def test_each_selection_keeps_to_the_budget():

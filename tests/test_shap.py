@@ -1,13 +1,17 @@
+import html
+
 import dice_ml
 import numpy as np
 import pytest
 import shap
 from matplotlib import pyplot
+from scipy.special import logit
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, SGDClassifier
 
 import cf_fairness_plugin as cfp
 from builders import FEATURES, NUMBERS, audit, global_random_state, jobs, pipeline, rejected, wrap
+from test_report import picture_text
 
 TABLE = jobs()
 FOREST = pipeline(TABLE, RandomForestClassifier(10, max_depth=4, random_state=0))
@@ -96,6 +100,45 @@ def test_a_planted_proxy_ranks_first_and_sampling_is_told():
     )
     with pytest.raises(cfp.InputError, match="people names -1"):
         cfp.shap_context(result, people=[-1])
+
+
+def test_one_blank_cell_neither_ranks_the_features_nor_reaches_the_page():
+    rows = TABLE.assign(sex=TABLE.sex.mask(TABLE.index == TABLE.income.idxmin()))
+    table = TABLE.assign(male=(TABLE.sex == "m") * 1).drop(columns="sex")
+    result = audit(table, pipeline(table), rows.assign(male=table.male), budget=5_000)
+    context, gap = cfp.shap_context(result, max_people=20), "sex: (missing) less"
+    (column,) = (name for name in context.table if name.startswith(gap))
+    assert context.table[column].abs().idxmax() == "income"
+    assert context.table.index[0] == "male"
+    assert context.counts.loc[column].tolist() == [1, True]
+    assert f"{column} (n=1, small)" in result.to_html(shap=context, individuals=True)
+    page = result.to_html(shap=context)
+    assert column not in page.partition("SHAP context")[2] + " ".join(picture_text(page))
+    assert "Not shown: 1 column of fewer than 10 people" in page
+
+
+def test_the_page_shows_one_persons_values_only_when_asked(explained):
+    result, _ = explained
+    one, other = (cfp.shap_context(result, people=[who]) for who in result.people.index[:2])
+    assert result.to_html(shap=one) == result.to_html(shap=other)
+    assert "why rejected" not in result.to_html(shap=one, min_subgroup_size=1_000)
+    page = html.unescape(result.to_html(shap=one, individuals=True))
+    assert f"<td>{one.table.rejection['income']:.3g}</td>" in page
+
+
+@pytest.mark.parametrize("saturated", [False, True])
+def test_log_odds_are_those_of_the_probability_even_where_it_rounds_to_one(saturated):
+    huber = SGDClassifier(loss="modified_huber", alpha=0.1, random_state=0)
+    fitted = pipeline(TABLE, None if saturated else huber)
+    fitted[-1].coef_ *= 40 if saturated else 1
+    context = cfp.shap_context(audit(TABLE, fitted, budget=5_000), output="log_odds")
+    people = TABLE.loc[context.people.index]
+    total = context.rejection.values.sum(axis=1) + context.rejection.base_values
+    expected = (
+        fitted.decision_function(people) if saturated else logit(fitted.predict_proba(people)[:, 1])
+    )
+    assert np.isfinite(context.table).all(axis=None)
+    np.testing.assert_allclose(total[np.isfinite(expected)], expected[np.isfinite(expected)])
 
 
 def test_a_result_of_dices_own_method():

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import cf_fairness_plugin as cfp
-from builders import Formula, audit
+from builders import Formula, audit, jobs, pipeline
 
 
 def test_each_person_counts_once_and_members_share_their_counterfactual(shared):
@@ -66,6 +66,16 @@ def test_new_people_are_matched_only_to_what_they_can_reach(two_kinds):
     assert matched.status.tolist() == ["matched", "matched", "unmatched", "accepted"]
     assert matched.subgroup.tolist() == [2, 1, pd.NA, pd.NA]
     np.testing.assert_allclose(matched.burden, [0.1, 0.2, np.nan, np.nan])
+
+
+def test_nothing_is_handed_out_or_explained_once_the_model_was_refitted():
+    table = jobs(100)
+    fitted = pipeline(table)
+    result = audit(table, fitted, budget=2_000)
+    fitted.fit(table.drop(columns="y"), table.y * (table.income > 85))
+    for call in (lambda: result.match(table), lambda: cfp.shap_context(result)):
+        with pytest.raises(cfp.ModelError, match="changed its answer"):
+            call()
 
 
 def test_a_sweep_trades_burden_for_subgroups(least, shared):

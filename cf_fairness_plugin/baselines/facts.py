@@ -14,6 +14,9 @@ from cf_fairness_plugin.core.groups import Groups
 from cf_fairness_plugin.core.recourse import Recourse, Scorer
 from cf_fairness_plugin.core.space import FeatureSpace
 
+_FEWEST_MINED = 10
+"""Conditions must be frequent in every group, so a handful would limit them to their own."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Facts(Mining):
@@ -73,8 +76,10 @@ def run_facts(
 ) -> FactsResult:
     """Mine subgroups and actions over `features`. Each person takes their cheapest that works."""
     binned, mining = bins.label(people), (features, settings.support, settings.max_width, clock)
-    members = [(groups.member == group).any(axis=1) for group in range(len(groups.keys))]
-    mined = [frequent(binned[own], *mining) for own in members if own.any()]
+    members, small = groups.masks(), groups.sizes < min(_FEWEST_MINED, groups.sizes.max() / 2)
+    if left_out := int((small & (groups.sizes > 0)).sum()):
+        clock.note(f"groups with too few rejected to bear on conditions or ranks: {left_out}")
+    mined = [frequent(binned[members[group]], *mining) for group in np.flatnonzero(~small)]
     conditions, targets = set.intersection(*mined), frequent(bins.label(accepted), *mining)
     tried = list(trials(space, scorer, bins, people, conditions, targets, clock, obey_rules=True))
 
@@ -98,6 +103,7 @@ def run_facts(
                 _measure(
                     trial, group, own[trial.who], settings.effectiveness, budget, actions, subgroups
                 )
+    subgroups = [row | {"small": bool(small[row["group"]])} for row in subgroups]
     return FactsResult(Recourse.unproven(people, points, found), actions, subgroups)
 
 

@@ -11,7 +11,13 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, check_number, check_whole
 from cf_fairness_adapters.fields import MISSING
-from cf_fairness_plugin.core.arrays import BoolArray, FloatArray, IntArray, distinct_rows
+from cf_fairness_plugin.core.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    distinct_rows,
+    sorted_order,
+)
 from cf_fairness_plugin.core.recourse import Scorer
 from cf_fairness_plugin.core.space import FeatureSpace
 
@@ -105,7 +111,7 @@ def frequent(
     """The itemsets over `features` that at least `support` of the rows have."""
     from mlxtend.frequent_patterns import fpgrowth
 
-    binned = binned[np.argsort(distinct_rows(binned)[1], kind="stable")]
+    binned = binned[sorted_order(binned)]
     binned = binned[:: -(-len(binned) // _MOST_ROWS_MINED) or 1]
     items = [
         (j, int(label))

@@ -32,6 +32,16 @@ def unique_rows(rows: FloatArray) -> FloatArray:
     return rows[distinct_rows(rows)[0]]
 
 
+def sorted_order(rows: NDArray[np.number]) -> IntArray:
+    """The positions that sort the rows, so that the order they came in cannot matter."""
+    return np.argsort(distinct_rows(rows)[1], kind="stable")
+
+
+def in_32_bits(rows: FloatArray) -> NDArray[np.float32]:
+    """Rows as DiCE rounds them, for matching copies by value."""
+    return np.clip(rows, -1e38, 1e38).astype(np.float32) + np.float32(0)
+
+
 def runs(counts: IntArray) -> tuple[IntArray, IntArray]:
     """For runs of these lengths laid end to end: each item's run, and its place in the run."""
     run = np.repeat(np.arange(len(counts)), counts)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cf_fairness_plugin.core.arrays import BoolArray, FloatArray, IntArray
+
+MIN_GROUP_SIZE = 30
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,10 @@ class Groups:
         """The same groups, holding only these people."""
         return Groups(self.keys, self.member[people])
 
+    def masks(self) -> list[BoolArray]:
+        """For each group, who is in it."""
+        return [np.any(self.member == group, axis=1) for group in range(len(self.keys))]
+
     @property
     def sizes(self) -> IntArray:
         return np.bincount(self.member.ravel(), minlength=len(self.keys))
@@ -35,3 +43,10 @@ class Groups:
         weights = np.repeat(values[order], self.member.shape[1]).astype(np.float64)
         total = np.bincount(self.member[order].ravel(), weights, minlength=len(self.keys))
         return total.astype(np.float64)
+
+
+def comparable(keys: Iterable[tuple[str, Any]], present: BoolArray, small: BoolArray) -> BoolArray:
+    """The `present` groups less the `small`, or all of them if no feature would keep two."""
+    large = present & ~small
+    kept = Counter(feature for (feature, _), keep in zip(keys, large, strict=True) if keep)
+    return large if max(kept.values(), default=0) > 1 else present

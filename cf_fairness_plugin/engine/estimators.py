@@ -13,13 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_adapters.model import UserModel, own_columns, prepared
+from cf_fairness_adapters.seeding import borrowed_global_state
 from cf_fairness_plugin.core.arrays import FloatArray, IntArray
+from cf_fairness_plugin.engine.outcomes import read_labels
 from cf_fairness_plugin.engine.problem import Encoded
-from cf_fairness_plugin.engine.sensitive import read_labels
 
 
 def seeded_clone(estimator: Any, seed: int) -> Any:
-    """An unfitted copy whose unset seeds are set, so that it never draws on global state."""
+    """An unfitted copy whose unset `random_state` parameters are set."""
     copy = clone(estimator)
     unset = [
         name
@@ -27,6 +28,13 @@ def seeded_clone(estimator: Any, seed: int) -> Any:
         if name.split("__")[-1] == "random_state" and value is None
     ]
     return copy.set_params(**dict.fromkeys(unset, seed))
+
+
+def fitted_copy(estimator: Any, rows: pd.DataFrame, labels: pd.Series, seed: int) -> Any:
+    """A copy that `seed` alone decides, fitted without a trace in the global random state."""
+    # Some parts, such as a shuffling splitter, have a seed that is no parameter.
+    with borrowed_global_state(seed):
+        return seeded_clone(estimator, seed).fit(rows, labels)
 
 
 @dataclass(frozen=True)
@@ -53,9 +61,7 @@ class Trainer:
         try:
             check_is_fitted(estimator)
         except NotFittedError:
-            estimator = seeded_clone(estimator, seed).fit(
-                training.frame.copy(), training.labels.copy()
-            )
+            estimator = fitted_copy(estimator, training.frame.copy(), training.labels.copy(), seed)
         classes = [plain(label) for label in estimator.classes_]
         labels = read_labels("data's dataframe", training.labels, classes)
         return cls(_loaded(estimator, data), labels, data, encoded, seed)
@@ -68,7 +74,7 @@ class Trainer:
         """A new copy fitted on these rows, as an estimator and ready to be asked."""
         frame, codec = self.encoded.codec.decode(rows), self.encoded.codec
         frame = frame[own_columns(self.first.model, frame) or frame.columns]
-        fitted = seeded_clone(self.first.model, self.seed).fit(frame, self.spelt(labels))
+        fitted = fitted_copy(self.first.model, frame, self.spelt(labels), self.seed)
         return fitted, UserModel(_loaded(fitted, self.data), None, lambda: codec.decode(rows[:2]))
 
 

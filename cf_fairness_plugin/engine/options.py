@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cf_fairness_adapters.errors import InputError, check_choice, check_number, check_whole
+from cf_fairness_plugin.core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin.search.chunks import Effort
 from cf_fairness_plugin.search.cloud import Cloud
 from cf_fairness_plugin.selection.solvers import check_solver
@@ -26,6 +27,8 @@ class Goal:
     parity_by: ParityBy = "awb"
     parity_tolerance: float = 0.01
     solver: Any = None
+    min_group_size: int = MIN_GROUP_SIZE
+    """Parity leaves smaller groups out."""
 
     def __post_init__(self) -> None:
         check_number("alpha", self.alpha, 0, 1)
@@ -51,10 +54,12 @@ def checked_effort(budget: Any, random_state: Any, n_jobs: Any, progress: Any) -
     if budget is not None:
         budget = int(budget) if isinstance(budget, float) and budget.is_integer() else budget
         check_whole("budget", budget, 1, 10**12)
+        budget = int(budget)
     if n_jobs is not None:
         check_whole("n_jobs", n_jobs, -1_000, 10_000)
         if n_jobs == 0:
             raise InputError("n_jobs=0 cannot be used. Give a number of workers, or -1 for all.")
+        n_jobs = int(n_jobs)
     return Effort(budget, checked_seed("random_state", random_state), n_jobs, bool(progress))
 
 

@@ -1,4 +1,4 @@
-"""Read the sensitive groups and the true labels from the user's table."""
+"""Read the sensitive groups from the user's table."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.data import check_table
-from cf_fairness_adapters.errors import InputError, as_names, suggestion
+from cf_fairness_adapters.errors import InputError, as_names
 from cf_fairness_adapters.fields import Category
-from cf_fairness_adapters.labels import ABSENT, cell, in_order, positions
-from cf_fairness_plugin.core.arrays import IntArray, distinct_rows
+from cf_fairness_adapters.labels import in_order, positions
+from cf_fairness_plugin.core.arrays import distinct_rows
 from cf_fairness_plugin.core.groups import Groups
 from cf_fairness_plugin.engine.problem import Encoded
 
@@ -48,10 +48,10 @@ def read_groups(encoded: Encoded, table: pd.DataFrame, names: Sequence[str]) -> 
         labels = categories.get(name) or _own_labels(column)
         used, codes = np.unique(positions(column, labels) % (len(labels) + 1), return_inverse=True)
         present = [(*labels, MISSING_GROUP)[code] for code in used]
-        _check_labels(name, present)
+        _check_labels(name, present, has_gaps=len(labels) in used)
         member.append(codes + len(keys))
         keys += [(name, label) for label in present]
-    return Groups(tuple(keys), np.column_stack(member))
+    return Groups(_told_apart(keys), np.column_stack(member))
 
 
 def with_intersections(groups: Groups) -> Groups:
@@ -73,22 +73,6 @@ def with_intersections(groups: Groups) -> Groups:
     return Groups(tuple(keys), np.hstack(member))
 
 
-def read_labels(argument: str, column: pd.Series, classes: Sequence[Any]) -> IntArray:
-    """Each row's true label, as a position in the model's classes."""
-    codes = positions(column, classes)
-    if (codes == ABSENT).any():
-        raise InputError(
-            f"{argument} has a missing label: {cell(column, codes == ABSENT)}. "
-            "Drop those rows, or fill them in."
-        )
-    if (codes < 0).any():
-        raise InputError(
-            f"{argument} has {cell(column, codes < 0)}, which is not one of the model's classes. "
-            f"{suggestion(column.iloc[int(np.argmax(codes < 0))], classes)}"
-        )
-    return codes
-
-
 def _own_labels(column: pd.Series) -> list[Any]:
     labels = in_order(column.dropna().unique())
     numbers = all(isinstance(label, int | float) for label in labels)
@@ -96,7 +80,9 @@ def _own_labels(column: pd.Series) -> list[Any]:
         raise InputError(
             f"sensitive_features names {column.name!r}, which is continuous: it has "
             f"{len(labels):,} different numbers. Add a column of bands with pandas.cut and name "
-            "that, or use astype('category') if the numbers are codes."
+            "that, or use astype('category') if the numbers are codes. With bands, if the model "
+            f"takes {column.name!r} itself, also give Rules(immutable=[{column.name!r}]), or "
+            "counterfactuals will change it."
         )
     whole = numbers and all(isinstance(label, float) and label.is_integer() for label in labels)
     # One missing value turns a column of codes into floats.
@@ -104,7 +90,15 @@ def _own_labels(column: pd.Series) -> list[Any]:
     return [label if isinstance(label, str | int | float) else str(label) for label in labels]
 
 
-def _check_labels(name: str, labels: list[Any]) -> None:
+def _told_apart(keys: list[tuple[str, Any]]) -> tuple[tuple[str, Any], ...]:
+    """One index cannot hold both True and 1, so beside such numbers booleans become text."""
+    clash = any(not isinstance(label, bool) and label in (0, 1) for _, label in keys)
+    return tuple(
+        (name, str(label) if clash and isinstance(label, bool) else label) for name, label in keys
+    )
+
+
+def _check_labels(name: str, labels: list[Any], *, has_gaps: bool) -> None:
     if len(labels) > MAX_GROUPS:
         raise InputError(
             f"sensitive_features names {name!r}, which has {len(labels):,} different values, and "
@@ -113,6 +107,11 @@ def _check_labels(name: str, labels: list[Any]) -> None:
     seen: dict[str, Any] = {}
     for label in labels:
         folded = "".join(str(label).split()).casefold()
+        if folded in seen and has_gaps and folded == MISSING_GROUP:
+            raise InputError(
+                f"Sensitive column {name!r} has both the text {seen[folded]!r} and missing values, "
+                f"whose group is called {MISSING_GROUP!r}. Fill them in, or rename that value."
+            )
         if folded in seen:
             raise InputError(
                 f"Sensitive column {name!r} has both {seen[folded]!r} and {label!r}, which differ "

@@ -9,7 +9,7 @@ import numpy as np
 from cf_fairness_adapters.errors import InputError, ModelError
 from cf_fairness_adapters.labels import positions
 from cf_fairness_adapters.scorer import ModelScorer, in_batches
-from cf_fairness_plugin.core.arrays import FloatArray, IntArray, distinct_rows
+from cf_fairness_plugin.core.arrays import FloatArray, IntArray, distinct_rows, sorted_order
 from cf_fairness_plugin.core.groups import Groups
 from cf_fairness_plugin.core.recourse import Found, Recourse, Scorer
 from cf_fairness_plugin.engine.options import Goal, Source
@@ -53,7 +53,9 @@ class Searched:
         if not len(self.who):
             selection = Selection(task.people, 0.0, 0.0)
         elif goal.objective == "parity":
-            selection = select_parity(task, goal.alpha, goal.parity_by, goal.parity_tolerance)
+            selection = select_parity(
+                task, goal.alpha, goal.parity_by, goal.parity_tolerance, goal.min_group_size
+            )
         elif goal.objective == "effectiveness":
             selection = select_effective(task)
         else:
@@ -61,9 +63,13 @@ class Searched:
         least, burden = task.least, task.space.burden
         as_cheap = burden(task.people, selection.points) <= burden(task.people, least.points)
         recourse = Recourse(selection.points, least.found, least.proven & as_cheap).take(self.back)
+        self.verify(recourse)
+        return recourse, selection
+
+    def verify(self, recourse: Recourse) -> None:
+        """Check that the model still rejects these people, and accepts their points."""
         found = recourse.found
         verify(self.problem, self.scorer, self.who, self.who[found], recourse.points[found])
-        return recourse, selection
 
 
 def verify(
@@ -101,7 +107,7 @@ def search(
             f"is {MAX_AFFECTED:,}. Give a random sample of its rows."
         )
     space, rows = problem.encoded.space, problem.encoded.rows
-    order = np.argsort(distinct_rows(np.hstack([rows[who], groups.member[who]]))[1], kind="stable")
+    order = sorted_order(np.hstack([rows[who], groups.member[who]]))
     people, groups = rows[who[order]], groups.take(who[order])
     found = _find(problem, scorer, people, groups, source, effort)
     # The paper selects within its cloud, so only the other sources get new points proposed.

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.errors import check_choice
+from cf_fairness_adapters.errors import check_choice, check_whole
 from cf_fairness_plugin.reporting import style
+from cf_fairness_plugin.reporting.checks import check_flag, check_result, check_sweep
 from cf_fairness_plugin.reporting.words import measure_name, number
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ def burden(audit: Audit, *, least: bool = False, ax: Axes | None = None) -> Axes
 
     With `least`, a selection is shown as it was at the least burden.
     """
+    check_result("audit", audit, "Audit")
+    check_flag("least", least)
     table, measure = audit.least_by_group if least else audit.by_group, audit.info.measure
     ax = style.axes(ax, style.rows_height(len(table)))
     rows, colour = np.arange(len(table)), style.line(0)["color"]
@@ -48,6 +51,7 @@ def recourse_curve(audit: Audit, *, feature: str | None = None, ax: Axes | None 
 
     It is always drawn at the least burden. `feature` is a sensitive one, by default the first.
     """
+    check_result("audit", audit, "Audit")
     ax, groups, cost = style.axes(ax), audit.groups, audit.people["least_burden"].to_numpy()
     feature = groups.columns[0] if feature is None else feature
     check_choice("feature", feature, groups.columns)
@@ -70,6 +74,7 @@ def recourse_curve(audit: Audit, *, feature: str | None = None, ax: Axes | None 
 
 def tradeoff(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """`Audit.sweep` as bars of AWB and diamonds of counterfactuals (the paper's figure 3)."""
+    check_sweep(sweep)
     ax = style.axes(ax)
     measure = "awb" if "awb" in sweep else "burden_per_person"
     selections = sweep.index.get_level_values("selection").unique()
@@ -141,6 +146,7 @@ def subgroup_profiles(
     A cell names the median or the commonest value. It is darker the more that differs from all
     affected people, and only the most telling `features` are shown.
     """
+    check_whole("features", features, 1)
     shown = _largest(audit, largest, min_size)
     table = audit.subgroup_profiles.reset_index()
     table = table[table["subgroup"].isin(shown.index)].assign(depth=lambda t: t["contrast"].abs())
@@ -164,5 +170,8 @@ def subgroup_profiles(
 
 
 def _largest(audit: Audit, count: int, min_size: int) -> pd.DataFrame:
+    check_result("audit", audit, "Audit")
+    check_whole("largest", count, 1)
+    check_whole("min_size", min_size, 1)
     table = audit.subgroups
     return table[table["size"] >= min_size][:count]

@@ -8,6 +8,7 @@ from __future__ import annotations
 import datetime
 import decimal
 import math
+import re
 import uuid
 from typing import Any
 
@@ -69,11 +70,27 @@ def _write_array(array: pd.Series | pd.Index) -> dict[str, Any]:
     if isinstance(dtype, pd.CategoricalDtype):
         categories, codes = _write_array(dtype.categories), array.array.codes.tolist()
         return {"categories": categories, "ordered": bool(dtype.ordered), "codes": codes}
-    name = str(dtype)
-    if isinstance(dtype, pd.ArrowDtype) and name == "string[pyarrow]":
-        name = "utf8[pyarrow]"  # pandas reads its own name for this type as another type
     values = array.astype(str) if isinstance(dtype, pd.PeriodDtype) else array
-    return {"dtype": name, "values": [_write_value(value) for value in values.tolist()]}
+    return {
+        "dtype": _type_name(dtype),
+        "values": [_write_value(value) for value in values.tolist()],
+    }
+
+
+def _type_name(dtype: Any) -> str:
+    """A name from which pandas rebuilds the type, as its own name for it does not always."""
+    if isinstance(dtype, pd.ArrowDtype) and str(dtype) == "string[pyarrow]":
+        return "utf8[pyarrow]"
+    if not isinstance(dtype, pd.DatetimeTZDtype):
+        return str(dtype)
+    zone = re.sub(r"tzfile\('(?:.*zoneinfo/)?(.*)'\)", r"dateutil/\1", str(dtype.tz))
+    name = f"datetime64[{dtype.unit}, {zone}]"
+    try:
+        pd.api.types.pandas_dtype(name)
+    except TypeError:
+        # A zone without a name is lost, but the instants are kept.
+        return f"datetime64[{dtype.unit}, UTC]"
+    return name
 
 
 def _read_array(written: dict[str, Any]) -> pd.Series:

@@ -6,6 +6,7 @@ import base64
 import io
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,11 @@ if TYPE_CHECKING:
 
 _MOST_SUBGROUPS = 10
 _MOST_GAPS = 100
+_SHAP_HEADINGS = {
+    "rejection": "why rejected",
+    "recourse": "work of the change",
+    "burden_share": "share of burden",
+}
 
 
 def fragment(record: Record) -> str:
@@ -39,9 +45,10 @@ def report(
     smallest: int,
     individuals: bool,
 ) -> str:
-    """The whole page. Subgroups below `smallest` are only counted."""
+    """The whole page. Subgroups and SHAP figures of fewer than `smallest` are only counted."""
     info, least, subgroups = record.info, record.least_by_group, audit.subgroups
     shown = subgroups[subgroups["size"] >= smallest][:_MOST_SUBGROUPS]
+    shap = None if shap is None else _disclosable(shap, smallest)
     gaps = record.least_gaps
     if len(gaps) > _MOST_GAPS:
         gaps = gaps.sort_values("p_value", kind="stable")[:_MOST_GAPS]
@@ -100,11 +107,31 @@ def report(
     )
 
 
+def _disclosable(shap: ShapContext, smallest: int) -> ShapContext:
+    """Only the columns of at least `smallest` people, in an order that they alone decide."""
+    counts = shap.counts[shap.counts["n"] >= smallest]
+    if not (left_out := len(shap.counts) - len(counts)):
+        return shap
+    table, gaps = shap.table[counts.index].sort_index(), counts.index.isin(shap.score_gaps.index)
+    leading = counts.index[gaps & ~counts["small"]]
+    weight = table[leading if len(leading) else counts.index[:1]].abs().max(axis=1)
+    note = f"Not shown: {words.counted(left_out, 'column')} of fewer than {smallest} people."
+    return replace(
+        shap,
+        table=table.loc[weight.sort_values(ascending=False, kind="stable").index],
+        score_gaps=shap.score_gaps[counts.index[gaps]],
+        counts=counts,
+        notes=(*shap.notes, note),
+    )
+
+
 def _shap_table(shap: ShapContext) -> pd.DataFrame:
-    table = shap.table[["rejection", "recourse", *shap.score_gaps.index[:4]]].map(words.number)
-    table = table.rename(columns={"rejection": "why rejected", "recourse": "work of the change"})
-    shares = shap.table["burden_share"].map(words.percent)
-    return table.assign(**{"share of burden": shares})[:25].reset_index()
+    columns = {}
+    for name, n, small in shap.counts.drop(shap.score_gaps.index[4:]).itertuples():
+        heading = f"{_SHAP_HEADINGS.get(name, name)} (n={n:,}{', small' * small})"
+        show = words.percent if name == "burden_share" else words.number
+        columns[heading] = shap.table[name].map(show)
+    return pd.DataFrame(columns)[:25].reset_index()
 
 
 def _people_table(record: Record) -> pd.DataFrame:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pandas as pd
+
+from cf_fairness_plugin.core.groups import comparable
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class AuditInfo:
     gap_before, gap_after
         The highest group's level less the lowest's, at the least burden and in this selection.
         The level is the `measure`, or the mean burden for ``parity_by="distance"``.
+        Small groups are left out, unless no feature has two others.
     model_rows
         The rows that the search and this selection showed to the model.
     """
@@ -76,3 +80,9 @@ class Record:
     before: pd.DataFrame
     after: pd.DataFrame
     feature_burden: pd.DataFrame
+
+
+def compared_levels(by_group: pd.DataFrame, features: Iterable[str], level: str) -> pd.Series:
+    """The `level` of each group that parity equalises. Intersections are never among them."""
+    own = by_group[by_group.index.get_level_values("feature").isin(list(features))]
+    return own[level][comparable(own.index, own[level].notna().to_numpy(), own["small"].to_numpy())]

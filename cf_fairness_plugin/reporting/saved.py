@@ -11,7 +11,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from cf_fairness_adapters.errors import InputError
+from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_plugin.reporting.frames import read_frame, write_frame
 from cf_fairness_plugin.reporting.record import AuditInfo, Record
 
@@ -19,18 +19,28 @@ FORMAT = "cf-fairness-audit"
 VERSION = 1
 
 _TABLES = [field.name for field in fields(Record) if field.name != "info"]
+_UNREADABLE = KeyError, TypeError, ValueError, NotImplementedError
 
 
 def save(record: Record, path: str | os.PathLike[str]) -> None:
-    """Write a record."""
+    """Write a record, once it is known to read back."""
     tables = {name: write_frame(getattr(record, name)) for name in _TABLES}
-    audit = {"info": asdict(record.info), "tables": tables}
-    content = {"format": FORMAT, "version": VERSION, "sha256": _checksum(audit), "audit": audit}
-    write_atomically(path, json.dumps(content, allow_nan=False, separators=(",", ":")) + "\n")
+    audit = {"info": {k: plain(v) for k, v in asdict(record.info).items()}, "tables": tables}
+    try:
+        content = {"format": FORMAT, "version": VERSION, "sha256": _checksum(audit), "audit": audit}
+        text = json.dumps(content, allow_nan=False, separators=(",", ":"))
+        _record(json.loads(text)["audit"])
+    except _UNREADABLE as error:
+        raise InputError(
+            f"The audit holds a type that cannot be saved and read back ({error}), so nothing was "
+            "written. Turn the table's index or that column into text before the audit."
+        ) from error
+    write_atomically(path, text + "\n")
 
 
 def load(path: str | os.PathLike[str]) -> Record:
     """Read a record, or say what is wrong with the file."""
+    _check_path(path)
     name = f"path={os.fspath(path)!r}"
     again = "Restore the file, or run the audit and save it again."
     try:
@@ -48,14 +58,14 @@ def load(path: str | os.PathLike[str]) -> Record:
     if version != VERSION or content.get("sha256") != _checksum(audit):
         raise InputError(f"{name} is damaged: it has changed since it was saved. {again}")
     try:
-        tables = {table: read_frame(audit["tables"][table]) for table in _TABLES}
-        return Record(info=AuditInfo(**audit["info"]), **tables)
-    except (KeyError, TypeError, ValueError) as error:
+        return _record(audit)
+    except _UNREADABLE as error:
         raise InputError(f"{name} is damaged: {error!r}. {again}") from error
 
 
 def write_atomically(path: str | os.PathLike[str], text: str) -> None:
     """Replace the file in one step, so that a failure leaves the old one whole."""
+    _check_path(path)
     target = Path(os.path.realpath(path))
     if not target.parent.is_dir() or target.is_dir():
         raise InputError(f"path={os.fspath(path)!r} must name a file in a folder that exists.")
@@ -69,6 +79,16 @@ def write_atomically(path: str | os.PathLike[str], text: str) -> None:
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
+
+
+def _check_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path={path!r} cannot be used. Give the name of a file.")
+
+
+def _record(audit: Any) -> Record:
+    tables = {table: read_frame(audit["tables"][table]) for table in _TABLES}
+    return Record(info=AuditInfo(**audit["info"]), **tables)
 
 
 def _checksum(audit: Any) -> str:

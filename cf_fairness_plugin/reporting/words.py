@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin.reporting.record import AuditInfo, Record
+from cf_fairness_plugin.reporting.record import AuditInfo, Record, compared_levels
 
 _MOST_GAPS = 8
 
@@ -111,14 +111,18 @@ def _selection_sentences(record: Record) -> list[str]:
     if info.objective == "parity":
         level = "mean_burden" if info.parity_by == "distance" else info.measure
         name = "mean burden" if info.parity_by == "distance" else measure_name(info.measure)
-        own = record.least_by_group.index.get_level_values("feature").isin(record.groups.columns)
-        aim = info.parity_tolerance * record.least_by_group[level][own].max()
+        compared = compared_levels(record.least_by_group, record.groups.columns, level)
+        aim = info.parity_tolerance * compared.max()
         said.append(
             f"The gap in {name} was {number(info.gap_before)} before parity, and is "
             f"{number(info.gap_after)} after"
             + (". " if info.gap_after <= aim * 1.001 + 1e-12 else ", the least that was found. ")
             + "Parity gives the better-off dearer advice. It does not change the model."
         )
+        levels = record.least_by_group[level].dropna()
+        own = levels.index.get_level_values("feature").isin(record.groups.columns)
+        if left_out := int(own.sum()) - len(compared):
+            said.append(f"Parity and that gap leave out {counted(left_out, 'small group')}.")
     return said
 
 

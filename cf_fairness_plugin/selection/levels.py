@@ -14,6 +14,7 @@ from cf_fairness_plugin.core.arrays import (
     distinct_rows,
     members_of,
 )
+from cf_fairness_plugin.core.groups import comparable
 from cf_fairness_plugin.core.metrics import charged_burden
 from cf_fairness_plugin.selection.ladders import Ladders
 from cf_fairness_plugin.selection.program import Program
@@ -34,8 +35,11 @@ class Levels:
     """People with the same label belong to the same groups."""
 
     @classmethod
-    def of(cls, task: Task, by: str) -> Levels:
-        """AWB, or for ``by="distance"`` the mean burden of those with recourse."""
+    def of(cls, task: Task, by: str, min_group_size: int) -> Levels:
+        """AWB, or for ``by="distance"`` the mean burden of those with recourse.
+
+        Small groups have no level, or everyone would be raised to one person's burden.
+        """
         found = task.least.found
         served, charged = (
             task.groups.take(found),
@@ -44,11 +48,12 @@ class Levels:
         counts = task.positives if by == "awb" else served.sizes
         fixed = task.groups.total(np.where(found | (by != "awb"), 0, charged))
         share = 1 / np.maximum(counts, 1)
-        share /= ((fixed + served.total(charged[found])) * share).max() or 1
+        small = task.positives < min_group_size
+        judged = np.flatnonzero(comparable(served.keys, counts > 0, small))
+        share /= ((fixed + served.total(charged[found])) * share)[judged].max() or 1
         group = served.member.ravel()
         person = np.repeat(np.arange(found.sum()), served.member.shape[1])
         factor = sparse.csr_array((share[group], (group, person)), shape=(len(counts), found.sum()))
-        judged = np.flatnonzero(counts > 0)
         return cls(factor[judged].tocsc(), (fixed * share)[judged], distinct_rows(served.member)[1])
 
     def at(self, burden: FloatArray) -> FloatArray:

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from cf_fairness_plugin.core.arrays import BoolArray, FloatArray, IntArray, lowest_per_owner
+from cf_fairness_plugin.core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin.search.meter import Meter
 from cf_fairness_plugin.selection.ladders import SMALL, Ladders, dearer_points, ladders
 from cf_fairness_plugin.selection.levels import Levels, added_burden, gap_rows, spread_evenly
@@ -26,12 +27,14 @@ _SLACK = 2e-6
 """How far a solver may overstep a constraint."""
 
 
-def select_parity(task: Task, alpha: float, by: str, tolerance: float) -> Selection:
+def select_parity(
+    task: Task, alpha: float, by: str, tolerance: float, min_group_size: int = MIN_GROUP_SIZE
+) -> Selection:
     """`tolerance` is a share of the largest group level at the least burden."""
     served = task.least.found
     if not served.any():
         return select_shared(task, alpha)
-    levels, allowed = Levels.of(task, by), tolerance + _SLACK
+    levels, allowed = Levels.of(task, by, min_group_size), tolerance + _SLACK
     tried: list[tuple[FloatArray, Selection]] = []
 
     def attempt(alpha: float, emphasis: FloatArray | None) -> tuple[FloatArray, Selection]:

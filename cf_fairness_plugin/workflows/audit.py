@@ -9,9 +9,11 @@ from typing import Any
 import pandas as pd
 
 from cf_fairness_adapters.errors import check_number, check_whole
+from cf_fairness_plugin.core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin.core.rules import Rules
 from cf_fairness_plugin.engine.options import Goal, Method, Search, checked_effort, checked_source
 from cf_fairness_plugin.engine.sensitive import with_intersections
+from cf_fairness_plugin.reporting.checks import check_flag
 from cf_fairness_plugin.workflows.audit_result import Audit
 from cf_fairness_plugin.workflows.findings import Findings
 from cf_fairness_plugin.workflows.study import study
@@ -29,7 +31,7 @@ def audit(
     search: Search = "batched",
     budget: int | None = None,
     intersections: bool = False,
-    min_group_size: int = 30,
+    min_group_size: int = MIN_GROUP_SIZE,
     confidence: float = 0.95,
     random_state: int | None = 0,
     n_jobs: int | None = None,
@@ -58,7 +60,8 @@ def audit(
     intersections
         Also report the groups of each pair of sensitive features, and of all together.
     min_group_size
-        A group with fewer actual positives is marked small, and never called significant.
+        A group with fewer actual positives is marked small, never called significant, and left
+        out of parity.
     confidence
         The level of the intervals. One minus it is the chance of any false finding.
     random_state, n_jobs, progress
@@ -75,6 +78,7 @@ def audit(
     """
     source = checked_source(method, search)
     effort = checked_effort(budget, random_state, n_jobs, progress)
+    check_flag("intersections", intersections)
     check_whole("min_group_size", min_group_size, 2)
     check_number("confidence", confidence, 0.5, 0.999)
     subject = study(data, model, table, sensitive_features, favorable_label, rules)

@@ -17,6 +17,7 @@ from cf_fairness_plugin.core.recourse import Recourse
 from cf_fairness_plugin.core.rules import as_values
 from cf_fairness_plugin.engine.options import Goal, Objective, ParityBy
 from cf_fairness_plugin.reporting import page, saved, words
+from cf_fairness_plugin.reporting.checks import check_flag, check_result, check_sweep
 from cf_fairness_plugin.reporting.record import AuditInfo, Record
 from cf_fairness_plugin.workflows import matching, subgroups
 from cf_fairness_plugin.workflows.findings import Findings
@@ -155,6 +156,7 @@ class Audit:
         self, alphas: Sequence[float] = (0.1, 0.5, 1.0), *, parity: bool = False
     ) -> pd.DataFrame:
         """The trade between burden and the number of subgroups, by (selection, feature, group)."""
+        check_flag("parity", parity)
         goals = {f"alpha {a}": Goal(alpha=a) for a in as_values("alphas", alphas)}
         goals |= {"parity": Goal(objective="parity")} if parity else {}
         findings, _ = self._live("sweep")
@@ -173,6 +175,7 @@ class Audit:
         a row of `subgroup_counterfactuals`.
         """
         findings, recourse = self._live("match")
+        findings.searched.verify(recourse)
         points = subgroups.shared_counterfactuals(
             self._record, pd.DataFrame(recourse.points[recourse.found])
         )
@@ -191,10 +194,15 @@ class Audit:
     ) -> str:
         """Return one self-contained page, and write it to `path` if that is given.
 
-        It shows no one's row unless `individuals` is set, and no subgroup below
-        `min_subgroup_size`. `shap` and `sweep` add those results.
+        It shows no one's row unless `individuals` is set, and no subgroup or SHAP figure
+        of fewer people than `min_subgroup_size`. `shap` and `sweep` add those results.
         """
         check_whole("min_subgroup_size", min_subgroup_size, 1)
+        check_flag("individuals", individuals)
+        if shap is not None:
+            check_result("shap", shap, "ShapContext")
+        if sweep is not None:
+            check_sweep(sweep)
         smallest = 1 if individuals else min_subgroup_size
         text = page.report(self, self._record, shap, sweep, title, smallest, individuals)
         if path is not None:

@@ -22,7 +22,7 @@ from cf_fairness_plugin.core.rules import Rules
 from cf_fairness_plugin.engine.options import checked_effort
 from cf_fairness_plugin.search.cloud import Cloud
 from cf_fairness_plugin.workflows.contenders import Entry, failure_words, run
-from cf_fairness_plugin.workflows.scoring import best_of, group_levels
+from cf_fairness_plugin.workflows.judging import best_of, group_levels
 from cf_fairness_plugin.workflows.study import study
 
 METHODS = ("counterfair", "pymoo", *native.METHODS, "nearest", "facts", "ares")
@@ -41,7 +41,7 @@ class Comparison:
         the `n_common` people whom every method served, leaving out methods that served no one.
     by_group
         AWB by method and group, charging for anything unusable as for no recourse. NaN where a
-        time limit kept a method from some people.
+        method failed, or a time limit kept it from some people.
     burdens
         Each affected person's burden under each method, or NaN where nothing was usable.
     counterfactuals
@@ -120,7 +120,8 @@ def compare(
         except Exception as error:
             if isinstance(method, _READY_MADE):
                 raise
-            entry = Entry(affected[:0], people[:0], note=f"failed: {failure_words(error)}")
+            nobody, note = np.zeros(len(people), dtype=bool), f"failed: {failure_words(error)}"
+            entry = Entry(affected[:0], people[:0], attempted=nobody, note=note)
         seconds = np.nan if isinstance(method, _READY_MADE) else time.perf_counter() - started
         if entry.attempted is None:
             entry = replace(entry, attempted=np.ones(len(people), dtype=bool))

@@ -16,7 +16,13 @@ from cf_fairness_adapters.fields import MISSING
 from cf_fairness_plugin.baselines.ares import Ares, run_ares
 from cf_fairness_plugin.baselines.facts import Facts, run_facts
 from cf_fairness_plugin.baselines.itemsets import Bins, Clock
-from cf_fairness_plugin.core.arrays import BoolArray, FloatArray, IntArray, distinct_rows
+from cf_fairness_plugin.core.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    distinct_rows,
+    sorted_order,
+)
 from cf_fairness_plugin.core.recourse import Recourse
 from cf_fairness_plugin.core.space import FeatureSpace
 from cf_fairness_plugin.engine.options import Goal
@@ -26,8 +32,8 @@ from cf_fairness_plugin.search.meter import Meter
 from cf_fairness_plugin.search.nearest import recourse_among
 from cf_fairness_plugin.search.progress import progress_bar
 from cf_fairness_plugin.search.seeds import survey
+from cf_fairness_plugin.workflows.reading import read_counterfactuals
 from cf_fairness_plugin.workflows.rule_tables import ranked_subgroups, readable_rules
-from cf_fairness_plugin.workflows.scoring import read_counterfactuals
 from cf_fairness_plugin.workflows.study import Study
 
 
@@ -74,9 +80,8 @@ def run(name: str, method: Any, subject: Study, effort: Effort, time_limit: floa
         return _entry(subject, recourse_among(encoded.space, people, accepted), meter.spent)
 
     bins, groups = Bins.of(encoded.space, training, method.bins), subject.population.groups
-    features = [
-        j for j, f in enumerate(encoded.codec.fields) if not set(f.columns) & set(subject.sensitive)
-    ]
+    sensitive = {j for name in subject.sensitive for j in encoded.fields_of(name)}
+    features = [j for j in range(len(encoded.codec.fields)) if j not in sensitive]
     given = encoded.space, meter, bins, people, groups.take(affected), accepted, features, clock
     table = partial(readable_rules, encoded.codec, bins, groups)
     if isinstance(method, Facts):
@@ -112,7 +117,7 @@ def _run_dice(method: str, subject: Study, meter: Meter, clock: Clock, effort: E
     points, found, attempted = people.copy(), *np.zeros((2, len(people)), dtype=bool)
     failures: Counter[str] = Counter()
     # In random order, so that the time limit leaves a fair sample.
-    order = rng.permutation(np.argsort(distinct_rows(people)[1], kind="stable"))
+    order = rng.permutation(sorted_order(people))
     with progress_bar(f"DiCE {method}", len(people), "people", effort.progress) as bar:
         for turn, at in enumerate(order):
             if turn and clock.over():
@@ -139,6 +144,9 @@ def _run_dice(method: str, subject: Study, meter: Meter, clock: Clock, effort: E
                 points[at], found[at] = meant(point[None])[0], True
             attempted[at] = True
             bar.update(1)
+    if failures.total() == attempted.sum():
+        # Failing for everyone is a crash, and no finding that they have no recourse.
+        attempted[:] = False
     notes = [*clock.notes, *(f"{count} failed: {why}" for why, count in failures.most_common(3))]
     entry = _entry(subject, Recourse.unproven(people, points, found), meter.spent)
     return replace(entry, attempted=attempted, note="; ".join(notes))

@@ -11,23 +11,26 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.data import check_table
+from cf_fairness_adapters.dummies import find_dummies
 from cf_fairness_adapters.errors import InputError, check_choice, check_whole
 from cf_fairness_adapters.scorer import in_batches
-from cf_fairness_plugin.core.arrays import FloatArray, IntArray, distinct_rows
+from cf_fairness_plugin.core.arrays import FloatArray, IntArray, sorted_order
 from cf_fairness_plugin.core.rules import Rules
 from cf_fairness_plugin.engine.changes import counting_changes, nominal_steps
 from cf_fairness_plugin.engine.estimators import Trainer
 from cf_fairness_plugin.engine.options import Method, checked_effort, checked_source
-from cf_fairness_plugin.engine.problem import Encoded, Problem
-from cf_fairness_plugin.engine.sensitive import read_groups, read_labels, sensitive_names
+from cf_fairness_plugin.engine.outcomes import read_labels
+from cf_fairness_plugin.engine.problem import Encoded, Problem, encode
+from cf_fairness_plugin.engine.sensitive import read_groups, sensitive_names
 from cf_fairness_plugin.search.progress import progress_bar
 from cf_fairness_plugin.workflows.debias_history import Holdout, correlations
 from cf_fairness_plugin.workflows.flips import (
-    encode_freely,
     find_flips,
     flips_alone,
     sensitive_values,
+    set_free,
 )
+from cf_fairness_plugin.workflows.leaks import held_out, without_holdout
 from cf_fairness_plugin.workflows.twins import TwinRule, Twins
 
 _SEARCH_ROWS_A_PERSON = 500
@@ -93,7 +96,7 @@ def debias(
     estimator
         A scikit-learn classifier or pipeline. It is copied, and fitted first if it is not yet.
     data
-        The ``dice_ml.Data`` with its training rows.
+        The ``dice_ml.Data`` with its training rows. Any that are held out are left out.
     pool, holdout
         Unseen rows to learn from, which need no labels, and labelled rows to measure on.
     rounds, batch_size
@@ -121,13 +124,22 @@ def debias(
         checked_source(method, "batched"),
         checked_effort(None, random_state, None, False),
     )
-    sensitive, notes = sensitive_names(sensitive_features, required=True), []
-    encoded = encode_freely(data, pool, "pool", sensitive, rules)
+    sensitive = sensitive_names(sensitive_features, required=True)
+    notes: list[str] = []
+    encoded = encode(data, pool, rules, argument="pool")
+    codec, outcome = encoded.codec, encoded.training.outcome
+    held_rows = codec.encode("holdout", holdout)
+    check_table("holdout", holdout, [outcome])
+    # The pool need not have the sensitive columns, so their dummies may show only in the holdout.
+    encoded = replace(
+        encoded, dummies={**find_dummies(encoded.training, holdout), **encoded.dummies}
+    )
+    encoded = without_holdout(set_free(encoded, sensitive), holdout, held_rows, notes)
     if rule == "twins" and (assumed := nominal_steps(encoded, steps)):
         steps = {**assumed, **(steps or {})}
         notes.append(f"Changes are counted with steps={assumed}, which bears on no added row.")
     encoded = counting_changes(encoded, steps)
-    codec, outcome, training = encoded.codec, encoded.training.outcome, encoded.training_rows
+    training = encoded.training_rows
     trainer = Trainer.of(estimator, data, encoded, effort.seed)
     problem = Problem.of(encoded, trainer.first)
     target, values = (
@@ -135,10 +147,9 @@ def debias(
         sensitive_values(encoded, sensitive),
     )
 
-    check_table("holdout", holdout, [outcome])
     held = Holdout(
         codec,
-        codec.encode("holdout", holdout),
+        held_rows,
         read_labels("holdout", holdout[outcome], problem.model.classes),
         read_groups(replace(encoded, argument="holdout"), holdout, sensitive),
         Twins.of(values, training),
@@ -156,11 +167,26 @@ def debias(
 
     first, before = measured()
     history, after, changed = [{"generated": 0, "accepted": 0, "added": 0} | first], before, {}
-    if not twin_rule.is_needed():
+    inputs = [name for name in sensitive if encoded.fields_of(name)]
+    notes += [
+        f"{name} is not an input of the model, so it was not tested or changed. If it holds bands "
+        "of an input, give the model the bands in its place."
+        for name in sensitive
+        if name not in inputs
+    ]
+    if not inputs:
+        batches = []
+        notes.append("The model is returned as it was.")
+    elif not twin_rule.is_needed():
         batches = []
         notes.append(
-            f"No decision on the training or pool rows changes with {', '.join(sensitive)} alone, "
+            f"No decision on the training or pool rows changes with {', '.join(inputs)} alone, "
             "so there is nothing to remove and the model is returned as it was."
+        )
+    elif rule == "twins" and twin_rule.trust < 0.5:
+        notes.append(
+            "The pool is small, or far from the training rows in its approvals or groups, so the "
+            "approval rate is held mostly on the training rows."
         )
     with progress_bar("Debiasing", len(batches), "rounds", progress) as bar:
         for number, batch in enumerate(batches, 1):
@@ -211,9 +237,7 @@ def _batches(
     notes: list[str],
 ) -> list[IntArray]:
     """Random batches of the pool's rows, less any that are held out."""
-    kind = distinct_rows(np.vstack([encoded.rows, held]))[1].tolist()
-    in_holdout = set(zip(holdout.index, kind[len(encoded.rows) :], strict=True))
-    shared = np.array([row in in_holdout for row in zip(encoded.table.index, kind, strict=False)])
+    shared = held_out(encoded.rows, encoded.table.index, held, holdout.index)
     if shared.any():
         notes.append(f"{shared.sum():,} rows of pool are also in holdout, and were not used.")
     usable = np.flatnonzero(~shared)
@@ -222,7 +246,7 @@ def _batches(
             f"pool has {len(usable):,} rows that are not in holdout, too few for rounds={rounds}. "
             "Give other unseen rows."
         )
-    in_order = usable[np.argsort(np.array(kind)[usable], kind="stable")]
+    in_order = usable[sorted_order(encoded.rows[usable])]
     return np.array_split(rng.permutation(in_order)[: rounds * size], rounds)
 
 

@@ -36,7 +36,7 @@ class Holdout:
         recalls = [right[self.labels == label].mean() for label in np.unique(self.labels)]
         rates = self.groups.total(approved) / self.groups.sizes
         return {
-            "flips": flips.mean(),
+            "flips": flips.mean() if self.twins.features else np.nan,
             "accuracy": right.mean(),
             "balanced_accuracy": float(np.mean(recalls)),
             "approval_rate": approved.mean(),

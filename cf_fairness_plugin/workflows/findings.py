@@ -10,16 +10,15 @@ from importlib.metadata import version
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.fields import MISSING, Number
-from cf_fairness_plugin.core.arrays import FloatArray, IntArray, distinct_rows
+from cf_fairness_plugin.core.arrays import IntArray, distinct_rows
 from cf_fairness_plugin.core.metrics import charged_burden, effectiveness
 from cf_fairness_plugin.core.recourse import Recourse
 from cf_fairness_plugin.engine.options import Goal, Source
-from cf_fairness_plugin.engine.problem import Encoded
 from cf_fairness_plugin.engine.solve import Searched
-from cf_fairness_plugin.reporting.record import AuditInfo, Record
+from cf_fairness_plugin.reporting.record import AuditInfo, Record, compared_levels
 from cf_fairness_plugin.workflows.group_tables import Population, group_tables
 from cf_fairness_plugin.workflows.study import Study
+from cf_fairness_plugin.workflows.tables import readable
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,9 @@ class Findings:
     def record(self, goal: Goal) -> tuple[Record, Recourse]:
         """Select for this goal, and tabulate the result."""
         study, searched, encoded = self.study, self.searched, self.study.problem.encoded
-        recourse, selection = searched.select(goal)
+        recourse, selection = searched.select(
+            replace(goal, min_group_size=self.reported.min_group_size)
+        )
         people, who, found = searched.people, searched.who, recourse.found
         least_by_group, least_gaps = self._least_tables
         is_least = goal.objective == "burden" and goal.alpha == 1
@@ -45,9 +46,9 @@ class Findings:
         gap_before, gap_after = (
             float(np.nan_to_num(levels.max() - levels.min()))
             for table in (least_by_group, by_group)
-            for levels in [table[level].iloc[: len(study.population.groups.keys)]]
+            for levels in [compared_levels(table, study.sensitive, level)]
         )
-        frozen = [name for name in study.sensitive if name in encoded.codec.columns]
+        frozen = [name for name in study.sensitive if encoded.fields_of(name)]
         effort = searched.task.effort
         info = AuditInfo(
             outcome=encoded.training.outcome,
@@ -121,19 +122,6 @@ class Findings:
         reach, seed = effectiveness(space, people, recourse.points), self.searched.task.effort.seed
         subgroup = _subgroups(recourse)
         return group_tables(self.reported, charged, recourse.found, added, reach, subgroup, seed)
-
-
-def readable(encoded: Encoded, points: FloatArray, index: pd.Index) -> pd.DataFrame:
-    """One column for each feature: floats for numbers, and labels as text for the rest."""
-    columns = {}
-    for field, values in zip(encoded.codec.fields, points.T, strict=True):
-        if isinstance(field, Number):
-            columns[field.name] = pd.Series(np.where(values == MISSING, np.nan, values))
-        else:
-            labels = np.array([*map(str, field.labels), None], dtype=object)
-            codes = np.maximum(values, -1).astype(np.intp)
-            columns[field.name] = pd.Series(labels[codes], dtype=object)
-    return pd.DataFrame(columns).set_axis(index)
 
 
 def _subgroups(recourse: Recourse) -> IntArray:

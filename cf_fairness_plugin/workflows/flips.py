@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_adapters.fields import MISSING
+from cf_fairness_adapters.fields import MISSING, OneHot
+from cf_fairness_adapters.labels import UNKNOWN, positions
 from cf_fairness_adapters.scorer import in_batches
 from cf_fairness_plugin.core.arrays import BoolArray, FloatArray, distinct_rows
 from cf_fairness_plugin.core.recourse import Recourse, Scorer
-from cf_fairness_plugin.core.rules import Rules
+from cf_fairness_plugin.core.space import FeatureSpace
 from cf_fairness_plugin.engine.options import Source
-from cf_fairness_plugin.engine.problem import Encoded, Problem, checked_rules, encode
+from cf_fairness_plugin.engine.problem import Encoded, Problem
 from cf_fairness_plugin.engine.solve import chunk_search, verify
 from cf_fairness_plugin.search.chunks import Effort, search_in_chunks
 from cf_fairness_plugin.search.meter import Meter
@@ -58,29 +58,21 @@ class _AnyOtherDecision:
         return -self.decision.margin(points)
 
 
-def encode_freely(
-    data: Any,
-    rows: pd.DataFrame,
-    argument: str,
-    sensitive: Sequence[str],
-    rules: Rules | None,
-) -> Encoded:
-    """Encode rows so that, unlike in recourse, sensitive features may change."""
-    rules = checked_rules(rules)
-    freed = {
-        kind: [name for name in getattr(rules, kind) if name not in sensitive]
-        for kind in ("immutable", "increase_only", "decrease_only")
-    }
-    rules = replace(rules, **freed)  # type: ignore[arg-type]
-    return encode(data, rows, rules, argument=argument)
+def set_free(encoded: Encoded, sensitive: Sequence[str]) -> Encoded:
+    """The same rows in a space where, unlike in recourse, sensitive features may change."""
+    features = list(encoded.space.features)
+    for j in {j for name in sensitive for j in encoded.fields_of(name)}:
+        if len(features[j].trained) > 1 and features[j].low <= features[j].high:
+            features[j] = replace(features[j], mutable=True, direction=0)
+    return replace(encoded, space=FeatureSpace(tuple(features)))
 
 
 def sensitive_values(encoded: Encoded, sensitive: Sequence[str]) -> dict[int, FloatArray]:
     """The training values of each sensitive feature that the model is given, by position."""
     values = {}
     for name in sensitive:
-        if name in encoded.codec.columns:
-            j = encoded.codec.field_of("sensitive_features", name)
+        _check_one_field(encoded, name)
+        for j in encoded.fields_of(name):
             values[j] = encoded.space.features[j].trained
             if len(values[j]) > MAX_SENSITIVE_VALUES:
                 raise InputError(
@@ -88,6 +80,37 @@ def sensitive_values(encoded: Encoded, sensitive: Sequence[str]) -> dict[int, Fl
                     f"{MAX_SENSITIVE_VALUES} values. Give the model bands of it, and name those."
                 )
     return values
+
+
+def _check_one_field(encoded: Encoded, name: str) -> None:
+    """Refuse a feature spread over several fields, since changing one would make a false row."""
+    own = encoded.fields_of(name)
+    together = sorted({*own, *(k for j in own for k in _fellow_dummies(encoded, j))})
+    if len(together) > 1:
+        columns = [column for j in together for column in encoded.codec.fields[j].columns]
+        dummies = [column for column in columns if column != name or name not in encoded.dummies]
+        raise InputError(
+            f"sensitive_features names {name!r}, which the model gets as the separate columns "
+            f"{columns}. Changing one alone makes an impossible row. Give "
+            f"Rules(one_hot=[{dummies}]), and give the model the feature in only one form."
+        )
+
+
+def _fellow_dummies(encoded: Encoded, j: int) -> list[int]:
+    """The 0/1 fields that mirror field `j`, or share its prefix and are never set with it."""
+    fields = encoded.codec.fields
+    if isinstance(fields[j], OneHot):
+        return []
+    frame = encoded.training.frame if encoded.training.has_rows else encoded.table
+    own, prefix = positions(frame[fields[j].name], (0, 1)), fields[j].name.rpartition("_")[0]
+    fellows = []
+    for k, field in enumerate(fields if UNKNOWN not in own else ()):
+        other = positions(frame[field.columns[0]], (0, 1))
+        if k != j and UNKNOWN not in other and 1 in other and not (own + other > 1).any():
+            mirrors = 1 in own and 0 not in own + other
+            if mirrors or (prefix and field.columns[0].startswith(f"{prefix}_")):
+                fellows.append(k)
+    return fellows
 
 
 def flips_alone(problem: Problem, j: int, values: FloatArray) -> FloatArray:

@@ -15,18 +15,17 @@ from cf_fairness_plugin.core.metrics import ratio
 from cf_fairness_plugin.core.rules import Rules
 from cf_fairness_plugin.engine.changes import counting_changes
 from cf_fairness_plugin.engine.options import Method, checked_effort, checked_source
-from cf_fairness_plugin.engine.problem import Encoded, Problem
+from cf_fairness_plugin.engine.problem import Encoded, Problem, encode
 from cf_fairness_plugin.engine.sensitive import read_groups, sensitive_names
 from cf_fairness_plugin.reporting.words import number
-from cf_fairness_plugin.workflows.findings import readable
 from cf_fairness_plugin.workflows.flips import (
     Flips,
-    encode_freely,
     find_flips,
     flips_alone,
     sensitive_values,
+    set_free,
 )
-from cf_fairness_plugin.workflows.group_tables import key_index
+from cf_fairness_plugin.workflows.tables import key_index, readable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +38,7 @@ class Fragility:
         The share of decisions that flip within `max_changes`.
     by_group
         For each (feature, group): `fragile`, and `sensitive_flips`, the exact share of decisions
-        that flip when that feature alone changes.
+        that flip when that feature alone changes. It is NaN if the model is not given the feature.
     people
         For each row: the fewest `changes` found, the `change` in words, whether it is `fragile`,
         whether that is `certain`, and whether a sensitive feature alone flips it.
@@ -98,7 +97,9 @@ def fragility(
     source = checked_source(method, "batched")
     effort = checked_effort(budget, random_state, n_jobs, progress)
     sensitive = sensitive_names(sensitive_features, required=False)
-    encoded = counting_changes(encode_freely(data, rows, "rows", sensitive, rules), steps)
+    encoded = counting_changes(
+        set_free(encode(data, rows, rules, argument="rows"), sensitive), steps
+    )
     groups, values = read_groups(encoded, rows, sensitive), sensitive_values(encoded, sensitive)
     problem = Problem.of(encoded, prepared(model, data))
     if problem.model.is_regressor:
@@ -108,18 +109,17 @@ def fragility(
 
     nobody = np.zeros(len(rows), dtype=bool)
     flipped = {
-        name: value != encoded.rows[:, j]
-        for j, value in alone.items()
-        for name in encoded.codec.fields[j].columns
+        name: alone[j] != encoded.rows[:, j] for name in sensitive for j in encoded.fields_of(name)
     }
     exact = [
-        groups.total(flipped.get(name, nobody))[at] for at, (name, _) in enumerate(groups.keys)
+        groups.total(flipped[name])[at] if name in flipped else np.nan
+        for at, (name, _) in enumerate(groups.keys)
     ]
     by_group = {
         "n_people": groups.sizes,
         "n_fragile": groups.take(flips.fragile).sizes,
         "fragile": ratio(groups.total(flips.fragile), groups.sizes),
-        "sensitive_flips": ratio(np.array(exact), groups.sizes) * (1 if sensitive else np.nan),
+        "sensitive_flips": ratio(np.array(exact), groups.sizes),
     }
     people = {
         "decision": pd.Series(problem.model.classes).array.take(problem.predicted),

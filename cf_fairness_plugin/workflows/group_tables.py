@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin.core.arrays import BoolArray, FloatArray, IntArray
-from cf_fairness_plugin.core.groups import Groups
+from cf_fairness_plugin.core.groups import MIN_GROUP_SIZE, Groups
 from cf_fairness_plugin.core.metrics import accuracy_weighted_burden, ratio
 from cf_fairness_plugin.core.uncertainty import Sample, holm, interval, p_value, resample, wilson
+from cf_fairness_plugin.workflows.tables import key_index
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Population:
     affected: IntArray
     labelled: bool
     confidence: float = 0.95
-    min_group_size: int = 30
+    min_group_size: int = MIN_GROUP_SIZE
 
     @property
     def measure(self) -> str:
@@ -36,13 +36,6 @@ class Population:
     @property
     def sizes(self) -> IntArray:
         return self.groups.take(self.eligible).sizes
-
-
-def key_index(keys: Any, names: list[str]) -> pd.MultiIndex:
-    """An index that keeps each label's own type, so that True and 1 stay apart in print."""
-    levels = [pd.Index([key[at] for key in keys], dtype=object) for at in range(len(names))]
-    codes, uniques = zip(*(pd.factorize(level) for level in levels), strict=True)
-    return pd.MultiIndex(levels=uniques, codes=codes, names=names)
 
 
 def group_tables(
@@ -56,7 +49,7 @@ def group_tables(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """`by_group` and `gaps`, from one value of each kind for every affected person."""
     groups, sizes = population.groups.take(population.affected), population.sizes
-    members = [(groups.member == group).any(axis=1) for group in range(len(groups.keys))]
+    members = groups.masks()
     samples = [Sample(charged[m], served[m], int(n)) for m, n in zip(members, sizes, strict=True)]
     typical = float(np.sort(charged).mean()) if len(charged) else 0.0
     replicates = [

@@ -44,12 +44,13 @@ def readable_rules(
 
 
 def ranked_subgroups(table: pd.DataFrame) -> pd.DataFrame:
-    """Add, for each of FACTS's four measures, the gap between groups and its rank from 1."""
+    """Add, for each of FACTS's four measures, the gap between large groups and its rank from 1."""
     if table.empty:
         return table
-    by_subgroup = table.groupby(["if", "feature"], sort=False)
+    large = table[list(_MEASURES)].mask(table["small"], axis=0)
+    by_subgroup = large.groupby([table["if"], table["feature"]], sort=False)
     for measure in _MEASURES:
-        most, least = (by_subgroup[measure].transform(end) for end in ("max", "min"))
+        most, least = (by_subgroup[measure].transform(end).fillna(0) for end in ("max", "min"))
         # Two groups for which nothing works are treated alike.
         gap = most.where(most != least, 0) - least.where(most != least, 0)
         table[f"{measure}_gap"] = gap

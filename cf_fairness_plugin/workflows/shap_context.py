@@ -11,21 +11,21 @@ import pandas as pd
 from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
 from cf_fairness_adapters.errors import InputError, check_choice, check_whole
-from cf_fairness_adapters.model import prepared
-from cf_fairness_adapters.results import read_explanations
 from cf_fairness_adapters.scorer import ModelScorer
 from cf_fairness_adapters.shapley import explanation
 from cf_fairness_plugin.core.arrays import FloatArray, IntArray
-from cf_fairness_plugin.core.groups import Groups
+from cf_fairness_plugin.core.groups import MIN_GROUP_SIZE, Groups
 from cf_fairness_plugin.core.recourse import Recourse
 from cf_fairness_plugin.core.rules import Rules, as_values
 from cf_fairness_plugin.engine.options import checked_seed
-from cf_fairness_plugin.engine.problem import Encoded, Problem, encode
+from cf_fairness_plugin.engine.problem import Encoded
 from cf_fairness_plugin.engine.sensitive import read_groups, sensitive_names
 from cf_fairness_plugin.search.seeds import sample_rows
 from cf_fairness_plugin.workflows.attribution import ROWS_A_QUESTION, Attributor, representative
 from cf_fairness_plugin.workflows.audit_result import Audit
-from cf_fairness_plugin.workflows.findings import readable
+from cf_fairness_plugin.workflows.reading import read_dice_result
+from cf_fairness_plugin.workflows.scales import scale_of
+from cf_fairness_plugin.workflows.tables import readable
 
 _BACKGROUND = 32
 _MOST_PEOPLE = 20_000
@@ -46,7 +46,10 @@ class ShapContext:
         A row for each of `score_gaps`: one group's mean score less another's. They sum to that.
     table
         By feature: the means of `rejection` and `recourse`, each gap, and the share of the burden.
-        Features that carry most of a gap come first.
+        Features that carry most of a gap come first, leaving aside the gaps of small groups.
+    counts
+        For each column of `table`: `n`, the people behind it (for a gap, its smaller group), and
+        whether that is `small`, or below the audit's `min_group_size`.
     people
         Who was explained: whether they have a counterfactual, and their subgroup.
     notes
@@ -58,6 +61,7 @@ class ShapContext:
     gap: Any
     score_gaps: pd.Series
     table: pd.DataFrame
+    counts: pd.DataFrame
     people: pd.DataFrame
     notes: tuple[str, ...]
 
@@ -71,7 +75,9 @@ class ShapContext:
         return self.rejection[rows]
 
     def __repr__(self) -> str:
-        return "\n".join([self.table.to_string(float_format="{:.3g}".format), "", *self.notes])
+        header = [f"{name} (n={n:,})" for name, n in self.counts["n"].items()]
+        table = self.table.set_axis(header, axis=1).to_string(float_format="{:.3g}".format)
+        return "\n".join([table, "", *self.notes])
 
 
 @dataclass(frozen=True)
@@ -82,6 +88,7 @@ class _Subject:
     recourse: Recourse
     subgroup: Any
     groups: Groups | None
+    min_group_size: int = MIN_GROUP_SIZE
 
 
 def shap_context(
@@ -125,20 +132,28 @@ def shap_context(
         if any(given is not None for given in (data, model, sensitive_features, rules)):
             raise InputError("An audit has its data, model, groups and rules. Leave them out.")
         findings, recourse = result._live("shap_context")
+        findings.searched.verify(recourse)
         study, subgroup = findings.study, result.people["subgroup"].array
         encoded, groups = study.problem.encoded, study.population.groups
-        subject = _Subject(encoded, study.scorer, findings.searched.who, recourse, subgroup, groups)
+        subject = _Subject(
+            encoded,
+            study.scorer,
+            findings.searched.who,
+            recourse,
+            subgroup,
+            groups,
+            result.info.min_group_size,
+        )
     else:
-        subject = _from_dice(result, data, model, sensitive_features, rules)
+        subject = _dice_subject(result, data, model, sensitive_features, rules)
     if not len(subject.who):
         raise InputError("result has no affected people, so there is nothing to explain.")
-    by_margin = output == "log_odds" and not subject.scorer.model.is_regressor
-    score = subject.scorer.margin if by_margin else subject.scorer.score
+    score, scale = scale_of(subject.scorer, output, subject.encoded)
     attributor = Attributor(score, checked_seed("random_state", random_state))
-    return _explain(subject, attributor, _chosen(subject, score, people, max_people), by_margin)
+    return _explain(subject, attributor, _chosen(subject, score, people, max_people), scale)
 
 
-def _explain(subject: _Subject, shap: Attributor, chosen: IntArray, by_margin: bool) -> ShapContext:
+def _explain(subject: _Subject, shap: Attributor, chosen: IntArray, scale: str) -> ShapContext:
     encoded, recourse = subject.encoded, subject.recourse.take(chosen)
     names = [field.name for field in encoded.codec.fields]
     people, index = encoded.rows[subject.who[chosen]], encoded.table.index[subject.who[chosen]]
@@ -154,7 +169,8 @@ def _explain(subject: _Subject, shap: Attributor, chosen: IntArray, by_margin: b
 
     why, found = shap.against_background(people, background), recourse.found
     work = shap.of_changes(people[found], recourse.points[found])
-    labels, gaps, bases, sampled = _gaps(subject, shap)
+    sizes, gaps, bases, sampled = _gaps(subject, shap)
+    labels = list(sizes)
     everyone = encoded.space.feature_burden(encoded.rows[subject.who], subject.recourse.points)
     table = pd.DataFrame(
         {
@@ -165,14 +181,14 @@ def _explain(subject: _Subject, shap: Attributor, chosen: IntArray, by_margin: b
         },
         index=pd.Index(names, name="feature"),
     )
-    weight = np.abs(gaps).max(axis=0) if labels else np.abs(why[0]).mean(axis=0)
+    behind = [len(people), found.sum(), *sizes.values(), subject.recourse.found.sum()]
+    counts = pd.DataFrame({"n": behind}, index=table.columns)
+    counts["small"] = counts["n"] < subject.min_group_size
+    large = ~counts.loc[labels, "small"].to_numpy()
+    weight = np.abs(gaps[large]).max(axis=0) if large.any() else np.abs(why[0]).mean(axis=0)
 
-    model = subject.scorer.model
-    kind = "log-odds" if by_margin else "probability"
-    kind = kind if model.has_probabilities else "decision value"
     notes = [
-        "The score is the model's "
-        + ("value." if model.is_regressor else f"{kind} of the desired outcome."),
+        f"The score is the model's {scale}.",
         f"Rejection is measured against {len(background)} background rows, spread by score.",
     ]
     if len(chosen) < len(subject.who):
@@ -181,6 +197,11 @@ def _explain(subject: _Subject, shap: Attributor, chosen: IntArray, by_margin: b
         )
     if labels:
         notes.append(f"Gaps are between all rows of each group, accepted or not.{sampled}")
+    if not large.all():
+        notes.append(
+            f"Gaps of groups with fewer than {subject.min_group_size} rows do not bear on the "
+            "order of the features."
+        )
     if not shap.exact:
         notes.append("Values are estimated from sampled orders of features. They still add up.")
     return ShapContext(
@@ -189,6 +210,7 @@ def _explain(subject: _Subject, shap: Attributor, chosen: IntArray, by_margin: b
         gap=explanation(gaps, bases, None, names, labels),
         score_gaps=pd.Series(gaps.sum(axis=1), index=labels, name="score_gap"),
         table=table.iloc[np.argsort(-weight, kind="stable")],
+        counts=counts,
         people=pd.DataFrame({"found": found, "subgroup": subject.subgroup[chosen]}, index=index),
         notes=tuple(notes),
     )
@@ -212,11 +234,13 @@ def _chosen(
     return np.flatnonzero(index.isin(labels))
 
 
-def _gaps(subject: _Subject, shap: Attributor) -> tuple[list[str], FloatArray, FloatArray, str]:
-    """Each group against the largest of its feature, and a note on any sampling."""
+def _gaps(
+    subject: _Subject, shap: Attributor
+) -> tuple[dict[str, int], FloatArray, FloatArray, str]:
+    """Each group against the largest of its feature, with its size, and a note on sampling."""
     rows, groups = subject.encoded.rows, subject.groups
     if groups is None:
-        return [], rows[:0], np.zeros(0), ""
+        return {}, rows[:0], np.zeros(0), ""
     pairs = [
         (column, group, np.bincount(column).argmax())
         for column in groups.member.T
@@ -226,53 +250,39 @@ def _gaps(subject: _Subject, shap: Attributor) -> tuple[list[str], FloatArray, F
     note = f" Only the {_MOST_GAPS} largest groups are compared." * (len(pairs) > _MOST_GAPS)
     pairs = sorted(pairs, key=lambda pair: -groups.sizes[pair[1]])[:_MOST_GAPS]
     most = max(50, ROWS_A_QUESTION // (2 * max(len(pairs), 1) * (2 * rows.shape[1] + 1)))
-    scores, labels, values, bases = shap.score(rows), [], [rows[:0]], [np.zeros(0)]
-    for column, *two in sorted(pairs, key=lambda pair: pair[1]):
+    scores, sizes, values, bases = shap.score(rows), {}, [rows[:0]], [np.zeros(0)]
+    small = groups.sizes < subject.min_group_size
+    for column, *two in sorted(pairs, key=lambda pair: (small[pair[1]], pair[1])):
         one, other = (
             rows[own][representative(rows[own], scores[own], most)]
             for own in (column == group for group in two)
         )
         value, base = shap.between_groups(one, other, 1 / len(pairs))
         (feature, first), (_, second) = (groups.keys[group] for group in two)
-        labels.append(f"{feature}: {first} less {second}")
+        sizes[f"{feature}: {first} less {second}"] = int(groups.sizes[two[0]])
         values.append(value)
         bases.append(base)
-    if labels and groups.sizes.max() > most:
+    if sizes and groups.sizes.max() > most:
         note += f" Larger groups are represented by a sample of {most:,} rows, spread by score."
-    return labels, np.vstack(values), np.concatenate(bases), note
+    return sizes, np.vstack(values), np.concatenate(bases), note
 
 
-def _from_dice(result: Any, data: Any, model: Any, sensitive: Any, rules: Rules | None) -> _Subject:
+def _dice_subject(
+    result: Any, data: Any, model: Any, sensitive: Any, rules: Rules | None
+) -> _Subject:
     if not isinstance(result, CounterfactualExplanations) or not result.cf_examples_list:
         raise InputError(
             f"result is a {type(result).__name__}. Give an Audit, or a DiCE result with queries."
         )
     if data is None or model is None:
         raise InputError("A DiCE result does not hold the model. Pass data= and model= as well.")
-    queries, frames = read_explanations(result)
-    queries = queries if queries.index.is_unique else queries.reset_index(drop=True)
     names = sensitive_names(sensitive, required=False)
-    encoded = encode(data, queries, rules, argument="result")
-    problem = Problem.of(encoded, prepared(model, data))
-    wanted = {(one.desired_class, *(one.desired_range or ())) for one in result.cf_examples_list}
-    if len(wanted) > 1:
-        raise InputError("result aims at several outcomes. Explain one desired_class at a time.")
-    ((label, *ends),) = wanted
-    if label == "opposite" and label not in problem.model.classes and not ends:
-        label = problem.model.classes[1 - problem.predicted[0]]
-    target = tuple(ends) if problem.model.is_regressor else problem.class_of("result", label)
-
-    found, points = np.array([len(frame) > 0 for frame in frames]), encoded.rows.copy()
-    if found.any():
-        firsts = pd.concat([frame[:1] for frame in frames if len(frame)])
-        points[found] = encoded.codec.encode("result", firsts)
-    # DiCE rounds some copies of a row to 32 bits, which is no change.
-    points = np.where(np.isclose(points, encoded.rows, rtol=2e-7, atol=0), encoded.rows, points)
+    queries, encoded, scorer, recourse = read_dice_result(result, data, model, rules)
     return _Subject(
         encoded,
-        problem.scorer(target),
+        scorer,
         np.arange(len(queries)),
-        Recourse.unproven(encoded.rows, points, found),
+        recourse,
         pd.array([pd.NA] * len(queries), dtype="Int64"),
         read_groups(encoded, queries, names) if names else None,
     )

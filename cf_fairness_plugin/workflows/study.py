@@ -15,8 +15,9 @@ from cf_fairness_adapters.model import prepared
 from cf_fairness_adapters.scorer import ModelScorer
 from cf_fairness_plugin.core.rules import Rules
 from cf_fairness_plugin.engine.options import Source
+from cf_fairness_plugin.engine.outcomes import read_labels
 from cf_fairness_plugin.engine.problem import Problem, checked_rules, encode
-from cf_fairness_plugin.engine.sensitive import read_groups, read_labels, sensitive_names
+from cf_fairness_plugin.engine.sensitive import read_groups, sensitive_names
 from cf_fairness_plugin.engine.solve import Searched, search
 from cf_fairness_plugin.search.chunks import Effort
 from cf_fairness_plugin.workflows.group_tables import Population

@@ -11,9 +11,10 @@ from itertools import combinations, groupby
 import numpy as np
 import pandas as pd
 
+from cf_fairness_plugin.engine.sensitive import MISSING_GROUP
 from cf_fairness_plugin.reporting.record import Record
 from cf_fairness_plugin.reporting.words import counted, number
-from cf_fairness_plugin.workflows.group_tables import key_index
+from cf_fairness_plugin.workflows.tables import key_index
 
 _TRAITS = 3
 _CHANGES = 4
@@ -49,12 +50,12 @@ def profiles(record: Record) -> pd.DataFrame:
             )
             part["contrast"] = (by_subgroup.median() - middle) / (2 * spread or 1)
         else:
-            counts = values.groupby([subgroup, values.fillna("(missing)").rename("value")]).size()
+            counts = values.groupby([subgroup, values.fillna(MISSING_GROUP).rename("value")]).size()
             top = counts.sort_values(ascending=False, kind="stable").reset_index(name="count")
             top = top.drop_duplicates("subgroup").set_index("subgroup")
             part["typical"], part["low"], part["high"] = top["value"].astype(object), np.nan, np.nan
             part["share"] = top["count"] / subgroup.value_counts()
-            overall = everyone.fillna("(missing)").value_counts(normalize=True)
+            overall = everyone.fillna(MISSING_GROUP).value_counts(normalize=True)
             part["contrast"] = part["share"] - part["typical"].map(overall).astype(float)
         burden = record.feature_burden[name][served].reset_index(drop=True)
         part["target"], part["burden"] = after[name].astype(object), burden.groupby(subgroup).mean()

@@ -12,13 +12,13 @@ from functools import cached_property
 from itertools import product
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logit, softmax
 
 from cf_fairness_adapters.codec import Codec
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.model import UserModel
 from cf_fairness_adapters.scorer import in_batches
-from cf_fairness_plugin.core.arrays import FloatArray, IntArray, distinct_rows
+from cf_fairness_plugin.core.arrays import BoolArray, FloatArray, IntArray, sorted_order
 from cf_fairness_plugin.engine.estimators import Trainer
 from cf_fairness_plugin.engine.problem import Problem
 from cf_fairness_plugin.search.seeds import sample_rows
@@ -26,6 +26,8 @@ from cf_fairness_plugin.search.seeds import sample_rows
 MAX_TWINS = 100
 _TEACHERS = 10
 _TRAINING_ROWS_SCREENED = 50_000
+_POOL_HALF_TRUSTED = 100
+_COMMON_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def teachers(
     A single tree scores only 0 or 1, which no cut can tune. The mean of several is finer.
     """
     fitted, labels = [], trainer.labels
-    in_order = np.argsort(distinct_rows(np.column_stack([training, labels]))[1], kind="stable")
+    in_order = sorted_order(np.column_stack([training, labels]))
     for _ in range(_TEACHERS):
         order = rng.permutation(in_order)
         # A strict encoder must meet every category, and cross-validation several of each class.
@@ -98,11 +100,26 @@ def blind_scores(
     return own - mean.max(axis=1), mean.argmax(axis=1)
 
 
-def cut_for(scores: FloatArray, rate: float) -> float:
-    """The cut above which the share of scores is nearest to `rate`."""
-    cuts = np.append(-np.inf, np.unique(scores))
-    above = 1 - np.searchsorted(np.sort(scores), cuts, side="right") / len(scores)
-    return float(cuts[np.abs(above - rate).argmin()])
+def cut_for(scores: FloatArray, weight: FloatArray, rate: float) -> float:
+    """The cut above which the scores' weight, out of 1, is nearest to `rate`."""
+    values, place = np.unique(scores, return_inverse=True)
+    above = 1 - np.append(0, np.cumsum(np.bincount(place, weight)))
+    return float(np.append(-np.inf, values)[np.abs(above - rate).argmin()])
+
+
+def trust_in(pool: FloatArray, training: FloatArray) -> float:
+    """From 0 to 1, how far the pool may stand for the people whom the model will meet.
+
+    Both hold each row's approval and groups. Trust grows with the pool's size. It falls once the
+    odds of an approval or of a common group are twice the training rows', and ends at four times.
+    """
+    skew = 0.0
+    for j, (own, known) in enumerate(zip(pool.T, training.T, strict=True)):
+        for value in np.unique(known):
+            shares = np.array([np.mean(own == value), np.mean(known == value)])
+            if j == 0 or np.minimum(shares, 1 - shares).max() >= _COMMON_SHARE:
+                skew = max(skew, np.ptp(logit(np.clip(shares, 1e-9, 1 - 1e-9))) / np.log(2))
+    return float(np.clip(2 - skew, 0, 1) * len(pool) / (len(pool) + _POOL_HALF_TRUSTED))
 
 
 class TwinRule:
@@ -119,11 +136,17 @@ class TwinRule:
     ) -> None:
         self._trainer, self._problem, self._twins = trainer, problem, twins
         self._target, self._rng, self._codec = target, rng, problem.encoded.codec
-        self._pool, training = problem.encoded.rows[order], problem.encoded.training_rows
-        self._rate = self._aim = float(np.mean(problem.predicted[order] == target))
+        pool, training = problem.encoded.rows[order], problem.encoded.training_rows
         # The model has learnt its bias from the training rows, so their twins are screened too.
         sample = sample_rows(training, _TRAINING_ROWS_SCREENED, rng)
-        self._rows, self._seen = np.vstack([sample, self._pool]), len(sample)
+        self._rows, self._seen = np.vstack([sample, pool]), len(sample)
+        approved = self._approved(problem.model)
+        profile = np.column_stack([approved, self._rows[:, twins.features]])
+        self.trust = trust_in(profile[len(sample) :], profile[: len(sample)])
+        """The pool's part in the approval rate that is held. The rest is the training rows'."""
+        sizes = np.array([len(sample), len(pool)])
+        self._weight = np.repeat(np.array([1 - self.trust, self.trust]) / sizes, sizes)
+        self._rate = self._aim = float(self._weight @ approved)
 
     def is_needed(self) -> bool:
         """Whether any row's twins get different decisions from the original model."""
@@ -135,15 +158,18 @@ class TwinRule:
         self._seen += batch_size
         score, other = self._scores
         # The labels approve more, or fewer, to make up for where the refitted model has drifted.
-        approved = np.mean(in_batches(model.predict, self._codec, self._pool) == self._target)
-        self._aim += 0.5 * (self._rate - approved)
-        cut = cut_for(score[-len(self._pool) :], self._aim)
+        self._aim += 0.5 * (self._rate - float(self._weight @ self._approved(model)))
+        cut = cut_for(score, self._weight, self._aim)
         rows, label = (
             self._rows[: self._seen],
             np.where(score > cut, self._target, other)[: self._seen],
         )
         wrong = (self._twins.decisions(model, self._codec, rows) != label[:, None]).any(axis=1)
         return self._twins.of_rows(rows[wrong]), np.repeat(label[wrong], len(self._twins))
+
+    def _approved(self, model: UserModel) -> BoolArray:
+        approved: BoolArray = in_batches(model.predict, self._codec, self._rows) == self._target
+        return approved
 
     @cached_property
     def _scores(self) -> tuple[FloatArray, IntArray]:
