@@ -16,12 +16,15 @@ from cf_fairness_plugin.search.seeds import nearest_rows
 from cf_fairness_plugin.search.seekers import Best, Seekers
 from cf_fairness_plugin.search.shrink import shrink_some
 from cf_fairness_plugin.search.sweep import count_points, sweep, widths
+from cf_fairness_plugin.search.walk import Promise, walk
 
 # A sweep is worth any share of the budget only where no feature has more values than this.
 _NARROW = 128
 # Probing stops once a round lowers the total cost by less than this share.
 _PAYS = 0.002
-_MOST_ROUNDS = 60
+_MOST_ROUNDS = 100
+_PILOT = 64
+import os; DEBUG=os.environ.get('DEBUG')
 _ROUNDS_FOR_THE_UNSERVED = 5
 
 
@@ -44,6 +47,31 @@ def least_burden(
     search.run(spend_all)
     found = search.best.found
     return Recourse(np.where(found[:, None], search.best.points, people), found, search.proven)
+
+
+@dataclass(eq=False)
+class _Returns:
+    """What one way of exploring has gained lately."""
+
+    rounds: int = 0
+    idle: int = 0
+    hope: float = np.inf
+    """The share of the cost that a row for each person is expected to save."""
+
+    def record(self, before: FloatArray, after: FloatArray, rows: int) -> None:
+        served = np.isfinite(before)
+        saved = 1 - after[served].sum() / before[served].sum() if served.any() else 0.0
+        paid = saved > _PAYS or np.isfinite(after[~served]).any()
+        self.rounds, self.idle = self.rounds + 1, 0 if paid else self.idle + 1
+        lately = saved * len(before) / max(rows, 1)
+        self.hope = lately if self.rounds == 1 else (self.hope + lately) / 2
+
+    def exhausted(self, few: bool) -> bool:
+        return self.idle >= (3 + 3 * self.has_paid if few else 1 + self.has_paid)
+
+    @property
+    def has_paid(self) -> bool:
+        return self.rounds > self.idle
 
 
 @dataclass
@@ -71,25 +99,35 @@ class _Search:
         self._sweep(np.inf if spend_all else 0, narrow_too=True)
 
     def _explore(self, allowance: float, width: int, spend_all: bool) -> None:
-        """Probe for those not yet proven, round after round, for as long as it pays."""
-        best, idle, has_paid = self.best, 0, False
+        """Walk or probe for those not yet proven, whichever paid more, while either pays."""
+        best, promise = self.best, Promise.unknown(self.seekers)
+        probes, walks = _Returns(), _Returns()
         for turn in range(_MOST_ROUNDS):
             who = self._open()
             # Among many people one idle round is telling. Among a few it may be bad luck.
             few = len(who) <= 100 and len(self.seekers) >= 4
-            if idle >= (6 if few else 1 + has_paid) and not spend_all:
-                who = who[~best.found[who] & (turn < _ROUNDS_FOR_THE_UNSERVED)]
+            live = [way for way in (probes, walks) if spend_all or not way.exhausted(few)]
+            if not best.found[who].all() and turn < _ROUNDS_FOR_THE_UNSERVED:
+                who, live = who if probes in live else who[~best.found[who]], [probes]
             share = self.meter.left / max(len(who), 1)
-            if not len(who) or share < 20:
+            if not len(who) or not live or share < 20:
                 return
-            before, served = best.cost[who], best.found[who]
-            rows = int(min(max(allowance / 25, share / 40), share / 2, 20_000))
-            probe(self.seekers, self.meter, best, who, rows, width, self.rng)
-            paid = best.cost[who][served].sum() < before[served].sum() * (1 - _PAYS)
-            idle = 0 if paid or best.found[who][~served].any() else idle + 1
-            has_paid |= not idle
-            if spend_all or not idle:
-                self._sweep(self.meter.left / len(who) / (2 if spend_all else 8))
+            way = max(live, key=lambda way: way.hope)
+            before, spent = best.cost.copy(), self.meter.spent
+            if way is walks:
+                who = who[best.found[who]]
+                # Smooth models gain nothing from a walk, which a sample of people can tell.
+                who = who if walks.rounds or spend_all else who[:: 1 + len(who) // _PILOT]
+                rows = int(min(max(2_400, share / 5) if walks.has_paid else 1_000, share * 0.95))
+                walk(self.seekers, self.meter, best, who, rows, promise, self.rng)
+                shrink_some(self.seekers, self.meter, best, np.flatnonzero(best.cost < before), 6)
+            else:
+                rows = int(min(max(allowance / 25, share / 40), share / 2, 20_000))
+                probe(self.seekers, self.meter, best, who, rows, width, self.rng)
+            way.record(before[who], best.cost[who], self.meter.spent - spent)
+            if DEBUG: print(turn, "walk" if way is walks else "probe", len(who), (self.meter.spent-spent)//len(who), best.cost.mean())
+            if spend_all or not way.idle:
+                self._sweep(share / (2 if spend_all else 8))
 
     def _open(self) -> IntArray:
         self.proven |= self.best.cost <= 0
