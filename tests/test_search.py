@@ -4,15 +4,19 @@ import os
 import signal
 import threading
 
+import dice_ml
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from lightgbm import LGBMClassifier
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression
+from scipy.optimize import LinearConstraint, milp
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.neural_network import MLPClassifier
 
 import cf_fairness_plugin as cfp
-from builders import audit, jobs, pipeline
+from builders import audit, explainer, found, jobs, pipeline, rejected, wrap
 from cf_fairness_plugin.search import chunks
 from cf_fairness_plugin.selection import sharing
 from cf_fairness_plugin.selection.program import Program
@@ -37,6 +41,51 @@ def test_a_linear_model_on_unrounded_floats_is_within_a_thousandth_of_the_exact_
         exact.append(burden)
     assert 1 <= result.people.burden.sum() / sum(exact) < 1.001
     assert not result.people.proven_minimal.any()
+
+
+def test_stumps_on_many_features_come_near_the_exact_minimum():
+    rng, names = np.random.default_rng(0), [f"x{j}" for j in range(40)]
+    x = pd.DataFrame(rng.uniform(-1, 1, (2_000, 40)), columns=names)
+    table = x.assign(y=(x.sum(axis=1) + rng.normal(size=2_000) > 0) * 1)
+    fitted = LGBMClassifier(n_estimators=600, max_depth=1, learning_rate=0.5, verbose=-1)
+    fitted.fit(x, table.y)
+    result = audit(table, fitted, rejected(table, fitted, 8).assign(sex="f"), names, budget=80_000)
+    # Stumps add up, so the exact answer picks at most one split to cross for each feature.
+    splits = fitted.booster_.trees_to_dataframe().dropna(subset="threshold")
+    feature = np.repeat([names.index(name) for name in splits.split_feature], 2)
+    value = (splits.threshold.to_numpy()[:, None] + [0, 1e-9]).ravel()
+    one_each, exact = LinearConstraint(feature == np.arange(40)[:, None], 0, 1), 0
+    for person in x.loc[result.people.index].to_numpy():
+        moved = np.tile(person, (len(value) + 1, 1))
+        moved[np.arange(len(value)), feature] = value
+        *after, before = fitted.predict(pd.DataFrame(moved, columns=names), raw_score=True)
+        cost = np.abs(value - person[feature]) / np.ptp(x.to_numpy(), axis=0)[feature]
+        enough = LinearConstraint(after - before, -before)
+        exact += milp(cost, integrality=1, bounds=(0, 1), constraints=[one_each, enough]).fun
+    assert 0.999 < result.people.burden.sum() / exact < 1.05
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), MLPClassifier(16, random_state=0)])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_float32_model_accepts_each_counterfactual_alone_too(method, estimator):
+    rng, names = np.random.default_rng(0), [f"x{j}" for j in range(6)]
+    x = pd.DataFrame(rng.normal(size=(600, 6)), columns=names, dtype="float32")
+    table = x.assign(y=(x.sum(axis=1) + rng.normal(size=600) > 0) * 1)
+    fitted = estimator.fit(x, table.y)
+    dice = explainer(method, table, fitted, names)
+    rows = found(dice.generate_counterfactuals(rejected(table, fitted, 60), 2, desired_class=1))
+    assert len(rows) == 120
+    assert all(fitted.predict(rows[at : at + 1])[0] == 1 for at in range(120))
+
+
+def test_a_point_that_ties_with_the_end_of_a_range_is_inside_it_alone_too(method):
+    x = pd.DataFrame(np.random.default_rng(0).integers(0, 30, (300, 3)), columns=list("abc"))
+    table = x.assign(y=x @ [0.7, 0.3, 0.1])
+    fitted = LinearRegression().fit(x, table.y)
+    dice = dice_ml.Dice(*wrap(table, fitted, "abc", model_type="regressor"), method=method)
+    rows = found(dice.generate_counterfactuals(x[table.y < 19][:60], 1, desired_range=[20, 40]))
+    assert len(rows) == 60
+    assert min(fitted.predict(rows[at : at + 1])[0] for at in range(60)) >= 20
 
 
 @pytest.fixture

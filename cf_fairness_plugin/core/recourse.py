@@ -23,6 +23,19 @@ class Scorer(Protocol):
 
 
 @dataclass(frozen=True)
+class Edge:
+    """Where on the margin the model starts to accept."""
+
+    offset: float = 0.0
+    """It is 0 unless a threshold was moved."""
+    clearance: float = 0.0
+    """Nearer to the offset than this, rounding decides, and may do so differently in each batch."""
+
+
+AT_ZERO = Edge()
+
+
+@dataclass(frozen=True)
 class Recourse:
     """One point for each person. Where none was `found`, the row is the person's own."""
 
@@ -54,8 +67,7 @@ class Found:
     recourse: Recourse
     pool: FloatArray
     model_rows: int
-    offset: float = 0.0
-    """The margin at which the model starts to accept."""
+    edge: Edge = AT_ZERO
 
 
 def judge(

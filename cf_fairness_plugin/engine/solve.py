@@ -113,7 +113,7 @@ def search(
     # The paper selects within its cloud, so only the other sources get new points proposed.
     proposer = None if isinstance(source, Cloud) else scorer
     task = Task(
-        space, people, found.recourse, found.pool, groups, positives, proposer, found.offset, effort
+        space, people, found.recourse, found.pool, groups, positives, proposer, found.edge, effort
     )
     return Searched(problem, scorer, who, task, np.argsort(order), found.model_rows)
 

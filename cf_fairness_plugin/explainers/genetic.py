@@ -15,7 +15,7 @@ from cf_fairness_plugin.engine.options import Goal, Objective, checked_effort
 from cf_fairness_plugin.engine.problem import Encoded
 from cf_fairness_plugin.explainers.base import Explainer
 from cf_fairness_plugin.search.meter import Meter
-from cf_fairness_plugin.search.seeds import survey
+from cf_fairness_plugin.search.survey import survey
 
 _REAL_ROWS = 600
 

@@ -1,4 +1,4 @@
-"""The default search: seeds, descent, a sweep where it is affordable, and probes elsewhere."""
+"""The default search: seeds, descent, a sweep where affordable, and walks and probes elsewhere."""
 
 from __future__ import annotations
 
@@ -20,11 +20,10 @@ from cf_fairness_plugin.search.walk import Promise, walk
 
 # A sweep is worth any share of the budget only where no feature has more values than this.
 _NARROW = 128
-# Probing stops once a round lowers the total cost by less than this share.
+# Exploring stops once a round lowers the total cost by less than this share.
 _PAYS = 0.002
 _MOST_ROUNDS = 100
 _PILOT = 64
-import os; DEBUG=os.environ.get('DEBUG')
 _ROUNDS_FOR_THE_UNSERVED = 5
 
 
@@ -125,7 +124,6 @@ class _Search:
                 rows = int(min(max(allowance / 25, share / 40), share / 2, 20_000))
                 probe(self.seekers, self.meter, best, who, rows, width, self.rng)
             way.record(before[who], best.cost[who], self.meter.spent - spent)
-            if DEBUG: print(turn, "walk" if way is walks else "probe", len(who), (self.meter.spent-spent)//len(who), best.cost.mean())
             if spend_all or not way.idle:
                 self._sweep(share / (2 if spend_all else 8))
 

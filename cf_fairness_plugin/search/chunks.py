@@ -15,7 +15,7 @@ from cf_fairness_plugin.core.recourse import Found, Recourse, Scorer
 from cf_fairness_plugin.core.space import FeatureSpace
 from cf_fairness_plugin.search.meter import Meter
 from cf_fairness_plugin.search.progress import progress_bar
-from cf_fairness_plugin.search.seeds import Survey, survey
+from cf_fairness_plugin.search.survey import Survey, survey
 
 T = TypeVar("T")
 
@@ -32,9 +32,9 @@ class Effort:
     n_jobs: int | None = None
     progress: bool = False
 
-    def rows_for(self, people: int) -> int:
-        """The budget for this many distinct people."""
-        return default_budget(people) if self.budget is None else self.budget
+    def rows_for(self, people: int, features: int = 1) -> int:
+        """The budget for this many distinct people, who may change this many features."""
+        return default_budget(people, features) if self.budget is None else self.budget
 
     def after(self, spent: int) -> Effort:
         """What is left of a budget that the user gave."""
@@ -56,10 +56,10 @@ class ChunkSearch(Protocol):
     ) -> Recourse: ...
 
 
-def default_budget(people: int) -> int:
-    """Model rows for this many distinct people. Small audits get more for each."""
-    each = np.clip(2_400_000 / people, np.clip(40_000_000 / people, 1_500, 4_000), 60_000)
-    return people * int(each)
+def default_budget(people: int, features: int) -> int:
+    """Model rows for this many distinct people. Small audits and wide tables get more for each."""
+    least = np.clip(40_000_000 / people, 1_500, 4_000) * np.sqrt(max(features / 10, 1))
+    return people * int(np.clip(2_400_000 / people, least, 60_000))
 
 
 def search_in_chunks(
@@ -73,7 +73,7 @@ def search_in_chunks(
     """Search once for each distinct person."""
     first, inverse = distinct_rows(people)
     distinct = people[first]
-    budget = effort.rows_for(len(distinct))
+    budget = effort.rows_for(len(distinct), len(space.movable))
     meter = Meter(scorer, budget)
     rng = np.random.default_rng([effort.seed, 0])
     known = survey(space, meter, training, distinct, min(_SURVEY_ROWS, budget // 20), rng)
@@ -89,7 +89,7 @@ def search_in_chunks(
     for who, (result, _) in zip(chunks, results, strict=True):
         points[who], found[who], proven[who] = result.points, result.found, result.proven
     spent = meter.spent + sum(rows for _, rows in results)
-    return Found(Recourse(points, found, proven).take(inverse), points[:0], spent, known.offset)
+    return Found(Recourse(points, found, proven).take(inverse), points[:0], spent, known.edge)
 
 
 def in_parallel(
@@ -118,7 +118,7 @@ def _search_chunk(
     number: int,
     heartbeat: Callable[[], object] | None,
 ) -> tuple[Recourse, int]:
-    meter = Meter(scorer, budget, known.offset, heartbeat)
+    meter = Meter(scorer, budget, known.edge, heartbeat)
     rng = np.random.default_rng([effort.seed, 1, number])
     result = search(space, people, meter, known.accepted, rng, spend_all=effort.budget is not None)
     return result, meter.spent

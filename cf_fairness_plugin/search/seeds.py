@@ -2,63 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from cf_fairness_adapters.fields import MISSING
-from cf_fairness_plugin.core.arrays import BoolArray, FloatArray, IntArray, slices, unique_rows
-from cf_fairness_plugin.core.recourse import Scorer
-from cf_fairness_plugin.core.space import FeatureSpace
+from cf_fairness_plugin.core.arrays import FloatArray, IntArray, slices, unique_rows
 from cf_fairness_plugin.search.seekers import Seekers
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What a sample of rows tells about the model."""
-
-    accepted: FloatArray
-    offset: float
-    """The margin at which `predict` starts to accept. It is 0 unless a threshold was moved."""
-
-
-def survey(
-    space: FeatureSpace,
-    scorer: Scorer,
-    training: FloatArray,
-    people: FloatArray,
-    size: int,
-    rng: np.random.Generator,
-) -> Survey:
-    """Sample `size` training rows, or random points where there are none. Each costs 2 to 4."""
-    rows = sample_rows(training[(training != MISSING).all(axis=1)], size, rng)
-    if not len(rows):
-        owner = rng.integers(len(people), size=size)
-        rows = random_points(Seekers.alone(space, people), owner, np.full(size, np.inf), rng)
-    accepted = scorer.accepts(rows)
-    return Survey(rows[accepted], _offset(space, scorer, rows, accepted))
-
-
-def _offset(space: FeatureSpace, scorer: Scorer, rows: FloatArray, accepted: BoolArray) -> float:
-    margin = scorer.margin(rows)
-    if (margin[accepted] >= 0).all() and (margin[~accepted] <= 0).all():
-        return 0.0
-    if accepted.all() or not accepted.any():
-        return float(margin.min() if accepted.all() else margin.max())
-    # The two rows nearest to the threshold bracket it, and nudging their numbers narrows that.
-    below, above = np.where(accepted, -np.inf, margin), np.where(accepted, margin, np.inf)
-    pair = rows[[below.argmax(), above.argmin()]]
-    nudges = np.tile(np.outer([-1, 1], np.geomspace(1e-4, 0.1, 16)).ravel(), 2)
-    nudged = [pair]
-    for j in [j for j in space.movable if not space.categorical[j]][:8]:
-        feature, own = space.features[j], np.repeat(pair, len(nudges) // 2, axis=0)
-        wanted = own[:, j] + nudges * (feature.high - feature.low)
-        own[:, j] = feature.snap(wanted, *feature.limits(own[:, j]), own[:, j])
-        nudged.append(own)
-    near = unique_rows(np.vstack(nudged))[: len(rows)]
-    passed, margin = scorer.accepts(near), scorer.margin(near)
-    ends = margin[~passed].max(initial=below.max()), margin[passed].min(initial=above.min())
-    return float(np.mean(ends))
 
 
 def sample_rows(rows: FloatArray, size: int, rng: np.random.Generator) -> FloatArray:

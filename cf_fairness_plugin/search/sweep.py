@@ -75,7 +75,7 @@ def sweep(seekers: Seekers, meter: Meter, best: Best, count: FloatArray) -> Bool
         accepted = meter.accepts(points[first])[inverse]
         owner, points = owner[accepted], points[accepted]
         best.keep(who[owner], points, part.cost(owner, points))
-        proven[who] = True
+        proven[who] = not meter.ran_out
     return proven
 
 

@@ -72,7 +72,7 @@ def _level_up(
 
     rng, extra, rows = np.random.default_rng([task.effort.seed, 3]), start[:0], base.model_rows
     if task.scorer is not None:
-        meter = Meter(task.scorer, task.effort.after(rows).rows_for(len(people)))
+        meter = Meter(task.scorer, task.effort.after(rows).rows_for(len(people)), task.edge)
         reach = gap / max(float(levels.factor.sum(axis=1).max()), 1e-300)
         extra, rows = dearer_points(task, start, meter, reach, rng), rows + meter.spent
     options, weight = ladders(task, start, extra, alpha < 1, rng), task.weight[served]

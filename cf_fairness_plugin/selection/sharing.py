@@ -18,7 +18,7 @@ from cf_fairness_plugin.core.arrays import (
     slices,
     unique_rows,
 )
-from cf_fairness_plugin.core.recourse import Scorer
+from cf_fairness_plugin.core.recourse import Edge, Scorer
 from cf_fairness_plugin.core.space import FeatureSpace
 from cf_fairness_plugin.search.chunks import in_parallel
 from cf_fairness_plugin.search.meter import Meter
@@ -61,7 +61,7 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
     batches = members_of(np.unique(np.cumsum(sizes) // _PEOPLE_A_BATCH, return_inverse=True)[1])
     share = task.effort.rows_for(len(first)) / len(first)
     zeal = float(np.clip(1_200 / len(first), 1, 8))
-    run = partial(_solve_cells, task.space, task.scorer, task.offset, task.solver, share, zeal)
+    run = partial(_solve_cells, task.space, task.scorer, task.edge, task.solver, share, zeal)
     jobs = [
         (
             [(demand.take(cells[at].people), task.pool[cells[at].pool]) for at in batch],
@@ -97,7 +97,7 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
 def _solve_cells(
     space: FeatureSpace,
     scorer: Scorer | None,
-    offset: float,
+    edge: Edge,
     solver: Any,
     rows_a_person: float,
     zeal: float,
@@ -110,7 +110,7 @@ def _solve_cells(
     rng = np.random.default_rng(seed)
     markets = [Market(space, d.people, d.weight, d.own, pool) for d, pool in cells]
     budget = int(rows_a_person * sum(len(market.people) for market in markets))
-    meter = None if scorer is None else Meter(scorer, budget, offset, heartbeat)
+    meter = None if scorer is None else Meter(scorer, budget, edge, heartbeat)
     idle = np.zeros(len(markets), dtype=np.intp)
     # Parts of a block are revised when they are joined, so their last digits are not worth it.
     rough = np.array(partial_blocks)

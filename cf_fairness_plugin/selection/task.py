@@ -9,7 +9,7 @@ import numpy as np
 
 from cf_fairness_plugin.core.arrays import FloatArray, IntArray
 from cf_fairness_plugin.core.groups import Groups
-from cf_fairness_plugin.core.recourse import Recourse, Scorer
+from cf_fairness_plugin.core.recourse import AT_ZERO, Edge, Recourse, Scorer
 from cf_fairness_plugin.core.space import FeatureSpace
 from cf_fairness_plugin.search.chunks import Effort
 
@@ -30,7 +30,7 @@ class Task:
     """AWB's denominator for each group."""
     scorer: Scorer | None = None
     """With a scorer, selection proposes points of its own. Without, it keeps to those given."""
-    offset: float = 0.0
+    edge: Edge = AT_ZERO
     effort: Effort = Effort()  # noqa: RUF009 (frozen)
     solver: Any = None
 

@@ -31,7 +31,7 @@ from cf_fairness_plugin.search.cloud import Cloud
 from cf_fairness_plugin.search.meter import Meter
 from cf_fairness_plugin.search.nearest import recourse_among
 from cf_fairness_plugin.search.progress import progress_bar
-from cf_fairness_plugin.search.seeds import survey
+from cf_fairness_plugin.search.survey import survey
 from cf_fairness_plugin.workflows.reading import read_counterfactuals
 from cf_fairness_plugin.workflows.rule_tables import ranked_subgroups, readable_rules
 from cf_fairness_plugin.workflows.study import Study
@@ -107,7 +107,7 @@ def _entry(subject: Study, recourse: Recourse, model_rows: int) -> Entry:
 def _run_dice(method: str, subject: Study, meter: Meter, clock: Clock, effort: Effort) -> Entry:
     encoded, space = subject.problem.encoded, subject.problem.encoded.space
     people, rng = encoded.rows[subject.population.affected], np.random.default_rng(effort.seed)
-    meter.offset = survey(space, subject.scorer, encoded.training_rows, people, 500, rng).offset
+    meter.edge = survey(space, subject.scorer, encoded.training_rows, people, 500, rng).edge
     # DiCE takes no missing values. It gets a stand-in, which the model never sees.
     stand_in = np.array([feature.trained[0] for feature in space.features])
     training = np.where(encoded.training_rows == MISSING, stand_in, encoded.training_rows)
