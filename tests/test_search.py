@@ -79,13 +79,14 @@ def test_a_float32_model_accepts_each_counterfactual_alone_too(method, estimator
 
 
 def test_a_point_that_ties_with_the_end_of_a_range_is_inside_it_alone_too(method):
-    x = pd.DataFrame(np.random.default_rng(0).integers(0, 30, (300, 3)), columns=list("abc"))
-    table = x.assign(y=x @ [0.7, 0.3, 0.1])
+    names = list("abcdefghi")
+    x = pd.DataFrame(np.random.default_rng(0).integers(0, 20, (300, 9)), columns=names)
+    table = x.assign(y=x @ np.array([1, 2, 3, 1, 2, 3, 1, 2, 5]) * 0.1)
     fitted = LinearRegression().fit(x, table.y)
-    dice = dice_ml.Dice(*wrap(table, fitted, "abc", model_type="regressor"), method=method)
-    rows = found(dice.generate_counterfactuals(x[table.y < 19][:60], 1, desired_range=[20, 40]))
-    assert len(rows) == 60
-    assert min(fitted.predict(rows[at : at + 1])[0] for at in range(60)) >= 20
+    dice = dice_ml.Dice(*wrap(table, fitted, names, model_type="regressor"), method=method)
+    rows = found(dice.generate_counterfactuals(x[table.y < 20][:20], 1, desired_range=[25, 40]))
+    assert len(rows) == 20
+    assert min(fitted.predict(rows[at : at + 1])[0] for at in range(20)) >= 25
 
 
 @pytest.fixture

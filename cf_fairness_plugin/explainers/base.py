@@ -17,6 +17,7 @@ from cf_fairness_adapters.scorer import ModelScorer
 from cf_fairness_plugin.core.arrays import FloatArray, IntArray, distinct_rows, slices
 from cf_fairness_plugin.core.groups import Groups
 from cf_fairness_plugin.core.rules import Rules
+from cf_fairness_plugin.core.space import FeatureSpace
 from cf_fairness_plugin.engine.constraints import varied_names
 from cf_fairness_plugin.engine.options import Goal, Source, checked_seed
 from cf_fairness_plugin.engine.problem import Encoded, Problem, checked_rules, encode
@@ -29,7 +30,9 @@ from cf_fairness_plugin.search.chunks import Effort
 from cf_fairness_plugin.search.diverse import alternatives, most_varied
 from cf_fairness_plugin.search.meter import Meter
 from cf_fairness_plugin.search.progress import progress_bar
+from cf_fairness_plugin.search.survey import survey
 
+_REAL_ROWS = 600
 MAX_TOTAL_CFS = 1_000
 
 IGNORED_OPTIONS = (
@@ -174,8 +177,10 @@ class Explainer(ImportanceExplainer):
         rng, chosen = np.random.default_rng([effort.seed, 4]), []
         with progress_bar("Varying", len(people), "people", effort.progress) as bar:
             meter = Meter(scorer, heartbeat=lambda: bar.update(0))
+            known = survey(space, meter, problem.encoded.training_rows, people, _REAL_ROWS, rng)
+            meter.edge, real = known.edge, known.accepted
             for part in slices(len(people), 100 * count * people.shape[1], 4_000_000):
-                found = self._others(problem.encoded, meter, people[part], first[part], count, rng)
+                found = self._others(space, meter, people[part], first[part], real, count, rng)
                 chosen += most_varied(space, people[part], first[part], *found, count)
                 bar.update(len(people[part]))
         owner = np.repeat(who[once], [len(points) for points in chosen])
@@ -184,15 +189,19 @@ class Explainer(ImportanceExplainer):
 
     def _others(
         self,
-        encoded: Encoded,
+        space: FeatureSpace,
         meter: Meter,
         people: FloatArray,
         first: FloatArray,
+        real: FloatArray,
         count: int,
         rng: np.random.Generator,
     ) -> tuple[IntArray, FloatArray]:
-        """Accepted points to choose further counterfactuals from, and their owners."""
-        return alternatives(encoded.space, meter, people, first, count, rng)
+        """Accepted points to choose further counterfactuals from, and their owners.
+
+        `real` are accepted training rows.
+        """
+        return alternatives(space, meter, people, first, count, rng)
 
     def _measured(self, encoded: Encoded) -> Encoded:
         """The same input, in the measure of effort that this explainer minimises."""

@@ -10,14 +10,12 @@ import numpy as np
 from cf_fairness_adapters.errors import InputError, check_choice
 from cf_fairness_plugin.core.arrays import FloatArray, IntArray
 from cf_fairness_plugin.core.rules import Rules
+from cf_fairness_plugin.core.space import FeatureSpace
 from cf_fairness_plugin.engine.changes import counting_changes
 from cf_fairness_plugin.engine.options import Goal, Objective, checked_effort
 from cf_fairness_plugin.engine.problem import Encoded
 from cf_fairness_plugin.explainers.base import Explainer
 from cf_fairness_plugin.search.meter import Meter
-from cf_fairness_plugin.search.survey import survey
-
-_REAL_ROWS = 600
 
 
 class PymooExplainer(Explainer):
@@ -80,16 +78,15 @@ class PymooExplainer(Explainer):
 
     def _others(
         self,
-        encoded: Encoded,
+        space: FeatureSpace,
         meter: Meter,
         people: FloatArray,
         first: FloatArray,
+        real: FloatArray,
         count: int,
         rng: np.random.Generator,
     ) -> tuple[IntArray, FloatArray]:
         from cf_fairness_plugin.search.genetic import front
 
-        space = encoded.space
-        real = survey(space, meter, encoded.training_rows, people, _REAL_ROWS, rng).accepted
-        seeds = super()._others(encoded, meter, people, first, count, rng)
+        seeds = super()._others(space, meter, people, first, real, count, rng)
         return front(space, meter, people, seeds, real, count, rng)

@@ -66,14 +66,15 @@ def _left_out(seekers: Seekers, best: Best, rng: np.random.Generator) -> BoolArr
 
     Those that others have found useful are the likeliest to stay.
     """
-    changed = best.points != seekers.start
+    changed: BoolArray = best.points != seekers.start
     if len(seekers.space.movable) <= 2 * _FEATURES_AT_ONCE:
         return np.zeros_like(changed)
     liking = changed.mean(axis=0) + 0.3 * changed.mean() + 1e-9
     luck = rng.standard_exponential(changed.shape) / liking
     luck[seekers.low > seekers.high] = np.inf
     rank = np.argsort(np.argsort(luck, axis=1), axis=1)
-    return (rank >= _FEATURES_AT_ONCE) & ~changed & best.found[:, None]
+    left_out: BoolArray = (rank >= _FEATURES_AT_ONCE) & ~changed & best.found[:, None]
+    return left_out
 
 
 def _joined(parts: list[tuple[IntArray, FloatArray]]) -> tuple[IntArray, FloatArray]:
