@@ -12,7 +12,7 @@ import pandas as pd
 from cf_fairness_adapters.data import check_table
 from cf_fairness_adapters.errors import as_names
 from cf_fairness_plugin.core.rules import Rules
-from cf_fairness_plugin.engine.estimators import seeded_clone
+from cf_fairness_plugin.engine.estimators import fitted_copy
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +62,8 @@ class Dataset:
             (StandardScaler(), numbers),
         )
         last = LogisticRegression(max_iter=2_000) if estimator is None else estimator
-        pipeline = make_pipeline(encoder, seeded_clone(last, random_state))
-        pipeline.fit(features, train[self.outcome])
+        pipeline = make_pipeline(encoder, last)
+        pipeline = fitted_copy(pipeline, features, train[self.outcome], random_state)
         data = dice_ml.Data(dataframe=train, continuous_features=numbers, outcome_name=self.outcome)
         test = self.table.drop(index=train.index)
         return data, dice_ml.Model(model=pipeline, backend="sklearn"), test

@@ -74,8 +74,8 @@ def search_cloud(
     known = np.where(people == MISSING, [f.trained[0] for f in space.features], people)
     names = [feature.name for feature in space.features]
     pairings, means = [], []
-    for group, (name, _) in enumerate(groups.keys):
-        who = np.flatnonzero((groups.member == group).any(axis=1))
+    for (name, _), members in zip(groups.keys, groups.masks(), strict=True):
+        who = np.flatnonzero(members)
         own = true_positives
         if len(who) and name in names:
             own = own[own[:, names.index(name)] == people[who[0], names.index(name)]]
