@@ -40,15 +40,17 @@ def descend(
         if not len(who) or not seekers.space.movable:
             return
         part = best.take(who)
-        before, was_at_best = part.cost.copy(), (anchor[who] == part.points).all(axis=1)
+        before, was_at_best = part.take(np.arange(len(who))), (anchor[who] == part.points).all(1)
         proposal, hopeful = _step(seekers.take(who), scorer, part, anchor[who], width, rng)
         best.keep(who, part.points, part.cost)
-        improved = part.cost < before * WORTHWHILE
+        improved = part.cost < before.cost * WORTHWHILE
         failures[who] = np.where(improved, 0, failures[who] + 1)
         # A rejected proposal lies near the boundary, so the next profile corrects the last.
         retry = hopeful & ~improved & (proposal != anchor[who]).any(axis=1)
         anchor[who] = np.where(retry[:, None], proposal, part.points)
         again = improved | retry | (part.found & ~was_at_best & (failures[who] == 1))
+        # A restart that has led back to the point already known has nothing more to find.
+        again &= ~(improved & before.found & (part.points == before.points).all(axis=1))
         who = who[again & (failures[who] < 3) & (part.cost > 0)]
 
 
@@ -62,10 +64,11 @@ def improve(
     width: int = 6,
     rounds: int = 3,
 ) -> None:
-    """Descend from `anchor`, then shrink what improved. This proves nothing, and is quick."""
-    before = best.cost.copy()
+    """Descend from `anchor`, then shrink what is new. This proves nothing, and is quick."""
+    before, had_none = best.points.copy(), ~best.found
     descend(seekers, scorer, best, anchor, rounds=rounds, width=width, rng=rng)
-    shrink_some(seekers, scorer, best, np.flatnonzero(best.cost < before), width)
+    moved = (best.points != before).any(axis=1) | had_none
+    shrink_some(seekers, scorer, best, np.flatnonzero(moved & best.found), width)
 
 
 def _step(

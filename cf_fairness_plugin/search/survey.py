@@ -14,7 +14,7 @@ from cf_fairness_plugin.search.seeds import random_points, sample_rows
 from cf_fairness_plugin.search.seekers import Seekers
 
 # Matrix routines treat a lone row, and the last few of a batch, unlike the rest.
-_SMALL_BATCHES = np.cumsum([1, 1, 1, 1, 2, 3, 3])
+_SMALL_BATCHES = np.cumsum([1, 1, 3, 7])
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def walk(
 ) -> None:
     """Improve `best` for `who`, who all have a point, with at most `rows` rows each."""
     # A call to the model is dear too, so a few seekers take fewer and wider steps.
-    steps = int(np.clip(rows / 24, 1, np.clip(4 * len(who), 8, 128)))
+    steps = int(np.clip(rows / 24, 1, min(4 * len(who) * max(rows // 2_000, 1), 128)))
     tries = min(max(rows // steps - 1, 1), 256)
     for part in slices(len(who), tries * seekers.start.shape[1]):
         own = best.take(who[part])
