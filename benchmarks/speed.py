@@ -32,6 +32,13 @@ def dice_seconds(case: Case, people: Any, method: str) -> float:
     return float((runs[1]["seconds"] - runs[0]["seconds"]) / max(runs[1]["attempted"] - 1, 1))
 
 
+def one_at_a_time(explainer: Any, people: Any) -> float:
+    """The mean seconds of DiCE's call on one person."""
+    rows = people[explainer.data_interface.feature_names]
+    calls = (rows[at : at + 1] for at in range(len(rows)))
+    return float(np.mean([timed(explainer.generate_counterfactuals, row, 1)[1] for row in calls]))
+
+
 def against_dice(folder: str | None) -> Rows:
     """Least-burden audits (the median of three), and one person through DiCE's call."""
     for name, case in cases(folder):
@@ -45,13 +52,9 @@ def against_dice(folder: str | None) -> Rows:
             method: dice_seconds(case, sample, method) for method in ("random", "genetic", "kdtree")
         }
         options = {key: case.options[key] for key in ("rules", "progress")}
-        explainer = dice_ml.Dice(data, model, method="counterfair", **options)
-        alone = np.mean(
-            [
-                timed(explainer.generate_counterfactuals, sample[at : at + 1], 1)[1]
-                for at in range(20)
-            ]
-        )
+        ours = one_at_a_time(dice_ml.Dice(data, model, method="counterfair", **options), sample)
+        plain = one_at_a_time(dice_ml.Dice(data, model, method="random"), sample)
+        dice["random"] = min(dice["random"], plain)
         fastest = min(dice, key=dice.__getitem__)
         _, genetic, _ = watched_audit(case, method="pymoo")
         yield {
@@ -62,7 +65,7 @@ def against_dice(folder: str | None) -> Rows:
             "model calls a person": watch.calls / count,
             "DiCE's fastest, s a person": f"{dice[fastest]:.2g} ({fastest})",
             "times faster": dice[fastest] * count / seconds,
-            "one person, times `random`": float(alone / dice["random"]),
+            "one person, times `random`": ours / plain,
             "`pymoo`, times faster than `genetic`": dice["genetic"] * count / genetic,
         }
 
