@@ -129,6 +129,8 @@ def latency(folder: str | None) -> Rows:
     runs = [subprocess.check_output([sys.executable, "-c", script]) for _ in range(3)]
     yield {"what": "import, after DiCE's", "s": float(np.median(list(map(float, runs))))}
     start = (
+        # A job in the background inherits an order to ignore Ctrl-C.
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
         "import cf_fairness_plugin as cfp; from benchmarks.scale import people; case = people(4000)"
     )
     audit = "cfp.audit(*case.inputs, **case.options, n_jobs={})"

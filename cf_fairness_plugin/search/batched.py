@@ -52,6 +52,8 @@ def least_burden(
 class _Returns:
     """What one way of exploring has gained lately."""
 
+    patience: int
+    """The idle rounds to bear among a few people."""
     rounds: int = 0
     idle: int = 0
     hope: float = np.inf
@@ -66,7 +68,7 @@ class _Returns:
         self.hope = lately if self.rounds == 1 else (self.hope + lately) / 2
 
     def exhausted(self, few: bool) -> bool:
-        return self.idle >= (3 + 3 * self.has_paid if few else 1 + self.has_paid)
+        return self.idle >= (self.patience if few else 1) + self.has_paid
 
     @property
     def has_paid(self) -> bool:
@@ -100,7 +102,7 @@ class _Search:
     def _explore(self, allowance: float, width: int, spend_all: bool) -> None:
         """Walk or probe for those not yet proven, whichever paid more, while either pays."""
         best, promise = self.best, Promise.unknown(self.seekers)
-        probes, walks = _Returns(), _Returns()
+        probes, walks = _Returns(patience=7), _Returns(patience=1)
         for turn in range(_MOST_ROUNDS):
             who = self._open()
             # Among many people one idle round is telling. Among a few it may be bad luck.

@@ -27,9 +27,9 @@ def probe(
 ) -> None:
     """Improve `best` for `who`, by restarting from the best of about `rows` random points each."""
     seekers = seekers.frozen(_left_out(seekers, best, rng))
-    # A missed pocket costs most where the burden is high, so those people get more probes.
-    stake = np.minimum(best.cost[who], best.cost[best.found].max(initial=1e-9))
-    stake = np.clip(stake / stake.mean(), 0.2, 8)
+    # Where the burden is high, a pocket is both likelier to be missed and dearer to miss.
+    stake = np.minimum(best.cost[who], best.cost[best.found].max(initial=1e-9)) ** 2
+    stake = np.clip(stake / stake.mean(), 0.15, 12)
     counts, restarts = (
         np.ceil(rows * stake / stake.mean()).astype(np.intp),
         int(np.clip(rows / 400, 1, 6)),
