@@ -104,7 +104,8 @@ class Category:
                 f"{argument} has {cell(column, unseen)}, which the training data never has. "
                 f"{suggestion(column.iloc[int(np.argmax(unseen))], seen)}"
             )
-        return np.where(codes == ABSENT, MISSING, codes)
+        values: Floats = np.where(codes == ABSENT, MISSING, codes)
+        return values
 
     def decode(self, values: Floats) -> dict[str, Any]:
         codes = np.maximum(values, ABSENT).astype(np.intp)
