@@ -53,9 +53,8 @@ class Codec:
 
     def field_of(self, argument: str, name: str) -> int:
         """The position of the field that has this name, or holds this column."""
-        for position, field in enumerate(self.fields):
-            if name == field.name or name in field.columns:
-                return position
+        if named := self.fields_named([name]):
+            return named[0]
         raise _not_a_feature(argument, name, self.columns)
 
     def fields_named(self, names: Iterable[str]) -> list[int]:

@@ -103,6 +103,10 @@ class Feature:
         scale = 10.0 ** abs(self.decimals)
         return (rung / scale if self.decimals >= 0 else rung * scale) + 0.0
 
+    def value_among(self, first: FloatArray, last: FloatArray, share: FloatArray) -> FloatArray:
+        """One of the rungs' values from `first` to `last`, each as likely for a uniform `share`."""
+        return self.value_at(np.floor(first + (last + 1 - first) * share))
+
     def snap(
         self, values: FloatArray, low: FloatArray, high: FloatArray, otherwise: FloatArray
     ) -> FloatArray:

@@ -19,22 +19,17 @@ from cf_fairness_plugin.engine.outcomes import read_labels
 from cf_fairness_plugin.engine.problem import Encoded
 
 
-def seeded_clone(estimator: Any, seed: int) -> Any:
-    """An unfitted copy whose unset `random_state` parameters are set."""
-    copy = clone(estimator)
-    unset = [
-        name
-        for name, value in copy.get_params().items()
-        if name.split("__")[-1] == "random_state" and value is None
-    ]
-    return copy.set_params(**dict.fromkeys(unset, seed))
-
-
 def fitted_copy(estimator: Any, rows: pd.DataFrame, labels: pd.Series, seed: int) -> Any:
     """A copy that `seed` alone decides, fitted without a trace in the global random state."""
     # Some parts, such as a shuffling splitter, have a seed that is no parameter.
     with borrowed_global_state(seed):
-        return seeded_clone(estimator, seed).fit(rows, labels)
+        copy = clone(estimator)
+        unset = [
+            name
+            for name, value in copy.get_params().items()
+            if name.split("__")[-1] == "random_state" and value is None
+        ]
+        return copy.set_params(**dict.fromkeys(unset, seed)).fit(rows, labels)
 
 
 @dataclass(frozen=True)

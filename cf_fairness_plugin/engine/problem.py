@@ -42,7 +42,7 @@ class Encoded:
 
     def fields_of(self, name: str) -> list[int]:
         """The positions of the fields that a name stands for: none if the model never sees it."""
-        return self.codec.fields_named([name, *self.dummies.get(name, ())])
+        return _fields_of(self.codec, self.dummies, name)
 
     def frame(self, points: FloatArray, owner: IntArray) -> pd.DataFrame:
         """Points in the table's own types, indexed by the rows that they belong to."""
@@ -80,13 +80,12 @@ def encode(
         if name not in table.columns:
             codec.field_of("rules.immutable", name)
     dummies, fixed = find_dummies(training, table), [*rules.immutable, *sensitive]
-    fixed += [column for name in fixed for column in dummies.get(name, ())]
     space = build_space(
         codec,
         training,
         training_rows,
         rules,
-        frozen=codec.fields_named(fixed),
+        frozen=[j for name in fixed for j in _fields_of(codec, dummies, name)],
         features_to_vary=features_to_vary,
         permitted_range=permitted_range,
     )
@@ -94,6 +93,10 @@ def encode(
     known = training_rows if training.has_rows else training_rows[:0]
     rows = codec.encode(argument, table)
     return Encoded(codec, training, space, argument, features, rows, known, dummies)
+
+
+def _fields_of(codec: Codec, dummies: Mapping[str, Sequence[str]], name: str) -> list[int]:
+    return codec.fields_named([name, *dummies.get(name, ())])
 
 
 def checked_rules(rules: Rules | None) -> Rules:

@@ -39,8 +39,8 @@ def descend(
     for _ in range(rounds):
         if not len(who) or not seekers.space.movable:
             return
-        part = best.take(who)
-        before, was_at_best = part.take(np.arange(len(who))), (anchor[who] == part.points).all(1)
+        part, before = best.take(who), best.take(who)
+        was_at_best = (anchor[who] == part.points).all(axis=1)
         proposal, hopeful = _step(seekers.take(who), scorer, part, anchor[who], width, rng)
         best.keep(who, part.points, part.cost)
         improved = part.cost < before.cost * WORTHWHILE

@@ -82,7 +82,7 @@ def _values(
     if (widest := int(min((last - first).max(), 1e9)) + 1) <= count:
         wanted = feature.value_at(np.minimum(first + np.arange(max(widest, 0)), last))
     elif feature.categorical:
-        wanted = feature.value_at(np.floor(first + (last + 1 - first) * _strata(count, rng)))
+        wanted = feature.value_among(first, last, _strata(count, rng))
     else:
         # Half are evenly spaced. Half follow the training values, where trees put their splits.
         ends_and_between = np.concatenate([[0, 1], _strata(width - width // 2, rng)])

@@ -49,7 +49,7 @@ def random_points(
         forced = (seekers.start[:, j] != seekers.members[:, j])[owner]
         at = np.flatnonzero(chosen[:, j] & (forced | (left > feature.unit_cost)))
         first, last = feature.rungs(seekers.low[owner[at], j], seekers.high[owner[at], j])
-        new = feature.value_at(np.floor(first + (last + 1 - first) * rng.random(len(at))))
+        new = feature.value_among(first, last, rng.random(len(at)))
         new = np.where(first <= last, new, points[at, j])
         left[at] -= np.where(forced[at], 0, feature.cost(points[at, j], new))
         points[at, j] = new

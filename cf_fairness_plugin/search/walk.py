@@ -161,7 +161,7 @@ class _Walk:
             low, high = seekers.low[owner[at], j], seekers.high[owner[at], j]
             if own.categorical:
                 first, last = own.rungs(low, high)
-                away = own.value_at(np.floor(first + (last + 1 - first) * luck[1, at]))
+                away = own.value_among(first, last, luck[1, at])
                 new = np.where(back[at], start, away)
             else:
                 shrunk = start + (now - start) * (1 - undone[at])
