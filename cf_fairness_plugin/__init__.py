@@ -5,21 +5,24 @@ Importing this package adds ``method="counterfair"`` and ``method="pymoo"`` to `
 
 from cf_fairness_adapters.errors import InputError, ModelError
 from cf_fairness_adapters.registry import register
-from cf_fairness_plugin import datasets
-from cf_fairness_plugin.baselines.ares import Ares
-from cf_fairness_plugin.baselines.facts import Facts
-from cf_fairness_plugin.core.rules import Rules
-from cf_fairness_plugin.explainers.counterfair import CounterFairExplainer
-from cf_fairness_plugin.explainers.genetic import PymooExplainer
-from cf_fairness_plugin.reporting import plots
-from cf_fairness_plugin.search.cloud import Cloud
-from cf_fairness_plugin.workflows.audit import audit
-from cf_fairness_plugin.workflows.audit_result import Audit
-from cf_fairness_plugin.workflows.compare import Comparison, compare
-from cf_fairness_plugin.workflows.debias import Debiasing, debias
-from cf_fairness_plugin.workflows.fragility import Fragility, fragility
-from cf_fairness_plugin.workflows.scoring import accuracy_weighted_burden, burden
-from cf_fairness_plugin.workflows.shap_context import ShapContext, shap_context
+from cf_fairness_plugin import datasets, plots
+from cf_fairness_plugin._audit.audit import audit
+from cf_fairness_plugin._audit.metrics import accuracy_weighted_burden, burden
+from cf_fairness_plugin._audit.result import Audit
+from cf_fairness_plugin._compare.ares import Ares
+from cf_fairness_plugin._compare.compare import compare
+from cf_fairness_plugin._compare.facts import Facts
+from cf_fairness_plugin._debias.debias import debias
+from cf_fairness_plugin._debias.fragility import fragility
+from cf_fairness_plugin._explainers.counterfair import CounterFairExplainer
+from cf_fairness_plugin._explainers.genetic import PymooExplainer
+from cf_fairness_plugin._inputs.rules import Rules
+from cf_fairness_plugin._results.comparison import Comparison
+from cf_fairness_plugin._results.debiasing import Debiasing
+from cf_fairness_plugin._results.fragility import Fragility
+from cf_fairness_plugin._results.shap_context import ShapContext
+from cf_fairness_plugin._search.cloud import Cloud
+from cf_fairness_plugin._shap.context import shap_context
 
 __all__ = [
     "Ares",

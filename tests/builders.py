@@ -1,7 +1,10 @@
 """Small tables and real models for tests."""
 
+import base64
 import pickle
 import random
+import re
+from xml.etree import ElementTree
 
 import dice_ml
 import numpy as np
@@ -86,3 +89,12 @@ class Formula(ClassifierMixin, BaseEstimator):
 
     def predict(self, rows):
         return rows.eval(self.expression, engine="python").to_numpy().astype(int)
+
+
+def picture_text(page):
+    pictures = re.findall(r'base64,([^"]+)"', page)
+    return [
+        text
+        for one in pictures
+        for text in ElementTree.fromstring(base64.b64decode(one)).itertext()
+    ]

@@ -17,7 +17,6 @@ from scipy.special import softmax
 from sklearn.exceptions import NotFittedError
 
 from cf_fairness_adapters.errors import InputError, ModelError, plain, some
-from cf_fairness_adapters.fields import Floats
 from cf_fairness_adapters.labels import in_order, positions
 
 _NETWORKS = ("PYT", "TF1", "TF2")
@@ -83,7 +82,7 @@ class UserModel:
             )
         return found
 
-    def probabilities(self, frame: pd.DataFrame) -> Floats:
+    def probabilities(self, frame: pd.DataFrame) -> NDArray[np.float64]:
         """One column for each class. A network's per-class outputs are taken as they come."""
         output = self._numbers("predict_proba", frame)
         if output.shape[1] > 1:
@@ -95,12 +94,12 @@ class UserModel:
             )
         return np.hstack([1 - output, output])
 
-    def chances(self, frame: pd.DataFrame) -> Floats:
+    def chances(self, frame: pd.DataFrame) -> NDArray[np.float64]:
         """`probabilities`, with a network's raw outputs scaled to add up to 1."""
         scores = self.probabilities(frame)
         return softmax(scores, axis=1) if self._are_raw(scores) else scores
 
-    def strengths(self, frame: pd.DataFrame) -> Floats:
+    def strengths(self, frame: pd.DataFrame) -> NDArray[np.float64]:
         """One column for each class, on the scale where features add up best: log-odds."""
         if len(self.classes) == 2 and self._has("decision_function"):
             half = self._numbers("decision_function", frame) / 2
@@ -115,10 +114,10 @@ class UserModel:
             scores = self._numbers("decision_function", frame)
             if scores.shape[1] == len(self.classes):
                 return scores
-        votes: Floats = np.eye(len(self.classes))[self.predict(frame)]
+        votes: NDArray[np.float64] = np.eye(len(self.classes))[self.predict(frame)]
         return votes
 
-    def _are_raw(self, scores: Floats) -> bool:
+    def _are_raw(self, scores: NDArray[np.float64]) -> bool:
         return self.is_network and not np.allclose(scores.sum(axis=1), 1, atol=1e-3)
 
     def _has(self, method: str) -> bool:
@@ -146,7 +145,7 @@ class UserModel:
         count = self.probabilities(example()).shape[1] if self.has_probabilities else len(seen)
         return tuple(seen if len(seen) == count > 1 else range(max(count, 2)))
 
-    def _numbers(self, method: str, frame: pd.DataFrame) -> Floats:
+    def _numbers(self, method: str, frame: pd.DataFrame) -> NDArray[np.float64]:
         output = self._call(method, frame)
         if output.dtype.kind not in "biuf" or output.shape[:1] != (len(frame),):
             raise ModelError(

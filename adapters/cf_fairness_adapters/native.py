@@ -16,10 +16,10 @@ from typing import Any
 import dice_ml
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from raiutils.exceptions import UserConfigValidationException
 from scipy.special import expit
 
-from cf_fairness_adapters.fields import Floats
 from cf_fairness_adapters.results import read_explanations
 from cf_fairness_adapters.seeding import borrowed_global_state
 
@@ -39,10 +39,10 @@ class _Model:
     classes_ = np.array([0, 1])
 
     def __init__(self) -> None:
-        self.margin: Callable[[Floats], Floats] = np.sign
+        self.margin: Callable[[NDArray[np.float64]], NDArray[np.float64]] = np.sign
         self.calls = 0
 
-    def predict_proba(self, frame: pd.DataFrame) -> Floats:
+    def predict_proba(self, frame: pd.DataFrame) -> NDArray[np.float64]:
         self.calls += 1
         if self.calls > CALLS_A_PERSON:
             raise WorkLimit(f"no answer within {CALLS_A_PERSON} model calls")
@@ -56,7 +56,9 @@ class _Model:
 class NativeMethod:
     """One of DiCE's methods. `decimals` has an entry for each numeric feature, by position."""
 
-    def __init__(self, method: str, training: Floats, decimals: Mapping[int, int]) -> None:
+    def __init__(
+        self, method: str, training: NDArray[np.float64], decimals: Mapping[int, int]
+    ) -> None:
         self._method, self._numeric, self._model = method, set(decimals), _Model()
         with _quiet():
             data = dice_ml.Data(
@@ -70,11 +72,11 @@ class NativeMethod:
 
     def explain(
         self,
-        person: Floats,
+        person: NDArray[np.float64],
         permitted: Mapping[int, Sequence[float]],
-        margin: Callable[[Floats], Floats],
+        margin: Callable[[NDArray[np.float64]], NDArray[np.float64]],
         seed: int,
-    ) -> Floats | None:
+    ) -> NDArray[np.float64] | None:
         """DiCE's counterfactual, if it finds one. Only the features in `permitted` may vary."""
         self._model.margin, self._model.calls = margin, 0
         ranges = {
@@ -96,10 +98,10 @@ class NativeMethod:
                 if "No counterfactuals found" in str(error):
                     return None
                 raise
-        point: Floats = _numbers(read_explanations(result)[1][0])[0]
+        point: NDArray[np.float64] = _numbers(read_explanations(result)[1][0])[0]
         return point
 
-    def _frame(self, rows: Floats) -> pd.DataFrame:
+    def _frame(self, rows: NDArray[np.float64]) -> pd.DataFrame:
         return pd.DataFrame(
             {
                 f"f{j}": own
@@ -110,7 +112,7 @@ class NativeMethod:
         )
 
 
-def _numbers(frame: pd.DataFrame) -> Floats:
+def _numbers(frame: pd.DataFrame) -> NDArray[np.float64]:
     count = frame.shape[1] - ("outcome" in frame)
     return np.column_stack([np.asarray(frame[f"f{j}"], dtype=np.float64) for j in range(count)])
 

@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cf_fairness_adapters.fields import Floats
 from cf_fairness_adapters.seeding import borrowed_global_state
 
-Game = Callable[[NDArray[np.bool_]], Floats]
+Game = Callable[[NDArray[np.bool_]], NDArray[np.float64]]
 """From one row of present players for each coalition, to one column of values for each game."""
 
 
@@ -24,7 +23,9 @@ def is_exact(players: int, coalitions: int) -> bool:
     return bool(2**players <= max(coalitions, 2 * players + 1))
 
 
-def shapley_values(game: Game, players: int, coalitions: int, seed: int) -> tuple[Floats, Floats]:
+def shapley_values(
+    game: Game, players: int, coalitions: int, seed: int
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Each game's values for each player, and its value with none present.
 
     With too few `coalitions` to be exact, random orders are walked both ways. The values still
@@ -32,7 +33,7 @@ def shapley_values(game: Game, players: int, coalitions: int, seed: int) -> tupl
     """
     import shap
 
-    def play(rows: Floats) -> Floats:
+    def play(rows: NDArray[np.float64]) -> NDArray[np.float64]:
         distinct, inverse = np.unique(rows > 0.5, axis=0, return_inverse=True)
         return game(distinct)[inverse.ravel()]
 
@@ -48,7 +49,11 @@ def shapley_values(game: Game, players: int, coalitions: int, seed: int) -> tupl
 
 
 def explanation(
-    values: Floats, base: Floats, data: Any, names: Sequence[str], rows: Sequence[Any]
+    values: NDArray[np.float64],
+    base: NDArray[np.float64],
+    data: Any,
+    names: Sequence[str],
+    rows: Sequence[Any],
 ) -> Any:
     """A `shap.Explanation` with one row for each of `rows`."""
     import shap

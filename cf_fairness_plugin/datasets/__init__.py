@@ -1,7 +1,7 @@
 """Tables to try the plugin on: a synthetic one that is built in, and the papers' real ones."""
 
-from cf_fairness_plugin.datasets.dataset import Dataset
-from cf_fairness_plugin.datasets.lending import make_lending
-from cf_fairness_plugin.datasets.published import load
+from cf_fairness_plugin.datasets._dataset import Dataset
+from cf_fairness_plugin.datasets._lending import make_lending
+from cf_fairness_plugin.datasets._published import load
 
 __all__ = ["Dataset", "load", "make_lending"]

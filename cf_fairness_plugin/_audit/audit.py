@@ -1,0 +1,92 @@
+"""Measure how much harder it is for one group than another to overturn a rejection."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from cf_fairness_plugin._audit.result import Audit
+from cf_fairness_plugin._audit.run import Findings
+from cf_fairness_plugin._core.checks import check_flag, check_number, check_whole
+from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
+from cf_fairness_plugin._inputs.options import Goal, Method, Search, checked_effort, checked_source
+from cf_fairness_plugin._inputs.population import study
+from cf_fairness_plugin._inputs.rules import Rules
+from cf_fairness_plugin._inputs.sensitive import with_intersections
+
+
+def audit(
+    data: Any,
+    model: Any,
+    table: pd.DataFrame,
+    *,
+    sensitive_features: Sequence[str],
+    favorable_label: Any,
+    rules: Rules | None = None,
+    method: Method = "counterfair",
+    search: Search = "batched",
+    budget: int | None = None,
+    intersections: bool = False,
+    min_group_size: int = MIN_GROUP_SIZE,
+    confidence: float = 0.95,
+    random_state: int | None = 0,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> Audit:
+    """Find the least burden of everyone whom the model wrongly rejects, and compare groups.
+
+    Parameters
+    ----------
+    data, model
+        A ``dice_ml.Data`` with the training rows, and a ``dice_ml.Model`` with a classifier.
+    table
+        The people to audit. Without the outcome column, everyone rejected is affected.
+    sensitive_features
+        Columns of `table` that define groups. The model need not use them.
+    favorable_label
+        The outcome that people want: a label, never a position. All others are rejections.
+    rules
+        What people may change. Sensitive features never change.
+    method, search
+        Where points come from: the batched search, the paper's cloud (``search="paper"`` or a
+        `Cloud`), or the genetic search (``method="pymoo"``).
+    budget
+        The most rows that the search may show to the model, and that each `select` may. By
+        default it follows the number of people, and the search stops when rows no longer pay.
+    intersections
+        Also report the groups of each pair of sensitive features, and of all together.
+    min_group_size
+        A group with fewer actual positives is marked small, never called significant, and left
+        out of parity.
+    confidence
+        The level of the intervals. One minus it is the chance of any false finding.
+    random_state, n_jobs, progress
+        The seed, the number of joblib workers, and whether long work shows a bar.
+
+    Examples
+    --------
+    >>> import cf_fairness_plugin as cfp
+    >>> lending = cfp.datasets.make_lending(600)
+    >>> audit = cfp.audit(*lending.fit(), sensitive_features=["sex"], favorable_label="yes",
+    ...                   rules=lending.rules)
+    >>> audit.by_group.index.tolist()
+    [('sex', 'female'), ('sex', 'male')]
+    """
+    source = checked_source(method, search)
+    effort = checked_effort(budget, random_state, n_jobs, progress)
+    check_flag("intersections", intersections)
+    check_whole("min_group_size", min_group_size, 2)
+    check_number("confidence", confidence, 0.5, 0.999)
+    subject = study(data, model, table, sensitive_features, favorable_label, rules)
+    groups = subject.population.groups
+    reported = replace(
+        subject.population,
+        groups=with_intersections(groups) if intersections else groups,
+        confidence=confidence,
+        min_group_size=min_group_size,
+    )
+    findings = Findings(subject, subject.search(source, effort), source, reported)
+    return Audit(*findings.record(Goal()), findings)

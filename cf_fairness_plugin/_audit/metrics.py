@@ -1,0 +1,75 @@
+"""The audit's metrics as plain functions, for counterfactuals from any source."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from cf_fairness_plugin._audit.evaluation import best_of, group_levels
+from cf_fairness_plugin._inputs.counterfactuals import read_counterfactuals
+from cf_fairness_plugin._inputs.population import study
+from cf_fairness_plugin._inputs.problem import encode
+from cf_fairness_plugin._inputs.rules import Rules
+
+
+def burden(
+    data: Any, people: pd.DataFrame, counterfactuals: Any, *, rules: Rules | None = None
+) -> pd.Series:
+    """The burden of each counterfactual, whether or not it is accepted or feasible.
+
+    Parameters
+    ----------
+    data
+        The ``dice_ml.Data`` whose ranges scale the features.
+    people, counterfactuals
+        Frames, matched by index. `counterfactuals` may also be a DiCE result for `people`.
+    rules
+        Only `ordinal`, `one_hot` and `weights` bear on burden.
+
+    Examples
+    --------
+    >>> import dice_ml, pandas as pd
+    >>> train = pd.DataFrame({"age": [20, 60], "job": ["a", "b"], "y": [0, 1]})
+    >>> data = dice_ml.Data(dataframe=train, continuous_features=["age"], outcome_name="y")
+    >>> burden(data, train[:1], train[:1].assign(age=30, job="b")).tolist()
+    [0.625]
+    """
+    encoded = encode(data, people, rules, argument="people")
+    owner, points = read_counterfactuals("counterfactuals", encoded, counterfactuals)
+    values = encoded.space.burden(encoded.rows[owner], points)
+    return pd.Series(values, index=people.index[owner], name="burden")
+
+
+def accuracy_weighted_burden(
+    data: Any,
+    model: Any,
+    table: pd.DataFrame,
+    counterfactuals: Any,
+    *,
+    sensitive_features: Sequence[str],
+    favorable_label: Any,
+    rules: Rules | None = None,
+) -> pd.Series:
+    """Each group's AWB under the given counterfactuals, indexed by (feature, group).
+
+    `counterfactuals` is a frame indexed like `table`, or a DiCE result for rows of it. Each
+    false negative counts with their cheapest one that the model accepts and the rules allow, or
+    else as having no recourse. The other arguments are those of `audit`.
+
+    Examples
+    --------
+    >>> import cf_fairness_plugin as cfp
+    >>> lending = cfp.datasets.make_lending(600)
+    >>> data, model, test = lending.fit()
+    >>> options = dict(sensitive_features=["sex"], favorable_label="yes", rules=lending.rules)
+    >>> audit = cfp.audit(data, model, test, **options)
+    >>> awb = cfp.accuracy_weighted_burden(data, model, test, audit.counterfactuals, **options)
+    >>> awb.equals(audit.by_group["awb"])
+    True
+    """
+    subject = study(data, model, table, sensitive_features, favorable_label, rules)
+    found = read_counterfactuals("counterfactuals", subject.problem.encoded, counterfactuals)
+    recourse, valid, feasible = best_of(subject, *found)
+    return group_levels(subject, recourse, valid & feasible)

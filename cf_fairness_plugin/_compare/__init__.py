@@ -1,0 +1,1 @@
+"""`compare`, with its baselines, and `compare_models`."""

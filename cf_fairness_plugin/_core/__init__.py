@@ -1,0 +1,1 @@
+"""The feature space, costs, results, metrics and statistics, on NumPy arrays."""

@@ -1,0 +1,71 @@
+"""Array types, and operations on rows and on runs of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+FloatArray = NDArray[np.float64]
+IntArray = NDArray[np.intp]
+BoolArray = NDArray[np.bool_]
+
+MISSING = -(2.0**900)
+"""Stands for a missing cell. Unlike NaN it equals itself, so rows compare, sort and merge."""
+
+
+def distinct_rows(rows: NDArray[np.number]) -> tuple[IntArray, IntArray]:
+    """Where each distinct row first stands, in sorted order, and each row's place among them."""
+    key = np.zeros(len(rows), dtype=np.int64)
+    size = 1
+    for column in rows.T:
+        values = np.unique(column)
+        if size * len(values) >= 2**62:
+            ranks, key = np.unique(key, return_inverse=True)
+            size = len(ranks)
+        key = key * len(values) + np.searchsorted(values, column)
+        size *= len(values)
+    _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
+    return first, inverse
+
+
+def unique_rows(rows: FloatArray) -> FloatArray:
+    """The distinct rows, sorted."""
+    return rows[distinct_rows(rows)[0]]
+
+
+def sorted_order(rows: NDArray[np.number]) -> IntArray:
+    """The positions that sort the rows, so that the order they came in cannot matter."""
+    return np.argsort(distinct_rows(rows)[1], kind="stable")
+
+
+def in_32_bits(rows: FloatArray) -> NDArray[np.float32]:
+    """Rows as DiCE rounds them, for matching copies by value."""
+    return np.clip(rows, -1e38, 1e38).astype(np.float32) + np.float32(0)
+
+
+def runs(counts: IntArray) -> tuple[IntArray, IntArray]:
+    """For runs of these lengths laid end to end: each item's run, and its place in the run."""
+    run = np.repeat(np.arange(len(counts)), counts)
+    return run, np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
+
+
+def lowest_per_owner(owner: IntArray, cost: FloatArray, count: int = 1) -> IntArray:
+    """The positions of each owner's `count` lowest costs, by owner and then by cost."""
+    order = np.lexsort((cost, owner))
+    place = np.arange(len(order)) - np.searchsorted(owner[order], owner[order])
+    return order[place < count]
+
+
+def members_of(label: IntArray) -> list[IntArray]:
+    """The positions that hold each label, for labels from 0 to the largest."""
+    if not len(label):
+        return []
+    return np.split(np.argsort(label, kind="stable"), np.cumsum(np.bincount(label))[:-1])
+
+
+def slices(length: int, width: int, cells: int = 2_000_000) -> Iterator[slice]:
+    """Cut `length` rows of `width` cells each into pieces of about `cells` cells."""
+    step = max(1, cells // max(width, 1))
+    return (slice(at, at + step) for at in range(0, length, step))

@@ -1,0 +1,81 @@
+"""What every method is given, and what every method returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray
+from cf_fairness_plugin._core.space import FeatureSpace
+
+
+class Scorer(Protocol):
+    """The model and the desired outcome."""
+
+    def accepts(self, points: FloatArray) -> BoolArray:
+        """Whether the model gives each point the desired outcome."""
+
+    def margin(self, points: FloatArray) -> FloatArray:
+        """A guide that rises with acceptance, and is usually positive where it holds."""
+
+
+@dataclass(frozen=True)
+class Edge:
+    """Where on the margin the model starts to accept."""
+
+    offset: float = 0.0
+    """It is 0 unless a threshold was moved."""
+    clearance: float = 0.0
+    """Nearer to the offset than this, rounding decides, and may do so differently in each batch."""
+
+
+AT_ZERO = Edge()
+
+
+@dataclass(frozen=True)
+class Recourse:
+    """One point for each person. Where none was `found`, the row is the person's own."""
+
+    points: FloatArray
+    found: BoolArray
+    proven: BoolArray
+    """Everything cheaper was tried: the point is minimal or, if none was found, none exists."""
+
+    @classmethod
+    def unproven(cls, people: FloatArray, points: FloatArray, found: BoolArray) -> Recourse:
+        """The result of a method that proves nothing."""
+        return cls(np.where(found[:, None], points, people), found, np.zeros_like(found))
+
+    @property
+    def status(self) -> list[str]:
+        """``found``, ``impossible`` or ``not_found`` for each person."""
+        unserved = np.where(self.proven, "impossible", "not_found")
+        return [str(word) for word in np.where(self.found, "found", unserved)]
+
+    def take(self, people: IntArray) -> Recourse:
+        """The result for these people, in this order."""
+        return Recourse(self.points[people], self.found[people], self.proven[people])
+
+
+@dataclass(frozen=True)
+class Found:
+    """A search's result: each person's cheapest point, and more accepted points to select from."""
+
+    recourse: Recourse
+    pool: FloatArray
+    model_rows: int
+    edge: Edge = AT_ZERO
+
+
+def judge(
+    space: FeatureSpace, scorer: Scorer, people: FloatArray, points: FloatArray
+) -> tuple[BoolArray, BoolArray]:
+    """Whether the model accepts each person's point, and whether it obeys the rules."""
+    # A point with an unknown category or a new gap cannot be shown to the model.
+    coded = np.array([feature.coded for feature in space.features])
+    readable = ~((points != people) & ((points == MISSING) | (coded & (points < 0)))).any(axis=1)
+    valid = np.zeros(len(people), dtype=bool)
+    valid[readable] = scorer.accepts(points[readable])
+    return valid, readable & space.feasible(people, points)

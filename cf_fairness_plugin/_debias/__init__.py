@@ -1,0 +1,1 @@
+"""`fragility` and `debias` (Stefanache and Visovan, 2022)."""

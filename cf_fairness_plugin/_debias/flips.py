@@ -1,0 +1,178 @@
+"""Find how few changes overturn each decision, either way, with sensitive features free."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_adapters.labels import UNKNOWN, positions
+from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, distinct_rows
+from cf_fairness_plugin._core.recourse import Recourse, Scorer
+from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._inputs.fields import OneHot
+from cf_fairness_plugin._inputs.options import Source
+from cf_fairness_plugin._inputs.problem import Encoded, Problem
+from cf_fairness_plugin._inputs.scorer import in_batches
+from cf_fairness_plugin._pipeline import chunk_search, verify
+from cf_fairness_plugin._search.batched.sweep import count_points, sweep
+from cf_fairness_plugin._search.chunks import Effort, search_in_chunks
+from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.regions import Best, Seekers
+
+MAX_SENSITIVE_VALUES = 200
+_POINTS_WITHIN_REACH = 20_000
+
+
+@dataclass(frozen=True)
+class Flips:
+    """The nearest other decision of each row, counted in changes."""
+
+    recourse: Recourse
+    changes: FloatArray
+    """NaN where none was found."""
+    fragile: BoolArray
+    certain: BoolArray
+    """Whether `fragile` is proven: by the flip itself, or by trying everything within reach."""
+
+    def by_feature(self, encoded: Encoded) -> pd.DataFrame:
+        """How many solutions change each feature: of all, and of the fragile."""
+        changed = self.recourse.points != encoded.rows
+        return pd.DataFrame(
+            {"generated": changed.sum(axis=0), "accepted": changed[self.fragile].sum(axis=0)},
+            index=pd.Index([field.name for field in encoded.codec.fields], name="feature"),
+        )
+
+
+@dataclass(frozen=True)
+class _AnyOtherDecision:
+    decision: Scorer
+
+    def accepts(self, points: FloatArray) -> BoolArray:
+        return ~self.decision.accepts(points)
+
+    def margin(self, points: FloatArray) -> FloatArray:
+        return -self.decision.margin(points)
+
+
+def set_free(encoded: Encoded, sensitive: Sequence[str]) -> Encoded:
+    """The same rows in a space where, unlike in recourse, sensitive features may change."""
+    features = list(encoded.space.features)
+    for j in {j for name in sensitive for j in encoded.fields_of(name)}:
+        if len(features[j].trained) > 1 and features[j].low <= features[j].high:
+            features[j] = replace(features[j], mutable=True, direction=0)
+    return replace(encoded, space=FeatureSpace(tuple(features)))
+
+
+def sensitive_values(encoded: Encoded, sensitive: Sequence[str]) -> dict[int, FloatArray]:
+    """The training values of each sensitive feature that the model is given, by position."""
+    values = {}
+    for name in sensitive:
+        _check_one_field(encoded, name)
+        for j in encoded.fields_of(name):
+            values[j] = encoded.space.features[j].trained
+            if len(values[j]) > MAX_SENSITIVE_VALUES:
+                raise InputError(
+                    f"sensitive_features names {name!r}, which has more than "
+                    f"{MAX_SENSITIVE_VALUES} values. Give the model bands of it, and name those."
+                )
+    return values
+
+
+def _check_one_field(encoded: Encoded, name: str) -> None:
+    """Refuse a feature spread over several fields, since changing one would make a false row."""
+    own = encoded.fields_of(name)
+    together = sorted({*own, *(k for j in own for k in _fellow_dummies(encoded, j))})
+    if len(together) > 1:
+        columns = [column for j in together for column in encoded.codec.fields[j].columns]
+        dummies = [column for column in columns if column != name or name not in encoded.dummies]
+        raise InputError(
+            f"sensitive_features names {name!r}, which the model gets as the separate columns "
+            f"{columns}. Changing one alone makes an impossible row. Give "
+            f"Rules(one_hot=[{dummies}]), and give the model the feature in only one form."
+        )
+
+
+def _fellow_dummies(encoded: Encoded, j: int) -> list[int]:
+    """The 0/1 fields that mirror field `j`, or share its prefix and are never set with it."""
+    fields = encoded.codec.fields
+    if isinstance(fields[j], OneHot):
+        return []
+    frame = encoded.training.frame if encoded.training.has_rows else encoded.table
+    own, prefix = positions(frame[fields[j].name], (0, 1)), fields[j].name.rpartition("_")[0]
+    fellows = []
+    for k, field in enumerate(fields if UNKNOWN not in own else ()):
+        other = positions(frame[field.columns[0]], (0, 1))
+        if k != j and UNKNOWN not in other and 1 in other and not (own + other > 1).any():
+            mirrors = 1 in own and 0 not in own + other
+            if mirrors or (prefix and field.columns[0].startswith(f"{prefix}_")):
+                fellows.append(k)
+    return fellows
+
+
+def flips_alone(problem: Problem, j: int, values: FloatArray) -> FloatArray:
+    """Each row's nearest value of feature `j` that changes the decision, or else its own."""
+    rows, feature = problem.encoded.rows, problem.encoded.space.features[j]
+    first, inverse = distinct_rows(rows)
+    nearest: FloatArray = rows[first, j]
+    least = np.full(len(first), np.inf)
+    for value in values:
+        twins = rows[first]
+        cost, twins[:, j] = feature.cost(twins[:, j], np.array(value)), value
+        answers = in_batches(problem.model.predict, problem.encoded.codec, twins)
+        better = (
+            (answers != problem.predicted[first]) & (cost < least) & (rows[first, j] != MISSING)
+        )
+        nearest[better], least[better] = value, cost[better]
+    return nearest[inverse]
+
+
+def find_flips(
+    problem: Problem, alone: Mapping[int, FloatArray], most: int, source: Source, effort: Effort
+) -> Flips:
+    """Search for each row's nearest other decision. `alone` holds `flips_alone` by feature."""
+    encoded, space = problem.encoded, problem.encoded.space
+    points, found, proven = encoded.rows.copy(), *np.zeros((2, len(encoded.rows)), dtype=bool)
+    certain = np.zeros(len(points), dtype=bool)
+    for decision in np.unique(problem.predicted):
+        who = np.flatnonzero(problem.predicted == decision)
+        people, scorer = encoded.rows[who], _AnyOtherDecision(problem.scorer(int(decision)))
+        seekers, everyone = Seekers.alone(space, people), np.arange(len(who))
+        best = Best.none(seekers)
+        # These go first, so that a tie is put down to the sensitive feature.
+        for j, values in alone.items():
+            twins = people.copy()
+            twins[:, j] = values[who]
+            at = np.flatnonzero((twins != people).any(axis=1) & space.feasible(people, twins))
+            best.keep(at, twins[at], seekers.cost(at, twins[at]))
+        proven[who] = best.cost < 1.5
+        todo = everyone[~proven[who]]
+        if len(todo):
+            share = replace(
+                effort, budget=effort.budget and effort.budget * len(who) // len(points) + 1
+            )
+            result = search_in_chunks(
+                chunk_search(source), space, scorer, people[todo], encoded.training_rows, share
+            ).recourse
+            at, own = todo[result.found], result.points[result.found]
+            best.keep(at, own, seekers.cost(at, own) + 1e-6)
+            proven[who[todo]] = result.proven
+
+        # Whether a decision is fragile should not rest on a search, so try all within reach.
+        reach = most + 0.5 - space.burden(people, seekers.start)
+        doubt = everyone[~proven[who] & (best.cost > reach) & (reach > 0)]
+        part, within = seekers.take(doubt), Best(best.points[doubt], reach[doubt])
+        swept = sweep(
+            part, Meter(scorer), within, count_points(part, within.cost, _POINTS_WITHIN_REACH)
+        )
+        hit = within.cost < reach[doubt]
+        best.keep(doubt[hit], within.points[hit], within.cost[hit])
+        certain[who[doubt]], proven[who[doubt[hit]]] = swept, True
+        points[who[best.found]], found[who] = best.points[best.found], best.found
+        verify(problem, scorer, who, who[best.found], best.points[best.found])
+    changes = np.where(found, np.rint(space.burden(encoded.rows, points)), np.nan)
+    fragile = changes <= most
+    return Flips(Recourse(points, found, proven), changes, fragile, certain | proven | fragile)

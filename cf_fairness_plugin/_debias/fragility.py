@@ -1,0 +1,120 @@
+"""Which decisions a few small changes overturn (Stefanache and Visovan, 2022)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_adapters.model import prepared
+from cf_fairness_plugin._core.checks import check_whole
+from cf_fairness_plugin._core.metrics import ratio
+from cf_fairness_plugin._debias.flips import (
+    Flips,
+    find_flips,
+    flips_alone,
+    sensitive_values,
+    set_free,
+)
+from cf_fairness_plugin._inputs.changes import counting_changes
+from cf_fairness_plugin._inputs.options import Method, checked_effort, checked_source
+from cf_fairness_plugin._inputs.problem import Encoded, Problem, encode
+from cf_fairness_plugin._inputs.rules import Rules
+from cf_fairness_plugin._inputs.sensitive import read_groups, sensitive_names
+from cf_fairness_plugin._results.fragility import Fragility
+from cf_fairness_plugin._results.tables import key_index, readable
+from cf_fairness_plugin._results.words import number
+
+
+def fragility(
+    data: Any,
+    model: Any,
+    rows: pd.DataFrame,
+    *,
+    max_changes: int = 2,
+    sensitive_features: Sequence[str] | None = None,
+    rules: Rules | None = None,
+    steps: Mapping[str, float] | None = None,
+    method: Method = "counterfair",
+    budget: int | None = None,
+    random_state: int | None = 0,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> Fragility:
+    """Find which of the model's decisions, good or bad, flip within `max_changes` changes.
+
+    One change is one category, or one step of a number. `steps` gives the size of a step: it is
+    1 for whole numbers, and must be stated for others. Sensitive features are free to change,
+    whatever `rules` says. The other arguments are those of `audit`.
+
+    Examples
+    --------
+    >>> import cf_fairness_plugin as cfp
+    >>> data, model, test = cfp.datasets.make_lending(600).fit()
+    >>> result = cfp.fragility(data, model, test[:30], sensitive_features=["sex"])
+    >>> result.features.columns.tolist()
+    ['generated', 'accepted']
+    """
+    check_whole("max_changes", max_changes, 1, 1_000)
+    source = checked_source(method, "batched")
+    effort = checked_effort(budget, random_state, n_jobs, progress)
+    sensitive = sensitive_names(sensitive_features, required=False)
+    encoded = counting_changes(
+        set_free(encode(data, rows, rules, argument="rows"), sensitive), steps
+    )
+    groups, values = read_groups(encoded, rows, sensitive), sensitive_values(encoded, sensitive)
+    problem = Problem.of(encoded, prepared(model, data))
+    if problem.model.is_regressor:
+        raise InputError("model has model_type='regressor', which makes no decision to flip.")
+    alone = {j: flips_alone(problem, j, own) for j, own in values.items()}
+    flips = find_flips(problem, alone, max_changes, source, effort)
+
+    nobody = np.zeros(len(rows), dtype=bool)
+    flipped = {
+        name: alone[j] != encoded.rows[:, j] for name in sensitive for j in encoded.fields_of(name)
+    }
+    exact = [
+        groups.total(flipped[name])[at] if name in flipped else np.nan
+        for at, (name, _) in enumerate(groups.keys)
+    ]
+    by_group = {
+        "n_people": groups.sizes,
+        "n_fragile": groups.take(flips.fragile).sizes,
+        "fragile": ratio(groups.total(flips.fragile), groups.sizes),
+        "sensitive_flips": ratio(np.array(exact), groups.sizes),
+    }
+    people = {
+        "decision": pd.Series(problem.model.classes).array.take(problem.predicted),
+        "status": flips.recourse.status,
+        "changes": pd.array(flips.changes, dtype="Int64"),
+        "change": _in_words(encoded, flips),
+        "fragile": flips.fragile,
+        "certain": flips.certain,
+        "sensitive_flip": np.any([nobody, *flipped.values()], axis=0),
+    }
+    found = np.flatnonzero(flips.recourse.found)
+    return Fragility(
+        share=float(flips.fragile.mean()),
+        max_changes=max_changes,
+        by_group=pd.DataFrame(by_group, index=key_index(groups.keys, ["feature", "group"])),
+        people=pd.DataFrame(people, index=rows.index),
+        counterfactuals=encoded.frame(flips.recourse.points[found], found),
+        features=flips.by_feature(encoded),
+    )
+
+
+def _in_words(encoded: Encoded, flips: Flips) -> list[str]:
+    index, points = pd.RangeIndex(len(encoded.rows)), flips.recourse.points
+    before, after = (
+        readable(encoded, own, index).to_numpy(object) for own in (encoded.rows, points)
+    )
+    words: list[list[str]] = [[] for _ in index]
+    for row, j in zip(*np.nonzero(points != encoded.rows), strict=True):
+        old, new = (
+            v if isinstance(v, str) else number(v, 10) for v in (before[row, j], after[row, j])
+        )
+        words[row].append(f"{encoded.codec.fields[j].name}: {old} -> {new}")
+    return ["; ".join(own) for own in words]

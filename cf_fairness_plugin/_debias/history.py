@@ -1,0 +1,64 @@
+"""What debiasing measures in each round."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_adapters.model import UserModel
+from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray
+from cf_fairness_plugin._core.groups import Groups
+from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._debias.twins import Twins
+from cf_fairness_plugin._inputs.codec import Codec
+from cf_fairness_plugin._inputs.scorer import in_batches
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """Labelled rows that are only ever measured on."""
+
+    codec: Codec
+    rows: FloatArray
+    labels: IntArray
+    groups: Groups
+    twins: Twins
+    target: int
+
+    def measure(self, model: UserModel) -> dict[str, float]:
+        """Flips, accuracy and approval rates."""
+        decided = in_batches(model.predict, self.codec, self.rows)
+        right, approved = decided == self.labels, decided == self.target
+        flips = (self.twins.decisions(model, self.codec, self.rows) != decided[:, None]).any(axis=1)
+        recalls = [right[self.labels == label].mean() for label in np.unique(self.labels)]
+        rates = self.groups.total(approved) / self.groups.sizes
+        return {
+            "flips": flips.mean() if self.twins.features else np.nan,
+            "accuracy": right.mean(),
+            "balanced_accuracy": float(np.mean(recalls)),
+            "approval_rate": approved.mean(),
+            **{
+                f"approval_rate: {feature}={group}": rate
+                for (feature, group), rate in zip(self.groups.keys, rates, strict=True)
+            },
+        }
+
+
+def correlations(
+    space: FeatureSpace, rows: FloatArray, favoured: BoolArray, outcome: str
+) -> pd.DataFrame:
+    """Pearson's r between the features and the favourable label, which comes last.
+
+    A category is scored by its share of favourable labels. Its r with the label is then the
+    correlation ratio, which is never negative and needs no order.
+    """
+    columns = []
+    for feature, own in zip(space.features, rows.T, strict=True):
+        if feature.categorical:
+            code = np.unique(own, return_inverse=True)[1]
+            own = (np.bincount(code, favoured) / np.bincount(code))[code]
+        columns.append(np.where(own == MISSING, np.nan, own))
+    names = [*(feature.name for feature in space.features), outcome]
+    return pd.DataFrame(np.column_stack([*columns, favoured]), columns=names).corr()

@@ -1,0 +1,1 @@
+"""Rules and options, and the way from the user's frames to arrays and back."""

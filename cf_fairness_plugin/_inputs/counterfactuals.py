@@ -1,0 +1,102 @@
+"""Read the counterfactuals in a frame or a DiCE result."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dice_ml.counterfactual_explanations import CounterfactualExplanations
+
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_adapters.model import prepared
+from cf_fairness_adapters.results import read_explanations
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, in_32_bits
+from cf_fairness_plugin._core.recourse import Recourse
+from cf_fairness_plugin._inputs.problem import Encoded, Problem, encode
+from cf_fairness_plugin._inputs.rules import Rules
+from cf_fairness_plugin._inputs.scorer import ModelScorer
+
+
+def read_counterfactuals(
+    argument: str, encoded: Encoded, given: Any
+) -> tuple[IntArray, FloatArray]:
+    """Counterfactuals in a frame or a DiCE result: their rows in the table, and their points."""
+    if isinstance(given, CounterfactualExplanations):
+        return _matched_to_table(argument, encoded, given)
+    if isinstance(given, pd.DataFrame) and not len(given):
+        return np.zeros(0, dtype=np.intp), encoded.rows[:0]
+    points, index = encoded.codec.encode(argument, given, strict=False), encoded.table.index
+    if given.index.equals(index):
+        return np.arange(len(index)), points
+    repeated = index.duplicated(keep=False)
+    found = index[~repeated].get_indexer(given.index)
+    if (found < 0).any():
+        raise InputError(
+            f"{argument} has the index label {given.index[found < 0].tolist()[0]!r}, which does "
+            f"not name exactly one row of {encoded.argument}. Give both the same unique index."
+        )
+    return np.flatnonzero(~repeated)[found], points
+
+
+def read_dice_result(
+    result: CounterfactualExplanations, data: Any, model: Any, rules: Rules | None
+) -> tuple[pd.DataFrame, Encoded, ModelScorer, Recourse]:
+    """A result with no table: its queries, also encoded, their aim, and each one's first answer."""
+    queries, frames = read_explanations(result)
+    queries = queries if queries.index.is_unique else queries.reset_index(drop=True)
+    encoded = encode(data, queries, rules, argument="result")
+    problem = Problem.of(encoded, prepared(model, data))
+    wanted = {(one.desired_class, *(one.desired_range or ())) for one in result.cf_examples_list}
+    if len(wanted) > 1:
+        raise InputError("result aims at several outcomes. Explain one desired_class at a time.")
+    ((label, *ends),) = wanted
+    if label == "opposite" and label not in problem.model.classes and not ends:
+        label = problem.model.classes[1 - problem.predicted[0]]
+    target = tuple(ends) if problem.model.is_regressor else problem.class_of("result", label)
+
+    found, points = np.array([len(frame) > 0 for frame in frames]), encoded.rows.copy()
+    if found.any():
+        firsts = pd.concat([frame[:1] for frame in frames if len(frame)])
+        points[found] = encoded.codec.encode("result", firsts)
+    # DiCE rounds some copies of a row to 32 bits, which is no change.
+    points = np.where(np.isclose(points, encoded.rows, rtol=2e-7, atol=0), encoded.rows, points)
+    recourse = Recourse.unproven(encoded.rows, points, found)
+    return queries, encoded, problem.scorer(target), recourse
+
+
+def _matched_to_table(argument: str, encoded: Encoded, result: Any) -> tuple[IntArray, FloatArray]:
+    """DiCE drops the queries' index and rounds them to 32 bits, so they are matched by value."""
+    if not result.cf_examples_list:
+        return np.zeros(0, dtype=np.intp), encoded.rows[:0]
+    queries, frames = read_explanations(result)
+
+    def keys(rows: FloatArray) -> list[bytes]:
+        return [row.tobytes() for row in in_32_bits(rows)]
+
+    rows_with: dict[bytes, list[int]] = {}
+    for row, key in enumerate(keys(encoded.rows)):
+        rows_with.setdefault(key, []).append(row)
+    asked = encoded.codec.encode(argument, queries)
+    answers: dict[bytes, list[int]] = {}
+    for query, key in enumerate(keys(asked)):
+        if key not in rows_with:
+            raise InputError(
+                f"{argument} explains a row that {encoded.argument} does not have: "
+                f"{queries.iloc[query].to_dict()}. Give the table that the queries came from."
+            )
+        answers.setdefault(key, []).append(query)
+    edges = np.cumsum([0, *map(len, frames)])
+    if not edges[-1]:
+        return np.zeros(0, dtype=np.intp), encoded.rows[:0]
+    found = encoded.codec.encode(argument, pd.concat([f for f in frames if len(f)]), strict=False)
+    # Identical people take their queries' answers in turn.
+    triples = [
+        (row, query, at)
+        for key, own in answers.items()
+        for turn, row in enumerate(rows_with[key])
+        for query in [own[turn % len(own)]]
+        for at in range(edges[query], edges[query + 1])
+    ]
+    owner, asker, place = np.array(sorted(triples), dtype=np.intp).T
+    return owner, np.where(found[place] == asked[asker], encoded.rows[owner], found[place])

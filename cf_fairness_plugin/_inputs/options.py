@@ -1,0 +1,76 @@
+"""The options that the explainers and the audit share, checked once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_plugin._core.checks import check_choice, check_number, check_whole
+from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
+from cf_fairness_plugin._search.chunks import Effort
+from cf_fairness_plugin._search.cloud import Cloud
+from cf_fairness_plugin._selection.solvers import check_solver
+
+Method = Literal["counterfair", "pymoo"]
+Search = Literal["batched", "paper"] | Cloud
+Objective = Literal["burden", "parity", "effectiveness"]
+ParityBy = Literal["awb", "distance"]
+Source = Literal["batched", "pymoo"] | Cloud
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What to select for."""
+
+    alpha: float = 1.0
+    objective: Objective = "burden"
+    parity_by: ParityBy = "awb"
+    parity_tolerance: float = 0.01
+    solver: Any = None
+    min_group_size: int = MIN_GROUP_SIZE
+    """Parity leaves smaller groups out."""
+
+    def __post_init__(self) -> None:
+        check_number("alpha", self.alpha, 0, 1)
+        check_choice("objective", self.objective, ("burden", "parity", "effectiveness"))
+        check_choice("parity_by", self.parity_by, ("awb", "distance"))
+        check_number("parity_tolerance", self.parity_tolerance, 0, 1)
+        check_solver(self.solver)
+        if self.objective == "effectiveness" and self.alpha != 1:
+            raise InputError(
+                f"alpha={self.alpha} has no part in objective='effectiveness'. Leave one out."
+            )
+
+
+def checked_seed(argument: str, seed: Any) -> int:
+    """The seed. None stands for 0, so that every call can be repeated."""
+    if seed is not None:
+        check_whole(argument, seed, 0)
+    return int(seed or 0)
+
+
+def checked_effort(budget: Any, random_state: Any, n_jobs: Any, progress: Any) -> Effort:
+    """The user's options for a search."""
+    if budget is not None:
+        budget = int(budget) if isinstance(budget, float) and budget.is_integer() else budget
+        check_whole("budget", budget, 1, 10**12)
+        budget = int(budget)
+    if n_jobs is not None:
+        check_whole("n_jobs", n_jobs, -1_000, 10_000)
+        if n_jobs == 0:
+            raise InputError("n_jobs=0 cannot be used. Give a number of workers, or -1 for all.")
+        n_jobs = int(n_jobs)
+    return Effort(budget, checked_seed("random_state", random_state), n_jobs, bool(progress))
+
+
+def checked_source(method: Method, search: Search) -> Source:
+    """Where the points come from."""
+    check_choice("method", method, ("counterfair", "pymoo"))
+    if not isinstance(search, Cloud):
+        check_choice("search", search, ("batched", "paper"))
+    if method == "pymoo" and search != "batched":
+        raise InputError(f"search={search!r} has no part in method='pymoo'. Leave one out.")
+    if method == "pymoo":
+        return "pymoo"
+    return Cloud() if search == "paper" else search

@@ -1,0 +1,1 @@
+"""The HTML report. It reads results, and never a workflow."""

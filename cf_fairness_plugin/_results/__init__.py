@@ -1,0 +1,1 @@
+"""What calls return, their sentences and saved files. No model and no plotting."""

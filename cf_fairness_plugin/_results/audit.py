@@ -1,0 +1,111 @@
+"""An audit's tables, which need no model."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from dice_ml.counterfactual_explanations import CounterfactualExplanations
+
+from cf_fairness_adapters.results import explanations
+from cf_fairness_plugin._core.checks import check_whole
+from cf_fairness_plugin._results import subgroups, words
+from cf_fairness_plugin._results.record import AuditInfo, Record
+
+
+class AuditTables:
+    """The part of an `Audit` that plots and reports read. Each table is a fresh copy."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+
+    @property
+    def info(self) -> AuditInfo:
+        """How this audit was made, with the solver's status and gap."""
+        return self._record.info
+
+    @property
+    def by_group(self) -> pd.DataFrame:
+        """Each group's counts, burden and intervals, indexed by (feature, group)."""
+        return self._record.by_group.copy()
+
+    @property
+    def least_by_group(self) -> pd.DataFrame:
+        """`by_group` at the least burden, whatever has been selected since."""
+        return self._record.least_by_group.copy()
+
+    @property
+    def gaps(self) -> pd.DataFrame:
+        """For each two groups of a feature: `group`'s AWB less `other`'s, and how sure that is."""
+        return self._record.gaps.copy()
+
+    @property
+    def people(self) -> pd.DataFrame:
+        """Each affected person's status, burden, least_burden, proven_minimal and subgroup."""
+        return self._record.people.copy()
+
+    @property
+    def groups(self) -> pd.DataFrame:
+        """Each affected person's group, with a column for each sensitive feature."""
+        keys, table = self._record.by_group.index.tolist(), self._record.groups.copy()
+        for name, positions in self._record.groups.items():
+            own = [at for at, (feature, _) in enumerate(keys) if feature == name]
+            labels = pd.Index([keys[at][1] for at in own], dtype=object)
+            table[name] = pd.Categorical.from_codes(positions.to_numpy() - own[0], labels)
+        return table
+
+    @property
+    def counterfactuals(self) -> pd.DataFrame:
+        """The counterfactual of each person who has one, in the table's own types."""
+        return self._record.counterfactuals.copy()
+
+    @property
+    def feature_burden(self) -> pd.DataFrame:
+        """Each feature's part of the burden of each person who has recourse."""
+        return self._record.feature_burden[self._record.people["status"].to_numpy() == "found"]
+
+    @property
+    def explanations(self) -> CounterfactualExplanations:
+        """DiCE's result object, with one entry for each row of `people`."""
+        info, status = self.info, self._record.people["status"].tolist()
+        found = self.counterfactuals.assign(**{info.outcome: info.favorable_label})
+        owner = np.flatnonzero([state == "found" for state in status])
+        desired = [info.favorable_label] * len(status)
+        return explanations(info.outcome, self._record.queries, found, owner, status, desired)
+
+    @property
+    def subgroups(self) -> pd.DataFrame:
+        """For each counterfactual, who shares it and what they would change. Descriptive only."""
+        return self._subgroups.copy()
+
+    @property
+    def subgroup_counterfactuals(self) -> pd.DataFrame:
+        """Each subgroup's counterfactual."""
+        return subgroups.shared_counterfactuals(self._record, self._record.counterfactuals)
+
+    @property
+    def subgroup_profiles(self) -> pd.DataFrame:
+        """By (subgroup, feature): the typical value, its spread, the target and its burden."""
+        return self._profiles.copy()
+
+    @property
+    def subgroups_against_groups(self) -> pd.DataFrame:
+        """Each subgroup's mean burden beside its groups', both from this selection."""
+        return subgroups.against_groups(self._record)
+
+    def subgroup_gaps(self, *, largest: int = 10) -> pd.DataFrame:
+        """The difference in mean burden between each two of the `largest` subgroups."""
+        check_whole("largest", largest, 2, 1_000)
+        return subgroups.between_subgroups(self.subgroups, largest)
+
+    def __repr__(self) -> str:
+        return words.as_text(self._record)
+
+    @cached_property
+    def _profiles(self) -> pd.DataFrame:
+        return subgroups.profiles(self._record)
+
+    @cached_property
+    def _subgroups(self) -> pd.DataFrame:
+        return subgroups.summary(self._record, self._profiles)

@@ -1,0 +1,59 @@
+"""What `shap_context` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_adapters.errors import InputError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ShapContext:
+    """Three `shap.Explanation` objects, and a table that sums them up.
+
+    Attributes
+    ----------
+    rejection
+        A row for each of `people`. The values sum to their score less the background's mean.
+    recourse
+        A row for each of `people` who has a counterfactual. They sum to the change in score.
+    gap
+        A row for each of `score_gaps`: one group's mean score less another's. They sum to that.
+    table
+        By feature: the means of `rejection` and `recourse`, each gap, and the share of the burden.
+        Features that carry most of a gap come first, leaving aside the gaps of small groups.
+    counts
+        For each column of `table`: `n`, the people behind it (for a gap, its smaller group), and
+        whether that is `small`, or below the audit's `min_group_size`.
+    people
+        Who was explained: whether they have a counterfactual, and their subgroup.
+    notes
+        What the score is, and what was sampled or estimated.
+    """
+
+    rejection: Any
+    recourse: Any
+    gap: Any
+    score_gaps: pd.Series
+    table: pd.DataFrame
+    counts: pd.DataFrame
+    people: pd.DataFrame
+    notes: tuple[str, ...]
+
+    def subgroup(self, number: int) -> Any:
+        """The rows of `rejection` for the members of one subgroup."""
+        rows = np.flatnonzero((self.people["subgroup"] == number).to_numpy(bool, na_value=False))
+        if not len(rows):
+            raise InputError(
+                f"No one in subgroup {number!r} was explained. Pass its members as people=."
+            )
+        return self.rejection[rows]
+
+    def __repr__(self) -> str:
+        header = [f"{name} (n={n:,})" for name, n in self.counts["n"].items()]
+        table = self.table.set_axis(header, axis=1).to_string(float_format="{:.3g}".format)
+        return "\n".join([table, "", *self.notes])

@@ -1,0 +1,32 @@
+"""Pieces of the tables that every workflow returns."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_plugin._core.arrays import MISSING, FloatArray
+from cf_fairness_plugin._inputs.fields import Number
+from cf_fairness_plugin._inputs.problem import Encoded
+
+
+def key_index(keys: Any, names: list[str]) -> pd.MultiIndex:
+    """An index whose levels keep their labels' order and types."""
+    levels = [pd.Index([key[at] for key in keys], dtype=object) for at in range(len(names))]
+    codes, uniques = zip(*(pd.factorize(level) for level in levels), strict=True)
+    return pd.MultiIndex(levels=uniques, codes=codes, names=names)
+
+
+def readable(encoded: Encoded, points: FloatArray, index: pd.Index) -> pd.DataFrame:
+    """One column for each feature: floats for numbers, and labels as text for the rest."""
+    columns = {}
+    for field, values in zip(encoded.codec.fields, points.T, strict=True):
+        if isinstance(field, Number):
+            columns[field.name] = pd.Series(np.where(values == MISSING, np.nan, values))
+        else:
+            labels = np.array([*map(str, field.labels), None], dtype=object)
+            codes = np.maximum(values, -1).astype(np.intp)
+            columns[field.name] = pd.Series(labels[codes], dtype=object)
+    return pd.DataFrame(columns).set_axis(index)

@@ -1,0 +1,156 @@
+"""Lower each seeker's cost by profiling the margin, combining the best moves and repeating."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, distinct_rows
+from cf_fairness_plugin._core.recourse import Scorer
+from cf_fairness_plugin._search.batched.effects import Options, profile
+from cf_fairness_plugin._search.batched.knapsack import Plans, combine, trim
+from cf_fairness_plugin._search.batched.shrink import shrink_some
+from cf_fairness_plugin._search.regions import Best, Seekers
+
+WORTHWHILE = 0.999
+"""A cost must fall below this share of itself for another round to be worth its rows."""
+
+# Margins to aim for, as shares of the margin that the start lacks, and plans tried at each.
+# Gains do not quite add up, so plans are tried on both sides of the predicted boundary.
+_AIMS = ((1e-7, 3), (0.004, 1), (0.03, 1), (0.12, 1), (0.4, 1), (-0.03, 1), (-0.2, 1))
+
+
+def descend(
+    seekers: Seekers,
+    scorer: Scorer,
+    best: Best,
+    anchor: FloatArray,
+    *,
+    rounds: int,
+    width: int,
+    rng: np.random.Generator,
+) -> None:
+    """Improve `best`, starting at `anchor`, which may be rejected.
+
+    `width` is the number of values measured for each numeric feature in a round.
+    """
+    anchor = anchor.copy()
+    who = np.flatnonzero(best.cost > 0)
+    failures = np.zeros(len(seekers), dtype=np.intp)
+    for _ in range(rounds):
+        if not len(who) or not seekers.space.movable:
+            return
+        part, before = best.take(who), best.take(who)
+        was_at_best = (anchor[who] == part.points).all(axis=1)
+        proposal, hopeful = _step(seekers.take(who), scorer, part, anchor[who], width, rng)
+        best.keep(who, part.points, part.cost)
+        improved = part.cost < before.cost * WORTHWHILE
+        failures[who] = np.where(improved, 0, failures[who] + 1)
+        # A rejected proposal lies near the boundary, so the next profile corrects the last.
+        retry = hopeful & ~improved & (proposal != anchor[who]).any(axis=1)
+        anchor[who] = np.where(retry[:, None], proposal, part.points)
+        again = improved | retry | (part.found & ~was_at_best & (failures[who] == 1))
+        # A restart that has led back to the point already known has nothing more to find.
+        again &= ~(improved & before.found & (part.points == before.points).all(axis=1))
+        who = who[again & (failures[who] < 3) & (part.cost > 0)]
+
+
+def improve(
+    seekers: Seekers,
+    scorer: Scorer,
+    best: Best,
+    anchor: FloatArray,
+    rng: np.random.Generator,
+    *,
+    width: int = 6,
+    rounds: int = 3,
+) -> None:
+    """Descend from `anchor`, then shrink what is new. This proves nothing, and is quick."""
+    before, had_none = best.points.copy(), ~best.found
+    descend(seekers, scorer, best, anchor, rounds=rounds, width=width, rng=rng)
+    moved = (best.points != before).any(axis=1) | had_none
+    shrink_some(seekers, scorer, best, np.flatnonzero(moved & best.found), width)
+
+
+def _step(
+    seekers: Seekers,
+    scorer: Scorer,
+    best: Best,
+    anchor: FloatArray,
+    width: int,
+    rng: np.random.Generator,
+) -> tuple[FloatArray, BoolArray]:
+    """One round. Returns the most promising point, and whether it promised an improvement."""
+    options, at_start = profile(seekers, scorer, anchor, best.cost, width, rng)
+    bound = np.minimum(best.cost, _enough(options, at_start))
+    plans = combine(seekers, options, at_start, bound, buckets=int(np.clip(2 * width, 24, 96)))
+    everyone = np.arange(len(seekers))
+
+    affordable = plans.cost < best.cost[:, None]
+    strongest = np.where(affordable, plans.margin, -np.inf).argmax(axis=1)
+    proposal = plans.points(seekers, options, everyone, strongest)
+    hopeful = ~best.found
+    tries = [(everyone, proposal.copy()), _single_moves(options, at_start, anchor)]
+    for position, (aim, count) in enumerate(_AIMS):
+        cost, owner, points = _aimed(seekers, options, plans, aim * np.abs(at_start), count)
+        tries.append((owner, points))
+        if position == 0:
+            lead = np.flatnonzero(cost < best.cost[owner] * WORTHWHILE)
+            served, first = np.unique(owner[lead], return_index=True)
+            proposal[served], hopeful[served] = points[lead[first]], True
+    owner, points = (np.concatenate(part) for part in zip(*tries, strict=True))
+    once = distinct_rows(np.column_stack([owner, points[:, seekers.space.movable]]))[0]
+    best.attempt(seekers, scorer, owner[once], points[once])
+    return proposal, hopeful
+
+
+def _enough(options: list[Options], at_start: FloatArray) -> FloatArray:
+    """A finite cost that should buy twice the lacking margin, from one option of each feature."""
+    everyone = np.arange(len(at_start))
+    costs, gains = [], []
+    for option in options:
+        most = np.where(np.isfinite(option.cost), option.gain, -np.inf).argmax(axis=1)
+        costs.append(option.cost[everyone, most])
+        gains.append(option.gain[everyone, most])
+    cost, gain = np.column_stack(costs), np.column_stack(gains)
+    order = np.argsort(-gain / np.maximum(cost, 1e-50), axis=1, kind="stable")
+    cost, gain = (np.take_along_axis(a, order, axis=1).cumsum(axis=1) for a in (cost, gain))
+    short = (gain < 2 * np.abs(at_start)[:, None]).sum(axis=1)
+    enough: FloatArray = cost[everyone, np.minimum(short, len(options) - 1)]
+    return enough
+
+
+def _aimed(
+    seekers: Seekers, options: list[Options], plans: Plans, aim: FloatArray, count: int
+) -> tuple[FloatArray, IntArray, FloatArray]:
+    """Each seeker's `count` cheapest plans that should reach the margin `aim`, cheapest first."""
+    cost, moved, value = trim(seekers, options, plans, aim)
+    cheapest = np.argsort(cost, axis=1, kind="stable")[:, :count]
+    owner, rank = np.nonzero(np.isfinite(np.take_along_axis(cost, cheapest, axis=1)))
+    plan = cheapest[owner, rank]
+    points = plans.points(seekers, options, owner, plan)
+    trimmed = np.flatnonzero(moved[owner, plan] >= 0)
+    points[trimmed, moved[owner, plan][trimmed]] = value[owner, plan][trimmed]
+    return cost[owner, plan], owner, points
+
+
+def _single_moves(
+    options: list[Options], at_start: FloatArray, anchor: FloatArray
+) -> tuple[IntArray, FloatArray]:
+    """The cheapest one-feature move from the anchor whose measured margin is positive."""
+    everyone = np.arange(len(anchor))
+    held = [(o.values == anchor[:, o.feature, None]).argmax(axis=1) for o in options]
+    at_anchor = at_start + sum(o.gain[everyone, at] for o, at in zip(options, held, strict=True))
+    change = np.full(len(anchor), np.inf)
+    feature, value = np.zeros(len(anchor), dtype=np.intp), anchor[:, 0].copy()
+    for option, at in zip(options, held, strict=True):
+        margin = (at_anchor - option.gain[everyone, at])[:, None] + option.gain
+        cost = np.where(margin > 0, option.cost, np.inf)
+        pick = cost.argmin(axis=1)
+        paid = option.cost[everyone, at]
+        extra = cost[everyone, pick] - np.where(np.isfinite(paid), paid, 0)
+        better = extra < change
+        change[better], feature[better] = extra[better], option.feature
+        value[better] = option.values[everyone, pick][better]
+    points = anchor.copy()
+    points[everyone, feature] = value
+    return everyone[np.isfinite(change)], points[np.isfinite(change)]

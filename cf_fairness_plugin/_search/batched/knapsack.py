@@ -1,0 +1,122 @@
+"""Combine one option of each feature, supposing that their gains add up.
+
+This is a multiple-choice knapsack, solved for all seekers at once over buckets of cost. The
+supposition is exact for linear models and a good local guide for others. It only proposes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray
+from cf_fairness_plugin._search.batched.effects import OVERSHOOT, Options
+from cf_fairness_plugin._search.regions import Seekers
+
+
+@dataclass(frozen=True)
+class Plans:
+    """For each seeker and bucket of cost, the best combination. Empty buckets cost infinity."""
+
+    cost: FloatArray
+    margin: FloatArray
+    choice: list[IntArray]
+    """For each feature, each plan's position among the options."""
+
+    def points(
+        self, seekers: Seekers, options: list[Options], owner: IntArray, bucket: IntArray
+    ) -> FloatArray:
+        """These plans as points."""
+        points = seekers.start[owner]
+        for option, choice in zip(options, self.choice, strict=True):
+            points[:, option.feature] = option.values[owner, choice[owner, bucket]]
+        return points
+
+
+def combine(
+    seekers: Seekers, options: list[Options], at_start: FloatArray, bound: FloatArray, buckets: int
+) -> Plans:
+    """The plans with the most margin for their cost, up to a little above the finite `bound`."""
+    n, top = len(seekers), np.maximum(bound, 1e-300) * OVERSHOOT
+    # Within a bucket, cost is traded for margin at the rate that the bound implies.
+    rate = np.maximum(-at_start, 0) / np.maximum(top, 1e-50)
+    cost, margin = np.full((n, buckets), np.inf), np.zeros((n, buckets))
+    cost[:, 0], margin[:, 0] = 0, at_start
+    trail = []
+    for option in options:
+        stay = (option.values == seekers.start[:, option.feature, None]).argmax(axis=1)
+        parent, choice = np.tile(np.arange(buckets), n), np.repeat(stay, buckets)
+        owner, place = _efficient(option)
+        total = cost[owner] + option.cost[owner, place, None]
+        pair, source = np.nonzero(total <= top[owner, None])
+        owner, place, total = owner[pair], place[pair], total[pair, source]
+        reached = margin[owner, source] + option.gain[owner, place]
+        slot = owner * buckets + np.ceil(total / top[owner] * (buckets - 1)).astype(np.intp)
+        merit = reached - rate[owner] * total
+        filled = np.isfinite(cost)
+        held = np.where(filled, margin - rate[:, None] * np.where(filled, cost, 0), -np.inf).ravel()
+        most = held.copy()
+        np.maximum.at(most, slot, merit)
+        winner = np.full(n * buckets, -1)
+        wins = np.flatnonzero((merit == most[slot]) & (merit > held[slot]))
+        np.maximum.at(winner, slot[wins], wins)
+        slot, wins = np.flatnonzero(winner >= 0), winner[winner >= 0]
+        cost.flat[slot], margin.flat[slot] = total[wins], reached[wins]
+        parent[slot], choice[slot] = source[wins], place[wins]
+        trail.append((parent.reshape(n, buckets), choice.reshape(n, buckets)))
+
+    at, choices = np.tile(np.arange(buckets), (n, 1)), []
+    for parents, chosen in reversed(trail):
+        choices.append(np.take_along_axis(chosen, at, axis=1))
+        at = np.take_along_axis(parents, at, axis=1)
+    return Plans(cost, margin, choices[::-1])
+
+
+def _efficient(option: Options) -> tuple[IntArray, IntArray]:
+    """The options that gain more than every cheaper one."""
+    order = np.argsort(option.cost, axis=1, kind="stable")
+    gain = np.take_along_axis(np.where(np.isfinite(option.cost), option.gain, 0), order, axis=1)
+    record = np.maximum.accumulate(np.hstack([np.zeros((len(gain), 1)), gain[:, :-1]]), axis=1)
+    owner, rank = np.nonzero(gain > record)
+    return owner, order[owner, rank]
+
+
+def trim(
+    seekers: Seekers, options: list[Options], plans: Plans, aim: FloatArray
+) -> tuple[FloatArray, IntArray, FloatArray]:
+    """Move one number of each plan between two measured values, to leave a margin of `aim`.
+
+    Returns each plan's cost afterwards (infinite if it misses), the feature moved (-1 for
+    none) and its new value.
+    """
+    lacking = aim[:, None] - plans.margin
+    cost = np.where(lacking <= 0, plans.cost, np.inf)
+    moved, value = np.full(cost.shape, -1), np.zeros(cost.shape)
+    filled = np.isfinite(plans.cost)
+    for option, choice in zip(options, plans.choice, strict=True):
+        j, feature = option.feature, seekers.space.features[option.feature]
+        if feature.categorical or option.values.shape[1] < 2:
+            continue
+        gain = np.take_along_axis(option.gain, choice, axis=1)
+        for side in (-1, 1):
+            beside = np.clip(choice + side, 0, option.values.shape[1] - 1)
+            rise = np.take_along_axis(option.gain, beside, axis=1) - gain
+            owner, plan = np.nonzero(filled & (np.sign(rise) == np.sign(lacking)) & (rise != 0))
+            here, there = choice[owner, plan], beside[owner, plan]
+            share = lacking[owner, plan] / rise[owner, plan]
+            fits = (share < 1) & np.isfinite(option.cost[owner, there])
+            owner, plan, share = owner[fits], plan[fits], share[fits]
+            here, there = here[fits], there[fits]
+            origin = option.values[owner, here]
+            step = option.values[owner, there] - origin
+            above, below = feature.rungs(origin + share * step, origin + share * step)
+            # Round towards the side with more margin.
+            new = feature.value_at(np.where((rise[owner, plan] > 0) == (side > 0), above, below))
+            extra = option.cost[owner, there] - option.cost[owner, here]
+            total = plans.cost[owner, plan] + extra * (new - origin) / step
+            better = total < cost[owner, plan]
+            better &= (new >= seekers.low[owner, j]) & (new <= seekers.high[owner, j])
+            at = owner[better], plan[better]
+            cost[at], moved[at], value[at] = total[better], j, new[better]
+    return cost, moved, value

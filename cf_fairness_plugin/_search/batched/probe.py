@@ -1,0 +1,88 @@
+"""Look for pockets of acceptance that descent has missed, as trees and forests have."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    lowest_per_owner,
+    slices,
+)
+from cf_fairness_plugin._core.recourse import Scorer
+from cf_fairness_plugin._search.batched.descent import improve
+from cf_fairness_plugin._search.batched.shrink import shrink_some
+from cf_fairness_plugin._search.regions import Best, Seekers
+from cf_fairness_plugin._search.seeds import random_points
+
+_FEATURES_AT_ONCE = 10
+# A restart may land this far above the best cost, since shrinking often brings it below.
+_LEEWAY = 1.25
+
+
+def probe(
+    seekers: Seekers,
+    scorer: Scorer,
+    best: Best,
+    who: IntArray,
+    rows: int,
+    width: int,
+    rng: np.random.Generator,
+) -> None:
+    """Improve `best` for `who`, by restarting from the best of about `rows` random points each."""
+    seekers = seekers.frozen(_left_out(seekers, best, rng))
+    # Where the burden is high, a pocket is both likelier to be missed and dearer to miss.
+    stake = np.minimum(best.cost[who], best.cost[best.found].max(initial=1e-9)) ** 2
+    stake = np.clip(stake / stake.mean(), 0.15, 12)
+    counts, restarts = (
+        np.ceil(rows * stake / stake.mean()).astype(np.intp),
+        int(np.clip(rows / 400, 1, 6)),
+    )
+    hits, anchors = [], []
+    for part in slices(len(who), rows * seekers.start.shape[1]):
+        owner = np.repeat(who[part], counts[part])
+        points = random_points(seekers, owner, best.cost[owner], rng)
+        cost = seekers.cost(owner, points)
+        cheaper = cost < best.cost[owner]
+        owner, points, cost = owner[cheaper], points[cheaper], cost[cheaper]
+        margin = scorer.margin(points)
+        likely = np.flatnonzero(margin >= 0)
+        likely = likely[lowest_per_owner(owner[likely], cost[likely], 2)]
+        # Descent has already explored the features that the best point changes.
+        novel = ((points != seekers.start[owner]) != (best.points != seekers.start)[owner]).any(
+            axis=1
+        )
+        top = lowest_per_owner(owner, np.where(novel, -margin, np.inf), restarts)
+        anchors.append((owner[top], points[top]))
+        hits += [(owner[likely], points[likely]), anchors[-1]]
+    before = best.cost.copy()
+    best.attempt(seekers, scorer, *_joined(hits))
+    shrink_some(seekers, scorer, best, np.flatnonzero(best.cost < before), width)
+
+    owner, points = _joined(anchors)
+    restarted = Best(best.points[owner], best.cost[owner] * _LEEWAY)
+    improve(seekers.take(owner), scorer, restarted, points, rng, width=width, rounds=2)
+    best.keep(owner, restarted.points, restarted.cost)
+
+
+def _left_out(seekers: Seekers, best: Best, rng: np.random.Generator) -> BoolArray:
+    """In a wide table, the features that each seeker does without for one round.
+
+    Those that others have found useful are the likeliest to stay.
+    """
+    changed: BoolArray = best.points != seekers.start
+    if len(seekers.space.movable) <= 2 * _FEATURES_AT_ONCE:
+        return np.zeros_like(changed)
+    liking = changed.mean(axis=0) + 0.3 * changed.mean() + 1e-9
+    luck = rng.standard_exponential(changed.shape) / liking
+    luck[seekers.low > seekers.high] = np.inf
+    rank = np.argsort(np.argsort(luck, axis=1), axis=1)
+    left_out: BoolArray = (rank >= _FEATURES_AT_ONCE) & ~changed & best.found[:, None]
+    return left_out
+
+
+def _joined(parts: list[tuple[IntArray, FloatArray]]) -> tuple[IntArray, FloatArray]:
+    owners, points = zip(*parts, strict=True)
+    return np.concatenate(owners), np.vstack(points)

@@ -1,0 +1,164 @@
+"""The default search: seeds, descent, a sweep where affordable, and walks and probes elsewhere."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
+from cf_fairness_plugin._core.recourse import Recourse
+from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._search.batched.descent import descend
+from cf_fairness_plugin._search.batched.probe import probe
+from cf_fairness_plugin._search.batched.shrink import shrink_some
+from cf_fairness_plugin._search.batched.sweep import count_points, sweep, widths
+from cf_fairness_plugin._search.batched.walk import Promise, walk
+from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.regions import Best, Seekers
+from cf_fairness_plugin._search.seeds import nearest_rows
+
+# A sweep is worth any share of the budget only where no feature has more values than this.
+_NARROW = 128
+# Exploring stops once a round lowers the total cost by less than this share.
+_PAYS = 0.002
+_MOST_ROUNDS = 100
+_PILOT = 64
+_ROUNDS_FOR_THE_UNSERVED = 5
+
+
+def least_burden(
+    space: FeatureSpace,
+    people: FloatArray,
+    meter: Meter,
+    accepted: FloatArray,
+    rng: np.random.Generator,
+    *,
+    spend_all: bool,
+) -> Recourse:
+    """Each person's cheapest accepted point. `accepted` are rows to start from.
+
+    Unless `spend_all`, the search stops early when more rows no longer pay.
+    """
+    seekers = Seekers.alone(space, people)
+    stuck = ~space.feasible(people, seekers.start)
+    search = _Search(seekers, meter, Best.none(seekers), stuck, accepted, rng)
+    search.run(spend_all)
+    found = search.best.found
+    return Recourse(np.where(found[:, None], search.best.points, people), found, search.proven)
+
+
+@dataclass(eq=False)
+class _Returns:
+    """What one way of exploring has gained lately."""
+
+    patience: int
+    """The idle rounds to bear among a few people."""
+    rounds: int = 0
+    idle: int = 0
+    hope: float = np.inf
+    """The share of the cost that a row for each person is expected to save."""
+
+    def record(self, before: FloatArray, after: FloatArray, rows: int) -> None:
+        served = np.isfinite(before)
+        saved = 1 - after[served].sum() / before[served].sum() if served.any() else 0.0
+        paid = saved > _PAYS or np.isfinite(after[~served]).any()
+        self.rounds, self.idle = self.rounds + 1, 0 if paid else self.idle + 1
+        lately = saved * len(before) / max(rows, 1)
+        self.hope = lately if self.rounds == 1 else (self.hope + lately) / 2
+
+    def exhausted(self, few: bool) -> bool:
+        return self.idle >= (self.patience if few else 1) + self.has_paid
+
+    @property
+    def has_paid(self) -> bool:
+        return self.rounds > self.idle
+
+
+@dataclass
+class _Search:
+    seekers: Seekers
+    meter: Meter
+    best: Best
+    proven: BoolArray
+    accepted: FloatArray
+    rng: np.random.Generator
+
+    def run(self, spend_all: bool) -> None:
+        allowance = self.meter.left / len(self.seekers)
+        numeric = sum(not self.seekers.space.categorical[j] for j in self.seekers.space.movable)
+        width = int(np.clip(allowance / (120 * max(numeric, 1)), 2, 64))
+        self._seed(int(np.clip(allowance / 500, 2, 32)))
+        self._sweep(min(allowance / 2, 200))
+        self._descend(width, rounds=1, from_best=False)
+        self._sweep(allowance / 8)
+        self._descend(width, rounds=5, from_best=True)
+        shrink_some(self.seekers, self.meter, self.best, self._open(), width)
+        self._sweep(allowance / 8, narrow_too=True)
+
+        self._explore(allowance, width, spend_all)
+        self._sweep(np.inf if spend_all else 0, narrow_too=True)
+
+    def _explore(self, allowance: float, width: int, spend_all: bool) -> None:
+        """Walk or probe for those not yet proven, whichever paid more, while either pays."""
+        best, promise = self.best, Promise.unknown(self.seekers)
+        probes, walks = _Returns(patience=7), _Returns(patience=1)
+        for turn in range(_MOST_ROUNDS):
+            who = self._open()
+            # Among many people one idle round is telling. Among a few it may be bad luck.
+            few = len(who) <= 100 and len(self.seekers) >= 4
+            live = [way for way in (probes, walks) if spend_all or not way.exhausted(few)]
+            if not best.found[who].all() and turn < _ROUNDS_FOR_THE_UNSERVED:
+                who, live = who if probes in live else who[~best.found[who]], [probes]
+            share = self.meter.left / max(len(who), 1)
+            if not len(who) or not live or share < 20:
+                return
+            way = max(live, key=lambda way: way.hope)
+            before, spent = best.cost.copy(), self.meter.spent
+            if way is walks:
+                who = who[best.found[who]]
+                # Smooth models gain nothing from a walk, which a sample of people can tell.
+                who = who if walks.rounds or spend_all else who[:: 1 + len(who) // _PILOT]
+                rows = int(min(max(2_400, share / 5) if walks.has_paid else 1_000, share * 0.95))
+                walk(self.seekers, self.meter, best, who, rows, promise, self.rng)
+                shrink_some(self.seekers, self.meter, best, np.flatnonzero(best.cost < before), 6)
+            else:
+                rows = int(min(max(allowance / 25, share / 40), share / 2, 20_000))
+                probe(self.seekers, self.meter, best, who, rows, width, self.rng)
+            way.record(before[who], best.cost[who], self.meter.spent - spent)
+            if spend_all or not way.idle:
+                self._sweep(share / (2 if spend_all else 8))
+
+    def _open(self) -> IntArray:
+        self.proven |= self.best.cost <= 0
+        return np.flatnonzero(~self.proven)
+
+    def _seed(self, count: int) -> None:
+        who = self._open()
+        part = self.seekers.take(who)
+        owner, points = nearest_rows(part, self.accepted, count)
+        owner, points = np.concatenate([who, who[owner]]), np.vstack([part.start, points])
+        self.best.attempt(self.seekers, self.meter, owner, points)
+
+    def _descend(self, width: int, rounds: int, from_best: bool) -> None:
+        who = self._open()
+        part, best = self.seekers.take(who), self.best.take(who)
+        anchor = best.points if from_best else part.start
+        descend(part, self.meter, best, anchor, rounds=rounds, width=width, rng=self.rng)
+        self.best.keep(who, best.points, best.cost)
+
+    def _sweep(self, most: float, narrow_too: bool = False) -> None:
+        """Sweep those with at most `most` cheaper points, and perhaps all in narrow spaces."""
+        who = self._open()
+        part, best = self.seekers.take(who), self.best.take(who)
+        count = count_points(part, best.cost, min(most, self.meter.left))
+        if narrow_too:
+            # For someone with nothing yet, only a sweep can tell impossible from not found.
+            narrow = (widths(part, best.cost).max(axis=1) <= _NARROW) | ~best.found
+            more = np.flatnonzero(narrow & np.isinf(count))
+            count[more] = count_points(part.take(more), best.cost[more], self.meter.left / 2)
+            # Leave rows for probes if the sweep could not serve most of these people anyway.
+            if np.median(np.append(count[more], 0)) * len(more) > 4 * self.meter.left:
+                count[more] = np.inf
+        self.proven[who] = sweep(part, self.meter, best, count)
+        self.best.keep(who, best.points, best.cost)

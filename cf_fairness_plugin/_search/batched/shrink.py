@@ -1,0 +1,85 @@
+"""Pull each changed feature back towards the start for as long as the model still accepts.
+
+This needs no margin, so it also serves models whose scores are flat or absent.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, lowest_per_owner
+from cf_fairness_plugin._core.recourse import Scorer
+from cf_fairness_plugin._search.regions import Best, Seekers
+
+# A change is settled once what is left to gain is below this share of the seeker's cost.
+_SETTLED = 2e-4
+
+
+def shrink(seekers: Seekers, scorer: Scorer, best: Best, *, rounds: int, width: int) -> None:
+    """Improve `best` by a `width`-way bisection on every changed feature at once."""
+    space = seekers.space
+    # How far back from its present value each cell may still be worth moving.
+    window = np.where(best.found[:, None], np.abs(best.points - seekers.start), 0)
+    steps = np.arange(1, width + 1) / width
+    for _ in range(rounds):
+        saving = np.where(space.categorical, window > 0, window) * space.unit_cost
+        owner, feature = np.nonzero(saving > _SETTLED * best.cost[:, None])
+        now, start = best.points[owner, feature], seekers.start[owner, feature]
+        span = window[owner, feature]
+        values = now[:, None] + (np.sign(start - now) * span)[:, None] * steps
+        for j in np.unique(feature):
+            own = np.flatnonzero(feature == j)
+            low, high = seekers.low[owner[own], j, None], seekers.high[owner[own], j, None]
+            snapped = space.features[j].snap(values[own], low, high, start[own, None])
+            whole_way = (steps * span[own, None] >= np.abs(start - now)[own, None]) | (
+                space.features[j].categorical
+            )
+            values[own] = np.where(whole_way, start[own, None], snapped)
+        fresh = values != np.hstack([now[:, None], values[:, :-1]])
+        fresh &= np.abs(values - start[:, None]) < np.abs(now - start)[:, None]
+        cell, place = np.nonzero(fresh)
+        if not len(cell):
+            return
+        points = best.points[owner[cell]]
+        points[np.arange(len(cell)), feature[cell]] = values[cell, place]
+        accepted = np.flatnonzero(scorer.accepts(points))
+        accepted = accepted[lowest_per_owner(cell[accepted], -steps[place[accepted]])]
+        cell, points = cell[accepted], points[accepted]
+        _apply(seekers, scorer, best, owner[cell], feature[cell], points)
+
+        left = np.abs(best.points[owner, feature] - start)
+        span = np.where(space.categorical[feature], 0, np.minimum(span / width, left))
+        # A move that was accepted alone but not beside the others is tried again.
+        wanted = points[np.arange(len(cell)), feature[cell]]
+        passed_over = cell[best.points[owner[cell], feature[cell]] != wanted]
+        span[passed_over] = window[owner, feature][passed_over]
+        window[owner, feature] = span
+
+
+def shrink_some(seekers: Seekers, scorer: Scorer, best: Best, who: IntArray, width: int) -> None:
+    """Shrink these seekers' points, by at least six ways at a time."""
+    part = best.take(who)
+    shrink(seekers.take(who), scorer, part, rounds=6, width=max(width, 6))
+    best.keep(who, part.points, part.cost)
+
+
+def _apply(
+    seekers: Seekers,
+    scorer: Scorer,
+    best: Best,
+    owner: IntArray,
+    feature: IntArray,
+    points: FloatArray,
+) -> None:
+    """Keep the best of these accepted single moves, or as many together as the model accepts."""
+    cost = seekers.cost(owner, points)
+    order = np.lexsort((cost, owner))
+    owner, feature, points = owner[order], feature[order], points[order]
+    rank = np.arange(len(owner)) - np.searchsorted(owner, owner)
+    joined = points.copy()
+    for level in range(1, int(rank.max(initial=0)) + 1):
+        at = np.flatnonzero(rank == level)
+        joined[at] = joined[at - 1]
+        joined[at, feature[at]] = points[at, feature[at]]
+    best.keep(owner, points, cost[order])
+    best.attempt(seekers, scorer, owner[rank > 0], joined[rank > 0])

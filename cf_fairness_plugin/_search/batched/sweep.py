@@ -1,0 +1,124 @@
+"""Try every feasible point that is cheaper than a person's best. This is what proves."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    distinct_rows,
+    members_of,
+    runs,
+)
+from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.regions import Best, Seekers
+
+_BINS = 128
+_CELLS_AT_ONCE = 6_000_000
+_CHEAPER = 1 - 1e-9
+
+
+def widths(seekers: Seekers, bound: FloatArray) -> FloatArray:
+    """At most how many values of each feature cost less than `bound`. Infinite if unrounded."""
+    width = np.zeros(seekers.start.shape)
+    for j in seekers.space.movable:
+        feature = seekers.space.features[j]
+        low, high = seekers.within(j, bound)
+        first, last = feature.rungs(low, high)
+        width[:, j] = np.where(low <= high, np.inf if feature.unrounded else last + 1 - first, 0)
+    return width
+
+
+def count_points(seekers: Seekers, bound: FloatArray, most: float) -> FloatArray:
+    """An upper bound on each person's points cheaper than `bound`. Infinite above `most`."""
+    most = min(most, 4 * _CELLS_AT_ONCE / seekers.start.shape[1])
+    count, listed = np.full(len(seekers), np.inf), widths(seekers, bound).sum(axis=1)
+    countable = np.flatnonzero(listed <= most)
+    for batch in _batches(listed[countable] + _BINS):
+        who = countable[batch]
+        part, ways = seekers.take(who), np.zeros((len(who), _BINS))
+        ways[:, 0] = 1
+        for j in seekers.space.movable:
+            owner, _, share = _options(part, j, bound[who])
+            if len(owner) > len(who):
+                slot = owner * _BINS + (share * _BINS).astype(np.intp)
+                own = np.bincount(slot, minlength=ways.size).reshape(ways.shape)
+                product = np.fft.rfft(ways, 2 * _BINS) * np.fft.rfft(own, 2 * _BINS)
+                ways = np.minimum(np.rint(np.fft.irfft(product)[:, :_BINS]), most + 1)
+        count[who] = ways.sum(axis=1)
+    return np.where(count <= most, count, np.inf)
+
+
+def sweep(seekers: Seekers, meter: Meter, best: Best, count: FloatArray) -> BoolArray:
+    """Make `best` minimal for those with a finite `count`, while the budget lasts.
+
+    Returns for whom that was done.
+    """
+    proven = np.zeros(len(seekers), dtype=bool)
+    todo = np.flatnonzero(np.isfinite(count))
+    cells = count * seekers.start.shape[1]
+    # People of one block share many points, which are scored once. If the budget may not cover
+    # everyone, the quick ones go first.
+    key = seekers.space.blocks(seekers.start) if count[todo].sum() <= meter.left else count
+    todo = todo[np.argsort(key[todo], kind="stable")]
+    pending = [todo[batch] for batch in _batches(cells[todo])]
+    while pending and meter.left > 0:
+        who = pending.pop(0)
+        part = seekers.take(who)
+        owner, points = enumerate_points(part, best.cost[who])
+        first, inverse = distinct_rows(points)
+        if len(first) > meter.left:
+            pending = np.array_split(who, 2) if len(who) > 1 else []
+            continue
+        accepted = meter.accepts(points[first])[inverse]
+        owner, points = owner[accepted], points[accepted]
+        best.keep(who[owner], points, part.cost(owner, points))
+        proven[who] = not meter.ran_out
+    return proven
+
+
+def enumerate_points(seekers: Seekers, bound: FloatArray) -> tuple[IntArray, FloatArray]:
+    """Every feasible point that costs its owner less than `bound`, which is above zero."""
+    owner, spent = np.arange(len(seekers)), np.zeros(len(seekers))
+    trail = []
+    for j in seekers.space.movable:
+        holder, values, share = _options(seekers, j, bound)
+        if len(holder) == len(seekers):
+            continue
+        first = np.searchsorted(holder, np.arange(len(seekers)))[owner]
+        # One sorted key holds everyone's options, since shares lie between 0 and 1.
+        end = np.searchsorted(2.0 * holder + share, 2.0 * owner + (_CHEAPER - spent))
+        parent, place = runs(end - first)
+        option = first[parent] + place
+        owner, spent = owner[parent], spent[parent] + share[option]
+        trail.append((j, parent, values[option]))
+    points, at = seekers.start[owner], np.arange(len(owner))
+    for j, parent, chosen in reversed(trail):
+        points[:, j], at = chosen[at], parent[at]
+    return owner, points
+
+
+def _options(
+    seekers: Seekers, j: int, bound: FloatArray
+) -> tuple[IntArray, FloatArray, FloatArray]:
+    """Everyone's values of feature `j`, with their cost as a share of `bound`, cheapest first."""
+    feature, start, own = seekers.space.features[j], seekers.start[:, j], seekers.members[:, j]
+    low, high = seekers.within(j, bound)
+    first, last = feature.rungs(low, high)
+    owner, place = runs(np.where(low <= high, np.maximum(last + 1 - first, 0), 0).astype(np.intp))
+    values = feature.value_at(first[owner] + place)
+    changed = values != start[owner]
+    owner = np.concatenate([np.arange(len(seekers)), owner[changed]])
+    values = np.concatenate([start, values[changed]])
+    cost = feature.cost(own[owner], values) - feature.cost(own, start)[owner]
+    share = np.maximum(cost, 0) / bound[owner]
+    order = np.lexsort((share, owner))
+    order = order[share[order] < _CHEAPER]
+    return owner[order], values[order], share[order]
+
+
+def _batches(cells: FloatArray) -> list[IntArray]:
+    label = np.unique((np.cumsum(cells) - cells) // _CELLS_AT_ONCE, return_inverse=True)[1]
+    return members_of(label)

@@ -1,0 +1,169 @@
+"""Walk along the boundary, trading dear changes for cheap ones.
+
+In a tree ensemble, many features have a split just beside the person's value, and the cheapest
+point crosses several of those. The walk prices margin at a rate, and takes whichever small move
+gains the most margin net of its cost. The rate falls on the accepted side and rises on the other.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, runs, slices
+from cf_fairness_plugin._core.recourse import Scorer
+from cf_fairness_plugin._search.meter import UNSCORED
+from cf_fairness_plugin._search.regions import Best, Seekers
+
+# A move's cost, and how far above the best cost a walk may stray, as shares of the best cost.
+_MOVE = (0.02, 0.7)
+_STRAY = 1.75
+_RATE_STEP = 1.3
+_STEPS_BETWEEN_CHECKS = 8
+
+
+@dataclass
+class Promise:
+    """How much margin each feature's moves have bought for their cost, over all seekers."""
+
+    gained: FloatArray
+    tried: FloatArray
+
+    @classmethod
+    def unknown(cls, seekers: Seekers) -> Promise:
+        count = len(seekers.space.features)
+        return cls(np.zeros(count), np.ones(count))
+
+    def draw(self, movable: IntArray, count: int, rng: np.random.Generator) -> IntArray:
+        """Random features, the promising ones more often."""
+        weight = (self.gained / self.tried)[movable]
+        weight += 0.6 * weight.mean() + 1e-12
+        return rng.choice(movable, count, p=weight / weight.sum())
+
+    def learn(self, feature: IntArray, gain: FloatArray) -> None:
+        self.tried += np.bincount(feature, minlength=len(self.tried))
+        self.gained += np.bincount(feature, np.clip(gain, 0, 2), len(self.tried))
+
+
+def walk(
+    seekers: Seekers,
+    scorer: Scorer,
+    best: Best,
+    who: IntArray,
+    rows: int,
+    promise: Promise,
+    rng: np.random.Generator,
+) -> None:
+    """Improve `best` for `who`, who all have a point, with at most `rows` rows each."""
+    # A call to the model is dear too, so a few seekers take fewer and wider steps.
+    steps = int(np.clip(rows / 24, 1, min(4 * len(who) * max(rows // 2_000, 1), 128)))
+    tries = min(max(rows // steps - 1, 1), 256)
+    for part in slices(len(who), tries * seekers.start.shape[1]):
+        own = best.take(who[part])
+        _Walk(seekers.take(who[part]), scorer, own, promise, rng).run(steps, tries)
+        best.keep(who[part], own.points, own.cost)
+
+
+class _Walk:
+    def __init__(
+        self,
+        seekers: Seekers,
+        scorer: Scorer,
+        best: Best,
+        promise: Promise,
+        rng: np.random.Generator,
+    ) -> None:
+        self.seekers, self.scorer, self.best = seekers, scorer, best
+        self.promise, self.rng = promise, rng
+        self.at, self.cost = best.points.copy(), best.cost.copy()
+        self.margin, at_start = np.split(scorer.margin(np.vstack([self.at, seekers.start])), 2)
+        self.lacking = np.maximum(-at_start, 1e-9)
+        # The price of cost in margin, as a share of what the best point paid on average.
+        self.rate = np.full(len(seekers), 0.7)
+
+    def run(self, steps: int, tries: int) -> None:
+        everyone = np.arange(len(self.seekers))
+        owner = np.repeat(everyone, tries)
+        likely = self.best.take(everyone)
+        # Runners-up that gained are tried again from the next point, as (place, changed cells).
+        again, cells = owner[:0], self.at[:0]
+        for step in range(1, steps + 1):
+            points, feature = self._moves(owner, likely.cost[owner])
+            points[again], feature[again] = (
+                np.where(np.isnan(cells), self.at[owner[again]], cells),
+                -1,
+            )
+            cost, margin = self.seekers.cost(owner, points), np.full(len(owner), UNSCORED)
+            moved = points != self.at[owner]
+            asked = moved.any(axis=1) & (cost < _STRAY * likely.cost[owner])
+            margin[asked] = self.scorer.margin(points[asked])
+            likely.keep(owner[margin >= 0], points[margin >= 0], cost[margin >= 0])
+
+            extra = (cost - self.cost[owner]) / likely.cost[owner].clip(1e-50)
+            gain = (margin - self.margin[owner]) / self.lacking[owner]
+            lone = feature >= 0
+            self.promise.learn(feature[lone], gain[lone] / np.abs(extra[lone]).clip(0.05))
+            # Margin beyond the boundary is worth half, since it may not be tradable.
+            surplus = (margin.clip(0) - self.margin.clip(0)[owner]) / self.lacking[owner]
+            merit = ((gain - surplus / 2) / self.rate[owner] - extra).reshape(-1, tries)
+            ranked = np.argsort(-merit, axis=1, kind="stable")[:, : 1 + tries // 8]
+            ranked += everyone[:, None] * tries
+            seeker, place = runs((merit.flat[ranked[:, 1:]] > 0).sum(axis=1))
+            again, runner_up = seeker * tries + place, ranked[seeker, 1 + place]
+            cells = np.where(moved[runner_up], points[runner_up], np.nan)
+
+            # A slight loss is taken too, which lets the walk cross a plateau.
+            goes = merit.flat[ranked[:, 0]] > -0.005
+            top = ranked[goes, 0]
+            self.at[goes], self.margin[goes], self.cost[goes] = points[top], margin[top], cost[top]
+            self.rate *= np.where(self.margin >= 0, _RATE_STEP, 1 / _RATE_STEP)
+            self.rate = self.rate.clip(0.1, 2)
+            if step % _STEPS_BETWEEN_CHECKS == 0 or step == steps:
+                self.best.attempt(self.seekers, self.scorer, everyone, likely.points)
+                likely = self.best.take(everyone)
+
+    def _moves(self, owner: IntArray, bound: FloatArray) -> tuple[FloatArray, IntArray]:
+        """A neighbour for each owner, and its feature where that was drawn by promise alone."""
+        points, luck = self.at[owner], self.rng.random((2, len(owner)))
+        drawn = self.promise.draw(np.array(self.seekers.space.movable), len(owner), self.rng)
+        own, back = luck[0] < 0.3, luck[0] < 0.2
+        self._shift(points, owner, np.where(own, self._changed(owner), drawn), back, bound)
+        paired = ~back & (luck[1] < 0.15)
+        pairs, who = points[paired], owner[paired]
+        self._shift(pairs, who, self._changed(who), np.ones(len(who), dtype=bool), bound[paired])
+        points[paired] = pairs
+        return points, np.where(own | paired, -1, drawn)
+
+    def _changed(self, owner: IntArray) -> IntArray:
+        """For each owner, a random feature that has changed, if any has."""
+        changed = self.at != self.seekers.start
+        place = (self.rng.random(len(owner)) * changed.sum(axis=1)[owner]).astype(np.intp)
+        feature: IntArray = np.argsort(~changed, axis=1, kind="stable")[owner, place]
+        return feature
+
+    def _shift(
+        self,
+        points: FloatArray,
+        owner: IntArray,
+        feature: IntArray,
+        back: BoolArray,
+        bound: FloatArray,
+    ) -> None:
+        """Move one feature of each point, at random or `back` towards the start."""
+        seekers, luck = self.seekers, self.rng.random((2, len(owner)))
+        size = np.where(luck[0] < 0.5, -bound, bound) * _MOVE[0] * (_MOVE[1] / _MOVE[0]) ** luck[1]
+        # From 1% of the change to all of it.
+        undone = np.minimum(0.01 * 200 ** luck[1], 1)
+        for j in np.unique(feature):
+            at, own = np.flatnonzero(feature == j), seekers.space.features[j]
+            now, start = points[at, j], seekers.start[owner[at], j]
+            low, high = seekers.low[owner[at], j], seekers.high[owner[at], j]
+            if own.categorical:
+                first, last = own.rungs(low, high)
+                away = own.value_among(first, last, luck[1, at])
+                new = np.where(back[at], start, away)
+            else:
+                shrunk = start + (now - start) * (1 - undone[at])
+                new = np.where(back[at], shrunk, now + size[at] / own.unit_cost)
+            points[at, j] = np.where(new == start, start, own.snap(new, low, high, now))

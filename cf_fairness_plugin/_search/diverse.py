@@ -1,0 +1,110 @@
+"""More counterfactuals for each person, that change different features where possible."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    distinct_rows,
+    members_of,
+    slices,
+)
+from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._search.batched.descent import improve
+from cf_fairness_plugin._search.batched.sweep import count_points, enumerate_points
+from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.regions import Best, Seekers
+from cf_fairness_plugin._search.seeds import random_points
+
+
+def alternatives(
+    space: FeatureSpace,
+    meter: Meter,
+    people: FloatArray,
+    first: FloatArray,
+    count: int,
+    rng: np.random.Generator,
+) -> tuple[IntArray, FloatArray]:
+    """Accepted, feasible points to choose `count` from, for people whose `first` is known."""
+    seekers = Seekers.alone(space, people)
+    everyone, unbounded = np.arange(len(people)), np.full(len(people), np.inf)
+    owners, found = [everyone], [first]
+
+    def attempt(owner: IntArray, points: FloatArray) -> None:
+        accepted = meter.accepts(points)
+        owners.append(owner[accepted])
+        found.append(points[accepted])
+
+    owner, held = _held_still(seekers.low <= seekers.high, first != seekers.start, count, rng)
+    once = distinct_rows(np.column_stack([owner, held]))[0]
+    restricted = seekers.take(owner[once]).frozen(held[once])
+    best = Best.none(restricted)
+    improve(restricted, meter, best, restricted.start, rng)
+    owners.append(owner[once][best.found])
+    found.append(best.points[best.found])
+
+    # Then fill up: with everything where there is little, and else with random points.
+    small = np.isfinite(count_points(seekers, unbounded, 50 * count + 500))
+    for part in slices(int(small.sum()), (50 * count + 500) * people.shape[1]):
+        who = everyone[small][part]
+        owner, points = enumerate_points(seekers.take(who), unbounded[who])
+        attempt(who[owner], points)
+    around = Seekers(space, first, seekers.low, seekers.high, first, seekers.weight, seekers.size)
+    scale = np.maximum(space.burden(people, first), 0.02 * space.largest_burden(people))
+    for widening in (1, 4, 16, np.inf):
+        owner, points = np.concatenate(owners), np.vstack(found)
+        have = np.bincount(owner[distinct_rows(np.column_stack([owner, points]))[0]])
+        owner = np.repeat(everyone[(have < count) & ~small], 10 * count)
+        radius = (scale[owner] + 1e-12) * widening * rng.uniform(0.1, 1, len(owner))
+        attempt(owner, random_points(around, owner, radius, rng))
+    return np.concatenate(owners), np.vstack(found)
+
+
+def _held_still(
+    free: BoolArray, changed: BoolArray, count: int, rng: np.random.Generator
+) -> tuple[IntArray, BoolArray]:
+    """Sets of features to do without in further searches, and whose they are."""
+    turns = np.arange(int(np.clip(2 * count, 8, 24)))[:, None, None]
+    luck = rng.random(free.shape)
+
+    def turn_of(cells: BoolArray) -> IntArray:
+        return np.argsort(np.argsort(np.where(cells, luck, 2), axis=1), axis=1)
+
+    each_changed_one = changed & (turn_of(changed) == turns[:4])
+    all_but_one = turn_of(free) != turns
+    changed_and_more = changed | (rng.random((len(turns), *free.shape)) < turns / len(turns))
+    held = np.concatenate([each_changed_one, all_but_one, changed_and_more]) & free
+    return np.tile(np.arange(len(free)), len(held)), held.reshape(-1, free.shape[1])
+
+
+def most_varied(
+    space: FeatureSpace,
+    people: FloatArray,
+    first: FloatArray,
+    owner: IntArray,
+    points: FloatArray,
+    count: int,
+) -> list[FloatArray]:
+    """Up to `count` distinct points for each person: `first`, then the least alike.
+
+    Next comes a point that is not just an earlier one with more features changed, then any
+    new set of changed features, then the rest. Within each kind, the cheapest leads.
+    """
+    owner, points = np.concatenate([np.arange(len(people)), owner]), np.vstack([first, points])
+    once = np.sort(distinct_rows(np.column_stack([owner, points]))[0])
+    chosen = []
+    for person, rows in zip(people, members_of(owner[once]), strict=True):
+        own = points[once[rows]]
+        changed, burden = own != person, space.burden(person, own)
+        likeness, picks = np.zeros(len(own)), [0]
+        for _ in range(min(count, len(own)) - 1):
+            last = changed[picks[-1]]
+            alike = (changed >= last).all(axis=1) * (1 + (changed == last).all(axis=1))
+            likeness = np.maximum(likeness, alike)
+            likeness[picks[-1]] = np.inf
+            picks.append(int(np.lexsort((burden, likeness))[0]))
+        chosen.append(own[picks])
+    return chosen

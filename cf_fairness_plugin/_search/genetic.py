@@ -1,0 +1,249 @@
+"""A genetic search on pymoo, with one algorithm for each person, stepped in lockstep.
+
+pymoo selects parents, crosses them and decides who survives. Mutation and scoring happen here,
+for everyone's offspring at once, because a model call and a pymoo individual both cost far more
+than a row. So each child is mutated several ways, and only the fittest mutant goes back.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from pymoo.algorithms.moo.nsga2 import NSGA2
+from pymoo.algorithms.soo.nonconvex.ga import GA
+from pymoo.core.population import Population
+from pymoo.core.problem import Problem
+from pymoo.core.termination import NoTermination
+from pymoo.operators.crossover.ux import UniformCrossover
+from pymoo.operators.mutation.nom import NoMutation
+from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
+
+from cf_fairness_plugin._core.arrays import (
+    MISSING,
+    FloatArray,
+    IntArray,
+    distinct_rows,
+    lowest_per_owner,
+    members_of,
+    slices,
+)
+from cf_fairness_plugin._core.recourse import Recourse
+from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._search.batched.shrink import shrink
+from cf_fairness_plugin._search.batched.sweep import count_points, sweep
+from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.mutation import mutate
+from cf_fairness_plugin._search.regions import Best, Seekers
+from cf_fairness_plugin._search.seeds import nearest_rows, random_points
+
+_POPULATION = 8
+_GENERATIONS = 40
+_FRONT_GENERATIONS = 12
+
+
+def evolve(
+    space: FeatureSpace,
+    people: FloatArray,
+    meter: Meter,
+    accepted: FloatArray,
+    rng: np.random.Generator,
+    *,
+    spend_all: bool,
+) -> Recourse:
+    """Each person's cheapest accepted point that the genetic algorithm finds."""
+    seekers = Seekers.alone(space, people)
+    best, proven = Best.none(seekers), ~space.feasible(people, seekers.start)
+    who = np.flatnonzero(~proven)
+    best.attempt(seekers, meter, who, seekers.start[who])
+    who = who[~best.found[who]]
+    allowance = meter.left / max(len(who), 1)
+    brood = int(np.clip(allowance / (_POPULATION * _GENERATIONS), 2, 200 if spend_all else 24))
+    for part in slices(len(who), 4 * _POPULATION * brood * people.shape[1], 16_000_000):
+        own = best.take(who[part])
+        _minimise(seekers.take(who[part]), meter, own, accepted, brood, 9 if spend_all else 3, rng)
+        best.keep(who[part], own.points, own.cost)
+    shrink(seekers, meter, best, rounds=6, width=8)
+
+    # A genetic search cannot tell impossible from not found, but trying everything can.
+    lost = np.flatnonzero(~best.found & ~proven)
+    theirs, own = seekers.take(lost), best.take(lost)
+    proven[lost] = sweep(theirs, meter, own, count_points(theirs, own.cost, meter.left))
+    best.keep(lost, own.points, own.cost)
+    points = np.where(best.found[:, None], best.points, people)
+    return Recourse(points, best.found, proven | (best.cost <= 0))
+
+
+def _minimise(
+    seekers: Seekers,
+    meter: Meter,
+    best: Best,
+    accepted: FloatArray,
+    brood: int,
+    patience: int,
+    rng: np.random.Generator,
+) -> None:
+    lacking = np.maximum(-meter.margin(seekers.start), 1e-9)
+
+    def fitness(owner: IntArray, points: FloatArray) -> FloatArray:
+        """The cost, raised for a rejected point by how much of the way it has left to go."""
+        cost = seekers.cost(owner, points)
+        useful = np.flatnonzero(cost < best.cost[owner] * 1.25)
+        first, inverse = distinct_rows(points[useful])
+        margin = np.full(len(owner), -np.inf)
+        margin[useful] = meter.margin(points[useful[first]])[inverse]
+        near = np.flatnonzero(margin > -0.01 * lacking[owner])
+        sure = near[margin[near] >= 0]
+        tried = [rows[lowest_per_owner(owner[rows], cost[rows], 2)] for rows in (near, sure)]
+        # The margin only guides, so some that it favours more are asked about as well.
+        tried += [sure[lowest_per_owner(owner[sure], key)] for key in (-margin[sure], -cost[sure])]
+        asked = np.unique(np.concatenate(tried))
+        best.attempt(seekers, meter, owner[asked], points[asked])
+        progress = np.clip(1 + margin / lacking[owner], 1e-3, 1)
+        raised: FloatArray = cost / progress**2 * np.where(margin > 0, 1, 1.01)
+        raised[cost <= 0] = 1e12
+        return raised
+
+    owner, points = _first_generation(seekers, accepted, 3 * _POPULATION * brood // 2, rng)
+    score = fitness(owner, points)
+    kept = lowest_per_owner(owner, _unless_repeated(owner, points, score), _POPULATION)
+    islands = [
+        _started(GA, _POPULATION, points[kept[rows]], score[kept[rows], None], None, rng)
+        for rows in members_of(owner[kept])
+    ]
+    idle = np.zeros(len(seekers), dtype=np.intp)
+    for _ in range(_GENERATIONS):
+        active = np.flatnonzero(idle < np.where(best.found, patience, 2 * patience))
+        if not len(active) or meter.left < len(active):
+            break
+        before = best.cost.copy()
+        offspring = [islands[at].ask() for at in active]
+        parents = np.vstack([children.get("X") for children in offspring])
+        mother = np.repeat(active, [len(children) for children in offspring])
+        # The best accepted point always breeds, even when near misses have crowded it out.
+        eldest = np.searchsorted(mother, active)
+        parents[eldest] = np.where(best.found[active, None], best.points[active], parents[eldest])
+        child = np.repeat(np.arange(len(parents)), brood)
+        points = mutate(seekers, mother[child], parents[child], best.cost[mother[child]], rng)
+        score = _unless_repeated(mother[child], points, fitness(mother[child], points))
+        fittest = lowest_per_owner(child, score)
+        for at, children, rows in zip(
+            active, offspring, np.split(fittest, eldest[1:]), strict=True
+        ):
+            _tell(islands[at], children, points[rows], score[rows, None], None)
+        idle = np.where(best.cost < before * 0.99, 0, idle + 1)
+
+
+def front(
+    space: FeatureSpace,
+    meter: Meter,
+    people: FloatArray,
+    seeds: tuple[IntArray, FloatArray],
+    real: FloatArray,
+    count: int,
+    rng: np.random.Generator,
+) -> tuple[IntArray, FloatArray]:
+    """Each person's leading accepted points by burden, features changed and distance to `real`.
+
+    NSGA-II starts from `seeds`, of which everyone has one. Fronts are taken until there are
+    `count` points, and then the leading point of each other set of changed features.
+    """
+    seekers, size = Seekers.alone(space, people), int(np.clip(2 * count, 16, 60))
+    seen: list[tuple[IntArray, FloatArray, FloatArray]] = []
+
+    def objectives(owner: IntArray, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        values = np.zeros((len(points), 3))
+        values[:, 0] = space.burden(people[owner], points)
+        values[:, 1] = (points != people[owner]).sum(axis=1)
+        known = np.where(points == MISSING, real[:1] if len(real) else 0, points)
+        for part in slices(len(points) if len(real) else 0, len(real)):
+            values[part, 2] = space.distance_matrix(known[part], real).min(axis=1)
+        passed = meter.accepts(points)
+        seen.append((owner[passed], points[passed], values[passed]))
+        return values, np.where(passed, 0.0, 1.0)[:, None]
+
+    owner, points = _first_generation(seekers, real, size, rng)
+    owner, points = np.concatenate([seeds[0], owner]), np.vstack([seeds[1], points])
+    values, refused = objectives(owner, points)
+    islands = [
+        _started(NSGA2, size, points[rows], values[rows], refused[rows], rng)
+        for rows in members_of(owner)
+    ]
+    for _ in range(_FRONT_GENERATIONS):
+        offspring = [island.ask() for island in islands]
+        owner = np.repeat(np.arange(len(people)), [len(children) for children in offspring])
+        parents = np.vstack([children.get("X") for children in offspring])
+        points = mutate(seekers, owner, parents, np.full(len(owner), np.inf), rng)
+        values, refused = objectives(owner, points)
+        for island, children, rows in zip(islands, offspring, members_of(owner), strict=True):
+            _tell(island, children, points[rows], values[rows], refused[rows])
+
+    owner, points, values = (np.concatenate(part) for part in zip(*seen, strict=True))
+    once = distinct_rows(np.column_stack([owner, points]))[0]
+    leading = []
+    for person, rows in zip(people, members_of(owner[once]), strict=True):
+        fronts = NonDominatedSorting().do(values[once[rows]])
+        ranked, ends = once[rows[np.concatenate(fronts)]], np.cumsum([len(f) for f in fronts])
+        enough = ends[min(int(np.searchsorted(ends, count)), len(ends) - 1)]
+        leading += [ranked[:enough], ranked[distinct_rows((points[ranked] != person) * 1)[0]]]
+    kept = np.concatenate(leading)
+    return owner[kept], points[kept]
+
+
+def _first_generation(
+    seekers: Seekers, accepted: FloatArray, size: int, rng: np.random.Generator
+) -> tuple[IntArray, FloatArray]:
+    """Each person's nearest accepted rows, then random points at every distance from them."""
+    near_owner, near = nearest_rows(seekers, accepted, max(size // 12, 4))
+    owner = np.repeat(np.arange(len(seekers)), size)
+    radius = seekers.space.largest_burden(seekers.start)[owner] * 2 ** rng.uniform(
+        -10, 0, len(owner)
+    )
+    radius[rng.random(len(owner)) < 0.2] = np.inf
+    points = random_points(seekers, owner, radius, rng)
+    return np.concatenate([near_owner, owner]), np.vstack([near, points])
+
+
+def _unless_repeated(owner: IntArray, points: FloatArray, score: FloatArray) -> FloatArray:
+    """The scores, with the worst for a person's second copy of a point."""
+    once = distinct_rows(np.column_stack([owner, points]))[0]
+    result = np.full(len(score), 1e15)
+    result[once] = score[once]
+    return result
+
+
+def _started(
+    kind: Any,
+    size: int,
+    points: FloatArray,
+    values: FloatArray,
+    refused: FloatArray | None,
+    rng: np.random.Generator,
+) -> Any:
+    """A pymoo algorithm that has been told its first generation."""
+    algorithm = kind(
+        pop_size=size,
+        sampling=Population.new(X=points),
+        crossover=UniformCrossover(),
+        mutation=NoMutation(),
+        eliminate_duplicates=False,
+    )
+    problem = Problem(
+        n_var=points.shape[1], n_obj=values.shape[1], n_ieq_constr=int(refused is not None)
+    )
+    algorithm.setup(problem, termination=NoTermination(), seed=int(rng.integers(2**31)))
+    _tell(algorithm, algorithm.ask(), points, values, refused)
+    return algorithm
+
+
+def _tell(
+    algorithm: Any,
+    children: Any,
+    points: FloatArray,
+    values: FloatArray,
+    refused: FloatArray | None,
+) -> None:
+    for at, child in enumerate(children):
+        child.X, child.F = points[at], values[at]
+        child.CV = np.zeros(1) if refused is None else refused[at]
+    algorithm.tell(infills=children)

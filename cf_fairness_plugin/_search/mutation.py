@@ -1,0 +1,59 @@
+"""The genetic search's mutations, for many people's points at once."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
+from cf_fairness_plugin._search.regions import Seekers
+
+
+def mutate(
+    seekers: Seekers,
+    owner: IntArray,
+    points: FloatArray,
+    bound: FloatArray,
+    rng: np.random.Generator,
+) -> FloatArray:
+    """Feasible mutants: one change is undone or shrunk, and what that saves is spent elsewhere.
+
+    A mutant's cost is aimed just below `bound`, since a dearer one cannot be the answer.
+    """
+    space, start, rows = seekers.space, seekers.start[owner], np.arange(len(owner))
+    low, high = seekers.low[owner], seekers.high[owner]
+    free, points = low <= high, points.copy()
+
+    for chance in (0.85, 0.3):
+        j, does = _pick(points != start, rng)
+        does &= rng.random(len(rows)) < chance
+        undone = space.categorical[j] | (rng.random(len(rows)) < 0.45)
+        kept = np.where(undone, 0, 1 - rng.random(len(rows)) ** 2)
+        at = rows[does], j[does]
+        points[at] = start[at] + (points[at] - start[at]) * kept[does]
+
+    for chance, share in ((0.4, 0.5), (0.85, 1.0)):
+        spent = space.burden(start, points)
+        left = np.where(
+            np.isinf(bound), (spent + 0.05) * rng.standard_exponential(len(rows)), bound
+        )
+        left = np.maximum(left - spent * np.isfinite(bound), 0)
+        affordable = ~space.categorical | (points != start) | (space.unit_cost < left[:, None])
+        # Half the time, prefer a feature that has changed already.
+        preferred = (points != start) & (rng.random(len(rows)) < 0.3)[:, None]
+        j, does = _pick(free & affordable & (preferred | ~preferred.any(axis=1)[:, None]), rng)
+        does &= rng.random(len(rows)) < chance
+        at = rows[does], j[does]
+        now, luck = points[at], rng.random((3, len(at[0])))
+        outward = np.where(luck[0] < 0.5, -1, 1)
+        outward = np.where(now >= high[at], -1, np.where(now <= low[at], 1, outward))
+        outward = np.where(now != start[at], np.sign(now - start[at]), outward)
+        distance = left[does] * (1 - luck[1] ** (3 * share)) / space.unit_cost[at[1]]
+        anything = np.floor(low[at] + (high[at] + 1 - low[at]) * luck[2])
+        points[at] = np.where(space.categorical[at[1]], anything, now + outward * distance)
+    return seekers.snap(owner, points)
+
+
+def _pick(eligible: BoolArray, rng: np.random.Generator) -> tuple[IntArray, BoolArray]:
+    """A random eligible column of each row, and whether there was one."""
+    luck = np.where(eligible, rng.random(eligible.shape, dtype=np.float32), -1)
+    return luck.argmax(axis=1), luck.max(axis=1) >= 0

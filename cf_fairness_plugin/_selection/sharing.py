@@ -1,0 +1,176 @@
+"""Burden with sharing: minimise Z1 (equation 9)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import (
+    FloatArray,
+    IntArray,
+    distinct_rows,
+    lowest_per_owner,
+    members_of,
+    slices,
+    unique_rows,
+)
+from cf_fairness_plugin._core.recourse import Edge, Scorer
+from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._search.chunks import in_parallel
+from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._selection.facility import ALONE, Pairs, ascend
+from cf_fairness_plugin._selection.master import Market
+from cf_fairness_plugin._selection.partition import Cell, cells_of
+from cf_fairness_plugin._selection.proposals import propose
+from cf_fairness_plugin._selection.task import Selection, Task, burden_and_sharing
+
+_PEOPLE_A_BATCH = 2_000
+_CHOICES_ACROSS_CELLS = 12
+
+
+@dataclass(frozen=True)
+class _Demand:
+    """Distinct people, their weights in openings for each unit of burden, and their own points."""
+
+    people: FloatArray
+    weight: FloatArray
+    own: FloatArray
+
+    def take(self, who: IntArray) -> _Demand:
+        return _Demand(self.people[who], self.weight[who], self.own[who])
+
+
+def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) -> Selection:
+    """The points with the lowest Z1. With `emphasis` on people's burdens, the bound is void."""
+    served, points = np.flatnonzero(task.least.found), task.least.points.copy()
+    if alpha == 1 or not len(served):
+        value = burden_and_sharing(task, points, alpha)
+        return Selection(points, value, value)
+    opening = (1 - alpha) / len(task.people)
+    first, inverse = distinct_rows(task.people[served])
+    # At alpha 0, a trace of weight breaks ties by burden.
+    weight = np.bincount(inverse, (task.weight * emphasis)[served]) * max(alpha, 1e-9) / opening
+    demand = _Demand(task.people[served[first]], weight, points[served[first]])
+
+    cells = cells_of(task.space, demand.people, task.pool)
+    sizes = np.array([len(cell.people) for cell in cells])
+    batches = members_of(np.unique(np.cumsum(sizes) // _PEOPLE_A_BATCH, return_inverse=True)[1])
+    share = task.effort.rows_for(len(first)) / len(first)
+    zeal = float(np.clip(1_200 / len(first), 1, 8))
+    run = partial(_solve_cells, task.space, task.scorer, task.edge, task.solver, share, zeal)
+    jobs = [
+        (
+            [(demand.take(cells[at].people), task.pool[cells[at].pool]) for at in batch],
+            [cells[at].part_of is not None for at in batch],
+            [task.effort.seed, 2, number],
+        )
+        for number, batch in enumerate(batches)
+    ]
+    results = in_parallel(
+        "Selecting", run, jobs, [int(sizes[b].sum()) for b in batches], task.effort
+    )
+
+    chosen, duals, bound = demand.own.copy(), np.zeros(len(first)), 0.0
+    split: dict[int, list[Cell]] = {}
+    outcomes = [outcome for batch, _ in results for outcome in batch]
+    for cell, (own_points, own_duals, own_bound) in zip(cells, outcomes, strict=True):
+        chosen[cell.people], duals[cell.people] = own_points, own_duals
+        if cell.part_of is None:
+            bound += own_bound
+        else:
+            split.setdefault(cell.part_of, []).append(cell)
+    for parts in split.values():
+        who = np.concatenate([cell.people for cell in parts])
+        chosen[who], own_bound = _rejoin(task.space, demand.take(who), chosen[who], duals[who])
+        bound += own_bound
+
+    points[served] = chosen[inverse]
+    floor = float((weight * task.space.burden(demand.people, demand.own)).sum())
+    value = burden_and_sharing(task, points, alpha)
+    return Selection(points, value, (bound + floor) * opening, sum(rows for _, rows in results))
+
+
+def _solve_cells(
+    space: FeatureSpace,
+    scorer: Scorer | None,
+    edge: Edge,
+    solver: Any,
+    rows_a_person: float,
+    zeal: float,
+    cells: list[tuple[_Demand, FloatArray]],
+    partial_blocks: list[bool],
+    seed: list[int],
+    heartbeat: Callable[[], object] | None,
+) -> tuple[list[tuple[FloatArray, FloatArray, float]], int]:
+    """Each cell's points, duals and bound, and the model rows spent."""
+    rng = np.random.default_rng(seed)
+    markets = [Market(space, d.people, d.weight, d.own, pool) for d, pool in cells]
+    budget = int(rows_a_person * sum(len(market.people) for market in markets))
+    meter = None if scorer is None else Meter(scorer, budget, edge, heartbeat)
+    idle = np.zeros(len(markets), dtype=np.intp)
+    # Parts of a block are revised when they are joined, so their last digits are not worth it.
+    rough = np.array(partial_blocks)
+    patience, worthwhile = np.where(rough, 1, 3), np.where(rough, 5e-3, 1e-4)
+    for _ in range(25):
+        active = np.flatnonzero(idle < patience)
+        if not len(active):
+            break
+        if meter is not None and meter.left > 0:
+            propose([markets[at] for at in active], meter, zeal, rng)
+        for at in active:
+            market, before = markets[at], markets[at].value
+            if meter is None or len(cells[at][1]):
+                market.add(market.promising(market.reserve, 300))
+            market.settle()
+            idle[at] = 0 if market.value < before * (1 - worthwhile[at]) else idle[at] + 1
+    outcomes = []
+    for market, is_rough in zip(markets, rough, strict=True):
+        points, bound = market.close(solver, 1_500 if is_rough else 6_000)
+        outcomes.append((points, market.duals, bound))
+    return outcomes, 0 if meter is None else meter.spent
+
+
+def _rejoin(
+    space: FeatureSpace, demand: _Demand, chosen: FloatArray, duals: FloatArray
+) -> tuple[FloatArray, float]:
+    """Let a split block's people use each other's points, and close those no longer needed.
+
+    The bound holds among the points that the block's cells chose.
+    """
+    points, least = unique_rows(chosen), space.burden(demand.people, demand.own)
+    count = min(_CHOICES_ACROSS_CELLS, len(points))
+    nearest, cost = np.zeros((len(chosen), count), dtype=np.intp), np.zeros((len(chosen), count))
+    for part in slices(len(chosen), len(points)):
+        burden = space.burden_matrix(demand.people[part], points)
+        nearest[part] = np.argpartition(burden, count - 1, axis=1)[:, :count]
+        extra = np.take_along_axis(burden, nearest[part], axis=1) - least[part, None]
+        cost[part] = extra * demand.weight[part, None]
+    listed = Pairs.of(cost)
+    pairs = replace(listed, point=nearest[listed.person, listed.point], points=len(points))
+
+    opened = np.ones(len(points), dtype=bool)
+    for _ in range(50):
+        point, paid, next_cost = pairs.assign(opened)
+        loss = np.bincount(point + 1, next_cost - paid, minlength=len(points) + 1)[1:]
+        saving = np.where(opened, 1 - loss, 0)
+        # A point closes only if none that its people would fall back on closes first.
+        rank = np.where(saving > 0, np.argsort(np.argsort(-saving, kind="stable")), len(points))
+        fallback = pairs.only(opened[pairs.point] & (pairs.cost <= next_cost[pairs.person]))
+        first = lowest_per_owner(fallback.person, rank[fallback.point].astype(np.float64))
+        leader = np.full(len(chosen), ALONE)
+        leader[fallback.person[first]] = fallback.point[first]
+        closing = saving > 0
+        closing[fallback.point[fallback.point != leader[fallback.person]]] = False
+        if not closing.any():
+            break
+        opened &= ~closing
+    point = pairs.assign(opened)[0]
+    # A dual above the dearest listed choice would need pairs that were not listed.
+    ceiling = np.minimum(cost.max(axis=1), 1) if count < len(points) else np.ones(len(chosen))
+    duals = ascend(pairs, np.minimum(duals, ceiling), pairs.value(opened), 60)[0]
+    final = np.where((point == ALONE)[:, None], demand.own, points[point])
+    return final, pairs.bound(np.minimum(duals, ceiling))

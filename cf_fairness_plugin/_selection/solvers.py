@@ -1,0 +1,137 @@
+"""Solve a `Program` with HiGHS, or with any PuLP solver."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+from typing import Any
+
+import numpy as np
+
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_plugin._selection.program import Program, Solution
+
+
+def check_solver(solver: Any) -> None:
+    """Refuse anything but None or a PuLP solver that can run here."""
+    if solver is None:
+        return
+    import pulp
+
+    if not isinstance(solver, pulp.LpSolver) or not solver.available() or not solver.mip:
+        raise InputError(
+            f"solver={solver!r} is not an installed PuLP solver for integer programs. Leave it "
+            f"out for HiGHS, or give pulp.getSolver(name) for one of {pulp.listSolvers(True)}."
+        )
+
+
+def solve(program: Program, solver: Any = None) -> Solution:
+    """The solver's best solution, or the program's start where that is better."""
+    values, bound = _with_highs(program) if solver is None else _with_pulp(program, solver)
+    if values is None or program.cost @ values > program.cost @ program.start:
+        values = program.start
+    return Solution(values, min(bound, float(program.cost @ values)))
+
+
+def _with_highs(program: Program) -> tuple[Any, float]:
+    import highspy
+
+    highs, matrix, integer = highspy.Highs(), program.matrix, bool(program.integer.any())
+    options = {
+        "output_flag": False,
+        "mip_max_nodes": _node_limit(len(program.cost)),
+        "mip_rel_gap": program.tolerance,
+        "mip_abs_gap": 1e-9,
+        # Strong branching and nested searches do work that the node limit does not count.
+        "mip_pscost_minreliable": 0,
+        "mip_allow_restart": False,
+    }
+    statuses = [highs.setOptionValue(name, value) for name, value in options.items()]
+    model = highspy.HighsLp()
+    model.num_row_, model.num_col_ = matrix.shape
+    model.col_cost_, model.col_upper_ = program.cost, program.high
+    model.col_lower_ = np.zeros(len(program.cost))
+    model.row_lower_, model.row_upper_ = program.row_low, program.row_high
+    model.a_matrix_.format_ = highspy.MatrixFormat.kRowwise
+    model.a_matrix_.start_, model.a_matrix_.index_ = matrix.indptr, matrix.indices
+    model.a_matrix_.value_ = matrix.data
+    if integer:
+        kinds = highspy.HighsVarType.kContinuous, highspy.HighsVarType.kInteger
+        model.integrality_ = [kinds[flag] for flag in program.integer.tolist()]
+    statuses.append(highs.passModel(model))
+    if integer:
+        start = highspy.HighsSolution()
+        start.col_value = program.start
+        statuses.append(highs.setSolution(start))
+    statuses.append(_run(highs))
+    if highspy.HighsStatus.kError in statuses:
+        raise RuntimeError(f"HiGHS failed: {highs.modelStatusToString(highs.getModelStatus())}.")
+
+    info = highs.getInfo()
+    if info.primal_solution_status != highspy.SolutionStatus.kSolutionStatusFeasible:
+        return None, -np.inf
+    solved = highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
+    bound = info.mip_dual_bound if integer else info.objective_function_value if solved else -np.inf
+    return np.array(highs.getSolution().col_value), bound
+
+
+def _node_limit(variables: int) -> int:
+    """Unlike a time limit, a node limit gives the same answer on every machine."""
+    return int(np.clip(2e7 / variables**2, 60, 5_000))
+
+
+def _run(highs: Any) -> Any:
+    """Run in a thread, because Python hears no Ctrl-C while HiGHS has the main one."""
+    stop = Event()
+    for event in (highs.cbMipInterrupt, highs.cbSimplexInterrupt):
+        event.subscribe(lambda call: call.interrupt(stop.is_set()))
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(highs.run).result()
+        finally:
+            stop.set()
+
+
+def _with_pulp(program: Program, solver: Any) -> tuple[Any, float]:
+    import pulp
+
+    problem = pulp.LpProblem("counterfair")
+    kinds = [pulp.LpInteger if flag else pulp.LpContinuous for flag in program.integer]
+    variables = [
+        problem.add_variable(f"x{at}", 0, None if high == np.inf else high, kind)
+        for at, (high, kind) in enumerate(zip(program.high.tolist(), kinds, strict=True))
+    ]
+
+    def total(columns: Any, factors: Any) -> Any:
+        return pulp.lpSum(f * variables[c] for c, f in zip(columns, factors.tolist(), strict=True))
+
+    problem += total(range(len(variables)), program.cost)
+    matrix = program.matrix
+    for row, (low, high) in enumerate(zip(program.row_low, program.row_high, strict=True)):
+        entries = slice(matrix.indptr[row], matrix.indptr[row + 1])
+        side = total(matrix.indices[entries], matrix.data[entries])
+        if low == high:
+            problem += side == float(low)
+        if -np.inf < low < high:
+            problem += side >= float(low)
+        if low < high < np.inf:
+            problem += side <= float(high)
+    outcome = problem.solve(solver)
+
+    if hasattr(outcome, "has_solution"):  # PuLP 4
+        has_solution, optimal = outcome.has_solution, outcome.status.name == "Optimal"
+    else:  # PuLP 3's `status` says "Optimal" even when a limit stopped the solver.
+        optimal = problem.sol_status == pulp.LpSolutionOptimal
+        has_solution = optimal or problem.sol_status == pulp.LpSolutionIntegerFeasible
+    values = np.array([variable.value() or 0.0 for variable in variables])
+    rows = matrix @ values
+    breach = np.maximum(program.row_low - rows, rows - program.row_high).max(initial=0)
+    if not has_solution or breach > 1e-5:
+        return None, -np.inf
+    # "Optimal" holds only within the gaps that the user gave the solver.
+    gaps = [
+        getattr(solver, name, None) or solver.optionsDict.get(name) or 0
+        for name in ("gapRel", "gapAbs")
+    ]
+    bound = float(program.cost @ values) * (1 - gaps[0]) - gaps[1]
+    return values, bound if optimal else -np.inf

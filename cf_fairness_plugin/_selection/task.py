@@ -1,0 +1,68 @@
+"""What a selection is given, and what it returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray
+from cf_fairness_plugin._core.groups import Groups
+from cf_fairness_plugin._core.recourse import AT_ZERO, Edge, Recourse, Scorer
+from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._search.chunks import Effort
+
+OPTIMAL_WITHIN = 1e-4
+
+
+@dataclass(frozen=True)
+class Task:
+    """The affected people, their least-burden recourse, and what may be chosen instead."""
+
+    space: FeatureSpace
+    people: FloatArray
+    least: Recourse
+    pool: FloatArray
+    """Accepted points beyond those in `least`."""
+    groups: Groups
+    positives: IntArray
+    """AWB's denominator for each group."""
+    scorer: Scorer | None = None
+    """With a scorer, selection proposes points of its own. Without, it keeps to those given."""
+    edge: Edge = AT_ZERO
+    effort: Effort = Effort()  # noqa: RUF009 (frozen)
+    solver: Any = None
+
+    @property
+    def weight(self) -> FloatArray:
+        """Each person's factor in the total AWB (equation 3)."""
+        weight: FloatArray = (1 / self.positives[self.groups.member]).sum(axis=1)
+        return weight
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A point for each person, and how near the best choice among the candidates it is."""
+
+    points: FloatArray
+    value: float
+    """The objective over those with recourse: Z1, or Z3 for effectiveness."""
+    bound: float
+    model_rows: int = 0
+
+    @property
+    def gap(self) -> float:
+        return max(0.0, (self.value - self.bound) / abs(self.value)) if self.value else 0.0
+
+    @property
+    def status(self) -> str:
+        return "optimal" if self.gap <= OPTIMAL_WITHIN else "feasible"
+
+
+def burden_and_sharing(task: Task, points: FloatArray, alpha: float) -> float:
+    """Z1 (equation 9), over those with recourse."""
+    served = task.least.found
+    burden = (task.weight * task.space.burden(task.people, points))[served].sum()
+    distinct = len(np.unique(points[served], axis=0))
+    return float(alpha * burden + (1 - alpha) * distinct / len(served))

@@ -1,0 +1,1 @@
+"""`shap_context`: what each feature does to the model's score."""

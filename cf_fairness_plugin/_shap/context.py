@@ -1,0 +1,242 @@
+"""Why people were rejected, which change does the work, and what carries the gap."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from dice_ml.counterfactual_explanations import CounterfactualExplanations
+
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_adapters.shapley import explanation
+from cf_fairness_plugin._audit.result import Audit
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray
+from cf_fairness_plugin._core.checks import check_choice, check_whole
+from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups
+from cf_fairness_plugin._core.recourse import Recourse
+from cf_fairness_plugin._inputs.counterfactuals import read_dice_result
+from cf_fairness_plugin._inputs.options import checked_seed
+from cf_fairness_plugin._inputs.problem import Encoded
+from cf_fairness_plugin._inputs.rules import Rules, as_values
+from cf_fairness_plugin._inputs.scorer import ModelScorer
+from cf_fairness_plugin._inputs.sensitive import read_groups, sensitive_names
+from cf_fairness_plugin._results.shap_context import ShapContext
+from cf_fairness_plugin._results.tables import readable
+from cf_fairness_plugin._search.seeds import sample_rows
+from cf_fairness_plugin._shap.attribution import ROWS_A_QUESTION, Attributor, representative
+from cf_fairness_plugin._shap.scales import scale_of
+
+_BACKGROUND = 32
+_MOST_PEOPLE = 20_000
+_MOST_GAPS = 40
+
+
+@dataclass(frozen=True)
+class _Subject:
+    encoded: Encoded
+    scorer: ModelScorer
+    who: IntArray
+    recourse: Recourse
+    subgroup: Any
+    groups: Groups | None
+    min_group_size: int = MIN_GROUP_SIZE
+
+
+def shap_context(
+    result: Audit | CounterfactualExplanations,
+    *,
+    data: Any = None,
+    model: Any = None,
+    sensitive_features: Sequence[str] | None = None,
+    rules: Rules | None = None,
+    people: Sequence[Any] | None = None,
+    max_people: int = 500,
+    output: Literal["probability", "log_odds"] = "probability",
+    random_state: int | None = 0,
+) -> ShapContext:
+    """Explain an audit, or any DiCE result, in the user's own feature names.
+
+    Parameters
+    ----------
+    result
+        An `Audit`, or a result of any DiCE method. Each query's first counterfactual is used.
+    data, model, sensitive_features, rules
+        For a DiCE result only. Gaps are then between the groups among its queries.
+    people, max_people
+        The index labels to explain. By default everyone affected, or a sample of `max_people`.
+    output
+        The favourable class's probability, or its log-odds. A model without probabilities gives
+        its decision function, and a regressor its value.
+
+    Examples
+    --------
+    >>> import cf_fairness_plugin as cfp
+    >>> lending = cfp.datasets.make_lending(600, bias=2)
+    >>> audit = cfp.audit(*lending.fit(hidden=["sex"]), sensitive_features=["sex"],
+    ...                   favorable_label="yes", rules=lending.rules)
+    >>> cfp.shap_context(audit).table.index[0]
+    'income'
+    """
+    check_choice("output", output, ("probability", "log_odds"))
+    check_whole("max_people", max_people, 1, _MOST_PEOPLE)
+    if isinstance(result, Audit):
+        if any(given is not None for given in (data, model, sensitive_features, rules)):
+            raise InputError("An audit has its data, model, groups and rules. Leave them out.")
+        findings, recourse = result._live("shap_context")
+        findings.searched.verify(recourse)
+        study, subgroup = findings.study, result.people["subgroup"].array
+        encoded, groups = study.problem.encoded, study.population.groups
+        subject = _Subject(
+            encoded,
+            study.scorer,
+            findings.searched.who,
+            recourse,
+            subgroup,
+            groups,
+            result.info.min_group_size,
+        )
+    else:
+        subject = _dice_subject(result, data, model, sensitive_features, rules)
+    if not len(subject.who):
+        raise InputError("result has no affected people, so there is nothing to explain.")
+    score, scale = scale_of(subject.scorer, output, subject.encoded)
+    attributor = Attributor(score, checked_seed("random_state", random_state))
+    return _explain(subject, attributor, _chosen(subject, score, people, max_people), scale)
+
+
+def _explain(subject: _Subject, shap: Attributor, chosen: IntArray, scale: str) -> ShapContext:
+    encoded, recourse = subject.encoded, subject.recourse.take(chosen)
+    names = [field.name for field in encoded.codec.fields]
+    people, index = encoded.rows[subject.who[chosen]], encoded.table.index[subject.who[chosen]]
+    known = encoded.training_rows if len(encoded.training_rows) else encoded.rows
+    rng = np.random.default_rng(shap.seed)
+    known = known if len(known) <= 50_000 else sample_rows(known, 50_000, rng)
+    size = int(np.clip(ROWS_A_QUESTION / len(people) / (2 * len(names) + 1), 4, _BACKGROUND))
+    background = known[representative(known, shap.score(known), size)]
+
+    def shown(rows: FloatArray) -> Any:
+        frame = readable(encoded, rows, pd.RangeIndex(len(rows)))
+        return frame.to_numpy()
+
+    why, found = shap.against_background(people, background), recourse.found
+    work = shap.of_changes(people[found], recourse.points[found])
+    sizes, gaps, bases, sampled = _gaps(subject, shap)
+    labels = list(sizes)
+    everyone = encoded.space.feature_burden(encoded.rows[subject.who], subject.recourse.points)
+    table = pd.DataFrame(
+        {
+            "rejection": why[0].mean(axis=0),
+            "recourse": work[0].sum(axis=0) / max(int(found.sum()), 1),
+            **dict(zip(labels, gaps, strict=True)),
+            "burden_share": everyone.sum(axis=0) / (everyone.sum() or 1),
+        },
+        index=pd.Index(names, name="feature"),
+    )
+    behind = [len(people), found.sum(), *sizes.values(), subject.recourse.found.sum()]
+    counts = pd.DataFrame({"n": behind}, index=table.columns)
+    counts["small"] = counts["n"] < subject.min_group_size
+    large = ~counts.loc[labels, "small"].to_numpy()
+    weight = np.abs(gaps[large]).max(axis=0) if large.any() else np.abs(why[0]).mean(axis=0)
+
+    notes = [
+        f"The score is the model's {scale}.",
+        f"Rejection is measured against {len(background)} background rows, spread by score.",
+    ]
+    if len(chosen) < len(subject.who):
+        notes.append(
+            f"A sample of {len(chosen):,} of the {len(subject.who):,} people is explained."
+        )
+    if labels:
+        notes.append(f"Gaps are between all rows of each group, accepted or not.{sampled}")
+    if not large.all():
+        notes.append(
+            f"Gaps of groups with fewer than {subject.min_group_size} rows do not bear on the "
+            "order of the features."
+        )
+    if not shap.exact:
+        notes.append("Values are estimated from sampled orders of features. They still add up.")
+    return ShapContext(
+        rejection=explanation(*why, shown(people), names, index),
+        recourse=explanation(*work, shown(recourse.points[found]), names, index[found]),
+        gap=explanation(gaps, bases, None, names, labels),
+        score_gaps=pd.Series(gaps.sum(axis=1), index=labels, name="score_gap"),
+        table=table.iloc[np.argsort(-weight, kind="stable")],
+        counts=counts,
+        people=pd.DataFrame({"found": found, "subgroup": subject.subgroup[chosen]}, index=index),
+        notes=tuple(notes),
+    )
+
+
+def _chosen(
+    subject: _Subject, score: Callable[[FloatArray], FloatArray], labels: Any, most: int
+) -> IntArray:
+    rows, index = subject.encoded.rows[subject.who], subject.encoded.table.index[subject.who]
+    if labels is None:
+        return np.sort(representative(rows, score(rows), most))
+    labels = as_values("people", labels)
+    if len(labels) > _MOST_PEOPLE:
+        raise InputError(f"people names {len(labels):,} rows. Name at most {_MOST_PEOPLE:,}.")
+    for label in labels:
+        if label not in index:
+            raise InputError(
+                f"people names {label!r}, who is not among the affected. "
+                "Take labels from the index of audit.people."
+            )
+    return np.flatnonzero(index.isin(labels))
+
+
+def _gaps(
+    subject: _Subject, shap: Attributor
+) -> tuple[dict[str, int], FloatArray, FloatArray, str]:
+    """Each group against the largest of its feature, with its size, and a note on sampling."""
+    rows, groups = subject.encoded.rows, subject.groups
+    if groups is None:
+        return {}, rows[:0], np.zeros(0), ""
+    pairs = [
+        (column, group, np.bincount(column).argmax())
+        for column in groups.member.T
+        for group in np.unique(column)
+        if group != np.bincount(column).argmax()
+    ]
+    note = f" Only the {_MOST_GAPS} largest groups are compared." * (len(pairs) > _MOST_GAPS)
+    pairs = sorted(pairs, key=lambda pair: -groups.sizes[pair[1]])[:_MOST_GAPS]
+    most = max(50, ROWS_A_QUESTION // (2 * max(len(pairs), 1) * (2 * rows.shape[1] + 1)))
+    scores, sizes, values, bases = shap.score(rows), {}, [rows[:0]], [np.zeros(0)]
+    small = groups.sizes < subject.min_group_size
+    for column, *two in sorted(pairs, key=lambda pair: (small[pair[1]], pair[1])):
+        one, other = (
+            rows[own][representative(rows[own], scores[own], most)]
+            for own in (column == group for group in two)
+        )
+        value, base = shap.between_groups(one, other, 1 / len(pairs))
+        (feature, first), (_, second) = (groups.keys[group] for group in two)
+        sizes[f"{feature}: {first} less {second}"] = int(groups.sizes[two[0]])
+        values.append(value)
+        bases.append(base)
+    if sizes and groups.sizes.max() > most:
+        note += f" Larger groups are represented by a sample of {most:,} rows, spread by score."
+    return sizes, np.vstack(values), np.concatenate(bases), note
+
+
+def _dice_subject(
+    result: Any, data: Any, model: Any, sensitive: Any, rules: Rules | None
+) -> _Subject:
+    if not isinstance(result, CounterfactualExplanations) or not result.cf_examples_list:
+        raise InputError(
+            f"result is a {type(result).__name__}. Give an Audit, or a DiCE result with queries."
+        )
+    if data is None or model is None:
+        raise InputError("A DiCE result does not hold the model. Pass data= and model= as well.")
+    names = sensitive_names(sensitive, required=False)
+    queries, encoded, scorer, recourse = read_dice_result(result, data, model, rules)
+    return _Subject(
+        encoded,
+        scorer,
+        np.arange(len(queries)),
+        recourse,
+        pd.array([pd.NA] * len(queries), dtype="Int64"),
+        read_groups(encoded, queries, names) if names else None,
+    )

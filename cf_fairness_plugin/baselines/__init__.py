@@ -1,1 +1,0 @@
-"""Other ways to find recourse, for comparison."""

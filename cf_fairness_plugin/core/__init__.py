@@ -1,1 +1,0 @@
-"""Rules, the feature space, results and metrics, on NumPy arrays."""

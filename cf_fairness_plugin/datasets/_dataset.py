@@ -1,0 +1,69 @@
+"""A table with what an audit needs to know about it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dice_ml
+import pandas as pd
+
+from cf_fairness_adapters.data import check_table
+from cf_fairness_adapters.fitting import fitted_copy
+from cf_fairness_plugin._core.checks import as_names
+from cf_fairness_plugin._inputs.rules import Rules
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A table, its outcome and favourable label, and sensible rules of recourse."""
+
+    table: pd.DataFrame
+    outcome: str
+    favorable_label: Any
+    continuous_features: list[str]
+    sensitive_features: list[str]
+    rules: Rules
+
+    def fit(
+        self, estimator: Any = None, *, hidden: Sequence[str] = (), random_state: int = 0
+    ) -> tuple[Any, Any, pd.DataFrame]:
+        """Train on 70% of the rows. Returns DiCE's `Data` and `Model`, and the other rows.
+
+        `estimator` is a scikit-learn classifier, logistic regression by default. A copy of it is
+        fitted behind one-hot encoding and scaling. It never sees the `hidden` columns, which
+        stay in the returned rows.
+
+        Examples
+        --------
+        >>> from cf_fairness_plugin.datasets import make_lending
+        >>> data, model, test = make_lending(600).fit(hidden=["sex"])
+        >>> "sex" in data.feature_names, "sex" in test
+        (False, True)
+        """
+        from sklearn.compose import make_column_transformer
+        from sklearn.linear_model import LogisticRegression
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+        hidden = list(as_names("hidden", hidden))
+        check_table("The table", self.table, hidden)
+        shuffled = self.table.sample(frac=1, random_state=random_state).drop(columns=hidden)
+        # Each category's first row goes to training, since an audit refuses an unseen one.
+        labels = shuffled.drop(columns=self.continuous_features, errors="ignore")
+        repeats = labels.apply(pd.Series.duplicated).all(axis=1)
+        train = shuffled.iloc[repeats.argsort(kind="stable")[: round(0.7 * len(shuffled))]]
+        features = train.drop(columns=self.outcome)
+        numbers = [name for name in features if name in self.continuous_features]
+        categories = [name for name in features if name not in numbers]
+        encoder = make_column_transformer(
+            (OneHotEncoder(handle_unknown="ignore", sparse_output=False), categories),
+            (StandardScaler(), numbers),
+        )
+        last = LogisticRegression(max_iter=2_000) if estimator is None else estimator
+        pipeline = make_pipeline(encoder, last)
+        pipeline = fitted_copy(pipeline, features, train[self.outcome], random_state)
+        data = dice_ml.Data(dataframe=train, continuous_features=numbers, outcome_name=self.outcome)
+        test = self.table.drop(index=train.index)
+        return data, dice_ml.Model(model=pipeline, backend="sklearn"), test

@@ -1,0 +1,45 @@
+"""Matplotlib plots. Each takes a result and optional axes ``ax``, and returns the axes.
+
+Examples
+--------
+>>> import cf_fairness_plugin as cfp
+>>> from matplotlib.figure import Figure
+>>> lending = cfp.datasets.make_lending(600)
+>>> audit = cfp.audit(*lending.fit(), sensitive_features=["sex"], favorable_label="yes")
+>>> cfp.plots.burden(audit, ax=Figure().subplots()).get_xlabel()
+'AWB, with its 95% interval'
+"""
+
+from cf_fairness_plugin.plots._audit import (
+    burden,
+    recourse_curve,
+    subgroup_burdens,
+    subgroup_profiles,
+    subgroup_sizes,
+    tradeoff,
+)
+from cf_fairness_plugin.plots._other import (
+    accepted_by_round,
+    changed_features,
+    comparison,
+    correlation_matrix,
+    correlations_by_round,
+    quality_by_round,
+    score_gap,
+)
+
+__all__ = [
+    "accepted_by_round",
+    "burden",
+    "changed_features",
+    "comparison",
+    "correlation_matrix",
+    "correlations_by_round",
+    "quality_by_round",
+    "recourse_curve",
+    "score_gap",
+    "subgroup_burdens",
+    "subgroup_profiles",
+    "subgroup_sizes",
+    "tradeoff",
+]

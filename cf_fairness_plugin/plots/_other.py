@@ -1,0 +1,133 @@
+"""Plots of SHAP context, comparisons, fragility and debiasing."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_plugin._core.checks import check_choice, check_flag, check_whole
+from cf_fairness_plugin._results.checks import check_frame, check_result
+from cf_fairness_plugin._results.comparison import Comparison
+from cf_fairness_plugin._results.debiasing import Debiasing
+from cf_fairness_plugin._results.shap_context import ShapContext
+from cf_fairness_plugin._results.words import measure_name, percent
+from cf_fairness_plugin.plots import _style as style
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+def score_gap(context: ShapContext, *, features: int = 12, ax: Axes | None = None) -> Axes:
+    """The features that carry the score gap between groups, with their share of the burden."""
+    check_result("context", context, ShapContext)
+    check_whole("features", features, 1)
+    if context.score_gaps.empty:
+        raise InputError("context has no gap. Give shap_context a result with two groups.")
+    table, counts = context.table[:features], context.counts.loc[context.score_gaps.index]
+    # Noise in a small group would dwarf the other bars.
+    counts = (counts if counts["small"].all() else counts[~counts["small"]])[:4]
+    ax = style.axes(ax, style.rows_height(len(table)) * (0.8 + 0.2 * len(counts)))
+    bars, _ = style.clustered(ax, table[counts.index], horizontal=True)
+    labels = (f"{gap} (n={n:,}{', small' * small})" for gap, n, small in counts.itertuples())
+    style.legend(ax, bars, labels)
+    if "burden_share" in table:
+        shares = table["burden_share"].items()
+        style.name_rows(ax, (f"{name} ({share:.0%} of burden)" for name, share in shares))
+    else:
+        style.name_rows(ax, table.index)
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.set_xlabel("part of the gap in mean score")
+    return ax
+
+
+def comparison(result: Comparison, *, column: str | None = None, ax: Axes | None = None) -> Axes:
+    """Each method's AWB by group (the paper's figure 32), or one `column` of its table."""
+    check_result("result", result, Comparison)
+    ax = style.axes(ax)
+    if column is None:
+        bars, _ = style.clustered(ax, result.by_group)
+        style.legend(ax, bars, (style.group_name(*key) for key in result.by_group.columns))
+        ax.set_ylabel(measure_name(result.measure))
+    else:
+        check_choice("column", column, result.table.columns.drop("note"))
+        style.clustered(ax, result.table[[column]].astype(float))
+        ax.set_ylabel(column.replace("_", " "))
+    usable = result.table["usable"].items()
+    style.name_columns(ax, (f"{name} ({percent(share)})" for name, share in usable))
+    ax.set_xlabel("method (share of people with usable advice)")
+    return ax
+
+
+def changed_features(features: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """How often each feature changes in generated and accepted solutions (the paper's figure 5).
+
+    `features` is `Fragility.features`, or one round of `Debiasing.changed_features`.
+    """
+    source = "Fragility.features, or one round of Debiasing.changed_features"
+    check_frame("features", features, {"generated", "accepted"}, source)
+    table = features.sort_values("generated", ascending=False, kind="stable")
+    ax = style.axes(ax, style.rows_height(len(table)) * 1.2)
+    bars, _ = style.clustered(ax, table[["generated", "accepted"]], horizontal=True)
+    style.legend(ax, bars, ["generated", "accepted"])
+    style.name_rows(ax, table.index)
+    ax.set_xlabel("solutions that change the feature")
+    return ax
+
+
+def correlation_matrix(run: Debiasing, *, after: bool = False, ax: Axes | None = None) -> Axes:
+    """The training rows' correlations, before or `after` debiasing (the paper's figure 4)."""
+    check_result("run", run, Debiasing)
+    check_flag("after", after)
+    table = run.correlations_after if after else run.correlations_before
+    ax = style.axes(ax, 6)
+    ax.imshow(table.abs().fillna(0), cmap="Blues", vmin=0, vmax=1.6, aspect="auto")
+    if len(table) <= 16:
+        for (y, x), value in np.ndenumerate(table.to_numpy()):
+            ax.text(
+                x, y, "-" if np.isnan(value) else f"{value:.2f}", ha="center", va="center", size=8
+            )
+    style.name_rows(ax, table.index)
+    style.name_columns(ax, table.columns)
+    ax.grid(visible=False)
+    return ax
+
+
+def accepted_by_round(run: Debiasing, *, ax: Axes | None = None) -> Axes:
+    """Generated and accepted solutions in each round (the paper's figure 6)."""
+    check_result("run", run, Debiasing)
+    ax, table = style.axes(ax), run.history[["generated", "accepted"]][1:]
+    style.legend(ax, style.clustered(ax, table)[0], table.columns)
+    ax.set_xticks(range(len(table)), table.index)
+    ax.set(xlabel="round", ylabel="rows of the batch")
+    return ax
+
+
+def correlations_by_round(run: Debiasing, *, features: int = 8, ax: Axes | None = None) -> Axes:
+    """Each feature's correlation with the label, round by round (the paper's figure 7)."""
+    check_result("run", run, Debiasing)
+    check_whole("features", features, 1)
+    table = run.history.filter(regex="^correlation: ")
+    table = table[table.iloc[0].abs().nlargest(features).index]
+    labels = [name.removeprefix("correlation: ") for name in table]
+    return _by_round(ax, table, labels, "correlation with the label")
+
+
+def quality_by_round(run: Debiasing, *, ax: Axes | None = None) -> Axes:
+    """Flips, accuracy and approvals on the held-out rows, round by round."""
+    check_result("run", run, Debiasing)
+    table = run.history[["flips", "accuracy", "balanced_accuracy", "approval_rate"]]
+    ax = _by_round(ax, table, [name.replace("_", " ") for name in table], "share of held-out rows")
+    ax.set_ylim(0, 1)
+    return ax
+
+
+def _by_round(ax: Axes | None, table: Any, labels: list[str], what: str) -> Axes:
+    ax = style.axes(ax)
+    lines = [ax.plot(table[name], **style.line(series))[0] for series, name in enumerate(table)]
+    style.legend(ax, list(lines), labels)
+    ax.set(xlabel="round", ylabel=what, xticks=table.index)
+    ax.grid(axis="y", color="#dddddd")
+    return ax

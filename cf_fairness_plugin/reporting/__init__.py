@@ -1,1 +1,0 @@
-"""Plots, the HTML report and saved files."""

@@ -1,0 +1,132 @@
+import hashlib
+import sys
+import threading
+from dataclasses import replace
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import cf_fairness_plugin as cfp
+from cf_fairness_plugin.datasets._codebook import SOURCES
+
+FILE = "preprocessed_synthetic_athlete.csv"
+MADE_UP = ",Age,Sex,Sport,TrainingTime,SleepHours,Diet,Label\n0,30,1,2,1,8,3,1\n1,41,0,4,4,6,1,0\n"
+
+
+def test_the_lending_bias_has_the_size_asked_for():
+    def pay_ratio(bias):
+        pay = cfp.datasets.make_lending(20_000, bias=bias).table.groupby("sex").income.median()
+        return pay["female"] / pay["male"]
+
+    assert [pay_ratio(bias) for bias in (0, 1, 2)] == pytest.approx([1, 0.67, 0.45], abs=0.02)
+    assert cfp.datasets.make_lending(50).table.equals(cfp.datasets.make_lending(50).table)
+
+
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """A server on loopback with a made-up file, and the paths that were asked for."""
+    (tmp_path / "synthetic_athlete").mkdir()
+    (tmp_path / "synthetic_athlete" / FILE).write_bytes(MADE_UP.encode())
+    asked = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            asked.append(self.path)
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield (
+            {"base_url": f"http://127.0.0.1:{server.server_port}", "cache": tmp_path / "cache"},
+            asked,
+        )
+        server.shutdown()
+
+
+def test_a_download_is_checked_labelled_and_cached(mirror, monkeypatch):
+    options, asked = mirror
+    with pytest.raises(cfp.InputError, match=r"(?s)does not match the known hash.*folder="):
+        cfp.datasets.load("athlete", **options)
+    checksum = hashlib.sha256(MADE_UP.encode()).hexdigest()
+    monkeypatch.setitem(SOURCES, "athlete", replace(SOURCES["athlete"], sha256=checksum))
+    for _ in range(2):
+        table = cfp.datasets.load("athlete", **options).table
+    assert table.iloc[0].tolist() == ["Female", "Running", "Pescetarian", "3 a week", 30, 8, "yes"]
+    assert asked == [f"/synthetic_athlete/{FILE}"] * 2
+
+
+def from_text(folder, text):
+    (folder / FILE).write_bytes(text.encode())
+    return cfp.datasets.load("athlete", folder=folder).table
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + MADE_UP.replace("\n", "\r\n"),
+        MADE_UP.replace(",", ", "),
+        MADE_UP + ",,,,,,,\n\n",
+        MADE_UP.replace(",1,", ",1.0,"),
+    ],
+)
+def test_a_file_that_a_spreadsheet_saved_again_reads_the_same(tmp_path, text):
+    pd.testing.assert_frame_equal(from_text(tmp_path, text), from_text(tmp_path, MADE_UP))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (MADE_UP.replace(",", ";"), "no commas"),
+        (MADE_UP.replace("Diet", "diet"), "no column 'Diet'. Did you mean 'diet'"),
+        (MADE_UP.replace("41", "old"), "'old' in row 1, column 'Age'"),
+        (MADE_UP.replace("41,0", "41,7"), "7 in row 1, column 'Sex', which is not in the codebook"),
+        ("", "cannot be read"),
+    ],
+)
+def test_a_file_that_cannot_be_read_right_names_the_cause(tmp_path, text, message):
+    with pytest.raises(cfp.InputError, match=message):
+        from_text(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "favourable"),
+    [
+        ("adult", 45_222, 0.248),
+        ("adult_raw", 32_561, 0.241),
+        ("athlete", 1_000, None),
+        ("compas", 5_278, 0.530),
+        ("dutch", 60_420, 0.476),
+        ("german", 1_000, 0.7),
+        ("german_raw", 1_000, 0.7),
+        ("student", 395, 0.671),
+    ],
+)
+def test_each_published_set_loads_and_can_be_audited(data_folder, name, rows, favourable):
+    source, dataset = SOURCES[name], cfp.datasets.load(name, folder=data_folder)
+    assert (
+        hashlib.sha256((data_folder / Path(source.path).name).read_bytes()).hexdigest()
+        == source.sha256
+    )
+    assert len(dataset.table) == rows
+    share = (dataset.table[dataset.outcome] == dataset.favorable_label).mean()
+    assert favourable is None or share == pytest.approx(favourable, abs=0.001)
+    data, model, test = dataset.fit()
+    options = {
+        key: getattr(dataset, key) for key in ("sensitive_features", "favorable_label", "rules")
+    }
+    new = cfp.audit(data, model, test[:300], **options).counterfactuals
+    assert set(model.model.predict(new)) == {dataset.favorable_label}
+
+
+def test_compas_gives_the_papers_false_negatives_and_the_proven_optimum(data_folder, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(Path(__file__).parents[2] / "examples"), *sys.path])
+    from paper_cases import counterfair_case
+
+    case = counterfair_case("compas", data_folder)
+    both = cfp.audit(*case.inputs, **case.options | {"sensitive_features": ["Race", "Sex"]})
+    assert both.by_group.n_affected.tolist() == [211, 73, 242, 42]
+    assert both.by_group.awb["Sex"].sum() == pytest.approx(0.043612, abs=1e-6)
+    assert both.people.proven_minimal.all()

@@ -1,0 +1,193 @@
+import dice_ml
+import pandas as pd
+import pytest
+
+import cf_fairness_plugin as cfp
+from builders import Formula, audit, explainer, found, jobs, wrap
+from cf_fairness_plugin._inputs.problem import encode
+
+TABLE = jobs()
+PERSON = pd.DataFrame({"age": [30], "income": [20.7], "job": ["clerk"], "sex": ["f"]})
+JOBS = {"job": ["clerk", "smith", "manager"]}
+
+
+def advice(expression, **rules):
+    dice = explainer("counterfair", TABLE, Formula(expression), rules=cfp.Rules(**rules))
+    new = found(dice.generate_counterfactuals(PERSON, 1, 1))
+    return {name: new[name][0] for name in new if new[name][0] != PERSON[name][0]}
+
+
+@pytest.mark.parametrize(
+    ("expression", "rules", "expected"),
+    [
+        ("(age < 28) | (age > 40)", {}, {"age": 27}),
+        ("(age < 28) | (age > 40)", {"increase_only": "age"}, {"age": 41}),
+        ("(age < 22) | (age > 31)", {"decrease_only": ["age"]}, {"age": 21}),
+        ("(age > 31) | (income > 50)", {"immutable": ["age"]}, {"income": 50.01}),
+        ("(age > 31) | (income > 50)", {"weights": {"age": 100}}, {"income": 50.01}),
+        ("age > 31", {"allowed_values": {"age": [20, 45, 60]}}, {"age": 45}),
+        ("income > 21", {"allowed_values": {"age": [20, 45]}}, {"income": 21.01}),
+        ("income > 21", {"bounds": {"age": (35, None)}}, {"age": 35, "income": 21.01}),
+        ("income > 21", {"bounds": {"age": (35, 40)}, "immutable": ["age"]}, {"income": 21.01}),
+        ("age > 80", {"bounds": {"age": (None, 90)}}, {"age": 81}),
+        ("income >= 20.8", {"max_change": {"income": 0.1}}, {"income": 20.8}),
+        ("age + income > 60", {"max_change": {"income": 5.3}}, {"age": 35, "income": 25.01}),
+        ("job != 'clerk'", {"ordinal": JOBS}, {"job": "smith"}),
+        ("job != 'clerk'", {"allowed_values": {"job": ["smith"]}}, {"job": "smith"}),
+        (
+            "job != 'clerk'",
+            {"ordinal": JOBS, "bounds": {"job": ("manager", None)}},
+            {"job": "manager"},
+        ),
+    ],
+)
+def test_each_rule_gives_the_advice_worked_out_by_hand(expression, rules, expected):
+    assert advice(expression, **rules) == expected
+
+
+def test_burden_follows_the_authors_formula():
+    train = pd.DataFrame(
+        {
+            "age": [20, 60, 30],
+            "income": [0.0, 200, 5],
+            "job": JOBS["job"],
+            "sex": list("fmf"),
+            "y": 1,
+        }
+    )
+    data, new = wrap(train, object())[0], PERSON.assign(age=40, income=70.7, job="manager")
+    assert cfp.burden(data, PERSON, new)[0] == pytest.approx((2 * (0.25 + 0.25) + 2 * 1) / 4)
+    by_rank = cfp.burden(data, PERSON, new, rules=cfp.Rules(ordinal=JOBS))
+    assert by_rank[0] == pytest.approx(3 * (0.25 + 0.25 + 1) / 4)
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ({"increase_only": ["aeg"]}, r"rules.increase_only names 'aeg'.*Did you mean 'age'\?"),
+        ({"immutable": ["Job"]}, r"rules.immutable names 'Job'.*Did you mean 'job'\?"),
+        ({"ordinal": {"jbo": ["a"]}}, r"rules.ordinal names 'jbo'"),
+        (
+            {"increase_only": ["age"], "decrease_only": ["age"]},
+            "both increase_only and decrease_only",
+        ),
+        ({"increase_only": ["job"]}, "a category with no order"),
+        ({"ordinal": {"job": ["clerk", "smith"]}}, "leaves out 'manager'"),
+        ({"ordinal": {"job": ["clerk", "clerk"]}}, "repeats a value"),
+        (
+            {"bounds": {"age": (60, 30)}},
+            r"No value of 'age' meets rules.bounds\['age'\]=\[60, 30\]",
+        ),
+        ({"bounds": {"age": (30.2, 30.7)}}, "No value of 'age'"),
+        ({"bounds": {"age": (30, 40)}, "allowed_values": {"age": [50]}}, "No value of 'age'"),
+        ({"bounds": {"age": 30}}, "Give a list"),
+        ({"bounds": {"age": ("a", "b")}}, "give numbers"),
+        ({"allowed_values": {"job": ["Smith"]}}, r"Did you mean 'smith'\?"),
+        ({"max_change": {"age": -1}}, r"rules.max_change\['age'\]=-1"),
+        ({"ordinal": {"job": {"clerk", "smith", "manager"}}}, "is a set, with no order"),
+        ({"bounds": {"age": {60, 18}}}, r"rules.bounds\['age'\]=.* is a set"),
+        ({"bounds": {"age": (1, 2, 3)}}, r"=\(1, 2, 3\) cannot be used.*\[low, high\]"),
+        ({"one_hot": None}, "rules.one_hot=None cannot be used. Give a list of groups"),
+        ({"weights": {"age": 0}}, r"rules.weights\['age'\]=0"),
+        ({"one_hot": ["job", "sex"]}, "A group of rules.one_hot is 'job'"),
+        ({"one_hot": [["age", "income"]]}, "encode one category"),
+    ],
+)
+def test_bad_rules_get_an_error_that_names_the_way_out(rules, message):
+    with pytest.raises(cfp.InputError, match=message):
+        audit(TABLE, Formula("age > 50"), rules=cfp.Rules(**rules))
+
+
+def test_rules_keep_their_own_copy_and_print_as_code():
+    names = ["age"]
+    rules = cfp.Rules(immutable=names, ordinal=JOBS)
+    names.append("income")
+    assert eval(repr(rules), vars(cfp).copy()) == rules
+    assert str(rules) == "age: never changes\njob: ordered clerk < smith < manager"
+
+
+@pytest.mark.parametrize("fixed_by", ["immutable", "sensitive_features"])
+@pytest.mark.parametrize(
+    ("dummies", "grouped", "numeric"),
+    [
+        ({"sex_f": "f", "sex_m": "m"}, True, False),
+        ({"sex_f": "f", "sex_m": "m"}, False, False),
+        ({"sex_m": "m"}, False, True),
+        ({"sex_is_f": "f", "sex_is_m": "m"}, True, True),
+        ({"cat__SexMale": "m"}, False, False),
+    ],
+)
+def test_a_fixed_column_fixes_its_dummies(method, fixed_by, dummies, grouped, numeric):
+    wide = TABLE.assign(**{name: (TABLE.sex == value) * 1 for name, value in dummies.items()})
+    male = list(dummies)[-1]
+    rules = {"one_hot": [list(dummies)] * grouped, "weights": {male: 0.01}}
+    options = {"sensitive_features": ["sex"]}
+    if fixed_by == "immutable":
+        rules, options = rules | {"immutable": ["sex"]}, {}
+    dice = explainer(
+        method,
+        wide.drop(columns="sex"),
+        Formula(f"({male} == 1) | (age > 60)"),
+        ["age", "income", *list(dummies) * numeric],
+        rules=cfp.Rules(**rules),
+        **options,
+    )
+    new = found(dice.generate_counterfactuals(wide.query("sex == 'f' and age < 50")[:2], 1))
+    assert (new[male].tolist(), new.age.tolist()) == ([0, 0], [61, 61])
+
+
+def test_a_name_stands_for_its_own_field_and_its_dummies_only():
+    wide = TABLE.assign(
+        sex_m=TABLE.sex == "m",
+        sex_ed=TABLE.index % 2,
+        job_smith=TABLE.job == "smith",
+        income_known=TABLE.index % 2,
+        town="x",
+    )
+    encoded = encode(wrap(wide.drop(columns=["sex", "town"]), object())[0], wide, None, argument="")
+    named = {
+        name: [encoded.codec.fields[j].name for j in encoded.fields_of(name)]
+        for name in ("sex", "job", "income", "town")
+    }
+    assert named == {
+        "sex": ["sex_m"],
+        "job": ["job", "job_smith"],
+        "income": ["income"],
+        "town": [],
+    }
+
+
+@pytest.mark.parametrize("dtype", [object, "category", "string"])
+def test_an_ordinal_level_that_training_lacks_keeps_its_rank(method, dtype):
+    table = TABLE.astype({"job": dtype})
+    ordinal = {"job": ["intern", "clerk", "senior", "foreman", "smith", "manager", "owner"]}
+
+    def ask(expression, person=PERSON, **rules):
+        rules = cfp.Rules(ordinal=ordinal, **rules)
+        dice = explainer(method, table, Formula(expression), rules=rules)
+        return found(dice.generate_counterfactuals(person, 1, 1)).loc[0, ["age", "job"]].tolist()
+
+    either = "(job != 'clerk') | (age > 68)"
+    assert ask(either, max_change={"job": 2}, weights={"age": 9}) == [69, "clerk"]
+    assert ask(either, max_change={"job": 3}, weights={"age": 9}) == [30, "smith"]
+    assert ask("age > 30", bounds={"job": ("senior", "owner")}) == [31, "smith"]
+    with pytest.raises(cfp.InputError, match=r"'senior' in row 0.*the training data never has"):
+        ask(either, PERSON.assign(job="senior"))
+    data, new = wrap(table, object())[0], PERSON.assign(job="smith")
+    burden = cfp.burden(data, PERSON, new, rules=cfp.Rules(ordinal=ordinal))
+    assert burden[0] == pytest.approx(3 / 4 * 3 / 4)
+
+
+def test_listing_part_of_a_one_hot_group_to_vary_names_the_rest(method):
+    wide = pd.get_dummies(TABLE, columns=["job"])
+    rules = cfp.Rules(one_hot=[["job_clerk", "job_manager", "job_smith"]])
+    dice = explainer(method, wide, Formula("job_smith"), rules=rules)
+    with pytest.raises(cfp.InputError, match=r"features_to_vary leaves out \['job_manager'\]"):
+        dice.generate_counterfactuals(wide[:1], 1, features_to_vary=["job_clerk", "job_smith"])
+
+
+def test_a_range_on_data_holds_even_where_it_is_the_training_range(method):
+    ranges = {"permitted_range": {"age": [TABLE.age.min(), TABLE.age.max()]}}
+    inputs = wrap(TABLE, Formula("income > 21"), data_options=ranges)
+    dice = dice_ml.Dice(*inputs, method=method, progress=False)
+    assert found(dice.generate_counterfactuals(PERSON.assign(age=80), 1)).age.tolist() == [69]

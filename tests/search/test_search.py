@@ -1,0 +1,148 @@
+"""The default search where nothing can be enumerated, and how it runs."""
+
+import os
+import signal
+import threading
+
+import dice_ml
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from lightgbm import LGBMClassifier
+from scipy import sparse
+from scipy.optimize import LinearConstraint, milp
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.neural_network import MLPClassifier
+
+import cf_fairness_plugin as cfp
+from builders import audit, explainer, found, jobs, pipeline, rejected, wrap
+from cf_fairness_plugin._search import chunks
+from cf_fairness_plugin._selection import sharing
+from cf_fairness_plugin._selection.program import Program
+from cf_fairness_plugin._selection.solvers import solve
+
+
+@pytest.mark.parametrize("width", [5, 60])
+def test_a_linear_model_on_unrounded_floats_is_within_a_thousandth_of_the_exact_minimum(width):
+    rng, names = np.random.default_rng(width), [f"x{j}" for j in range(width)]
+    x = pd.DataFrame(rng.uniform(-1, 1, (500, width)), columns=names)
+    table = x.assign(y=(x @ rng.normal(size=width) + rng.normal(size=500) > 0) * 1)
+    fitted = LogisticRegression().fit(x, table.y)
+    result = audit(table, fitted, x[:60].assign(sex="f"), names)
+    # The exact answer: use the features up in order of their effect for each unit of burden.
+    weights, span, exact = fitted.coef_[0], np.ptp(x.to_numpy(), axis=0), []
+    for _, person in x.loc[result.people.index].iterrows():
+        lacking, burden = -(person @ weights + fitted.intercept_[0]), 0
+        room = np.where(weights > 0, x.max() - person, person - x.min())
+        for j in np.argsort(-np.abs(weights) * span):
+            move = min(room[j], lacking / abs(weights[j]))
+            lacking, burden = lacking - move * abs(weights[j]), burden + move / span[j]
+        exact.append(burden)
+    assert 1 <= result.people.burden.sum() / sum(exact) < 1.001
+    assert not result.people.proven_minimal.any()
+
+
+def test_stumps_on_many_features_come_near_the_exact_minimum():
+    rng, names = np.random.default_rng(0), [f"x{j}" for j in range(40)]
+    x = pd.DataFrame(rng.uniform(-1, 1, (2_000, 40)), columns=names)
+    table = x.assign(y=(x.sum(axis=1) + rng.normal(size=2_000) > 0) * 1)
+    fitted = LGBMClassifier(n_estimators=600, max_depth=1, learning_rate=0.5, verbose=-1)
+    fitted.fit(x, table.y)
+    result = audit(table, fitted, rejected(table, fitted, 8).assign(sex="f"), names, budget=80_000)
+    # Stumps add up, so the exact answer picks at most one split to cross for each feature.
+    splits = fitted.booster_.trees_to_dataframe().dropna(subset="threshold")
+    feature = np.repeat([names.index(name) for name in splits.split_feature], 2)
+    value = (splits.threshold.to_numpy()[:, None] + [0, 1e-9]).ravel()
+    one_each, exact = LinearConstraint(feature == np.arange(40)[:, None], 0, 1), 0
+    for person in x.loc[result.people.index].to_numpy():
+        moved = np.tile(person, (len(value) + 1, 1))
+        moved[np.arange(len(value)), feature] = value
+        *after, before = fitted.predict(pd.DataFrame(moved, columns=names), raw_score=True)
+        cost = np.abs(value - person[feature]) / np.ptp(x.to_numpy(), axis=0)[feature]
+        enough = LinearConstraint(after - before, -before)
+        exact += milp(cost, integrality=1, bounds=(0, 1), constraints=[one_each, enough]).fun
+    assert 0.999 < result.people.burden.sum() / exact < 1.05
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), MLPClassifier(16, random_state=0)])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_float32_model_accepts_each_counterfactual_alone_too(method, estimator):
+    rng, names = np.random.default_rng(0), [f"x{j}" for j in range(6)]
+    x = pd.DataFrame(rng.normal(size=(600, 6)), columns=names, dtype="float32")
+    table = x.assign(y=(x.sum(axis=1) + rng.normal(size=600) > 0) * 1)
+    fitted = estimator.fit(x, table.y)
+    dice = explainer(method, table, fitted, names)
+    rows = found(dice.generate_counterfactuals(rejected(table, fitted, 60), 2, desired_class=1))
+    assert len(rows) == 120
+    assert all(fitted.predict(rows[at : at + 1])[0] == 1 for at in range(120))
+
+
+def test_a_point_that_ties_with_the_end_of_a_range_is_inside_it_alone_too(method):
+    names = list("abcdefghi")
+    x = pd.DataFrame(np.random.default_rng(0).integers(0, 20, (300, 9)), columns=names)
+    table = x.assign(y=x @ np.array([1, 2, 3, 1, 2, 3, 1, 2, 5]) * 0.1)
+    fitted = LinearRegression().fit(x, table.y)
+    dice = dice_ml.Dice(*wrap(table, fitted, names, model_type="regressor"), method=method)
+    rows = found(dice.generate_counterfactuals(x[table.y < 20][:20], 1, desired_range=[25, 40]))
+    assert len(rows) == 20
+    assert min(fitted.predict(rows[at : at + 1])[0] for at in range(20)) >= 25
+
+
+@pytest.fixture
+def run_in_pieces(monkeypatch):
+    monkeypatch.setattr(chunks, "_CHUNK", 16)
+    monkeypatch.setattr(sharing, "_PEOPLE_A_BATCH", 60)
+    table = jobs(900)
+    fitted = pipeline(table)
+
+    def run(n_jobs):
+        least = audit(table, fitted, n_jobs=n_jobs)
+        return pd.concat([least.counterfactuals, least.select(alpha=0.5).counterfactuals])
+
+    return run
+
+
+def test_two_workers_give_the_result_of_one(run_in_pieces):
+    pd.testing.assert_frame_equal(run_in_pieces(2), run_in_pieces(1), check_exact=True)
+
+
+def test_a_dask_cluster_does_the_work_and_gives_the_same_result(run_in_pieces):
+    distributed = pytest.importorskip("distributed")
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        with joblib.parallel_config(backend="dask"):
+            result = run_in_pieces(None)
+        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 2
+    pd.testing.assert_frame_equal(result, run_in_pieces(1), check_exact=True)
+
+
+def test_ctrl_c_reaches_the_caller_and_stops_the_solver(monkeypatch):
+    # A market-split program, which branch and bound cannot finish.
+    rng = np.random.default_rng(0)
+    weights = rng.integers(0, 100, (8, 70)).astype(float)
+    half, matrix = weights.sum(axis=1) // 2, sparse.csr_array(np.hstack([weights, np.eye(8)]))
+    cost, high = np.repeat([0.0, 1.0], [70, 8]), np.repeat([1.0, np.inf], [70, 8])
+    program = Program(cost, high, cost == 0, matrix, half, half, np.append(np.zeros(70), half))
+    monkeypatch.setattr("cf_fairness_plugin._selection.solvers._node_limit", lambda _: 10**9)
+    threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        solve(program)
+
+
+def test_long_work_shows_a_bar_unless_told_not_to(monkeypatch, capsys):
+    monkeypatch.setattr("cf_fairness_plugin._search.progress.DELAY", 0)
+    for shown in (True, False):
+        audit(jobs(), pipeline(jobs()), progress=shown)
+        assert ("Searching" in capsys.readouterr().err) == shown
+
+
+def test_too_many_affected_people_are_refused(monkeypatch):
+    monkeypatch.setattr("cf_fairness_plugin._pipeline.MAX_AFFECTED", 5)
+    with pytest.raises(cfp.InputError, match="the limit is 5"):
+        audit(jobs(), pipeline(jobs()))

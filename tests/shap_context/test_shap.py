@@ -1,0 +1,162 @@
+import html
+
+import dice_ml
+import numpy as np
+import pytest
+import shap
+from matplotlib import pyplot
+from scipy.special import logit
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+
+import cf_fairness_plugin as cfp
+from builders import (
+    FEATURES,
+    NUMBERS,
+    audit,
+    global_random_state,
+    jobs,
+    picture_text,
+    pipeline,
+    rejected,
+    wrap,
+)
+
+TABLE = jobs()
+FOREST = pipeline(TABLE, RandomForestClassifier(10, max_depth=4, random_state=0))
+
+
+def score(rows):
+    return FOREST.predict_proba(rows[FEATURES])[:, 1]
+
+
+@pytest.fixture(scope="module")
+def explained():
+    result = audit(TABLE, FOREST).select(alpha=0.3)
+    return result, cfp.shap_context(result)
+
+
+def test_the_three_answers_add_up(explained):
+    result, context = explained
+    people = TABLE.loc[result.people.index]
+    np.testing.assert_allclose(
+        context.rejection.values.sum(axis=1) + context.rejection.base_values, score(people)
+    )
+    np.testing.assert_allclose(
+        context.recourse.values.sum(axis=1), score(result.counterfactuals) - score(people)
+    )
+    assert not context.recourse.values[
+        result.counterfactuals.to_numpy() == people[FEATURES].to_numpy()
+    ].any()
+    means = TABLE.assign(score=score(TABLE)).groupby("sex").score.mean()
+    one, other = context.score_gaps.index[0].removeprefix("sex: ").split(" less ")
+    assert context.gap.values.sum() == pytest.approx(means[one] - means[other])
+    shares = result.feature_burden.sum() / result.people.burden.sum()
+    assert context.table.burden_share.to_dict() == pytest.approx(shares.to_dict())
+    assert len(context.subgroup(1)) == result.subgroups["size"][1]
+
+
+def test_shaps_own_plots_and_our_report_accept_them(explained):
+    result, context = explained
+    assert context.rejection.feature_names == FEATURES
+    for one in (context.rejection[0], context.recourse[0], context.gap[0]):
+        assert "income" in str(shap.plots.waterfall(one, show=False).get_yticklabels())
+        pyplot.close("all")
+    for plot in (shap.plots.bar, shap.plots.beeswarm):
+        assert "income" in str(plot(context.subgroup(1), show=False).get_yticklabels())
+        pyplot.close("all")
+    assert context.notes[0].replace("'", "&#39;") in result.to_html(shap=context)
+
+
+@pytest.mark.parametrize("width", [3, 14])
+def test_a_linear_model_gets_its_exact_values_with_or_without_sampling(width):
+    rng, names = np.random.default_rng(0), [f"x{j}" for j in range(width)]
+    table = jobs(200)[["y"]].assign(
+        **{name: rng.normal(size=200).round(1) + jobs(200).y / 3 for name in names}
+    )
+    fitted, train = LogisticRegression().fit(table[names], table.y), table[:30]
+    rows = table.assign(sex=["f"] * 70 + ["m"] * 130)
+    result = audit(train, fitted, rows, names)
+    state = global_random_state()
+    context = cfp.shap_context(result, output="log_odds")
+    assert state == global_random_state()
+    people, weights = table.loc[result.people.index, names], fitted.coef_[0]
+    np.testing.assert_allclose(
+        context.rejection.values, (people - train[names].mean()) * weights, atol=1e-9
+    )
+    np.testing.assert_allclose(
+        context.recourse.values, (result.counterfactuals - people) * weights, atol=1e-9
+    )
+    np.testing.assert_allclose(
+        context.gap.values[0], (table[:70].mean() - table[70:].mean())[names] * weights, atol=1e-9
+    )
+    assert any("estimated" in note for note in context.notes) == (width == 14)
+
+
+def test_a_planted_proxy_ranks_first_and_sampling_is_told():
+    lending = cfp.datasets.make_lending(2_000)
+    result = cfp.audit(
+        *lending.fit(hidden=["sex"]),
+        sensitive_features=["sex"],
+        favorable_label="yes",
+        rules=lending.rules,
+    )
+    context = cfp.shap_context(result, max_people=5)
+    assert context.table.index[0] == "income"
+    assert f"A sample of 5 of the {len(result.people)} people is explained." in context.notes
+    assert cfp.shap_context(result, people=result.people.index[:2]).people.index.equals(
+        result.people.index[:2]
+    )
+    with pytest.raises(cfp.InputError, match="people names -1"):
+        cfp.shap_context(result, people=[-1])
+
+
+def test_one_blank_cell_neither_ranks_the_features_nor_reaches_the_page():
+    rows = TABLE.assign(sex=TABLE.sex.mask(TABLE.index == TABLE.income.idxmin()))
+    table = TABLE.assign(male=(TABLE.sex == "m") * 1).drop(columns="sex")
+    result = audit(table, pipeline(table), rows.assign(male=table.male), budget=5_000)
+    context, gap = cfp.shap_context(result, max_people=20), "sex: (missing) less"
+    (column,) = (name for name in context.table if name.startswith(gap))
+    assert context.table[column].abs().idxmax() == "income"
+    assert context.table.index[0] == "male"
+    assert context.counts.loc[column].tolist() == [1, True]
+    assert f"{column} (n=1, small)" in result.to_html(shap=context, individuals=True)
+    page = result.to_html(shap=context)
+    assert column not in page.partition("SHAP context")[2] + " ".join(picture_text(page))
+    assert "Not shown: 1 column of fewer than 10 people" in page
+
+
+def test_the_page_shows_one_persons_values_only_when_asked(explained):
+    result, _ = explained
+    one, other = (cfp.shap_context(result, people=[who]) for who in result.people.index[:2])
+    assert result.to_html(shap=one) == result.to_html(shap=other)
+    assert "why rejected" not in result.to_html(shap=one, min_subgroup_size=1_000)
+    page = html.unescape(result.to_html(shap=one, individuals=True))
+    assert f"<td>{one.table.rejection['income']:.3g}</td>" in page
+
+
+@pytest.mark.parametrize("saturated", [False, True])
+def test_log_odds_are_those_of_the_probability_even_where_it_rounds_to_one(saturated):
+    huber = SGDClassifier(loss="modified_huber", alpha=0.1, random_state=0)
+    fitted = pipeline(TABLE, None if saturated else huber)
+    fitted[-1].coef_ *= 40 if saturated else 1
+    context = cfp.shap_context(audit(TABLE, fitted, budget=5_000), output="log_odds")
+    people = TABLE.loc[context.people.index]
+    total = context.rejection.values.sum(axis=1) + context.rejection.base_values
+    expected = (
+        fitted.decision_function(people) if saturated else logit(fitted.predict_proba(people)[:, 1])
+    )
+    assert np.isfinite(context.table).all(axis=None)
+    np.testing.assert_allclose(total[np.isfinite(expected)], expected[np.isfinite(expected)])
+
+
+def test_a_result_of_dices_own_method():
+    (data, model), queries = wrap(TABLE, FOREST), rejected(TABLE, FOREST, 3)
+    result = dice_ml.Dice(data, model, method="random").generate_counterfactuals(
+        queries, 2, features_to_vary=[*NUMBERS, "job"], random_seed=0
+    )
+    context = cfp.shap_context(result, data=data, model=model)
+    after = [score(one.final_cfs_df_sparse)[0] for one in result.cf_examples_list]
+    np.testing.assert_allclose(context.recourse.values.sum(axis=1), after - score(queries))
+    with pytest.raises(cfp.InputError, match="Pass data= and model="):
+        cfp.shap_context(result)
