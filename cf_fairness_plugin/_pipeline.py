@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,12 +12,13 @@ from cf_fairness_adapters.labels import positions
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, sorted_order
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._core.recourse import Found, Recourse, Scorer
-from cf_fairness_plugin._inputs.options import Goal, Source
+from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._inputs.options import Goal
+from cf_fairness_plugin._inputs.population import Population
 from cf_fairness_plugin._inputs.problem import Problem
 from cf_fairness_plugin._inputs.scorer import ModelScorer, in_batches
-from cf_fairness_plugin._search.batched.search import least_burden
-from cf_fairness_plugin._search.chunks import ChunkSearch, Effort, search_in_chunks
-from cf_fairness_plugin._search.cloud import Cloud, search_cloud
+from cf_fairness_plugin._inputs.structure import read_structure
+from cf_fairness_plugin._search.request import Effort, Request, Searcher
 from cf_fairness_plugin._selection.effectiveness import select_effective
 from cf_fairness_plugin._selection.parity import select_parity
 from cf_fairness_plugin._selection.sharing import select_shared
@@ -37,7 +39,16 @@ class Searched:
     """In a fixed order of people, so that the order of the user's rows cannot matter."""
     back: IntArray
     """Each of `who`'s position in `task`."""
-    model_rows: int
+    found: Found
+    """In the order of `task`."""
+
+    @property
+    def space(self) -> FeatureSpace:
+        return self.problem.space
+
+    @property
+    def model_rows(self) -> int:
+        return self.found.model_rows
 
     @property
     def people(self) -> FloatArray:
@@ -62,7 +73,9 @@ class Searched:
             selection = select_shared(task, goal.alpha)
         least, burden = task.least, task.space.burden
         as_cheap = burden(task.people, selection.points) <= burden(task.people, least.points)
-        recourse = Recourse(selection.points, least.found, least.proven & as_cheap).take(self.back)
+        recourse = replace(least, points=selection.points, proven=least.proven & as_cheap).take(
+            self.back
+        )
         self.verify(recourse)
         return recourse, selection
 
@@ -76,12 +89,11 @@ def verify(
     problem: Problem, scorer: Scorer, who: IntArray, owner: IntArray, points: FloatArray
 ) -> None:
     """Ask the model once more about the rows `who`, and the `points` about to be returned."""
-    encoded = problem.encoded
-    if not encoded.space.feasible(encoded.rows[owner], points).all():
+    if not problem.space.feasible(problem.rows[owner], points).all():
         raise RuntimeError("A counterfactual breaks the rules. This is a bug in the plugin.")
     first, inverse = distinct_rows(points)
     refused = ~scorer.accepts(points[first])[inverse]
-    again = in_batches(problem.model.predict, encoded.codec, encoded.rows[who])
+    again = in_batches(problem.model.predict, problem.codec, problem.rows[who])
     changed = ~np.isclose(again, problem.predicted[who], rtol=1e-4, atol=1e-6)
     if refused.any() or changed.any():
         raise ModelError(
@@ -97,56 +109,47 @@ def search(
     who: IntArray,
     groups: Groups,
     positives: IntArray,
-    source: Source,
+    searcher: Searcher,
     effort: Effort,
 ) -> Searched:
     """Find the least-burden recourse of the rows `who`. `groups` covers the whole table."""
     if len(who) > MAX_AFFECTED:
         raise InputError(
-            f"{problem.encoded.argument} has {len(who):,} people who need recourse, and the limit "
+            f"{problem.argument} has {len(who):,} people who need recourse, and the limit "
             f"is {MAX_AFFECTED:,}. Give a random sample of its rows."
         )
-    space, rows = problem.encoded.space, problem.encoded.rows
+    space, rows = problem.space, problem.rows
     order = sorted_order(np.hstack([rows[who], groups.member[who]]))
     people, groups = rows[who[order]], groups.take(who[order])
-    found = _find(problem, scorer, people, groups, source, effort)
-    # The paper selects within its cloud, so only the other sources get new points proposed.
-    proposer = None if isinstance(source, Cloud) else scorer
+    request = Request(
+        space,
+        scorer,
+        people,
+        problem.training_rows,
+        effort,
+        groups,
+        _positive(problem, scorer),
+        partial(read_structure, problem, scorer),
+    )
+    nobody = Recourse.unproven(people, people, np.zeros(len(people), dtype=bool))
+    found = searcher(request) if len(people) else Found(nobody, people, 0)
+    proposer = None if found.closed else scorer
     task = Task(
         space, people, found.recourse, found.pool, groups, positives, proposer, found.edge, effort
     )
-    return Searched(problem, scorer, who, task, np.argsort(order), found.model_rows)
+    return Searched(problem, scorer, who, task, np.argsort(order), found)
 
 
-def chunk_search(source: Source) -> ChunkSearch:
-    """The batched search, or the genetic one. pymoo is loaded only when it is asked for."""
-    if source != "pymoo":
-        return least_burden
-    from cf_fairness_plugin._search.genetic import evolve
-
-    return evolve
+def search_affected(population: Population, searcher: Searcher, effort: Effort) -> Searched:
+    """Find the least burden of everyone affected."""
+    who, groups = population.affected, population.groups
+    return search(population, population.scorer, who, groups, population.sizes, searcher, effort)
 
 
-def _find(
-    problem: Problem,
-    scorer: ModelScorer,
-    people: FloatArray,
-    groups: Groups,
-    source: Source,
-    effort: Effort,
-) -> Found:
-    space, training = problem.encoded.space, problem.encoded.training_rows
-    if not len(people):
-        return Found(Recourse.unproven(people, people, np.zeros(0, dtype=bool)), people, 0)
-    if not isinstance(source, Cloud):
-        return search_in_chunks(chunk_search(source), space, scorer, people, training, effort)
-    labels = problem.encoded.training.labels
+def _positive(problem: Problem, scorer: ModelScorer) -> IntArray | None:
+    labels = problem.training.labels
     if labels is None:
-        raise InputError(
-            "search='paper' needs training rows, but data holds only metadata. "
-            "Use the default search, or give dice_ml.Data a dataframe."
-        )
-    positive = np.arange(len(training))
-    if isinstance(scorer.target, int):
-        positive = positive[positions(labels, problem.model.classes) == scorer.target]
-    return search_cloud(source, space, scorer, people, groups, training, positive, effort)
+        return None
+    if not isinstance(scorer.target, int):
+        return np.arange(len(labels))
+    return np.flatnonzero(positions(labels, problem.model.classes) == scorer.target)

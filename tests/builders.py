@@ -17,6 +17,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import cf_fairness_plugin as cfp
 
+AUTHORS = {"cost": "range", "overshoot": 0}
+"""The arguments of `Rules` that give the CounterFair authors' definition of burden."""
 NUMBERS = ["age", "income"]
 FEATURES = ["age", "income", "job", "sex"]
 

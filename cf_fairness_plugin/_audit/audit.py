@@ -8,14 +8,17 @@ from typing import Any
 
 import pandas as pd
 
+from cf_fairness_plugin._audit.group_tables import Evidence
 from cf_fairness_plugin._audit.result import Audit
-from cf_fairness_plugin._audit.run import Findings
+from cf_fairness_plugin._audit.run import AuditRun
 from cf_fairness_plugin._core.checks import check_flag, check_number, check_whole
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
-from cf_fairness_plugin._inputs.options import Goal, Method, Search, checked_effort, checked_source
-from cf_fairness_plugin._inputs.population import study
+from cf_fairness_plugin._inputs.options import Goal, checked_effort
+from cf_fairness_plugin._inputs.population import read_population
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._inputs.sensitive import with_intersections
+from cf_fairness_plugin._pipeline import search_affected
+from cf_fairness_plugin._search.methods import Method, Search, searcher_for
 
 
 def audit(
@@ -27,7 +30,7 @@ def audit(
     favorable_label: Any,
     rules: Rules | None = None,
     method: Method = "counterfair",
-    search: Search = "batched",
+    search: Search = "auto",
     budget: int | None = None,
     intersections: bool = False,
     min_group_size: int = MIN_GROUP_SIZE,
@@ -75,18 +78,21 @@ def audit(
     >>> audit.by_group.index.tolist()
     [('sex', 'female'), ('sex', 'male')]
     """
-    source = checked_source(method, search)
+    searcher = searcher_for(method, search)
     effort = checked_effort(budget, random_state, n_jobs, progress)
     check_flag("intersections", intersections)
     check_whole("min_group_size", min_group_size, 2)
     check_number("confidence", confidence, 0.5, 0.999)
-    subject = study(data, model, table, sensitive_features, favorable_label, rules)
-    groups = subject.population.groups
+    population = read_population(data, model, table, sensitive_features, favorable_label, rules)
+    groups = population.groups
     reported = replace(
-        subject.population,
+        population,
         groups=with_intersections(groups) if intersections else groups,
-        confidence=confidence,
-        min_group_size=min_group_size,
     )
-    findings = Findings(subject, subject.search(source, effort), source, reported)
-    return Audit(*findings.record(Goal()), findings)
+    run = AuditRun(
+        population,
+        search_affected(population, searcher, effort),
+        reported,
+        Evidence(confidence, min_group_size),
+    )
+    return Audit(*run.record(Goal()), run)

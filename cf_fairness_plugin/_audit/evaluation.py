@@ -1,4 +1,4 @@
-"""Judge counterfactuals from any source with the user's model and rules."""
+"""Judge counterfactuals from any searcher with the user's model and rules."""
 
 from __future__ import annotations
 
@@ -8,34 +8,38 @@ import pandas as pd
 from cf_fairness_plugin._core import metrics
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.recourse import Recourse, judge
-from cf_fairness_plugin._inputs.population import Study
+from cf_fairness_plugin._inputs.population import Population
 from cf_fairness_plugin._results.tables import key_index
 
 
-def group_levels(subject: Study, recourse: Recourse, usable: BoolArray) -> pd.Series:
+def group_levels(population: Population, recourse: Recourse, usable: BoolArray) -> pd.Series:
     """Each group's AWB, where only the `usable` points count as recourse."""
-    encoded, population = subject.problem.encoded, subject.population
-    people, groups = encoded.rows[population.affected], population.groups.take(population.affected)
+    people, groups = (
+        population.rows[population.affected],
+        population.groups.take(population.affected),
+    )
     served = Recourse.unproven(people, recourse.points, usable)
-    charged = metrics.charged_burden(encoded.space, people, served)
+    charged = metrics.charged_burden(population.space, people, served)
     level = metrics.accuracy_weighted_burden(charged, groups, population.sizes)
     return pd.Series(level, key_index(groups.keys, ["feature", "group"]), name=population.measure)
 
 
 def best_of(
-    subject: Study, owner: IntArray, points: FloatArray
+    population: Population, owner: IntArray, points: FloatArray
 ) -> tuple[Recourse, BoolArray, BoolArray]:
     """Each affected person's best point, and whether it is valid and feasible.
 
     `owner` holds rows of the table. Usable points come first, and then the cheapest.
     """
-    encoded, affected = subject.problem.encoded, subject.population.affected
+    affected = population.affected
     wanted = np.isin(owner, affected)
     owner, points = owner[wanted], points[wanted]
-    valid, feasible = judge(encoded.space, subject.scorer, encoded.rows[owner], points)
-    order = np.lexsort((encoded.space.burden(encoded.rows[owner], points), ~(valid & feasible)))
+    valid, feasible = judge(population.space, population.scorer, population.rows[owner], points)
+    order = np.lexsort(
+        (population.space.burden(population.rows[owner], points), ~(valid & feasible))
+    )
     rows, first = np.unique(owner[order], return_index=True)
     at, best = np.searchsorted(affected, rows), order[first]
-    chosen, flags = encoded.rows[affected], np.zeros((3, len(affected)), dtype=bool)
+    chosen, flags = population.rows[affected], np.zeros((3, len(affected)), dtype=bool)
     chosen[at], flags[:, at] = points[best], (np.ones(len(at)), valid[best], feasible[best])
     return Recourse.unproven(chosen, chosen, flags[0]), flags[1], flags[2]

@@ -9,37 +9,24 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
-from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups
+from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin._core.metrics import accuracy_weighted_burden, ratio
 from cf_fairness_plugin._core.uncertainty import Sample, holm, interval, p_value, resample, wilson
+from cf_fairness_plugin._inputs.population import Population
 from cf_fairness_plugin._results.tables import key_index
 
 
 @dataclass(frozen=True)
-class Population:
-    """Who is compared, and how sure a finding must be."""
+class Evidence:
+    """How sure a finding must be."""
 
-    groups: Groups
-    """For every row of the table."""
-    eligible: BoolArray
-    """The actual positives, or everyone where there are no labels."""
-    affected: IntArray
-    labelled: bool
     confidence: float = 0.95
     min_group_size: int = MIN_GROUP_SIZE
-
-    @property
-    def measure(self) -> str:
-        """Without labels the figure is not AWB, so it has another name."""
-        return "awb" if self.labelled else "burden_per_person"
-
-    @property
-    def sizes(self) -> IntArray:
-        return self.groups.take(self.eligible).sizes
 
 
 def group_tables(
     population: Population,
+    evidence: Evidence,
     charged: FloatArray,
     served: BoolArray,
     added: FloatArray,
@@ -55,12 +42,12 @@ def group_tables(
     replicates = [
         resample(s, typical, np.random.default_rng([seed, 5, at])) for at, s in enumerate(samples)
     ]
-    bounds = np.array([[interval(r, population.confidence) for r in pair] for pair in replicates])
+    bounds = np.array([[interval(r, evidence.confidence) for r in pair] for pair in replicates])
 
     helped, measure = groups.take(served), population.measure
     unserved = groups.sizes - helped.sizes
     level = accuracy_weighted_burden(charged, groups, sizes)
-    unserved_low, unserved_high = wilson(unserved, groups.sizes, population.confidence)
+    unserved_low, unserved_high = wilson(unserved, groups.sizes, evidence.confidence)
     columns = {
         "n_people": population.groups.sizes,
         **({"n_positives": sizes} if population.labelled else {}),
@@ -79,14 +66,18 @@ def group_tables(
         "added_burden": ratio(helped.total(added[served]), helped.sizes),
         "effectiveness": ratio(helped.total(reach[served]), helped.sizes),
         "n_counterfactuals": [len(np.unique(subgroup[m & served])) for m in members],
-        "small": sizes < population.min_group_size,
+        "small": sizes < evidence.min_group_size,
     }
     by_group = pd.DataFrame(columns, index=key_index(groups.keys, ["feature", "group"]))
-    return by_group, _gaps(population, level, samples, [pair[0] for pair in replicates])
+    return by_group, _gaps(population, evidence, level, samples, [pair[0] for pair in replicates])
 
 
 def _gaps(
-    population: Population, level: FloatArray, samples: list[Sample], replicates: list[FloatArray]
+    population: Population,
+    evidence: Evidence,
+    level: FloatArray,
+    samples: list[Sample],
+    replicates: list[FloatArray],
 ) -> pd.DataFrame:
     keys, sizes = population.groups.keys, population.sizes
     pairs = [
@@ -95,12 +86,12 @@ def _gaps(
         for pair in combinations(np.unique(column).tolist(), 2)
     ]
     one, other = np.array(pairs, dtype=np.intp).reshape(-1, 2).T
-    small = np.minimum(sizes[one], sizes[other]) < population.min_group_size
+    small = np.minimum(sizes[one], sizes[other]) < evidence.min_group_size
     tested = zip(pairs, small, strict=True)
     p = holm(
         np.array([np.nan if skip else p_value(samples[a], samples[b]) for (a, b), skip in tested])
     )
-    bounds = [interval(replicates[a] - replicates[b], population.confidence) for a, b in pairs]
+    bounds = [interval(replicates[a] - replicates[b], evidence.confidence) for a, b in pairs]
     low, high = np.array(bounds).reshape(-1, 2).T
     affected = np.array([len(sample.charged) for sample in samples])
     columns = {
@@ -108,7 +99,7 @@ def _gaps(
         "low": low,
         "high": high,
         "p_value": p,
-        "significant": (p < 1 - population.confidence) & ((low > 0) | (high < 0)),
+        "significant": (p < 1 - evidence.confidence) & ((low > 0) | (high < 0)),
         "n_group": sizes[one],
         "n_other": sizes[other],
         "n_affected_group": affected[one],

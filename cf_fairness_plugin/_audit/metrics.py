@@ -9,7 +9,7 @@ import pandas as pd
 
 from cf_fairness_plugin._audit.evaluation import best_of, group_levels
 from cf_fairness_plugin._inputs.counterfactuals import read_counterfactuals
-from cf_fairness_plugin._inputs.population import study
+from cf_fairness_plugin._inputs.population import read_population
 from cf_fairness_plugin._inputs.problem import encode
 from cf_fairness_plugin._inputs.rules import Rules
 
@@ -69,7 +69,7 @@ def accuracy_weighted_burden(
     >>> awb.equals(audit.by_group["awb"])
     True
     """
-    subject = study(data, model, table, sensitive_features, favorable_label, rules)
-    found = read_counterfactuals("counterfactuals", subject.problem.encoded, counterfactuals)
-    recourse, valid, feasible = best_of(subject, *found)
-    return group_levels(subject, recourse, valid & feasible)
+    population = read_population(data, model, table, sensitive_features, favorable_label, rules)
+    found = read_counterfactuals("counterfactuals", population, counterfactuals)
+    recourse, valid, feasible = best_of(population, *found)
+    return group_levels(population, recourse, valid & feasible)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._audit import matching
-from cf_fairness_plugin._audit.run import Findings
+from cf_fairness_plugin._audit.run import AuditRun
 from cf_fairness_plugin._core.checks import check_flag, check_whole
 from cf_fairness_plugin._core.recourse import Recourse
 from cf_fairness_plugin._inputs.options import Goal, Objective, ParityBy
@@ -37,10 +37,10 @@ class Audit(AuditTables):
     """
 
     def __init__(
-        self, record: Record, recourse: Recourse | None = None, findings: Findings | None = None
+        self, record: Record, recourse: Recourse | None = None, run: AuditRun | None = None
     ) -> None:
         super().__init__(record)
-        self._recourse, self._findings = recourse, findings
+        self._recourse, self._run = recourse, run
 
     def select(
         self,
@@ -68,8 +68,8 @@ class Audit(AuditTables):
             A PuLP solver to use in place of HiGHS.
         """
         goal = Goal(alpha, objective, parity_by, parity_tolerance, solver)
-        findings, _ = self._live("select")
-        return Audit(*findings.record(goal), findings)
+        run, _ = self._live("select")
+        return Audit(*run.record(goal), run)
 
     def sweep(
         self, alphas: Sequence[float] = (0.1, 0.5, 1.0), *, parity: bool = False
@@ -78,10 +78,10 @@ class Audit(AuditTables):
         check_flag("parity", parity)
         goals = {f"alpha {a}": Goal(alpha=a) for a in as_values("alphas", alphas)}
         goals |= {"parity": Goal(objective="parity")} if parity else {}
-        findings, _ = self._live("sweep")
+        run, _ = self._live("sweep")
         tables = {}
         for name, goal in goals.items():
-            record, _ = findings.record(goal)
+            record, _ = run.record(goal)
             columns = ["n_affected", "mean_burden", self.info.measure, "n_counterfactuals"]
             total = record.people["subgroup"].nunique()
             tables[name] = record.by_group[columns].assign(alpha=goal.alpha, n_subgroups=total)
@@ -93,12 +93,12 @@ class Audit(AuditTables):
         `status` is ``accepted`` (they need none), ``matched`` or ``unmatched``. A `subgroup` is
         a row of `subgroup_counterfactuals`.
         """
-        findings, recourse = self._live("match")
-        findings.searched.verify(recourse)
+        run, recourse = self._live("match")
+        run.searched.verify(recourse)
         points = subgroups.shared_counterfactuals(
             self._record, pd.DataFrame(recourse.points[recourse.found])
         )
-        space, scorer = findings.searched.task.space, findings.study.scorer
+        space, scorer = run.searched.space, run.population.scorer
         return matching.match(space, scorer, points.to_numpy(), rows)
 
     def to_html(
@@ -140,10 +140,10 @@ class Audit(AuditTables):
     def _repr_html_(self) -> str:
         return page.fragment(self._record)
 
-    def _live(self, action: str) -> tuple[Findings, Recourse]:
-        if self._findings is None or self._recourse is None:
+    def _live(self, action: str) -> tuple[AuditRun, Recourse]:
+        if self._run is None or self._recourse is None:
             raise InputError(
                 f"{action} needs the model, which a loaded audit does not have. "
                 "Run cfp.audit again with the same random_state."
             )
-        return self._findings, self._recourse
+        return self._run, self._recourse

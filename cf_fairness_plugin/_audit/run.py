@@ -10,32 +10,32 @@ from importlib.metadata import version
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._audit.group_tables import Population, group_tables
+from cf_fairness_plugin._audit.group_tables import Evidence, group_tables
 from cf_fairness_plugin._core.arrays import IntArray, distinct_rows
 from cf_fairness_plugin._core.metrics import charged_burden, effectiveness
 from cf_fairness_plugin._core.recourse import Recourse
-from cf_fairness_plugin._inputs.options import Goal, Source
-from cf_fairness_plugin._inputs.population import Study
+from cf_fairness_plugin._inputs.options import Goal
+from cf_fairness_plugin._inputs.population import Population
 from cf_fairness_plugin._pipeline import Searched
 from cf_fairness_plugin._results.record import AuditInfo, Record, compared_levels
 from cf_fairness_plugin._results.tables import readable
 
 
 @dataclass(frozen=True)
-class Findings:
-    """One search of a study, from which any number of selections can be recorded."""
+class AuditRun:
+    """One search of a population, from which any number of selections can be recorded."""
 
-    study: Study
+    population: Population
     searched: Searched
-    source: Source
     reported: Population
-    """The study's population, with any intersections and the user's standard of evidence."""
+    """The same, with any intersections."""
+    evidence: Evidence
 
     def record(self, goal: Goal) -> tuple[Record, Recourse]:
         """Select for this goal, and tabulate the result."""
-        study, searched, encoded = self.study, self.searched, self.study.problem.encoded
+        population, searched = self.population, self.searched
         recourse, selection = searched.select(
-            replace(goal, min_group_size=self.reported.min_group_size)
+            replace(goal, min_group_size=self.evidence.min_group_size)
         )
         people, who, found = searched.people, searched.who, recourse.found
         least_by_group, least_gaps = self._least_tables
@@ -46,25 +46,25 @@ class Findings:
         gap_before, gap_after = (
             float(np.nan_to_num(levels.max() - levels.min()))
             for table in (least_by_group, by_group)
-            for levels in [compared_levels(table, study.sensitive, level)]
+            for levels in [compared_levels(table, population.sensitive, level)]
         )
-        frozen = [name for name in study.sensitive if encoded.fields_of(name)]
+        frozen = [name for name in population.sensitive if population.fields_of(name)]
         effort = searched.task.effort
         info = AuditInfo(
-            outcome=encoded.training.outcome,
-            favorable_label=study.favorable_label,
+            outcome=population.training.outcome,
+            favorable_label=population.favorable_label,
             measure=self.reported.measure,
-            n_rows=len(encoded.rows),
+            n_rows=len(population.rows),
             n_eligible=int(self.reported.eligible.sum()),
-            rules=str(replace(study.rules, immutable=[*frozen, *study.rules.immutable]))
+            rules=str(replace(population.rules, immutable=[*frozen, *population.rules.immutable]))
             + "".join(
-                f"\n{n}: within {list(r)}" for n, r in encoded.training.permitted_range.items()
+                f"\n{n}: within {list(r)}" for n, r in population.training.permitted_range.items()
             ),
-            search=str(self.source),
+            search=searched.found.search,
             budget=effort.budget,
             random_state=effort.seed,
-            confidence=float(self.reported.confidence),
-            min_group_size=int(self.reported.min_group_size),
+            confidence=float(self.evidence.confidence),
+            min_group_size=int(self.evidence.min_group_size),
             objective=goal.objective,
             alpha=float(goal.alpha),
             parity_by=goal.parity_by,
@@ -80,21 +80,21 @@ class Findings:
             versions=dict(_versions()),
         )
         index, shares = (
-            encoded.table.index[who],
-            encoded.space.feature_burden(people, recourse.points),
+            population.table.index[who],
+            population.space.feature_burden(people, recourse.points),
         )
         table = {
             "status": pd.Series(recourse.status, dtype=str).array,
             "burden": np.where(found, shares.sum(axis=1), np.nan),
             "least_burden": np.where(
-                found, encoded.space.burden(people, searched.least.points), np.nan
+                found, population.space.burden(people, searched.least.points), np.nan
             ),
             "proven_minimal": recourse.proven & found,
             "subgroup": pd.arrays.IntegerArray(_subgroups(recourse).astype(np.int64), ~found),
         }
-        queries = encoded.table.iloc[who].copy()
-        classes = pd.Series(study.problem.model.classes)
-        queries[info.outcome] = classes.array.take(study.problem.predicted[who])
+        queries = population.table.iloc[who].copy()
+        classes = pd.Series(population.model.classes)
+        queries[info.outcome] = classes.array.take(population.predicted[who])
         record = Record(
             info=info,
             by_group=by_group,
@@ -102,12 +102,12 @@ class Findings:
             least_by_group=least_by_group,
             least_gaps=least_gaps,
             people=pd.DataFrame(table, index=index),
-            groups=pd.DataFrame(study.population.groups.member[who], index, list(study.sensitive)),
+            groups=pd.DataFrame(population.groups.member[who], index, list(population.sensitive)),
             queries=queries,
-            counterfactuals=encoded.frame(recourse.points[found], who[found]),
-            before=readable(encoded, people, index),
-            after=readable(encoded, recourse.points[found], index[found]),
-            feature_burden=pd.DataFrame(shares, index, [f.name for f in encoded.codec.fields]),
+            counterfactuals=population.frame(recourse.points[found], who[found]),
+            before=readable(population, people, index),
+            after=readable(population, recourse.points[found], index[found]),
+            feature_burden=pd.DataFrame(shares, index, [f.name for f in population.codec.fields]),
         )
         return record, recourse
 
@@ -116,12 +116,14 @@ class Findings:
         return self._tables(self.searched.least)
 
     def _tables(self, recourse: Recourse) -> tuple[pd.DataFrame, pd.DataFrame]:
-        space, people = self.searched.task.space, self.searched.people
+        space, people = self.searched.space, self.searched.people
         charged = charged_burden(space, people, recourse)
         added = charged - charged_burden(space, people, self.searched.least)
         reach, seed = effectiveness(space, people, recourse.points), self.searched.task.effort.seed
         subgroup = _subgroups(recourse)
-        return group_tables(self.reported, charged, recourse.found, added, reach, subgroup, seed)
+        return group_tables(
+            self.reported, self.evidence, charged, recourse.found, added, reach, subgroup, seed
+        )
 
 
 def _subgroups(recourse: Recourse) -> IntArray:

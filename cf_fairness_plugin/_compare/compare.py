@@ -22,7 +22,7 @@ from cf_fairness_plugin._core.arrays import FloatArray, unique_rows
 from cf_fairness_plugin._core.checks import check_choice, check_number
 from cf_fairness_plugin._core.metrics import effectiveness
 from cf_fairness_plugin._inputs.options import checked_effort
-from cf_fairness_plugin._inputs.population import study
+from cf_fairness_plugin._inputs.population import read_population
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._results.comparison import Comparison
 from cf_fairness_plugin._search.cloud import Cloud
@@ -72,16 +72,16 @@ def compare(
     """
     named, effort = _named(methods), checked_effort(budget, random_state, n_jobs, progress)
     check_number("time_limit", time_limit, 0, np.inf)
-    subject = study(data, model, table, sensitive_features, favorable_label, rules)
-    encoded, affected = subject.problem.encoded, subject.population.affected
-    people, space = encoded.rows[affected], encoded.space
+    population = read_population(data, model, table, sensitive_features, favorable_label, rules)
+    affected = population.affected
+    people, space = population.rows[affected], population.space
 
     rows, levels, burdens, frames, tables = {}, {}, {}, {}, {}
     # Ready-made tables go first, so that a mistake in one is told at once.
     for name, method in sorted(named.items(), key=lambda one: not isinstance(one[1], _READY_MADE)):
         started = time.perf_counter()
         try:
-            entry = run(name, method, subject, effort, time_limit)
+            entry = run(name, method, population, effort, time_limit)
         except Exception as error:
             if isinstance(method, _READY_MADE):
                 raise
@@ -90,7 +90,7 @@ def compare(
         seconds = np.nan if isinstance(method, _READY_MADE) else time.perf_counter() - started
         if entry.attempted is None:
             entry = replace(entry, attempted=np.ones(len(people), dtype=bool))
-        recourse, valid, feasible = best_of(subject, entry.owner, entry.points)
+        recourse, valid, feasible = best_of(population, entry.owner, entry.points)
         usable, attempted = valid & feasible, np.asarray(entry.attempted)
         points = recourse.points[usable]
         burdens[name] = np.where(usable, space.burden(people, recourse.points), np.nan)
@@ -107,11 +107,13 @@ def compare(
             "seconds": seconds,
             "note": entry.note,
         }
-        levels[name] = group_levels(subject, recourse, usable) * (1 if attempted.all() else np.nan)
-        frames[name], tables[name] = encoded.frame(points, affected[usable]), entry.tables
+        levels[name] = group_levels(population, recourse, usable) * (
+            1 if attempted.all() else np.nan
+        )
+        frames[name], tables[name] = population.frame(points, affected[usable]), entry.tables
 
     names = pd.Index(list(named), name="method")
-    each = pd.DataFrame(burdens, index=encoded.table.index[affected], columns=names)
+    each = pd.DataFrame(burdens, index=population.table.index[affected], columns=names)
     common = each.dropna(axis=1, how="all").notna().all(axis=1) & each.notna().any(axis=1)
     summary = pd.DataFrame([rows[name] for name in names], index=names)
     summary.insert(5, "common_burden", each[common.to_numpy()].mean())
@@ -119,7 +121,7 @@ def compare(
     return Comparison(
         table=summary.astype({"model_rows": "Int64"}),
         by_group=pd.DataFrame([levels[name] for name in names], index=names),
-        measure=subject.population.measure,
+        measure=population.measure,
         burdens=each,
         counterfactuals={name: frames[name] for name in names},
         rules={name: own["rules"] for name, own in tables.items() if "rules" in own},

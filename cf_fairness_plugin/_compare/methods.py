@@ -28,12 +28,14 @@ from cf_fairness_plugin._core.recourse import Recourse
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._inputs.counterfactuals import read_counterfactuals
 from cf_fairness_plugin._inputs.options import Goal
-from cf_fairness_plugin._inputs.population import Study
-from cf_fairness_plugin._search.chunks import Effort
+from cf_fairness_plugin._inputs.population import Population
+from cf_fairness_plugin._pipeline import search_affected
 from cf_fairness_plugin._search.cloud import Cloud
 from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.methods import SEARCHERS, searcher_for
 from cf_fairness_plugin._search.nearest import recourse_among
 from cf_fairness_plugin._search.progress import progress_bar
+from cf_fairness_plugin._search.request import Effort
 from cf_fairness_plugin._search.survey import survey
 
 
@@ -50,40 +52,38 @@ class Entry:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
 
 
-def run(name: str, method: Any, subject: Study, effort: Effort, time_limit: float) -> Entry:
+def run(name: str, method: Any, population: Population, effort: Effort, time_limit: float) -> Entry:
     """Run a method that `compare` has checked."""
-    encoded, affected = subject.problem.encoded, subject.population.affected
+    affected = population.affected
     if not len(affected):
-        return Entry(affected, encoded.rows[:0])
-    if isinstance(method, Cloud) or (
-        isinstance(method, str) and method in ("counterfair", "pymoo")
-    ):
-        source: Any = "batched" if method == "counterfair" else method
-        searched = subject.search(source, effort)
-        return _entry(subject, searched.select(Goal())[0], searched.model_rows)
+        return Entry(affected, population.rows[:0])
+    if isinstance(method, Cloud) or (isinstance(method, str) and method in SEARCHERS):
+        searcher = method if isinstance(method, Cloud) else searcher_for(method)
+        searched = search_affected(population, searcher, effort)
+        return _entry(population, searched.select(Goal())[0], searched.model_rows)
     if not isinstance(method, str | Facts | Ares):
-        given = method(encoded.table.iloc[affected].copy()) if callable(method) else method
-        among = affected if callable(method) else np.arange(len(encoded.rows))
-        own = replace(encoded, table=encoded.table.iloc[among], rows=encoded.rows[among])
+        given = method(population.table.iloc[affected].copy()) if callable(method) else method
+        among = affected if callable(method) else np.arange(len(population.rows))
+        own = replace(population, table=population.table.iloc[among], rows=population.rows[among])
         owner, points = read_counterfactuals(f"methods[{name!r}]", own, given)
         return Entry(among[owner], points)
 
-    if not len(encoded.training_rows):
+    if not len(population.training_rows):
         raise InputError("It needs training rows, but data holds only metadata.")
-    meter, clock = Meter(subject.scorer), Clock(time_limit)
+    meter, clock = Meter(population.scorer), Clock(time_limit)
     if method in native.METHODS:
-        return _run_dice(str(method), subject, meter, clock, effort)
-    training, people = encoded.training_rows, encoded.rows[affected]
+        return _run_dice(str(method), population, meter, clock, effort)
+    training, people = population.training_rows, population.rows[affected]
     first, inverse = distinct_rows(training)
     accepted = training[meter.accepts(training[first])[inverse]]
     if isinstance(method, str):
-        return _entry(subject, recourse_among(encoded.space, people, accepted), meter.spent)
+        return _entry(population, recourse_among(population.space, people, accepted), meter.spent)
 
-    bins, groups = Bins.of(encoded.space, training, method.bins), subject.population.groups
-    sensitive = {j for name in subject.sensitive for j in encoded.fields_of(name)}
-    features = [j for j in range(len(encoded.codec.fields)) if j not in sensitive]
-    given = encoded.space, meter, bins, people, groups.take(affected), accepted, features, clock
-    table = partial(readable_rules, encoded.codec, bins, groups)
+    bins, groups = Bins.of(population.space, training, method.bins), population.groups
+    sensitive = {j for name in population.sensitive for j in population.fields_of(name)}
+    features = [j for j in range(len(population.codec.fields)) if j not in sensitive]
+    given = population.space, meter, bins, people, groups.take(affected), accepted, features, clock
+    table = partial(readable_rules, population.codec, bins, groups)
     if isinstance(method, Facts):
         facts = run_facts(method, *given)
         recourse = facts.recourse
@@ -95,22 +95,24 @@ def run(name: str, method: Any, subject: Study, effort: Effort, time_limit: floa
         recourse, rules = run_ares(method, *given)
         tables = {"rules": table(rules)}
     return replace(
-        _entry(subject, recourse, meter.spent), note="; ".join(clock.notes), tables=tables
+        _entry(population, recourse, meter.spent), note="; ".join(clock.notes), tables=tables
     )
 
 
-def _entry(subject: Study, recourse: Recourse, model_rows: int) -> Entry:
+def _entry(population: Population, recourse: Recourse, model_rows: int) -> Entry:
     found = recourse.found
-    return Entry(subject.population.affected[found], recourse.points[found], model_rows)
+    return Entry(population.affected[found], recourse.points[found], model_rows)
 
 
-def _run_dice(method: str, subject: Study, meter: Meter, clock: Clock, effort: Effort) -> Entry:
-    encoded, space = subject.problem.encoded, subject.problem.encoded.space
-    people, rng = encoded.rows[subject.population.affected], np.random.default_rng(effort.seed)
-    meter.edge = survey(space, subject.scorer, encoded.training_rows, people, 500, rng).edge
+def _run_dice(
+    method: str, population: Population, meter: Meter, clock: Clock, effort: Effort
+) -> Entry:
+    space = population.space
+    people, rng = population.rows[population.affected], np.random.default_rng(effort.seed)
+    meter.edge = survey(space, population.scorer, population.training_rows, people, 500, rng).edge
     # DiCE takes no missing values. It gets a stand-in, which the model never sees.
     stand_in = np.array([feature.trained[0] for feature in space.features])
-    training = np.where(encoded.training_rows == MISSING, stand_in, encoded.training_rows)
+    training = np.where(population.training_rows == MISSING, stand_in, population.training_rows)
     decimals = {j: f.decimals for j, f in enumerate(space.features) if not f.coded}
     dice = native.NativeMethod(method, training, decimals)
 
@@ -148,7 +150,7 @@ def _run_dice(method: str, subject: Study, meter: Meter, clock: Clock, effort: E
         # Failing for everyone is a crash, and no finding that they have no recourse.
         attempted[:] = False
     notes = [*clock.notes, *(f"{count} failed: {why}" for why, count in failures.most_common(3))]
-    entry = _entry(subject, Recourse.unproven(people, points, found), meter.spent)
+    entry = _entry(population, Recourse.unproven(people, points, found), meter.spent)
     return replace(entry, attempted=attempted, note="; ".join(notes))
 
 
@@ -179,5 +181,5 @@ def _as_meant(
     for j, feature in enumerate(space.features):
         if not feature.coded:
             inside = (rows[:, j] >= feature.low) & (rows[:, j] <= feature.high)
-            rows[inside, j] = feature.value_at(feature.nearest_rung(rows[inside, j]))
+            rows[inside, j] = feature.value_at(feature.nearest_index(rows[inside, j]))
     return np.where(kept, person, rows)

@@ -11,11 +11,11 @@ from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray
 
 @dataclass(frozen=True)
 class Feature:
-    """A feature's possible values form a ladder, and the search moves by its rungs.
+    """A feature's possible values form a grid, and the search moves by its indices.
 
-    The rungs are `values` where those are listed, and otherwise the numbers with `decimals`
-    places from `low` to `high`. Rung numbers are whole floats. Unless the feature is
-    `unrounded`, `low` and `high` are rungs themselves.
+    The grid is `values` where those are listed, and otherwise the numbers with `decimals`
+    places from `low` to `high`. Indices are whole floats. Unless the feature is
+    `unrounded`, `low` and `high` are on the grid.
     """
 
     name: str
@@ -31,7 +31,7 @@ class Feature:
     values: FloatArray | None = None
     decimals: int = 0
     unrounded: bool = False
-    """Whether values between the rungs are possible too, so that no list of them is complete."""
+    """Whether values off the grid are possible too, so that no list of them is complete."""
     step: float | None = None
     """If set, a change is paid for in whole steps of this size."""
     mutable: bool = True
@@ -69,7 +69,7 @@ class Feature:
         low = np.maximum(self.low, own - (0 if self.direction > 0 else reach))
         high = np.minimum(self.high, own + (0 if self.direction < 0 else reach))
         if not self.unrounded:
-            first, last = self.rungs(low, high)
+            first, last = self.index_span(low, high)
             free &= first <= last
             low, high = self.value_at(first), self.value_at(last)
         return np.where(free, low, np.inf), np.where(free, high, -np.inf)
@@ -79,38 +79,38 @@ class Feature:
         inside = (values >= self.low) & (values <= self.high)
         if self.unrounded:
             return inside
-        on_a_rung: BoolArray = self.value_at(self.nearest_rung(values)) == values
-        return inside & on_a_rung
+        on_the_grid: BoolArray = self.value_at(self.nearest_index(values)) == values
+        return inside & on_the_grid
 
-    def rungs(self, low: FloatArray, high: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """The first and last rung of each interval."""
-        first, last = self.nearest_rung(low), self.nearest_rung(high)
+    def index_span(self, low: FloatArray, high: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The first and last index of each interval."""
+        first, last = self.nearest_index(low), self.nearest_index(high)
         return first + (self.value_at(first) < low), last - (self.value_at(last) > high)
 
-    def nearest_rung(self, values: FloatArray) -> FloatArray:
-        """The rung nearest to each value."""
+    def nearest_index(self, values: FloatArray) -> FloatArray:
+        """The index nearest to each value."""
         if self.values is None:
             return np.rint(np.clip(values, self.low, self.high) * 10.0**self.decimals)
         between = (self.values[1:] + self.values[:-1]) / 2
         return np.searchsorted(between, values).astype(np.float64)
 
-    def value_at(self, rung: FloatArray) -> FloatArray:
-        """The value of each rung."""
+    def value_at(self, index: FloatArray) -> FloatArray:
+        """The value of each index."""
         if self.values is not None:
-            return self.values[np.clip(rung, 0, len(self.values) - 1).astype(np.intp)]
+            return self.values[np.clip(index, 0, len(self.values) - 1).astype(np.intp)]
         # Dividing gives the float that the decimal is read as; adding zero clears -0.0.
         scale = 10.0 ** abs(self.decimals)
-        return (rung / scale if self.decimals >= 0 else rung * scale) + 0.0
+        return (index / scale if self.decimals >= 0 else index * scale) + 0.0
 
     def value_among(self, first: FloatArray, last: FloatArray, share: FloatArray) -> FloatArray:
-        """One of the rungs' values from `first` to `last`, each as likely for a uniform `share`."""
+        """One of the grid's values from `first` to `last`, each as likely for a uniform `share`."""
         return self.value_at(np.floor(first + (last + 1 - first) * share))
 
     def snap(
         self, values: FloatArray, low: FloatArray, high: FloatArray, otherwise: FloatArray
     ) -> FloatArray:
         """The nearest possible value within `limits`, or `otherwise` where there is none."""
-        nearest = self.value_at(self.nearest_rung(values))
+        nearest = self.value_at(self.nearest_index(values))
         return np.where(low <= high, np.minimum(np.maximum(nearest, low), high), otherwise)
 
 

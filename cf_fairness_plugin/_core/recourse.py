@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -42,11 +42,35 @@ class Recourse:
     found: BoolArray
     proven: BoolArray
     """Everything cheaper was tried: the point is minimal or, if none was found, none exists."""
+    holds: BoolArray
+    """A point was found, and the model also accepts going further than it."""
+    lower_bound: FloatArray
+    """No least burden is below this. It is 0 if nothing is known, and infinite if impossible."""
 
     @classmethod
     def unproven(cls, people: FloatArray, points: FloatArray, found: BoolArray) -> Recourse:
         """The result of a method that proves nothing."""
-        return cls(np.where(found[:, None], points, people), found, np.zeros_like(found))
+        return cls(
+            np.where(found[:, None], points, people),
+            found,
+            np.zeros_like(found),
+            found,
+            np.zeros(len(found)),
+        )
+
+    @classmethod
+    def of(
+        cls,
+        space: FeatureSpace,
+        people: FloatArray,
+        points: FloatArray,
+        found: BoolArray,
+        proven: BoolArray,
+    ) -> Recourse:
+        """The result of a method that proves a burden outright or not at all."""
+        result = cls.unproven(people, points, found)
+        burden = np.where(found, space.burden(people, result.points), np.inf)
+        return replace(result, proven=proven, lower_bound=np.where(proven, burden, 0))
 
     @property
     def status(self) -> list[str]:
@@ -56,7 +80,7 @@ class Recourse:
 
     def take(self, people: IntArray) -> Recourse:
         """The result for these people, in this order."""
-        return Recourse(self.points[people], self.found[people], self.proven[people])
+        return Recourse(*(column[people] for column in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -67,6 +91,14 @@ class Found:
     pool: FloatArray
     model_rows: int
     edge: Edge = AT_ZERO
+    search: str = "none"
+    """Which search ran."""
+    reason: str = ""
+    """Why that one, where there was a choice."""
+    closed: bool = False
+    """Whether selection must keep to these points, as the paper's does."""
+    obstacles: tuple[str, ...] = ()
+    """If known, for each person: the rules that make recourse impossible, in words, or ""."""
 
 
 def judge(

@@ -26,13 +26,14 @@ from cf_fairness_plugin._debias.trainer import Trainer
 from cf_fairness_plugin._debias.twins import TwinRule, Twins
 from cf_fairness_plugin._inputs.changes import counting_changes, nominal_steps
 from cf_fairness_plugin._inputs.dummies import find_dummies
-from cf_fairness_plugin._inputs.options import Method, checked_effort, checked_source
+from cf_fairness_plugin._inputs.options import checked_effort
 from cf_fairness_plugin._inputs.outcomes import read_labels
 from cf_fairness_plugin._inputs.problem import Encoded, Problem, encode
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._inputs.scorer import in_batches
 from cf_fairness_plugin._inputs.sensitive import read_groups, sensitive_names
 from cf_fairness_plugin._results.debiasing import Debiasing
+from cf_fairness_plugin._search.methods import Method, searcher_for
 from cf_fairness_plugin._search.progress import progress_bar
 
 _SEARCH_ROWS_A_PERSON = 500
@@ -87,8 +88,8 @@ def debias(
     check_whole("rounds", rounds, 1, 100)
     check_whole("batch_size", batch_size, 1, 100_000)
     check_whole("max_changes", max_changes, 1, 1_000)
-    source, effort = (
-        checked_source(method, "batched"),
+    searcher, effort = (
+        searcher_for(method),
         checked_effort(None, random_state, None, False),
     )
     sensitive = sensitive_names(sensitive_features, required=True)
@@ -158,10 +159,12 @@ def debias(
     with progress_bar("Debiasing", len(batches), "rounds", progress) as bar:
         for number, batch in enumerate(batches, 1):
             part = replace(encoded, table=encoded.table.iloc[batch], rows=encoded.rows[batch])
-            now = Problem(part, model, in_batches(model.predict, codec, part.rows))
+            now = Problem(
+                **vars(part), model=model, predicted=in_batches(model.predict, codec, part.rows)
+            )
             alone = {j: flips_alone(now, j, own) for j, own in values.items()}
             budget = replace(effort, budget=_SEARCH_ROWS_A_PERSON * max(len(batch), 100))
-            flips = find_flips(now, alone, max_changes, source, budget)
+            flips = find_flips(now, alone, max_changes, searcher, budget)
             if rule == "paper":
                 new = part.rows[flips.fragile]
                 taught = in_batches(model.predict, codec, flips.recourse.points[flips.fragile])

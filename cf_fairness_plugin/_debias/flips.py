@@ -14,14 +14,13 @@ from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, dist
 from cf_fairness_plugin._core.recourse import Recourse, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._inputs.fields import OneHot
-from cf_fairness_plugin._inputs.options import Source
 from cf_fairness_plugin._inputs.problem import Encoded, Problem
 from cf_fairness_plugin._inputs.scorer import in_batches
-from cf_fairness_plugin._pipeline import chunk_search, verify
+from cf_fairness_plugin._pipeline import verify
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep
-from cf_fairness_plugin._search.chunks import Effort, search_in_chunks
 from cf_fairness_plugin._search.meter import Meter
-from cf_fairness_plugin._search.regions import Best, Seekers
+from cf_fairness_plugin._search.regions import Incumbents, Regions
+from cf_fairness_plugin._search.request import Effort, Request, Searcher
 
 MAX_SENSITIVE_VALUES = 200
 _POINTS_WITHIN_REACH = 20_000
@@ -115,14 +114,14 @@ def _fellow_dummies(encoded: Encoded, j: int) -> list[int]:
 
 def flips_alone(problem: Problem, j: int, values: FloatArray) -> FloatArray:
     """Each row's nearest value of feature `j` that changes the decision, or else its own."""
-    rows, feature = problem.encoded.rows, problem.encoded.space.features[j]
+    rows, feature = problem.rows, problem.space.features[j]
     first, inverse = distinct_rows(rows)
     nearest: FloatArray = rows[first, j]
     least = np.full(len(first), np.inf)
     for value in values:
         twins = rows[first]
         cost, twins[:, j] = feature.cost(twins[:, j], np.array(value)), value
-        answers = in_batches(problem.model.predict, problem.encoded.codec, twins)
+        answers = in_batches(problem.model.predict, problem.codec, twins)
         better = (
             (answers != problem.predicted[first]) & (cost < least) & (rows[first, j] != MISSING)
         )
@@ -131,40 +130,40 @@ def flips_alone(problem: Problem, j: int, values: FloatArray) -> FloatArray:
 
 
 def find_flips(
-    problem: Problem, alone: Mapping[int, FloatArray], most: int, source: Source, effort: Effort
+    problem: Problem, alone: Mapping[int, FloatArray], most: int, searcher: Searcher, effort: Effort
 ) -> Flips:
     """Search for each row's nearest other decision. `alone` holds `flips_alone` by feature."""
-    encoded, space = problem.encoded, problem.encoded.space
+    encoded, space = problem, problem.space
     points, found, proven = encoded.rows.copy(), *np.zeros((2, len(encoded.rows)), dtype=bool)
     certain = np.zeros(len(points), dtype=bool)
     for decision in np.unique(problem.predicted):
         who = np.flatnonzero(problem.predicted == decision)
-        people, scorer = encoded.rows[who], _AnyOtherDecision(problem.scorer(int(decision)))
-        seekers, everyone = Seekers.alone(space, people), np.arange(len(who))
-        best = Best.none(seekers)
+        people, scorer = encoded.rows[who], _AnyOtherDecision(problem.scorer_for(int(decision)))
+        regions, everyone = Regions.alone(space, people), np.arange(len(who))
+        best = Incumbents.none(regions)
         # These go first, so that a tie is put down to the sensitive feature.
         for j, values in alone.items():
             twins = people.copy()
             twins[:, j] = values[who]
             at = np.flatnonzero((twins != people).any(axis=1) & space.feasible(people, twins))
-            best.keep(at, twins[at], seekers.cost(at, twins[at]))
+            best.keep(at, twins[at], regions.cost(at, twins[at]))
         proven[who] = best.cost < 1.5
         todo = everyone[~proven[who]]
         if len(todo):
             share = replace(
                 effort, budget=effort.budget and effort.budget * len(who) // len(points) + 1
             )
-            result = search_in_chunks(
-                chunk_search(source), space, scorer, people[todo], encoded.training_rows, share
+            result = searcher(
+                Request(space, scorer, people[todo], encoded.training_rows, share)
             ).recourse
             at, own = todo[result.found], result.points[result.found]
-            best.keep(at, own, seekers.cost(at, own) + 1e-6)
+            best.keep(at, own, regions.cost(at, own) + 1e-6)
             proven[who[todo]] = result.proven
 
         # Whether a decision is fragile should not rest on a search, so try all within reach.
-        reach = most + 0.5 - space.burden(people, seekers.start)
+        reach = most + 0.5 - space.burden(people, regions.start)
         doubt = everyone[~proven[who] & (best.cost > reach) & (reach > 0)]
-        part, within = seekers.take(doubt), Best(best.points[doubt], reach[doubt])
+        part, within = regions.take(doubt), Incumbents(best.points[doubt], reach[doubt])
         swept = sweep(
             part, Meter(scorer), within, count_points(part, within.cost, _POINTS_WITHIN_REACH)
         )
@@ -175,4 +174,9 @@ def find_flips(
         verify(problem, scorer, who, who[best.found], best.points[best.found])
     changes = np.where(found, np.rint(space.burden(encoded.rows, points)), np.nan)
     fragile = changes <= most
-    return Flips(Recourse(points, found, proven), changes, fragile, certain | proven | fragile)
+    return Flips(
+        Recourse.of(space, encoded.rows, points, found, proven),
+        changes,
+        fragile,
+        certain | proven | fragile,
+    )

@@ -20,13 +20,14 @@ from cf_fairness_plugin._debias.flips import (
     set_free,
 )
 from cf_fairness_plugin._inputs.changes import counting_changes
-from cf_fairness_plugin._inputs.options import Method, checked_effort, checked_source
+from cf_fairness_plugin._inputs.options import checked_effort
 from cf_fairness_plugin._inputs.problem import Encoded, Problem, encode
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._inputs.sensitive import read_groups, sensitive_names
 from cf_fairness_plugin._results.fragility import Fragility
 from cf_fairness_plugin._results.tables import key_index, readable
 from cf_fairness_plugin._results.words import number
+from cf_fairness_plugin._search.methods import Method, searcher_for
 
 
 def fragility(
@@ -59,7 +60,7 @@ def fragility(
     ['generated', 'accepted']
     """
     check_whole("max_changes", max_changes, 1, 1_000)
-    source = checked_source(method, "batched")
+    searcher = searcher_for(method)
     effort = checked_effort(budget, random_state, n_jobs, progress)
     sensitive = sensitive_names(sensitive_features, required=False)
     encoded = counting_changes(
@@ -70,7 +71,7 @@ def fragility(
     if problem.model.is_regressor:
         raise InputError("model has model_type='regressor', which makes no decision to flip.")
     alone = {j: flips_alone(problem, j, own) for j, own in values.items()}
-    flips = find_flips(problem, alone, max_changes, source, effort)
+    flips = find_flips(problem, alone, max_changes, searcher, effort)
 
     nobody = np.zeros(len(rows), dtype=bool)
     flipped = {

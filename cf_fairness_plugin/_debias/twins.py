@@ -135,8 +135,8 @@ class TwinRule:
         rng: np.random.Generator,
     ) -> None:
         self._trainer, self._problem, self._twins = trainer, problem, twins
-        self._target, self._rng, self._codec = target, rng, problem.encoded.codec
-        pool, training = problem.encoded.rows[order], problem.encoded.training_rows
+        self._target, self._rng, self._codec = target, rng, problem.codec
+        pool, training = problem.rows[order], problem.training_rows
         # The model has learnt its bias from the training rows, so their twins are screened too.
         sample = sample_rows(training, _TRAINING_ROWS_SCREENED, rng)
         self._rows, self._seen = np.vstack([sample, pool]), len(sample)
@@ -173,7 +173,7 @@ class TwinRule:
 
     @cached_property
     def _scores(self) -> tuple[FloatArray, IntArray]:
-        encoded = self._problem.encoded
+        encoded = self._problem
         coded = [j for j, feature in enumerate(encoded.space.features) if feature.coded]
         models = teachers(self._trainer, encoded.training_rows, coded, self._rng)
         return blind_scores(

@@ -20,17 +20,17 @@ from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._explainers.importance import ImportanceExplainer
 from cf_fairness_plugin._explainers.results import build_result, report_unserved
 from cf_fairness_plugin._inputs.constraints import varied_names
-from cf_fairness_plugin._inputs.options import Goal, Source, checked_seed
+from cf_fairness_plugin._inputs.options import Goal, checked_seed
 from cf_fairness_plugin._inputs.problem import Encoded, Problem, checked_rules, encode
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._inputs.scorer import ModelScorer
 from cf_fairness_plugin._inputs.sensitive import read_groups, sensitive_names
 from cf_fairness_plugin._inputs.targets import read_range, read_targets
 from cf_fairness_plugin._pipeline import search, verify
-from cf_fairness_plugin._search.chunks import Effort
 from cf_fairness_plugin._search.diverse import alternatives, most_varied
 from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.progress import progress_bar
+from cf_fairness_plugin._search.request import Effort, Searcher
 from cf_fairness_plugin._search.survey import survey
 
 _REAL_ROWS = 600
@@ -54,7 +54,7 @@ class Explainer(ImportanceExplainer):
         model_interface: Any,
         sensitive_features: Sequence[str] | None,
         rules: Rules | None,
-        source: Source,
+        searcher: Searcher,
         goal: Goal,
         effort: Effort,
     ) -> None:
@@ -62,9 +62,9 @@ class Explainer(ImportanceExplainer):
         check_model(model_interface)
         super().__init__(data_interface, model_interface)
         self.sensitive_features = sensitive_names(sensitive_features, required=False)
-        self.rules, self._source, self._goal, self._effort = (
+        self.rules, self._searcher, self._goal, self._effort = (
             checked_rules(rules),
-            source,
+            searcher,
             goal,
             effort,
         )
@@ -147,14 +147,14 @@ class Explainer(ImportanceExplainer):
         self, problem: Problem, scorer: ModelScorer, who: IntArray, groups: Groups, effort: Effort
     ) -> tuple[FloatArray, Any]:
         """The selected counterfactual and the status of each of these rows."""
-        points, status = problem.encoded.rows[who], np.full(len(who), "found", dtype=object)
+        points, status = problem.rows[who], np.full(len(who), "found", dtype=object)
         # Someone who has the desired outcome, within any bounds, needs to change nothing.
-        content = problem.encoded.space.feasible(points, points)
+        content = problem.space.feasible(points, points)
         if isinstance(scorer.target, int):
             content &= problem.predicted[who] == scorer.target
         content[content] = scorer.accepts(points[content])
         searched = search(
-            problem, scorer, who[~content], groups, groups.sizes, self._source, effort
+            problem, scorer, who[~content], groups, groups.sizes, self._searcher, effort
         )
         recourse, _ = searched.select(self._goal)
         points[~content], status[~content] = recourse.points, recourse.status
@@ -172,13 +172,13 @@ class Explainer(ImportanceExplainer):
         """`first`, followed by other counterfactuals up to `count`, for each of these rows."""
         if count == 1 or not len(who):
             return list(first[:, None])
-        space, rows = problem.encoded.space, problem.encoded.rows
+        space, rows = problem.space, problem.rows
         once, inverse = distinct_rows(np.hstack([rows[who], first]))
         people, first = rows[who[once]], first[once]
         rng, chosen = np.random.default_rng([effort.seed, 4]), []
         with progress_bar("Varying", len(people), "people", effort.progress) as bar:
             meter = Meter(scorer, heartbeat=lambda: bar.update(0))
-            known = survey(space, meter, problem.encoded.training_rows, people, _REAL_ROWS, rng)
+            known = survey(space, meter, problem.training_rows, people, _REAL_ROWS, rng)
             meter.edge, real = known.edge, known.accepted
             for part in slices(len(people), 100 * count * people.shape[1], 4_000_000):
                 found = self._others(space, meter, people[part], first[part], real, count, rng)

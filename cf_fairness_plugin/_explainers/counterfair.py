@@ -6,15 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from cf_fairness_plugin._explainers.base import Explainer
-from cf_fairness_plugin._inputs.options import (
-    Goal,
-    Objective,
-    ParityBy,
-    Search,
-    checked_effort,
-    checked_source,
-)
+from cf_fairness_plugin._inputs.options import Goal, Objective, ParityBy, checked_effort
 from cf_fairness_plugin._inputs.rules import Rules
+from cf_fairness_plugin._search.methods import Search, searcher_for
 
 
 class CounterFairExplainer(Explainer):
@@ -47,7 +41,7 @@ class CounterFairExplainer(Explainer):
         parity_by: ParityBy = "awb",
         parity_tolerance: float = 0.01,
         solver: Any = None,
-        search: Search = "batched",
+        search: Search = "auto",
         budget: int | None = None,
         random_state: int | None = 0,
         n_jobs: int | None = None,
@@ -58,7 +52,7 @@ class CounterFairExplainer(Explainer):
             model_interface,
             sensitive_features,
             rules,
-            checked_source("counterfair", search),
+            searcher_for("counterfair", search),
             Goal(alpha, objective, parity_by, parity_tolerance, solver),
             checked_effort(budget, random_state, n_jobs, progress),
         )

@@ -17,6 +17,7 @@ from cf_fairness_plugin._inputs.options import Goal, Objective, checked_effort
 from cf_fairness_plugin._inputs.problem import Encoded
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.methods import searcher_for
 
 
 class PymooExplainer(Explainer):
@@ -70,7 +71,13 @@ class PymooExplainer(Explainer):
             raise InputError(f"steps={steps!r} has no part in burden. Add minimize='changes'.")
         effort = checked_effort(budget, random_state, n_jobs, progress)
         super().__init__(
-            data_interface, model_interface, sensitive_features, rules, "pymoo", goal, effort
+            data_interface,
+            model_interface,
+            sensitive_features,
+            rules,
+            searcher_for("pymoo"),
+            goal,
+            effort,
         )
         self.minimize, self.steps = minimize, steps
 

@@ -36,13 +36,13 @@ def build_result(
     problem: Problem, chosen: list[FloatArray], status: list[str], desired: list[Any]
 ) -> CounterfactualExplanations:
     """DiCE's result, from each query's points, status and desired outcome."""
-    encoded, model, outcome = problem.encoded, problem.model, problem.encoded.training.outcome
+    model, outcome = problem.model, problem.training.outcome
     owner = np.repeat(np.arange(len(chosen)), [len(points) for points in chosen])
     points = np.vstack(chosen)
-    queries, found = encoded.table.copy(), encoded.frame(points, owner)
+    queries, found = problem.table.copy(), problem.frame(points, owner)
     if model.is_regressor:
         queries[outcome] = problem.predicted
-        found[outcome] = in_batches(model.predict, encoded.codec, points)
+        found[outcome] = in_batches(model.predict, problem.codec, points)
     else:
         queries[outcome] = [model.classes[at] for at in problem.predicted]
         found[outcome] = [desired[at] for at in owner]

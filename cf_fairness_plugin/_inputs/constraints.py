@@ -199,7 +199,9 @@ class _Draft:
             values = values[(values >= self.required[0]) & (values <= self.required[1])]
             low, high = values.min(initial=np.inf), values.max(initial=-np.inf)
         elif not unrounded and low <= high:
-            low, high = feature.value_at(np.concatenate(feature.rungs(*np.array([[low], [high]]))))
+            low, high = feature.value_at(
+                np.concatenate(feature.index_span(*np.array([[low], [high]])))
+            )
         if low > high and self.sources:
             raise InputError(
                 f"No value of {feature.name!r} meets {' and '.join(self.sources)} at the data's "

@@ -62,7 +62,7 @@ def read_dice_result(
     # DiCE rounds some copies of a row to 32 bits, which is no change.
     points = np.where(np.isclose(points, encoded.rows, rtol=2e-7, atol=0), encoded.rows, points)
     recourse = Recourse.unproven(encoded.rows, points, found)
-    return queries, encoded, problem.scorer(target), recourse
+    return queries, encoded, problem.scorer_for(target), recourse
 
 
 def _matched_to_table(argument: str, encoded: Encoded, result: Any) -> tuple[IntArray, FloatArray]:

@@ -8,15 +8,11 @@ from typing import Any, Literal
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.checks import check_choice, check_number, check_whole
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
-from cf_fairness_plugin._search.chunks import Effort
-from cf_fairness_plugin._search.cloud import Cloud
+from cf_fairness_plugin._search.request import Effort
 from cf_fairness_plugin._selection.solvers import check_solver
 
-Method = Literal["counterfair", "pymoo"]
-Search = Literal["batched", "paper"] | Cloud
 Objective = Literal["burden", "parity", "effectiveness"]
 ParityBy = Literal["awb", "distance"]
-Source = Literal["batched", "pymoo"] | Cloud
 
 
 @dataclass(frozen=True)
@@ -62,15 +58,3 @@ def checked_effort(budget: Any, random_state: Any, n_jobs: Any, progress: Any) -
             raise InputError("n_jobs=0 cannot be used. Give a number of workers, or -1 for all.")
         n_jobs = int(n_jobs)
     return Effort(budget, checked_seed("random_state", random_state), n_jobs, bool(progress))
-
-
-def checked_source(method: Method, search: Search) -> Source:
-    """Where the points come from."""
-    check_choice("method", method, ("counterfair", "pymoo"))
-    if not isinstance(search, Cloud):
-        check_choice("search", search, ("batched", "paper"))
-    if method == "pymoo" and search != "batched":
-        raise InputError(f"search={search!r} has no part in method='pymoo'. Leave one out.")
-    if method == "pymoo":
-        return "pymoo"
-    return Cloud() if search == "paper" else search

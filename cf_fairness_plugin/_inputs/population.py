@@ -12,44 +12,47 @@ import pandas as pd
 from cf_fairness_adapters.data import check_table
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.model import prepared
-from cf_fairness_plugin._audit.group_tables import Population
-from cf_fairness_plugin._inputs.options import Source
+from cf_fairness_plugin._core.arrays import BoolArray, IntArray
+from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._inputs.outcomes import read_labels
-from cf_fairness_plugin._inputs.problem import Problem, checked_rules, encode
+from cf_fairness_plugin._inputs.problem import Problem, encode
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._inputs.scorer import ModelScorer
 from cf_fairness_plugin._inputs.sensitive import read_groups, sensitive_names
-from cf_fairness_plugin._pipeline import Searched, search
-from cf_fairness_plugin._search.chunks import Effort
 
 
 @dataclass(frozen=True)
-class Study:
+class Population(Problem):
     """A table, the model's favourable outcome, and the groups to compare."""
 
-    problem: Problem
     scorer: ModelScorer
     favorable_label: Any
     sensitive: tuple[str, ...]
-    rules: Rules
-    population: Population
+    groups: Groups
+    """For every row of the table."""
+    eligible: BoolArray
+    """The actual positives, or everyone where there are no labels."""
+    affected: IntArray
+    labelled: bool
 
-    def search(self, source: Source, effort: Effort) -> Searched:
-        """Find the least burden of everyone affected."""
-        who = self.population
-        return search(
-            self.problem, self.scorer, who.affected, who.groups, who.sizes, source, effort
-        )
+    @property
+    def measure(self) -> str:
+        """Without labels the figure is not AWB, so it has another name."""
+        return "awb" if self.labelled else "burden_per_person"
+
+    @property
+    def sizes(self) -> IntArray:
+        return self.groups.take(self.eligible).sizes
 
 
-def study(
+def read_population(
     data: Any,
     model: Any,
     table: pd.DataFrame,
     sensitive_features: Sequence[str],
     favorable_label: Any,
     rules: Rules | None,
-) -> Study:
+) -> Population:
     """Check the input, and ask the model whom it rejects."""
     sensitive = sensitive_names(sensitive_features, required=True)
     encoded = encode(data, table, rules, argument="table", sensitive=sensitive)
@@ -66,6 +69,13 @@ def study(
         check_table("table", table, [outcome])
         eligible = read_labels("table", table[outcome], classes) == target
     affected = np.flatnonzero(eligible & (problem.predicted != target))
-    population = Population(groups, eligible, affected, labelled)
-    scorer = problem.scorer(target)
-    return Study(problem, scorer, classes[target], sensitive, checked_rules(rules), population)
+    return Population(
+        **vars(problem),
+        scorer=problem.scorer_for(target),
+        favorable_label=classes[target],
+        sensitive=sensitive,
+        groups=groups,
+        eligible=eligible,
+        affected=affected,
+        labelled=labelled,
+    )

@@ -18,6 +18,7 @@ from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._inputs.codec import Codec, fit_codec
 from cf_fairness_plugin._inputs.constraints import build_space
 from cf_fairness_plugin._inputs.dummies import find_dummies
+from cf_fairness_plugin._inputs.joint import with_joint_rules
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._inputs.scorer import ModelScorer, in_batches
 
@@ -38,6 +39,7 @@ class Encoded:
     """Empty where `Data` holds only metadata."""
     dummies: Mapping[str, Sequence[str]]
     """The 0/1 features that encode each other column."""
+    rules: Rules
 
     def fields_of(self, name: str) -> list[int]:
         """The positions of the fields that a name stands for: none if the model never sees it."""
@@ -91,7 +93,8 @@ def encode(
     features = table[list(codec.columns)].copy()
     known = training_rows if training.has_rows else training_rows[:0]
     rows = codec.encode(argument, table)
-    return Encoded(codec, training, space, argument, features, rows, known, dummies)
+    space = with_joint_rules(space, codec, rules, {"data's dataframe": known, argument: rows})
+    return Encoded(codec, training, space, argument, features, rows, known, dummies, rules)
 
 
 def _fields_of(codec: Codec, dummies: Mapping[str, Sequence[str]], name: str) -> list[int]:
@@ -106,28 +109,35 @@ def checked_rules(rules: Rules | None) -> Rules:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Problem(Encoded):
     """An encoded table with the model's answer for each row."""
 
-    encoded: Encoded
     model: UserModel
     predicted: Any
     """Positions in the model's classes, or a regressor's values."""
 
-    @classmethod
-    def of(cls, encoded: Encoded, loaded_model: Any) -> Problem:
+    @staticmethod
+    def of(encoded: Encoded, loaded_model: Any) -> Problem:
         codec, rows = encoded.codec, encoded.rows
         try:
             model = UserModel(loaded_model, encoded.training.labels, lambda: codec.decode(rows[:2]))
-            return cls(encoded, model, in_batches(model.predict, codec, rows))
+            predicted = in_batches(model.predict, codec, rows)
+            return Problem(**vars(encoded), model=model, predicted=predicted)
         except ModelError as error:
             if (fault := _missing_value_at_fault(encoded, loaded_model)) is not None:
                 raise fault from error
             raise
 
-    def scorer(self, target: Any, threshold: float | None = None) -> ModelScorer:
+    def scorer_for(self, target: Any, threshold: float | None = None) -> ModelScorer:
         """The scorer for a position in the model's classes, or for a regressor's range."""
-        return ModelScorer(self.encoded.codec, self.model, target, threshold)
+        if (margin := self.rules.min_probability) is not None:
+            if self.model.is_regressor or not self.model.has_probabilities:
+                raise InputError(
+                    f"rules.min_probability={margin} needs a classifier with predict_proba. "
+                    "Leave it out, or wrap the model in CalibratedClassifierCV."
+                )
+            threshold = max(threshold or 0, margin)
+        return ModelScorer(self.codec, self.model, target, threshold)
 
     def class_of(self, argument: str, label: Any) -> int:
         """The position of a label in the model's classes."""

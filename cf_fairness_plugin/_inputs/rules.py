@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Literal
 
 from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_adapters.labels import in_order
@@ -52,6 +52,16 @@ class Rules:
     max_change: Mapping[str, float] = field(default_factory=dict)
     one_hot: Sequence[Sequence[str]] = ()
     weights: Mapping[str, float] = field(default_factory=dict)
+    cost: Literal["percentile", "range"] = "percentile"
+    overshoot: float = 1
+    max_burden: float = 2
+    min_probability: float | None = None
+    steps: Mapping[str, float] = field(default_factory=dict)
+    special_values: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    max_relative_change: Mapping[str, float] = field(default_factory=dict)
+    max_features: int | None = None
+    derived: Mapping[str, str | Callable[..., Any]] = field(default_factory=dict)
+    require: Sequence[str | Callable[..., Any]] = ()
 
     def __post_init__(self) -> None:
         copies: dict[str, Any] = {}

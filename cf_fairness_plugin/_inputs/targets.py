@@ -21,7 +21,7 @@ def read_targets(
     """A scorer for each outcome that is wanted, with the rows that want it."""
     model, everyone = problem.model, np.arange(len(problem.predicted))
     if model.is_regressor:
-        return [(problem.scorer(read_range(desired_range)), everyone)]
+        return [(problem.scorer_for(read_range(desired_range)), everyone)]
     if threshold is not None and not model.has_probabilities:
         if threshold != 0.5:
             raise InputError(
@@ -39,7 +39,9 @@ def read_targets(
         wanted = 1 - problem.predicted
     else:
         wanted = np.full(len(everyone), _class(problem, desired_class))
-    return [(problem.scorer(int(c), threshold), everyone[wanted == c]) for c in np.unique(wanted)]
+    return [
+        (problem.scorer_for(int(c), threshold), everyone[wanted == c]) for c in np.unique(wanted)
+    ]
 
 
 def read_range(desired_range: Any) -> tuple[float, float]:

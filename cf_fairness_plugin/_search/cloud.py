@@ -10,20 +10,18 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import (
     MISSING,
     FloatArray,
-    IntArray,
     distinct_rows,
     runs,
     slices,
     unique_rows,
 )
 from cf_fairness_plugin._core.checks import check_number, check_whole
-from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._core.recourse import Found, Scorer
+from cf_fairness_plugin._core.recourse import Found
 from cf_fairness_plugin._core.space import FeatureSpace
-from cf_fairness_plugin._search.chunks import Effort
 from cf_fairness_plugin._search.nearest import recourse_among
 from cf_fairness_plugin._search.progress import progress_bar
-from cf_fairness_plugin._search.regions import Seekers
+from cf_fairness_plugin._search.regions import Regions
+from cf_fairness_plugin._search.request import Request
 
 MAX_CELLS = 100_000_000
 """The most numbers that the cloud may hold: 800 MB."""
@@ -53,23 +51,24 @@ class Cloud:
         check_number("omega", self.omega, 1e-6, 1)
         check_whole("bins", self.bins, 1, 1_000)
 
+    def __call__(self, request: Request) -> Found:
+        return _search_cloud(self, request)
 
-def search_cloud(
-    cloud: Cloud,
-    space: FeatureSpace,
-    scorer: Scorer,
-    people: FloatArray,
-    groups: Groups,
-    training: FloatArray,
-    positive: IntArray,
-    effort: Effort,
-) -> Found:
-    """Combine people with their groups' neighbours among the `positive` training rows.
+
+def _search_cloud(cloud: Cloud, request: Request) -> Found:
+    """Combine people with their groups' neighbours among the positive training rows.
 
     A sensitive feature that the model never sees is not in the training rows, so its groups
     draw on them all.
     """
-    rows = unique_rows(training[positive])
+    space, scorer, people, effort = request.space, request.scorer, request.people, request.effort
+    groups, training = request.groups, request.training
+    if request.positive is None or groups is None:
+        raise InputError(
+            "search='paper' needs training rows, but data holds only metadata. "
+            "Use the default search, or give dice_ml.Data a dataframe."
+        )
+    rows = unique_rows(training[request.positive])
     rows = rows[(rows != MISSING).all(axis=1)]
     true_positives = rows[scorer.accepts(rows)]
     known = np.where(people == MISSING, [f.trained[0] for f in space.features], people)
@@ -91,10 +90,10 @@ def search_cloud(
     total = sum(len(who) for who, _ in pairings)
     with progress_bar("Building the cloud", total, "people", effort.progress) as bar:
         for who, neighbours in pairings:
-            seekers = Seekers.alone(space, people[who])
+            regions = Regions.alone(space, people[who])
             for at in range(len(who)):
                 points.append(
-                    _combinations(seekers.take(np.array([at])), neighbours, edges, critical)
+                    _combinations(regions.take(np.array([at])), neighbours, edges, critical)
                 )
                 held += points[-1].size
                 if held > MAX_CELLS:
@@ -109,7 +108,13 @@ def search_cloud(
             "search='paper' needs here. Raise it, or use cfp.Cloud with lower omega or bins."
         )
     pool = tried[scorer.accepts(tried)]
-    return Found(recourse_among(space, people, pool), pool, len(rows) + len(tried))
+    return Found(
+        recourse_among(space, people, pool),
+        pool,
+        len(rows) + len(tried),
+        search=str(cloud),
+        closed=True,
+    )
 
 
 def _neighbours(
@@ -120,7 +125,7 @@ def _neighbours(
     for part in slices(len(people), len(rows)):
         nearest[part] = space.distance_matrix(people[part], rows).argmin(axis=1)
     neighbours = rows[np.unique(nearest)]
-    centroid = Seekers.together(space, people, np.ones(len(people)), np.array([len(people)])).start
+    centroid = Regions.together(space, people, np.ones(len(people)), np.array([len(people)])).start
     centroid = np.where(space.categorical, centroid, np.sort(people, axis=0).mean(axis=0))
     order = np.argsort(space.burden(centroid, neighbours), kind="stable")
     neighbours = neighbours[order[: int(np.ceil(omega * len(order)))]]
@@ -140,7 +145,7 @@ def _bin_edges(column: FloatArray, bins: int) -> FloatArray:
 
 
 def _combinations(
-    person: Seekers, neighbours: FloatArray, edges: list[FloatArray], critical: float
+    person: Regions, neighbours: FloatArray, edges: list[FloatArray], critical: float
 ) -> FloatArray:
     """All feasible mixtures of one person and each neighbour, within the critical distance."""
     space, start = person.space, person.start[0]

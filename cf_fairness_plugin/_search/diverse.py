@@ -16,7 +16,7 @@ from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.batched.descent import improve
 from cf_fairness_plugin._search.batched.sweep import count_points, enumerate_points
 from cf_fairness_plugin._search.meter import Meter
-from cf_fairness_plugin._search.regions import Best, Seekers
+from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import random_points
 
 
@@ -29,7 +29,7 @@ def alternatives(
     rng: np.random.Generator,
 ) -> tuple[IntArray, FloatArray]:
     """Accepted, feasible points to choose `count` from, for people whose `first` is known."""
-    seekers = Seekers.alone(space, people)
+    regions = Regions.alone(space, people)
     everyone, unbounded = np.arange(len(people)), np.full(len(people), np.inf)
     owners, found = [everyone], [first]
 
@@ -38,21 +38,21 @@ def alternatives(
         owners.append(owner[accepted])
         found.append(points[accepted])
 
-    owner, held = _held_still(seekers.low <= seekers.high, first != seekers.start, count, rng)
+    owner, held = _held_still(regions.low <= regions.high, first != regions.start, count, rng)
     once = distinct_rows(np.column_stack([owner, held]))[0]
-    restricted = seekers.take(owner[once]).frozen(held[once])
-    best = Best.none(restricted)
+    restricted = regions.take(owner[once]).frozen(held[once])
+    best = Incumbents.none(restricted)
     improve(restricted, meter, best, restricted.start, rng)
     owners.append(owner[once][best.found])
     found.append(best.points[best.found])
 
     # Then fill up: with everything where there is little, and else with random points.
-    small = np.isfinite(count_points(seekers, unbounded, 50 * count + 500))
+    small = np.isfinite(count_points(regions, unbounded, 50 * count + 500))
     for part in slices(int(small.sum()), (50 * count + 500) * people.shape[1]):
         who = everyone[small][part]
-        owner, points = enumerate_points(seekers.take(who), unbounded[who])
+        owner, points = enumerate_points(regions.take(who), unbounded[who])
         attempt(who[owner], points)
-    around = Seekers(space, first, seekers.low, seekers.high, first, seekers.weight, seekers.size)
+    around = Regions(space, first, regions.low, regions.high, first, regions.weight, regions.size)
     scale = np.maximum(space.burden(people, first), 0.02 * space.largest_burden(people))
     for widening in (1, 4, 16, np.inf):
         owner, points = np.concatenate(owners), np.vstack(found)

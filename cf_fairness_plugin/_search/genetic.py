@@ -34,7 +34,7 @@ from cf_fairness_plugin._search.batched.shrink import shrink
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep
 from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.mutation import mutate
-from cf_fairness_plugin._search.regions import Best, Seekers
+from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import nearest_rows, random_points
 
 _POPULATION = 8
@@ -52,42 +52,42 @@ def evolve(
     spend_all: bool,
 ) -> Recourse:
     """Each person's cheapest accepted point that the genetic algorithm finds."""
-    seekers = Seekers.alone(space, people)
-    best, proven = Best.none(seekers), ~space.feasible(people, seekers.start)
+    regions = Regions.alone(space, people)
+    best, proven = Incumbents.none(regions), ~space.feasible(people, regions.start)
     who = np.flatnonzero(~proven)
-    best.attempt(seekers, meter, who, seekers.start[who])
+    best.attempt(regions, meter, who, regions.start[who])
     who = who[~best.found[who]]
     allowance = meter.left / max(len(who), 1)
     brood = int(np.clip(allowance / (_POPULATION * _GENERATIONS), 2, 200 if spend_all else 24))
     for part in slices(len(who), 4 * _POPULATION * brood * people.shape[1], 16_000_000):
         own = best.take(who[part])
-        _minimise(seekers.take(who[part]), meter, own, accepted, brood, 9 if spend_all else 3, rng)
+        _minimise(regions.take(who[part]), meter, own, accepted, brood, 9 if spend_all else 3, rng)
         best.keep(who[part], own.points, own.cost)
-    shrink(seekers, meter, best, rounds=6, width=8)
+    shrink(regions, meter, best, rounds=6, width=8)
 
     # A genetic search cannot tell impossible from not found, but trying everything can.
     lost = np.flatnonzero(~best.found & ~proven)
-    theirs, own = seekers.take(lost), best.take(lost)
+    theirs, own = regions.take(lost), best.take(lost)
     proven[lost] = sweep(theirs, meter, own, count_points(theirs, own.cost, meter.left))
     best.keep(lost, own.points, own.cost)
     points = np.where(best.found[:, None], best.points, people)
-    return Recourse(points, best.found, proven | (best.cost <= 0))
+    return Recourse.of(space, people, points, best.found, proven | (best.cost <= 0))
 
 
 def _minimise(
-    seekers: Seekers,
+    regions: Regions,
     meter: Meter,
-    best: Best,
+    best: Incumbents,
     accepted: FloatArray,
     brood: int,
     patience: int,
     rng: np.random.Generator,
 ) -> None:
-    lacking = np.maximum(-meter.margin(seekers.start), 1e-9)
+    lacking = np.maximum(-meter.margin(regions.start), 1e-9)
 
     def fitness(owner: IntArray, points: FloatArray) -> FloatArray:
         """The cost, raised for a rejected point by how much of the way it has left to go."""
-        cost = seekers.cost(owner, points)
+        cost = regions.cost(owner, points)
         useful = np.flatnonzero(cost < best.cost[owner] * 1.25)
         first, inverse = distinct_rows(points[useful])
         margin = np.full(len(owner), -np.inf)
@@ -98,20 +98,20 @@ def _minimise(
         # The margin only guides, so some that it favours more are asked about as well.
         tried += [sure[lowest_per_owner(owner[sure], key)] for key in (-margin[sure], -cost[sure])]
         asked = np.unique(np.concatenate(tried))
-        best.attempt(seekers, meter, owner[asked], points[asked])
+        best.attempt(regions, meter, owner[asked], points[asked])
         progress = np.clip(1 + margin / lacking[owner], 1e-3, 1)
         raised: FloatArray = cost / progress**2 * np.where(margin > 0, 1, 1.01)
         raised[cost <= 0] = 1e12
         return raised
 
-    owner, points = _first_generation(seekers, accepted, 3 * _POPULATION * brood // 2, rng)
+    owner, points = _first_generation(regions, accepted, 3 * _POPULATION * brood // 2, rng)
     score = fitness(owner, points)
     kept = lowest_per_owner(owner, _unless_repeated(owner, points, score), _POPULATION)
     islands = [
         _started(GA, _POPULATION, points[kept[rows]], score[kept[rows], None], None, rng)
         for rows in members_of(owner[kept])
     ]
-    idle = np.zeros(len(seekers), dtype=np.intp)
+    idle = np.zeros(len(regions), dtype=np.intp)
     for _ in range(_GENERATIONS):
         active = np.flatnonzero(idle < np.where(best.found, patience, 2 * patience))
         if not len(active) or meter.left < len(active):
@@ -124,7 +124,7 @@ def _minimise(
         eldest = np.searchsorted(mother, active)
         parents[eldest] = np.where(best.found[active, None], best.points[active], parents[eldest])
         child = np.repeat(np.arange(len(parents)), brood)
-        points = mutate(seekers, mother[child], parents[child], best.cost[mother[child]], rng)
+        points = mutate(regions, mother[child], parents[child], best.cost[mother[child]], rng)
         score = _unless_repeated(mother[child], points, fitness(mother[child], points))
         fittest = lowest_per_owner(child, score)
         for at, children, rows in zip(
@@ -148,7 +148,7 @@ def front(
     NSGA-II starts from `seeds`, of which everyone has one. Fronts are taken until there are
     `count` points, and then the leading point of each other set of changed features.
     """
-    seekers, size = Seekers.alone(space, people), int(np.clip(2 * count, 16, 60))
+    regions, size = Regions.alone(space, people), int(np.clip(2 * count, 16, 60))
     seen: list[tuple[IntArray, FloatArray, FloatArray]] = []
 
     def objectives(owner: IntArray, points: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -162,7 +162,7 @@ def front(
         seen.append((owner[passed], points[passed], values[passed]))
         return values, np.where(passed, 0.0, 1.0)[:, None]
 
-    owner, points = _first_generation(seekers, real, size, rng)
+    owner, points = _first_generation(regions, real, size, rng)
     owner, points = np.concatenate([seeds[0], owner]), np.vstack([seeds[1], points])
     values, refused = objectives(owner, points)
     islands = [
@@ -173,7 +173,7 @@ def front(
         offspring = [island.ask() for island in islands]
         owner = np.repeat(np.arange(len(people)), [len(children) for children in offspring])
         parents = np.vstack([children.get("X") for children in offspring])
-        points = mutate(seekers, owner, parents, np.full(len(owner), np.inf), rng)
+        points = mutate(regions, owner, parents, np.full(len(owner), np.inf), rng)
         values, refused = objectives(owner, points)
         for island, children, rows in zip(islands, offspring, members_of(owner), strict=True):
             _tell(island, children, points[rows], values[rows], refused[rows])
@@ -191,16 +191,16 @@ def front(
 
 
 def _first_generation(
-    seekers: Seekers, accepted: FloatArray, size: int, rng: np.random.Generator
+    regions: Regions, accepted: FloatArray, size: int, rng: np.random.Generator
 ) -> tuple[IntArray, FloatArray]:
     """Each person's nearest accepted rows, then random points at every distance from them."""
-    near_owner, near = nearest_rows(seekers, accepted, max(size // 12, 4))
-    owner = np.repeat(np.arange(len(seekers)), size)
-    radius = seekers.space.largest_burden(seekers.start)[owner] * 2 ** rng.uniform(
+    near_owner, near = nearest_rows(regions, accepted, max(size // 12, 4))
+    owner = np.repeat(np.arange(len(regions)), size)
+    radius = regions.space.largest_burden(regions.start)[owner] * 2 ** rng.uniform(
         -10, 0, len(owner)
     )
     radius[rng.random(len(owner)) < 0.2] = np.inf
-    points = random_points(seekers, owner, radius, rng)
+    points = random_points(regions, owner, radius, rng)
     return np.concatenate([near_owner, owner]), np.vstack([near, points])
 
 

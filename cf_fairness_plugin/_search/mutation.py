@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
-from cf_fairness_plugin._search.regions import Seekers
+from cf_fairness_plugin._search.regions import Regions
 
 
 def mutate(
-    seekers: Seekers,
+    regions: Regions,
     owner: IntArray,
     points: FloatArray,
     bound: FloatArray,
@@ -19,8 +19,8 @@ def mutate(
 
     A mutant's cost is aimed just below `bound`, since a dearer one cannot be the answer.
     """
-    space, start, rows = seekers.space, seekers.start[owner], np.arange(len(owner))
-    low, high = seekers.low[owner], seekers.high[owner]
+    space, start, rows = regions.space, regions.start[owner], np.arange(len(owner))
+    low, high = regions.low[owner], regions.high[owner]
     free, points = low <= high, points.copy()
 
     for chance in (0.85, 0.3):
@@ -50,7 +50,7 @@ def mutate(
         distance = left[does] * (1 - luck[1] ** (3 * share)) / space.unit_cost[at[1]]
         anything = np.floor(low[at] + (high[at] + 1 - low[at]) * luck[2])
         points[at] = np.where(space.categorical[at[1]], anything, now + outward * distance)
-    return seekers.snap(owner, points)
+    return regions.snap(owner, points)
 
 
 def _pick(eligible: BoolArray, rng: np.random.Generator) -> tuple[IntArray, BoolArray]:

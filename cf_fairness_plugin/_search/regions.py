@@ -1,4 +1,4 @@
-"""Those who need an accepted point, and the best that each has so far."""
+"""The feasible regions to search, and the best point known in each."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from cf_fairness_plugin._core.space import FeatureSpace
 
 
 @dataclass(frozen=True)
-class Seekers:
-    """Each seeker is one person, or several who must share a point.
+class Regions:
+    """Each is the feasible region of one person, or of several who must share a point.
 
-    A seeker's cost is its members' weighted burden above that of `start`, the cheapest point
+    A region's cost is its members' weighted burden above that of `start`, the cheapest point
     that the rules allow. Each cell stays at `start` or takes a value from `low` to `high`.
     """
 
@@ -25,12 +25,12 @@ class Seekers:
     high: FloatArray
     members: FloatArray
     weight: FloatArray
-    """Sums to 1 for each seeker."""
+    """Sums to 1 for each region."""
     size: IntArray
 
     @classmethod
-    def alone(cls, space: FeatureSpace, people: FloatArray) -> Seekers:
-        """One seeker a person. `start` is infeasible only where every point is."""
+    def alone(cls, space: FeatureSpace, people: FloatArray) -> Regions:
+        """One region a person. `start` is infeasible only where every point is."""
         low, high, stay = space.limits(people)
         start = people.copy()
         for j in np.flatnonzero(~stay.all(axis=0)):
@@ -43,8 +43,8 @@ class Seekers:
     @classmethod
     def together(
         cls, space: FeatureSpace, members: FloatArray, weight: FloatArray, size: IntArray
-    ) -> Seekers:
-        """One seeker for each run of `size` members, within all of their limits."""
+    ) -> Regions:
+        """One region for each run of `size` members, within all of their limits."""
         first, owner = np.cumsum(size) - size, runs(size)[0]
         weight = weight / np.add.reduceat(weight, first)[owner]
         low, high, stay = space.limits(members)
@@ -61,20 +61,20 @@ class Seekers:
     def __len__(self) -> int:
         return len(self.start)
 
-    def take(self, who: IntArray) -> Seekers:
-        """These seekers, in this order."""
+    def take(self, who: IntArray) -> Regions:
+        """These regions, in this order."""
         run, place = runs(self.size[who])
         rows = (np.cumsum(self.size) - self.size)[who][run] + place
         limits = self.start[who], self.low[who], self.high[who]
-        return Seekers(self.space, *limits, self.members[rows], self.weight[rows], self.size[who])
+        return Regions(self.space, *limits, self.members[rows], self.weight[rows], self.size[who])
 
-    def frozen(self, cells: BoolArray) -> Seekers:
-        """The same seekers, with these cells held at `start`."""
+    def frozen(self, cells: BoolArray) -> Regions:
+        """The same regions, with these cells held at `start`."""
         low, high = np.where(cells, np.inf, self.low), np.where(cells, -np.inf, self.high)
         return replace(self, low=low, high=high)
 
     def feature_cost(self, j: int, values: FloatArray) -> FloatArray:
-        """The cost of setting feature `j` to each value in a seeker's row of `values`."""
+        """The cost of setting feature `j` to each value in a region's row of `values`."""
         return np.maximum(self._burden(j, values) - self._burden(j, self.start[:, j, None]), 0)
 
     def cost(self, owner: IntArray, points: FloatArray) -> FloatArray:
@@ -116,23 +116,23 @@ class Seekers:
 
 
 @dataclass
-class Best:
-    """Each seeker's cheapest accepted point so far. The cost is infinite until there is one."""
+class Incumbents:
+    """Each region's cheapest accepted point so far. The cost is infinite until there is one."""
 
     points: FloatArray
     cost: FloatArray
 
     @classmethod
-    def none(cls, seekers: Seekers) -> Best:
-        return cls(seekers.start.copy(), np.full(len(seekers), np.inf))
+    def none(cls, regions: Regions) -> Incumbents:
+        return cls(regions.start.copy(), np.full(len(regions), np.inf))
 
     @property
     def found(self) -> BoolArray:
         return np.isfinite(self.cost)
 
-    def take(self, who: IntArray) -> Best:
-        """A copy for these seekers."""
-        return Best(self.points[who], self.cost[who])
+    def take(self, who: IntArray) -> Incumbents:
+        """A copy for these regions."""
+        return Incumbents(self.points[who], self.cost[who])
 
     def keep(self, owner: IntArray, points: FloatArray, cost: FloatArray) -> None:
         """Keep those of these accepted points that are the cheapest yet."""
@@ -141,10 +141,10 @@ class Best:
         self.points[owner[better]], self.cost[owner[better]] = points[better], cost[better]
 
     def attempt(
-        self, seekers: Seekers, scorer: Scorer, owner: IntArray, points: FloatArray
+        self, regions: Regions, scorer: Scorer, owner: IntArray, points: FloatArray
     ) -> None:
         """Ask the model about those of these feasible points that would be an improvement."""
-        cost = seekers.cost(owner, points)
+        cost = regions.cost(owner, points)
         cheaper = np.flatnonzero(cost < self.cost[owner] * (1 - 1e-9))
         accepted = cheaper[scorer.accepts(points[cheaper])]
         self.keep(owner[accepted], points[accepted], cost[accepted])

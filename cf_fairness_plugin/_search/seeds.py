@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray, slices, unique_rows
-from cf_fairness_plugin._search.regions import Seekers
+from cf_fairness_plugin._search.regions import Regions
 
 
 def sample_rows(rows: FloatArray, size: int, rng: np.random.Generator) -> FloatArray:
@@ -14,29 +14,29 @@ def sample_rows(rows: FloatArray, size: int, rng: np.random.Generator) -> FloatA
     return rows[np.sort(rng.choice(len(rows), min(size, len(rows)), replace=False))]
 
 
-def nearest_rows(seekers: Seekers, rows: FloatArray, count: int) -> tuple[IntArray, FloatArray]:
-    """Each seeker's `count` nearest rows, with what the rules forbid overwritten."""
+def nearest_rows(regions: Regions, rows: FloatArray, count: int) -> tuple[IntArray, FloatArray]:
+    """Each region's `count` nearest rows, with what the rules forbid overwritten."""
     count = min(count, len(rows))
-    nearest = np.zeros((len(seekers), count), dtype=np.intp)
-    known = np.where(seekers.start == MISSING, rows[:1] if count else 0, seekers.start)
-    for part in slices(len(seekers) if count else 0, len(rows)):
-        distance = seekers.space.distance_matrix(known[part], rows)
+    nearest = np.zeros((len(regions), count), dtype=np.intp)
+    known = np.where(regions.start == MISSING, rows[:1] if count else 0, regions.start)
+    for part in slices(len(regions) if count else 0, len(rows)):
+        distance = regions.space.distance_matrix(known[part], rows)
         nearest[part] = np.argpartition(distance, count - 1, axis=1)[:, :count]
-    owner = np.repeat(np.arange(len(seekers)), count)
-    return owner, seekers.snap(owner, rows[np.sort(nearest, axis=1).ravel()])
+    owner = np.repeat(np.arange(len(regions)), count)
+    return owner, regions.snap(owner, rows[np.sort(nearest, axis=1).ravel()])
 
 
 def random_points(
-    seekers: Seekers, owner: IntArray, radius: FloatArray, rng: np.random.Generator
+    regions: Regions, owner: IntArray, radius: FloatArray, rng: np.random.Generator
 ) -> FloatArray:
     """A random feasible point for each owner, that costs about `radius` or a little less.
 
     An infinite radius draws from everything reachable.
     """
-    space, points = seekers.space, seekers.start[owner]
-    free = (seekers.low <= seekers.high)[owner]
+    space, points = regions.space, regions.start[owner]
+    free = (regions.low <= regions.high)[owner]
     free &= ~space.categorical | (space.unit_cost < radius[:, None])
-    free |= space.categorical & (seekers.start != seekers.members)[owner]
+    free |= space.categorical & (regions.start != regions.members)[owner]
     # From a couple of changes to all of them, with few more likely than many.
     available = np.maximum(free.sum(axis=1, keepdims=True), 2)
     chance = (2 / available) ** rng.random((len(owner), 1))
@@ -45,9 +45,9 @@ def random_points(
     left = radius.copy()
     for j in rng.permutation(np.flatnonzero(space.categorical & chosen.any(axis=0))):
         feature = space.features[j]
-        forced = (seekers.start[:, j] != seekers.members[:, j])[owner]
+        forced = (regions.start[:, j] != regions.members[:, j])[owner]
         at = np.flatnonzero(chosen[:, j] & (forced | (left > feature.unit_cost)))
-        first, last = feature.rungs(seekers.low[owner[at], j], seekers.high[owner[at], j])
+        first, last = feature.index_span(regions.low[owner[at], j], regions.high[owner[at], j])
         new = feature.value_among(first, last, rng.random(len(at)))
         new = np.where(first <= last, new, points[at, j])
         left[at] -= np.where(forced[at], 0, feature.cost(points[at, j], new))
@@ -57,7 +57,7 @@ def random_points(
     total = share.sum(axis=1) + 0.15 * rng.standard_exponential(len(owner))
     for j in np.flatnonzero(share.any(axis=0)):
         feature, at = space.features[j], np.flatnonzero(share[:, j])
-        own, low, high = points[at, j], seekers.low[owner[at], j], seekers.high[owner[at], j]
+        own, low, high = points[at, j], regions.low[owner[at], j], regions.high[owner[at], j]
         distance = left[at] * share[at, j] / total[at] / feature.unit_cost
         room_up, room_down = np.clip(high - own, 0, distance), np.clip(own - low, 0, distance)
         draw = rng.random(len(at))

@@ -9,7 +9,7 @@ import numpy as np
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, unique_rows
 from cf_fairness_plugin._core.recourse import Edge, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
-from cf_fairness_plugin._search.regions import Seekers
+from cf_fairness_plugin._search.regions import Regions
 from cf_fairness_plugin._search.seeds import random_points, sample_rows
 
 # Matrix routines treat a lone row, and the last few of a batch, unlike the rest.
@@ -34,7 +34,7 @@ def survey(
     rows = sample_rows(training[(training != MISSING).all(axis=1)], size, rng)
     if not len(rows):
         owner = rng.integers(len(people), size=size)
-        rows = random_points(Seekers.alone(space, people), owner, np.full(size, np.inf), rng)
+        rows = random_points(Regions.alone(space, people), owner, np.full(size, np.inf), rng)
     accepted, margin = scorer.accepts(rows), scorer.margin(rows)
     offset = _offset(space, scorer, rows, accepted, margin)
     return Survey(rows[accepted], Edge(offset, _clearance(scorer, rows, margin, offset)))

@@ -8,20 +8,20 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, distinct_rows, slices
 from cf_fairness_plugin._search.meter import Meter
-from cf_fairness_plugin._search.regions import Seekers
+from cf_fairness_plugin._search.regions import Regions
 from cf_fairness_plugin._search.seeds import random_points
-from cf_fairness_plugin._selection.partition import cells_of
+from cf_fairness_plugin._selection.partition import partition
 from cf_fairness_plugin._selection.task import Task
 
 SMALL = 3_000
 """With at most this many pairs, the solver gets the whole problem."""
 
-_RUNGS = 20
-_POINTS_A_CELL = 3_000
+_CANDIDATES_A_PERSON = 20
+_POINTS_A_PART = 3_000
 
 
 @dataclass(frozen=True)
-class Ladders:
+class Candidates:
     """Feasible (person, point) pairs, sorted by person and then by burden."""
 
     points: FloatArray
@@ -42,13 +42,15 @@ def dearer_points(
     people = task.people[task.least.found]
     first, label = distinct_rows(base)
     order = np.argsort(label, kind="stable")
-    party = Seekers.together(task.space, people[order], np.ones(len(order)), np.bincount(label))
+    cluster = Regions.together(task.space, people[order], np.ones(len(order)), np.bincount(label))
     origin, ones = base[first], np.ones(len(first))
-    around = Seekers(task.space, origin, party.low, party.high, origin, ones, ones.astype(np.intp))
+    around = Regions(
+        task.space, origin, cluster.low, cluster.high, origin, ones, ones.astype(np.intp)
+    )
     each = int(np.clip(6_000 / len(first), 6, 60))
     found = []
-    for part in slices(len(first), each * people.shape[1]):
-        owner = np.repeat(np.arange(len(first))[part], each)
+    for batch in slices(len(first), each * people.shape[1]):
+        owner = np.repeat(np.arange(len(first))[batch], each)
         radius = reach * 2 ** rng.uniform(-3, 6, len(owner))
         radius[rng.random(len(owner)) < 0.15] = np.inf
         points = random_points(around, owner, radius, rng)
@@ -56,41 +58,41 @@ def dearer_points(
     return np.vstack(found)
 
 
-def ladders(
+def candidates_of(
     task: Task, base: FloatArray, extra: FloatArray, shared: bool, rng: np.random.Generator
-) -> Ladders:
-    """The ladders of those with recourse, over their `base` points, the pool and `extra`."""
+) -> Candidates:
+    """The candidates of those with recourse, over their `base` points, the pool and `extra`."""
     space, served = task.space, task.least.found
     people = task.people[served]
     everything = np.vstack([base, task.least.points[served], task.pool, extra])
     first, inverse = distinct_rows(everything)
     points, current, own = everything[first], *np.split(inverse[: 2 * len(base)], 2)
 
-    parts = []
-    cells = cells_of(space, people, points)
-    roomy = sum(len(cell.people) * len(cell.pool) for cell in cells) <= 8 * SMALL
-    for cell in cells:
-        who, offered = cell.people, cell.pool
+    pieces = []
+    parts = partition(space, people, points)
+    roomy = sum(len(part.people) * len(part.pool) for part in parts) <= 8 * SMALL
+    for part in parts:
+        who, offered = part.people, part.pool
         if shared and not roomy:
             # People's own points would each need an opening.
             offered = np.setdiff1d(offered, own)
-        if len(offered) > _POINTS_A_CELL:
-            offered = rng.choice(offered, _POINTS_A_CELL, replace=False)
+        if len(offered) > _POINTS_A_PART:
+            offered = rng.choice(offered, _POINTS_A_PART, replace=False)
         offered = np.union1d(offered, current[who])
         burden = space.burden_matrix(people[who], points[offered])
         is_base = offered == current[who, None]
         kept = np.isfinite(burden)
         if not roomy:
             in_use = np.isin(offered, current) & shared
-            kept = _rungs(burden, is_base) | _rungs(np.where(in_use, burden, np.inf), is_base)
+            kept = _thinned(burden, is_base) | _thinned(np.where(in_use, burden, np.inf), is_base)
         row, column = np.nonzero(kept | is_base)
-        parts.append((who[row], offered[column], burden[row, column], is_base[row, column]))
-    person, point, burden, is_base = (np.concatenate(part) for part in zip(*parts, strict=True))
+        pieces.append((who[row], offered[column], burden[row, column], is_base[row, column]))
+    person, point, burden, is_base = (np.concatenate(piece) for piece in zip(*pieces, strict=True))
     order = np.lexsort((burden, person))
-    return Ladders(points, person[order], point[order], burden[order], is_base[order])
+    return Candidates(points, person[order], point[order], burden[order], is_base[order])
 
 
-def _rungs(burden: FloatArray, is_base: BoolArray) -> BoolArray:
+def _thinned(burden: FloatArray, is_base: BoolArray) -> BoolArray:
     """Of each row's distinct dearer burdens: the lowest few, the highest, and some between."""
     kept = np.zeros(burden.shape, dtype=bool)
     used = np.flatnonzero(np.isfinite(burden).any(axis=0))
@@ -103,7 +105,7 @@ def _rungs(burden: FloatArray, is_base: BoolArray) -> BoolArray:
     is_new[:, 1:] &= rising[:, 1:] > rising[:, :-1] * (1 + 1e-9)
     row, column = np.nonzero(is_new)
     count = is_new.sum(axis=1)
-    ranks = np.rint(count[:, None] ** np.linspace(0, 1, _RUNGS)).astype(np.intp) - 1
+    ranks = np.rint(count[:, None] ** np.linspace(0, 1, _CANDIDATES_A_PERSON)).astype(np.intp) - 1
     picked = ((np.cumsum(count) - count)[:, None] + ranks)[count > 0].ravel()
     kept[row[picked], used[order[row[picked], column[picked]]]] = True
     return kept

@@ -12,7 +12,8 @@ from cf_fairness_plugin._core.metrics import effectiveness
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.batched.search import least_burden
 from cf_fairness_plugin._search.chunks import search_in_chunks
-from cf_fairness_plugin._selection.partition import cells_of
+from cf_fairness_plugin._search.request import Request
+from cf_fairness_plugin._selection.partition import partition
 from cf_fairness_plugin._selection.task import Selection, Task
 
 # Shares of the widest reach to aim for, in turn, for those whom the model has refused so far.
@@ -34,16 +35,16 @@ def select_effective(task: Task) -> Selection:
     reach = effectiveness(space, task.people, points)
 
     best = theirs[0].copy()
-    for cell in cells_of(space, people, points):
-        offered = cell.pool
-        if cell.part_of is not None and not len(task.pool):
+    for part in partition(space, people, points):
+        offered = part.pool
+        if part.block is not None and not len(task.pool):
             widest = offered[np.argsort(-reach[offered], kind="stable")[:_WIDEST_IN_BLOCK]]
-            offered = np.union1d(widest, theirs[:, cell.people])
-        for part in slices(len(cell.people), len(offered)):
-            burden = space.burden_matrix(people[cell.people[part]], points[offered])
+            offered = np.union1d(widest, theirs[:, part.people])
+        for batch in slices(len(part.people), len(offered)):
+            burden = space.burden_matrix(people[part.people[batch]], points[offered])
             merit = np.where(np.isfinite(burden), reach[offered], -1)
             burden[merit < merit.max(axis=1, keepdims=True)] = np.inf
-            best[cell.people[part]] = offered[burden.argmin(axis=1)]
+            best[part.people[batch]] = offered[burden.argmin(axis=1)]
     chosen[served] = points[best]
     value = -float(reach[best].sum())
     return Selection(chosen, value, value, rows)
@@ -66,7 +67,9 @@ def _widened(task: Task) -> tuple[FloatArray, int]:
         effort = task.effort.after(rows)
         effort = effort.after((effort.budget or 0) // 2)
         seeds = task.least.points[served]
-        found = search_in_chunks(least_burden, held, task.scorer, moved[who], seeds, effort)
+        found = search_in_chunks(
+            least_burden, Request(held, task.scorer, moved[who], seeds, effort)
+        )
         good = found.recourse.found & space.feasible(task.people[who], found.recourse.points)
         points[who[good]], pending[who[good]] = found.recourse.points[good], False
         rows += found.model_rows

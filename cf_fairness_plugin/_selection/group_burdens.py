@@ -16,14 +16,14 @@ from cf_fairness_plugin._core.arrays import (
 )
 from cf_fairness_plugin._core.groups import comparable
 from cf_fairness_plugin._core.metrics import charged_burden
-from cf_fairness_plugin._selection.candidates import Ladders
+from cf_fairness_plugin._selection.candidates import Candidates
 from cf_fairness_plugin._selection.program import Program
 from cf_fairness_plugin._selection.solvers import solve
 from cf_fairness_plugin._selection.task import Task
 
 
 @dataclass(frozen=True)
-class Levels:
+class GroupBurdens:
     """Group levels as a linear function of the burdens of those with recourse.
 
     They are scaled so that the largest is 1 at the least burden.
@@ -31,11 +31,11 @@ class Levels:
 
     factor: sparse.csc_array
     fixed: FloatArray
-    profile: IntArray
+    membership: IntArray
     """People with the same label belong to the same groups."""
 
     @classmethod
-    def of(cls, task: Task, by: str, min_group_size: int) -> Levels:
+    def of(cls, task: Task, by: str, min_group_size: int) -> GroupBurdens:
         """AWB, or for ``by="distance"`` the mean burden of those with recourse.
 
         Small groups have no level, or everyone would be raised to one person's burden.
@@ -57,8 +57,8 @@ class Levels:
         return cls(factor[judged].tocsc(), (fixed * share)[judged], distinct_rows(served.member)[1])
 
     def at(self, burden: FloatArray) -> FloatArray:
-        levels: FloatArray = self.fixed + self.factor @ burden
-        return levels
+        burdens: FloatArray = self.fixed + self.factor @ burden
+        return burdens
 
     def gap(self, burden: FloatArray) -> float:
         """Z2 (equation 17)."""
@@ -76,14 +76,14 @@ def gap_rows(factor: sparse.csc_array, fixed: FloatArray) -> tuple[sparse.csr_ar
 
 
 def added_burden(
-    levels: Levels, burden: FloatArray, room: FloatArray, weight: FloatArray, allowed: float
+    burdens: GroupBurdens, burden: FloatArray, room: FloatArray, weight: FloatArray, allowed: float
 ) -> tuple[FloatArray, float]:
-    """The cheapest burden to add to each profile if burden were divisible, and the gap left."""
-    first = np.unique(levels.profile, return_index=True)[1]
-    now = levels.at(burden)
-    # The variables are shares of each profile's room, which keeps them all near 1.
-    total = np.bincount(levels.profile, room)
-    matrix, low = gap_rows(levels.factor[:, first] @ sparse.diags_array(total), now)
+    """The cheapest burden to add to each membership if burden were divisible, and the gap left."""
+    first = np.unique(burdens.membership, return_index=True)[1]
+    now = burdens.at(burden)
+    # The variables are shares of each membership's room, which keeps them all near 1.
+    total = np.bincount(burdens.membership, room)
+    matrix, low = gap_rows(burdens.factor[:, first] @ sparse.diags_array(total), now)
     start = np.concatenate([np.zeros(len(first)), [now.min(), np.ptp(now)]])
     high, free = np.append(np.ones(len(first)), [np.inf, np.inf]), np.zeros(len(start), dtype=bool)
     open_ended = np.full(len(low), np.inf)
@@ -97,7 +97,11 @@ def added_burden(
 
 
 def spread_evenly(
-    levels: Levels, options: Ladders, weight: FloatArray, usable: BoolArray, allowed: float
+    burdens: GroupBurdens,
+    options: Candidates,
+    weight: FloatArray,
+    usable: BoolArray,
+    allowed: float,
 ) -> IntArray:
     """A pair for each person that about closes the gap, with the added burden shared out.
 
@@ -108,10 +112,10 @@ def spread_evenly(
     extra, usable = options.burden - burden[options.person], usable.copy()
     for attempt in range(40):
         room = np.maximum.reduceat(np.where(usable[options.point], extra, 0), edges[:-1])
-        wanted, gap = added_burden(levels, burden, room, weight, allowed)
-        share = wanted / np.maximum(np.bincount(levels.profile, room), 1e-300)
-        reached = levels.at(burden + room * share[levels.profile])
-        lagging = levels.factor.T @ (reached < reached.max() - allowed * 1.01).astype(np.float64)
+        wanted, gap = added_burden(burdens, burden, room, weight, allowed)
+        share = wanted / np.maximum(np.bincount(burdens.membership, room), 1e-300)
+        reached = burdens.at(burden + room * share[burdens.membership])
+        lagging = burdens.factor.T @ (reached < reached.max() - allowed * 1.01).astype(np.float64)
         helps = np.maximum(extra - room[options.person], 0) * lagging[options.person]
         merit = np.bincount(options.point, helps, minlength=len(usable))
         if gap <= allowed or not merit.any():
@@ -120,11 +124,11 @@ def spread_evenly(
         usable[best[merit[best] > 0]] = True
 
     choice = base.copy()
-    for who, left in zip(members_of(levels.profile), wanted, strict=True):
+    for who, left in zip(members_of(burdens.membership), wanted, strict=True):
         # Those with little room go first, so that what they cannot take passes to the others.
         for done, person in enumerate(who[np.argsort(room[who], kind="stable")] if left else []):
             own = np.arange(edges[person], edges[person + 1])
             own = own[usable[options.point[own]]]
             choice[person] = own[np.abs(extra[own] - left / (len(who) - done)).argmin()]
             left -= extra[choice[person]]
-    return choice if levels.gap(options.burden[choice]) < levels.gap(burden) else base
+    return choice if burdens.gap(options.burden[choice]) < burdens.gap(burden) else base

@@ -1,4 +1,4 @@
-"""One cell's points, which of them are open, and what its people would pay for new ones."""
+"""One part's points, which of them are open, and what its people would pay for new ones."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _NEARLY_PROFITABLE = -0.15
 _SPARE_POINTS = 250
 
 
-class Market:
+class RestrictedMaster:
     """`weight` turns each person's burden into openings. `own` are their cheapest points."""
 
     def __init__(
@@ -51,9 +51,9 @@ class Market:
     def profit(self, points: FloatArray, duals: FloatArray) -> FloatArray:
         """What people would pay for each point, less its opening. This needs no model call."""
         profit = np.zeros(len(points))
-        for part in slices(len(points), len(self.people), 400_000):
-            surplus = duals[:, None] - self.costs(points[part])
-            profit[part] = np.maximum(surplus, 0, out=surplus).sum(axis=0) - 1
+        for batch in slices(len(points), len(self.people), 400_000):
+            surplus = duals[:, None] - self.costs(points[batch])
+            profit[batch] = np.maximum(surplus, 0, out=surplus).sum(axis=0) - 1
         return profit
 
     def promising(self, points: FloatArray, most: int) -> FloatArray:
@@ -91,7 +91,7 @@ class Market:
         return Pairs.of(self.cost).assign(self.opened)[0]
 
     def close(self, solver: Any, most_pairs: int) -> tuple[FloatArray, float]:
-        """Each person's final point, and a bound over every point that this market has seen."""
+        """Each person's final point, and a bound over every point that this master has seen."""
         self.settle(300)
         reserve = self._unseen(self.reserve)
         profit = self.profit(reserve, self.duals)

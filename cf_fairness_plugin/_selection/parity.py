@@ -13,9 +13,9 @@ from scipy import sparse
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, lowest_per_owner
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin._search.meter import Meter
-from cf_fairness_plugin._selection.candidates import SMALL, Ladders, dearer_points, ladders
+from cf_fairness_plugin._selection.candidates import SMALL, Candidates, candidates_of, dearer_points
 from cf_fairness_plugin._selection.group_burdens import (
-    Levels,
+    GroupBurdens,
     added_burden,
     gap_rows,
     spread_evenly,
@@ -39,15 +39,15 @@ def select_parity(
     served = task.least.found
     if not served.any():
         return select_shared(task, alpha)
-    levels, allowed = Levels.of(task, by, min_group_size), tolerance + _SLACK
+    burdens, allowed = GroupBurdens.of(task, by, min_group_size), tolerance + _SLACK
     tried: list[tuple[FloatArray, Selection]] = []
 
     def attempt(alpha: float, emphasis: FloatArray | None) -> tuple[FloatArray, Selection]:
         spent = sum(selection.model_rows for _, selection in tried)
         own = replace(task, effort=task.effort.after(spent))
         base = select_shared(own, alpha, 1.0 if emphasis is None else emphasis)
-        selection = _level_up(own, levels, base, alpha, tolerance, is_best=emphasis is None)
-        return levels.at(task.space.burden(task.people, selection.points)[served]), selection
+        selection = _level_up(own, burdens, base, alpha, tolerance, is_best=emphasis is None)
+        return burdens.at(task.space.burden(task.people, selection.points)[served]), selection
 
     tried.append(attempt(alpha, None))
     if alpha < 1 and np.ptp(tried[0][0]) > allowed:
@@ -58,7 +58,7 @@ def select_parity(
         stressed, last = np.zeros(len(served), dtype=bool), tried[0][0]
         for stress in _STRESSES if np.ptp(reached) <= allowed else _STRESSES[-1:]:
             too_high = (last > last.min() + tolerance).astype(np.float64)
-            stressed[served] |= levels.factor.T @ too_high > 0
+            stressed[served] |= burdens.factor.T @ too_high > 0
             tried.append(attempt(alpha, np.where(stressed, stress, 1.0)))
             if np.ptp(last := tried[-1][0]) <= allowed:
                 break
@@ -67,30 +67,35 @@ def select_parity(
 
 
 def _level_up(
-    task: Task, levels: Levels, base: Selection, alpha: float, tolerance: float, is_best: bool
+    task: Task,
+    burdens: GroupBurdens,
+    base: Selection,
+    alpha: float,
+    tolerance: float,
+    is_best: bool,
 ) -> Selection:
     """Close the gap in `base`, mostly by giving the better-off groups dearer points."""
     space, served = task.space, task.least.found
     people, start = task.people[served], base.points[served]
-    if (gap := levels.gap(space.burden(people, start))) <= tolerance and is_best:
+    if (gap := burdens.gap(space.burden(people, start))) <= tolerance and is_best:
         return base
 
     rng, extra, rows = np.random.default_rng([task.effort.seed, 3]), start[:0], base.model_rows
     if task.scorer is not None:
         meter = Meter(task.scorer, task.effort.after(rows).rows_for(len(people)), task.edge)
-        reach = gap / max(float(levels.factor.sum(axis=1).max()), 1e-300)
+        reach = gap / max(float(burdens.factor.sum(axis=1).max()), 1e-300)
         extra, rows = dearer_points(task, start, meter, reach, rng), rows + meter.spent
-    options, weight = ladders(task, start, extra, alpha < 1, rng), task.weight[served]
+    options, weight = candidates_of(task, start, extra, alpha < 1, rng), task.weight[served]
     usable = np.isin(np.arange(len(options.points)), options.point[options.is_base]) | (alpha == 1)
-    choice = spread_evenly(levels, options, weight, usable, 0.95 * tolerance)
+    choice = spread_evenly(burdens, options, weight, usable, 0.95 * tolerance)
 
     cost = max(alpha, 1e-9) * weight[options.person] * options.burden
     opening = (1 - alpha) / len(served)
     whole = len(options.person) <= SMALL
     for _ in range(1 if whole else _PASSES):
         free = np.ones(len(cost), dtype=bool) if whole else _neighbourhood(options, choice, rng)
-        choice, bound = _resolve(task, levels, options, choice, free, cost, opening, tolerance)
-        if levels.gap(options.burden[choice]) <= tolerance + _SLACK:
+        choice, bound = _resolve(task, burdens, options, choice, free, cost, opening, tolerance)
+        if burdens.gap(options.burden[choice]) <= tolerance + _SLACK:
             break
 
     points = base.points.copy()
@@ -99,17 +104,17 @@ def _level_up(
     least = np.minimum.reduceat(options.burden, np.unique(options.person, return_index=True)[1])
     room = np.zeros(len(least))
     np.maximum.at(room, options.person, options.burden - least[options.person])
-    reached = max(tolerance, levels.gap(options.burden[choice]))
-    added, _ = added_burden(levels, least, room, weight, reached)
-    first = np.unique(levels.profile, return_index=True)[1]
+    reached = max(tolerance, burdens.gap(options.burden[choice]))
+    added, _ = added_burden(burdens, least, room, weight, reached)
+    first = np.unique(burdens.membership, return_index=True)[1]
     relaxed = alpha * float(weight @ least + weight[first] @ added)
     relaxed += opening * (space.blocks(people).max() + 1)
     value = burden_and_sharing(task, points, alpha)
     return Selection(points, value, max(bound, relaxed) if whole else relaxed, rows)
 
 
-def _neighbourhood(options: Ladders, choice: IntArray, rng: np.random.Generator) -> BoolArray:
-    """A few pairs for each of some people, drawn evenly from their ladders, and their choices."""
+def _neighbourhood(options: Candidates, choice: IntArray, rng: np.random.Generator) -> BoolArray:
+    """A few pairs for each of some people, drawn evenly from all theirs, and their choices."""
     freed = rng.permutation(len(choice))[: _PAIRS_A_PASS // 8]
     theirs = np.flatnonzero(np.isin(options.person, freed))
     in_use = np.isin(options.point[theirs], options.point[choice])
@@ -122,8 +127,8 @@ def _neighbourhood(options: Ladders, choice: IntArray, rng: np.random.Generator)
 
 def _resolve(
     task: Task,
-    levels: Levels,
-    options: Ladders,
+    burdens: GroupBurdens,
+    options: Candidates,
     choice: IntArray,
     free: BoolArray,
     cost: FloatArray,
@@ -141,16 +146,16 @@ def _resolve(
 
     others = options.burden[choice]
     others[who] = 0
-    factor = levels.factor[:, who[person]] @ sparse.diags_array(options.burden[pairs])
+    factor = burdens.factor[:, who[person]] @ sparse.diags_array(options.burden[pairs])
     factor = sparse.hstack([factor, sparse.csc_array((factor.shape[0], len(points)))])
-    gaps, gaps_low = gap_rows(factor, levels.at(others))
+    gaps, gaps_low = gap_rows(factor, burdens.at(others))
     size = gaps.shape[1]
     only_gap = np.eye(1, size, size - 1)[0]
     assignment.resize((assignment.shape[0], size))
     matrix = sparse.vstack([assignment, gaps, sparse.csr_array(only_gap[None])], format="csr")
 
     def start() -> FloatArray:
-        now = levels.at(options.burden[choice])
+        now = burdens.at(options.burden[choice])
         taken = np.isin(pairs, choice[who]), np.isin(points, options.point[choice[who]])
         return np.concatenate([*taken, [now.min(), max(np.ptp(now), tolerance)]])
 

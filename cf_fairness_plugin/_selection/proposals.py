@@ -10,51 +10,55 @@ import numpy as np
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, members_of
 from cf_fairness_plugin._search.batched.descent import improve
 from cf_fairness_plugin._search.meter import Meter
-from cf_fairness_plugin._search.regions import Best, Seekers
-from cf_fairness_plugin._selection.master import Market
+from cf_fairness_plugin._search.regions import Incumbents, Regions
+from cf_fairness_plugin._selection.master import RestrictedMaster
 
-Party = tuple[IntArray, FloatArray]
+Cluster = tuple[IntArray, FloatArray]
 """People who might share a point, and a point to start looking from."""
 
 
-def propose(markets: list[Market], meter: Meter, zeal: float, rng: np.random.Generator) -> None:
-    """Add accepted points to each market, asking the model for all of them together.
+def propose(
+    masters: list[RestrictedMaster], meter: Meter, intensity: float, rng: np.random.Generator
+) -> None:
+    """Add accepted points to each master, asking the model for all of them together.
 
-    `zeal` scales the work for each person, and is 1 for large audits.
+    `intensity` scales the work for each person, and is 1 for large audits.
     """
     variations = [
-        market.promising(_variations(market, int((200 + 2 * len(market.people)) * zeal), rng), 400)
-        for market in markets
+        master.promising(
+            _variations(master, int((200 + 2 * len(master.people)) * intensity), rng), 400
+        )
+        for master in masters
     ]
     accepted = np.split(meter.accepts(np.vstack(variations)), _edges(variations))
-    parties = [_parties(market, zeal, rng) for market in markets]
-    shared = _best_points(markets, parties, meter, int(np.clip(4 * zeal, 4, 24)), rng)
-    for market, tried, passed, found in zip(markets, variations, accepted, shared, strict=True):
-        market.add(np.vstack([tried[passed][:150], found]))
+    proposed = [_clusters(master, intensity, rng) for master in masters]
+    shared = _best_points(masters, proposed, meter, int(np.clip(4 * intensity, 4, 24)), rng)
+    for master, tried, passed, found in zip(masters, variations, accepted, shared, strict=True):
+        master.add(np.vstack([tried[passed][:150], found]))
 
 
-def _edges(parts: list[FloatArray] | list[list[Party]]) -> IntArray:
+def _edges(parts: list[FloatArray] | list[list[Cluster]]) -> IntArray:
     return np.cumsum([len(part) for part in parts])[:-1]
 
 
-def _favourites(market: Market, count: int, rng: np.random.Generator) -> IntArray:
+def _favourites(master: RestrictedMaster, count: int, rng: np.random.Generator) -> IntArray:
     """Points in play, drawn mostly from those that are open or open in the relaxation."""
-    liking = market.openness + market.opened + 0.3 * (market.opened.sum() + 1) / len(market.points)
-    return rng.choice(len(market.points), count, p=liking / liking.sum())
+    liking = master.openness + master.opened + 0.3 * (master.opened.sum() + 1) / len(master.points)
+    return rng.choice(len(master.points), count, p=liking / liking.sum())
 
 
-def _variations(market: Market, count: int, rng: np.random.Generator) -> FloatArray:
+def _variations(master: RestrictedMaster, count: int, rng: np.random.Generator) -> FloatArray:
     """Favourite points with a few values taken from a customer, or from a customer's point."""
-    space, chosen = market.space, _favourites(market, count, rng)
-    points = market.points[chosen]
+    space, chosen = master.space, _favourites(master, count, rng)
+    points = master.points[chosen]
     # The nearest of a few random people, so that the donor usually lies in the same block.
-    drawn = rng.integers(len(market.people), size=(count, 6))
-    reachable = np.isfinite(market.cost[drawn, chosen[:, None]])
+    drawn = rng.integers(len(master.people), size=(count, 6))
+    reachable = np.isfinite(master.cost[drawn, chosen[:, None]])
     reachable[:, 0] |= rng.random(count) < 0.3
     donor = drawn[np.arange(count), reachable.argmax(axis=1)]
-    point = market.assignment()
-    theirs = np.where((point >= 0)[:, None], market.points[point], market.own)
-    sources = np.stack([market.people, market.own, theirs])
+    point = master.assignment()
+    theirs = np.where((point >= 0)[:, None], master.points[point], master.own)
+    sources = np.stack([master.people, master.own, theirs])
     values = sources[rng.choice(3, count, p=[0.5, 0.25, 0.25]), donor]
     differs = points != values
     taken = np.where(differs, rng.random(points.shape), np.inf)
@@ -68,20 +72,22 @@ def _variations(market: Market, count: int, rng: np.random.Generator) -> FloatAr
     return varied
 
 
-def _parties(market: Market, zeal: float, rng: np.random.Generator) -> list[Party]:
-    point = market.assignment()
+def _clusters(
+    master: RestrictedMaster, intensity: float, rng: np.random.Generator
+) -> list[Cluster]:
+    point = master.assignment()
     clusters = [who for who in members_of(point + 1)[1:] if len(who)]
-    parties = [(who, market.points[point[who[0]]]) for who in clusters]
-    extra = int(min(zeal, 4) * (2 + min(len(clusters) + int((point < 0).sum()), 150) / 2))
-    for chosen in np.unique(_favourites(market, 2 * extra, rng)):
-        willing = market.cost[:, chosen] < market.duals
-        parties.append((np.flatnonzero(willing), market.points[chosen]))
+    proposed = [(who, master.points[point[who[0]]]) for who in clusters]
+    extra = int(min(intensity, 4) * (2 + min(len(clusters) + int((point < 0).sum()), 150) / 2))
+    for chosen in np.unique(_favourites(master, 2 * extra, rng)):
+        willing = master.cost[:, chosen] < master.duals
+        proposed.append((np.flatnonzero(willing), master.points[chosen]))
 
     # Around a random person: their neighbours, or their subgroup joined with a near one.
     label = np.where(point >= 0, point, -1 - np.arange(len(point)))
     centres = rng.integers(len(point), size=2 * extra)
-    distance = market.space.distance_matrix(market.people[centres], market.people)
-    block = market.space.blocks(market.people)
+    distance = master.space.distance_matrix(master.people[centres], master.people)
+    block = master.space.blocks(master.people)
     for centre, apart in zip(centres, distance, strict=True):
         near = np.argsort(apart * rng.uniform(1, 1.5, len(apart)), kind="stable")
         near = near[block[near] == block[centre]]
@@ -93,29 +99,29 @@ def _parties(market: Market, zeal: float, rng: np.random.Generator) -> list[Part
             who = np.flatnonzero(fellows | joined)
         else:
             who = near[: 2 + int(rng.random() * fellows.sum())]
-        parties.append((who, market.own[centre]))
-    return [party for party in parties if len(party[0]) > 1]
+        proposed.append((who, master.own[centre]))
+    return [cluster for cluster in proposed if len(cluster[0]) > 1]
 
 
 def _best_points(
-    markets: list[Market],
-    parties: list[list[Party]],
+    masters: list[RestrictedMaster],
+    proposed: list[list[Cluster]],
     meter: Meter,
     width: int,
     rng: np.random.Generator,
 ) -> list[FloatArray]:
-    """For each market, the cheapest accepted point found for each of its parties."""
-    flat = [(m, *party) for m, own in zip(markets, parties, strict=True) for party in own]
+    """For each master, the cheapest accepted point found for each of its proposed."""
+    flat = [(m, *cluster) for m, own in zip(masters, proposed, strict=True) for cluster in own]
     if not flat:
-        return [market.points[:0] for market in markets]
-    seekers = Seekers.together(
-        markets[0].space,
-        np.vstack([market.people[who] for market, who, _ in flat]),
-        np.concatenate([market.weight[who] for market, who, _ in flat]),
+        return [master.points[:0] for master in masters]
+    regions = Regions.together(
+        masters[0].space,
+        np.vstack([master.people[who] for master, who, _ in flat]),
+        np.concatenate([master.weight[who] for master, who, _ in flat]),
         np.array([len(who) for _, who, _ in flat]),
     )
-    everyone, best = np.arange(len(flat)), Best.none(seekers)
-    anchor = seekers.snap(everyone, np.array([anchor for _, _, anchor in flat]))
-    best.attempt(seekers, meter, np.tile(everyone, 2), np.vstack([seekers.start, anchor]))
-    improve(seekers, meter, best, anchor, rng, width=width, rounds=2)
-    return [best.points[own][best.found[own]] for own in np.split(everyone, _edges(parties))]
+    everyone, best = np.arange(len(flat)), Incumbents.none(regions)
+    anchor = regions.snap(everyone, np.array([anchor for _, _, anchor in flat]))
+    best.attempt(regions, meter, np.tile(everyone, 2), np.vstack([regions.start, anchor]))
+    improve(regions, meter, best, anchor, rng, width=width, rounds=2)
+    return [best.points[own][best.found[own]] for own in np.split(everyone, _edges(proposed))]

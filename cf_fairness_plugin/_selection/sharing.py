@@ -20,16 +20,16 @@ from cf_fairness_plugin._core.arrays import (
 )
 from cf_fairness_plugin._core.recourse import Edge, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
-from cf_fairness_plugin._search.chunks import in_parallel
 from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.parallel import in_parallel
 from cf_fairness_plugin._selection.facility import ALONE, Pairs, ascend
-from cf_fairness_plugin._selection.master import Market
-from cf_fairness_plugin._selection.partition import Cell, cells_of
+from cf_fairness_plugin._selection.master import RestrictedMaster
+from cf_fairness_plugin._selection.partition import Part, partition
 from cf_fairness_plugin._selection.proposals import propose
 from cf_fairness_plugin._selection.task import Selection, Task, burden_and_sharing
 
 _PEOPLE_A_BATCH = 2_000
-_CHOICES_ACROSS_CELLS = 12
+_CHOICES_ACROSS_PARTS = 12
 
 
 @dataclass(frozen=True)
@@ -56,16 +56,16 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
     weight = np.bincount(inverse, (task.weight * emphasis)[served]) * max(alpha, 1e-9) / opening
     demand = _Demand(task.people[served[first]], weight, points[served[first]])
 
-    cells = cells_of(task.space, demand.people, task.pool)
-    sizes = np.array([len(cell.people) for cell in cells])
+    parts = partition(task.space, demand.people, task.pool)
+    sizes = np.array([len(part.people) for part in parts])
     batches = members_of(np.unique(np.cumsum(sizes) // _PEOPLE_A_BATCH, return_inverse=True)[1])
     share = task.effort.rows_for(len(first)) / len(first)
-    zeal = float(np.clip(1_200 / len(first), 1, 8))
-    run = partial(_solve_cells, task.space, task.scorer, task.edge, task.solver, share, zeal)
+    intensity = float(np.clip(1_200 / len(first), 1, 8))
+    run = partial(_solve_parts, task.space, task.scorer, task.edge, task.solver, share, intensity)
     jobs = [
         (
-            [(demand.take(cells[at].people), task.pool[cells[at].pool]) for at in batch],
-            [cells[at].part_of is not None for at in batch],
+            [(demand.take(parts[at].people), task.pool[parts[at].pool]) for at in batch],
+            [parts[at].block is not None for at in batch],
             [task.effort.seed, 2, number],
         )
         for number, batch in enumerate(batches)
@@ -75,16 +75,16 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
     )
 
     chosen, duals, bound = demand.own.copy(), np.zeros(len(first)), 0.0
-    split: dict[int, list[Cell]] = {}
+    split: dict[int, list[Part]] = {}
     outcomes = [outcome for batch, _ in results for outcome in batch]
-    for cell, (own_points, own_duals, own_bound) in zip(cells, outcomes, strict=True):
-        chosen[cell.people], duals[cell.people] = own_points, own_duals
-        if cell.part_of is None:
+    for part, (own_points, own_duals, own_bound) in zip(parts, outcomes, strict=True):
+        chosen[part.people], duals[part.people] = own_points, own_duals
+        if part.block is None:
             bound += own_bound
         else:
-            split.setdefault(cell.part_of, []).append(cell)
-    for parts in split.values():
-        who = np.concatenate([cell.people for cell in parts])
+            split.setdefault(part.block, []).append(part)
+    for pieces in split.values():
+        who = np.concatenate([part.people for part in pieces])
         chosen[who], own_bound = _rejoin(task.space, demand.take(who), chosen[who], duals[who])
         bound += own_bound
 
@@ -94,24 +94,24 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
     return Selection(points, value, (bound + floor) * opening, sum(rows for _, rows in results))
 
 
-def _solve_cells(
+def _solve_parts(
     space: FeatureSpace,
     scorer: Scorer | None,
     edge: Edge,
     solver: Any,
     rows_a_person: float,
-    zeal: float,
-    cells: list[tuple[_Demand, FloatArray]],
+    intensity: float,
+    parts: list[tuple[_Demand, FloatArray]],
     partial_blocks: list[bool],
     seed: list[int],
     heartbeat: Callable[[], object] | None,
 ) -> tuple[list[tuple[FloatArray, FloatArray, float]], int]:
-    """Each cell's points, duals and bound, and the model rows spent."""
+    """Each part's points, duals and bound, and the model rows spent."""
     rng = np.random.default_rng(seed)
-    markets = [Market(space, d.people, d.weight, d.own, pool) for d, pool in cells]
-    budget = int(rows_a_person * sum(len(market.people) for market in markets))
+    masters = [RestrictedMaster(space, d.people, d.weight, d.own, pool) for d, pool in parts]
+    budget = int(rows_a_person * sum(len(master.people) for master in masters))
     meter = None if scorer is None else Meter(scorer, budget, edge, heartbeat)
-    idle = np.zeros(len(markets), dtype=np.intp)
+    idle = np.zeros(len(masters), dtype=np.intp)
     # Parts of a block are revised when they are joined, so their last digits are not worth it.
     rough = np.array(partial_blocks)
     patience, worthwhile = np.where(rough, 1, 3), np.where(rough, 5e-3, 1e-4)
@@ -120,17 +120,17 @@ def _solve_cells(
         if not len(active):
             break
         if meter is not None and meter.left > 0:
-            propose([markets[at] for at in active], meter, zeal, rng)
+            propose([masters[at] for at in active], meter, intensity, rng)
         for at in active:
-            market, before = markets[at], markets[at].value
-            if meter is None or len(cells[at][1]):
-                market.add(market.promising(market.reserve, 300))
-            market.settle()
-            idle[at] = 0 if market.value < before * (1 - worthwhile[at]) else idle[at] + 1
+            master, before = masters[at], masters[at].value
+            if meter is None or len(parts[at][1]):
+                master.add(master.promising(master.reserve, 300))
+            master.settle()
+            idle[at] = 0 if master.value < before * (1 - worthwhile[at]) else idle[at] + 1
     outcomes = []
-    for market, is_rough in zip(markets, rough, strict=True):
-        points, bound = market.close(solver, 1_500 if is_rough else 6_000)
-        outcomes.append((points, market.duals, bound))
+    for master, is_rough in zip(masters, rough, strict=True):
+        points, bound = master.close(solver, 1_500 if is_rough else 6_000)
+        outcomes.append((points, master.duals, bound))
     return outcomes, 0 if meter is None else meter.spent
 
 
@@ -139,16 +139,16 @@ def _rejoin(
 ) -> tuple[FloatArray, float]:
     """Let a split block's people use each other's points, and close those no longer needed.
 
-    The bound holds among the points that the block's cells chose.
+    The bound holds among the points that the block's parts chose.
     """
     points, least = unique_rows(chosen), space.burden(demand.people, demand.own)
-    count = min(_CHOICES_ACROSS_CELLS, len(points))
+    count = min(_CHOICES_ACROSS_PARTS, len(points))
     nearest, cost = np.zeros((len(chosen), count), dtype=np.intp), np.zeros((len(chosen), count))
-    for part in slices(len(chosen), len(points)):
-        burden = space.burden_matrix(demand.people[part], points)
-        nearest[part] = np.argpartition(burden, count - 1, axis=1)[:, :count]
-        extra = np.take_along_axis(burden, nearest[part], axis=1) - least[part, None]
-        cost[part] = extra * demand.weight[part, None]
+    for batch in slices(len(chosen), len(points)):
+        burden = space.burden_matrix(demand.people[batch], points)
+        nearest[batch] = np.argpartition(burden, count - 1, axis=1)[:, :count]
+        extra = np.take_along_axis(burden, nearest[batch], axis=1) - least[batch, None]
+        cost[batch] = extra * demand.weight[batch, None]
     listed = Pairs.of(cost)
     pairs = replace(listed, point=nearest[listed.person, listed.point], points=len(points))
 

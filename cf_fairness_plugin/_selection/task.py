@@ -11,7 +11,7 @@ from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._core.recourse import AT_ZERO, Edge, Recourse, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
-from cf_fairness_plugin._search.chunks import Effort
+from cf_fairness_plugin._search.request import Effort
 
 OPTIMAL_WITHIN = 1e-4
 

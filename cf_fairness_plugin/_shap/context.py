@@ -85,14 +85,14 @@ def shap_context(
     if isinstance(result, Audit):
         if any(given is not None for given in (data, model, sensitive_features, rules)):
             raise InputError("An audit has its data, model, groups and rules. Leave them out.")
-        findings, recourse = result._live("shap_context")
-        findings.searched.verify(recourse)
-        study, subgroup = findings.study, result.people["subgroup"].array
-        encoded, groups = study.problem.encoded, study.population.groups
+        run, recourse = result._live("shap_context")
+        run.searched.verify(recourse)
+        population, subgroup = run.population, result.people["subgroup"].array
+        groups = population.groups
         subject = _Subject(
-            encoded,
-            study.scorer,
-            findings.searched.who,
+            population,
+            population.scorer,
+            run.searched.who,
             recourse,
             subgroup,
             groups,

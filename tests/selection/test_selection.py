@@ -163,7 +163,7 @@ def test_proposed_points_reach_the_optimum_over_every_accepted_point():
 def test_a_block_that_is_split_stays_near_the_optimum_with_a_true_gap(monkeypatch):
     task, paper = problem(0, 120, 60)
     whole = select_shared(task, 0.7)
-    monkeypatch.setattr(partition, "LARGEST_CELL", 25)
+    monkeypatch.setattr(partition, "LARGEST_PART", 25)
     split = select_shared(task, 0.7)
     assert measures(task, paper, split.points, 0.7)[0] == pytest.approx(split.value)
     assert split.bound <= split.value <= 1.1 * whole.value

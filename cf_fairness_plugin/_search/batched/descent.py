@@ -1,4 +1,4 @@
-"""Lower each seeker's cost by profiling the margin, combining the best moves and repeating."""
+"""Measure each feature's effect, combine the best moves, and repeat from the new point."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, distinct_rows
 from cf_fairness_plugin._core.recourse import Scorer
-from cf_fairness_plugin._search.batched.effects import Options, profile
+from cf_fairness_plugin._search.batched.effects import Options, measure_effects
 from cf_fairness_plugin._search.batched.knapsack import Plans, combine, trim
 from cf_fairness_plugin._search.batched.shrink import shrink_some
-from cf_fairness_plugin._search.regions import Best, Seekers
+from cf_fairness_plugin._search.regions import Incumbents, Regions
 
 WORTHWHILE = 0.999
 """A cost must fall below this share of itself for another round to be worth its rows."""
@@ -20,9 +20,9 @@ _AIMS = ((1e-7, 3), (0.004, 1), (0.03, 1), (0.12, 1), (0.4, 1), (-0.03, 1), (-0.
 
 
 def descend(
-    seekers: Seekers,
+    regions: Regions,
     scorer: Scorer,
-    best: Best,
+    best: Incumbents,
     anchor: FloatArray,
     *,
     rounds: int,
@@ -35,17 +35,17 @@ def descend(
     """
     anchor = anchor.copy()
     who = np.flatnonzero(best.cost > 0)
-    failures = np.zeros(len(seekers), dtype=np.intp)
+    failures = np.zeros(len(regions), dtype=np.intp)
     for _ in range(rounds):
-        if not len(who) or not seekers.space.movable:
+        if not len(who) or not regions.space.movable:
             return
         part, before = best.take(who), best.take(who)
         was_at_best = (anchor[who] == part.points).all(axis=1)
-        proposal, hopeful = _step(seekers.take(who), scorer, part, anchor[who], width, rng)
+        proposal, hopeful = _step(regions.take(who), scorer, part, anchor[who], width, rng)
         best.keep(who, part.points, part.cost)
         improved = part.cost < before.cost * WORTHWHILE
         failures[who] = np.where(improved, 0, failures[who] + 1)
-        # A rejected proposal lies near the boundary, so the next profile corrects the last.
+        # A rejected proposal lies near the boundary, so the next measurement corrects the last.
         retry = hopeful & ~improved & (proposal != anchor[who]).any(axis=1)
         anchor[who] = np.where(retry[:, None], proposal, part.points)
         again = improved | retry | (part.found & ~was_at_best & (failures[who] == 1))
@@ -55,9 +55,9 @@ def descend(
 
 
 def improve(
-    seekers: Seekers,
+    regions: Regions,
     scorer: Scorer,
-    best: Best,
+    best: Incumbents,
     anchor: FloatArray,
     rng: np.random.Generator,
     *,
@@ -66,40 +66,40 @@ def improve(
 ) -> None:
     """Descend from `anchor`, then shrink what is new. This proves nothing, and is quick."""
     before, had_none = best.points.copy(), ~best.found
-    descend(seekers, scorer, best, anchor, rounds=rounds, width=width, rng=rng)
+    descend(regions, scorer, best, anchor, rounds=rounds, width=width, rng=rng)
     moved = (best.points != before).any(axis=1) | had_none
-    shrink_some(seekers, scorer, best, np.flatnonzero(moved & best.found), width)
+    shrink_some(regions, scorer, best, np.flatnonzero(moved & best.found), width)
 
 
 def _step(
-    seekers: Seekers,
+    regions: Regions,
     scorer: Scorer,
-    best: Best,
+    best: Incumbents,
     anchor: FloatArray,
     width: int,
     rng: np.random.Generator,
 ) -> tuple[FloatArray, BoolArray]:
     """One round. Returns the most promising point, and whether it promised an improvement."""
-    options, at_start = profile(seekers, scorer, anchor, best.cost, width, rng)
+    options, at_start = measure_effects(regions, scorer, anchor, best.cost, width, rng)
     bound = np.minimum(best.cost, _enough(options, at_start))
-    plans = combine(seekers, options, at_start, bound, buckets=int(np.clip(2 * width, 24, 96)))
-    everyone = np.arange(len(seekers))
+    plans = combine(regions, options, at_start, bound, buckets=int(np.clip(2 * width, 24, 96)))
+    everyone = np.arange(len(regions))
 
     affordable = plans.cost < best.cost[:, None]
     strongest = np.where(affordable, plans.margin, -np.inf).argmax(axis=1)
-    proposal = plans.points(seekers, options, everyone, strongest)
+    proposal = plans.points(regions, options, everyone, strongest)
     hopeful = ~best.found
     tries = [(everyone, proposal.copy()), _single_moves(options, at_start, anchor)]
     for position, (aim, count) in enumerate(_AIMS):
-        cost, owner, points = _aimed(seekers, options, plans, aim * np.abs(at_start), count)
+        cost, owner, points = _aimed(regions, options, plans, aim * np.abs(at_start), count)
         tries.append((owner, points))
         if position == 0:
             lead = np.flatnonzero(cost < best.cost[owner] * WORTHWHILE)
             served, first = np.unique(owner[lead], return_index=True)
             proposal[served], hopeful[served] = points[lead[first]], True
     owner, points = (np.concatenate(part) for part in zip(*tries, strict=True))
-    once = distinct_rows(np.column_stack([owner, points[:, seekers.space.movable]]))[0]
-    best.attempt(seekers, scorer, owner[once], points[once])
+    once = distinct_rows(np.column_stack([owner, points[:, regions.space.movable]]))[0]
+    best.attempt(regions, scorer, owner[once], points[once])
     return proposal, hopeful
 
 
@@ -120,14 +120,14 @@ def _enough(options: list[Options], at_start: FloatArray) -> FloatArray:
 
 
 def _aimed(
-    seekers: Seekers, options: list[Options], plans: Plans, aim: FloatArray, count: int
+    regions: Regions, options: list[Options], plans: Plans, aim: FloatArray, count: int
 ) -> tuple[FloatArray, IntArray, FloatArray]:
-    """Each seeker's `count` cheapest plans that should reach the margin `aim`, cheapest first."""
-    cost, moved, value = trim(seekers, options, plans, aim)
+    """Each region's `count` cheapest plans that should reach the margin `aim`, cheapest first."""
+    cost, moved, value = trim(regions, options, plans, aim)
     cheapest = np.argsort(cost, axis=1, kind="stable")[:, :count]
     owner, rank = np.nonzero(np.isfinite(np.take_along_axis(cost, cheapest, axis=1)))
     plan = cheapest[owner, rank]
-    points = plans.points(seekers, options, owner, plan)
+    points = plans.points(regions, options, owner, plan)
     trimmed = np.flatnonzero(moved[owner, plan] >= 0)
     points[trimmed, moved[owner, plan][trimmed]] = value[owner, plan][trimmed]
     return cost[owner, plan], owner, points

@@ -8,9 +8,9 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray, slices
 from cf_fairness_plugin._core.recourse import Scorer
-from cf_fairness_plugin._search.regions import Seekers
+from cf_fairness_plugin._search.regions import Regions
 
-OVERSHOOT = 1.15
+HEADROOM = 1.15
 """Options slightly dearer than the bound are measured too, since they can be trimmed to fit."""
 
 _MOST_CATEGORIES = 48
@@ -19,17 +19,17 @@ _AROUND_ANCHOR = np.array([-0.4, -0.1, 0.1, 0.4])
 
 @dataclass(frozen=True)
 class Options:
-    """Values of one feature, a rising row for each seeker. Spare places cost infinity."""
+    """Values of one feature, a rising row for each region. Spare places cost infinity."""
 
     feature: int
     values: FloatArray
     cost: FloatArray
     gain: FloatArray
-    """The margin with this value, less the margin with the seeker's starting value."""
+    """The margin with this value, less the margin with the region's starting value."""
 
 
-def profile(
-    seekers: Seekers,
+def measure_effects(
+    regions: Regions,
     scorer: Scorer,
     anchor: FloatArray,
     bound: FloatArray,
@@ -37,14 +37,14 @@ def profile(
     rng: np.random.Generator,
 ) -> tuple[list[Options], FloatArray]:
     """Each feature's options, and the margin at `start` if the features' effects add up."""
-    movable = seekers.space.movable
-    tables = [_values(seekers, j, anchor[:, j], bound, width, rng) for j in movable]
+    movable = regions.space.movable
+    tables = [_values(regions, j, anchor[:, j], bound, width, rng) for j in movable]
     values, cost = (np.hstack(part) for part in zip(*tables, strict=True))
     feature = np.repeat(movable, [table[0].shape[1] for table in tables])
     owner, place = np.nonzero(np.isfinite(cost) & (values != anchor[:, feature]))
 
     # The anchors go first, as moves to their own value, to save a call.
-    everyone = np.arange(len(seekers))
+    everyone = np.arange(len(regions))
     rows = np.concatenate([everyone, owner])
     columns = np.concatenate([np.zeros_like(everyone), feature[place]])
     new = np.concatenate([anchor[:, 0], values[owner, place]])
@@ -53,31 +53,31 @@ def profile(
         points = anchor[rows[part]]
         points[np.arange(len(points)), columns[part]] = new[part]
         measured[part] = scorer.margin(points)
-    at_anchor = measured[: len(seekers)]
+    at_anchor = measured[: len(regions)]
     margin = np.repeat(at_anchor[:, None], values.shape[1], axis=1)
-    margin[owner, place] = measured[len(seekers) :]
+    margin[owner, place] = measured[len(regions) :]
 
     options, at_start = [], at_anchor.copy()
     for j, (own_values, own_cost) in zip(movable, tables, strict=True):
         own = margin[:, feature == j]
-        unchanged = own[everyone, (own_values == seekers.start[:, j, None]).argmax(axis=1)]
+        unchanged = own[everyone, (own_values == regions.start[:, j, None]).argmax(axis=1)]
         at_start += unchanged - at_anchor
         options.append(Options(j, own_values, own_cost, own - unchanged[:, None]))
     return options, at_start
 
 
 def _values(
-    seekers: Seekers,
+    regions: Regions,
     j: int,
     anchor: FloatArray,
     bound: FloatArray,
     width: int,
     rng: np.random.Generator,
 ) -> tuple[FloatArray, FloatArray]:
-    feature, start = seekers.space.features[j], seekers.start[:, j, None]
+    feature, start = regions.space.features[j], regions.start[:, j, None]
     anchor = anchor[:, None]
-    low, high = (side[:, None] for side in seekers.within(j, bound * OVERSHOOT))
-    first, last = feature.rungs(low, high)
+    low, high = (side[:, None] for side in regions.within(j, bound * HEADROOM))
+    first, last = feature.index_span(low, high)
     count = _MOST_CATEGORIES if feature.categorical else width + 2
     if (widest := int(min((last - first).max(), 1e9)) + 1) <= count:
         wanted = feature.value_at(np.minimum(first + np.arange(max(widest, 0)), last))
@@ -91,10 +91,10 @@ def _values(
         ranks = (below + (above - below) * _strata(width // 2, rng)).astype(np.intp)
         trained = feature.trained[np.minimum(ranks, len(feature.trained) - 1)]
         wanted = np.hstack([even, trained, anchor + (start - anchor) * _AROUND_ANCHOR])
-    snapped = feature.snap(wanted, seekers.low[:, j, None], seekers.high[:, j, None], start)
+    snapped = feature.snap(wanted, regions.low[:, j, None], regions.high[:, j, None], start)
     values = np.sort(np.hstack([start, anchor, np.where(wanted == start, start, snapped)]), axis=1)
-    cost = seekers.feature_cost(j, values)
-    spare = cost > bound[:, None] * OVERSHOOT * 1.001
+    cost = regions.feature_cost(j, values)
+    spare = cost > bound[:, None] * HEADROOM * 1.001
     spare[:, 1:] |= values[:, 1:] == values[:, :-1]
     order = np.argsort(spare, axis=1, kind="stable")[:, : (~spare).sum(axis=1).max()]
     cost[spare] = np.inf

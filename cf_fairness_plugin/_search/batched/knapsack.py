@@ -1,6 +1,6 @@
 """Combine one option of each feature, supposing that their gains add up.
 
-This is a multiple-choice knapsack, solved for all seekers at once over buckets of cost. The
+This is a multiple-choice knapsack, solved for all regions at once over buckets of cost. The
 supposition is exact for linear models and a good local guide for others. It only proposes.
 """
 
@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray
-from cf_fairness_plugin._search.batched.effects import OVERSHOOT, Options
-from cf_fairness_plugin._search.regions import Seekers
+from cf_fairness_plugin._search.batched.effects import HEADROOM, Options
+from cf_fairness_plugin._search.regions import Regions
 
 
 @dataclass(frozen=True)
 class Plans:
-    """For each seeker and bucket of cost, the best combination. Empty buckets cost infinity."""
+    """For each region and bucket of cost, the best combination. Empty buckets cost infinity."""
 
     cost: FloatArray
     margin: FloatArray
@@ -25,27 +25,27 @@ class Plans:
     """For each feature, each plan's position among the options."""
 
     def points(
-        self, seekers: Seekers, options: list[Options], owner: IntArray, bucket: IntArray
+        self, regions: Regions, options: list[Options], owner: IntArray, bucket: IntArray
     ) -> FloatArray:
         """These plans as points."""
-        points = seekers.start[owner]
+        points = regions.start[owner]
         for option, choice in zip(options, self.choice, strict=True):
             points[:, option.feature] = option.values[owner, choice[owner, bucket]]
         return points
 
 
 def combine(
-    seekers: Seekers, options: list[Options], at_start: FloatArray, bound: FloatArray, buckets: int
+    regions: Regions, options: list[Options], at_start: FloatArray, bound: FloatArray, buckets: int
 ) -> Plans:
     """The plans with the most margin for their cost, up to a little above the finite `bound`."""
-    n, top = len(seekers), np.maximum(bound, 1e-300) * OVERSHOOT
+    n, top = len(regions), np.maximum(bound, 1e-300) * HEADROOM
     # Within a bucket, cost is traded for margin at the rate that the bound implies.
     rate = np.maximum(-at_start, 0) / np.maximum(top, 1e-50)
     cost, margin = np.full((n, buckets), np.inf), np.zeros((n, buckets))
     cost[:, 0], margin[:, 0] = 0, at_start
     trail = []
     for option in options:
-        stay = (option.values == seekers.start[:, option.feature, None]).argmax(axis=1)
+        stay = (option.values == regions.start[:, option.feature, None]).argmax(axis=1)
         parent, choice = np.tile(np.arange(buckets), n), np.repeat(stay, buckets)
         owner, place = _efficient(option)
         total = cost[owner] + option.cost[owner, place, None]
@@ -83,7 +83,7 @@ def _efficient(option: Options) -> tuple[IntArray, IntArray]:
 
 
 def trim(
-    seekers: Seekers, options: list[Options], plans: Plans, aim: FloatArray
+    regions: Regions, options: list[Options], plans: Plans, aim: FloatArray
 ) -> tuple[FloatArray, IntArray, FloatArray]:
     """Move one number of each plan between two measured values, to leave a margin of `aim`.
 
@@ -95,7 +95,7 @@ def trim(
     moved, value = np.full(cost.shape, -1), np.zeros(cost.shape)
     filled = np.isfinite(plans.cost)
     for option, choice in zip(options, plans.choice, strict=True):
-        j, feature = option.feature, seekers.space.features[option.feature]
+        j, feature = option.feature, regions.space.features[option.feature]
         if feature.categorical or option.values.shape[1] < 2:
             continue
         gain = np.take_along_axis(option.gain, choice, axis=1)
@@ -110,13 +110,13 @@ def trim(
             here, there = here[fits], there[fits]
             origin = option.values[owner, here]
             step = option.values[owner, there] - origin
-            above, below = feature.rungs(origin + share * step, origin + share * step)
+            above, below = feature.index_span(origin + share * step, origin + share * step)
             # Round towards the side with more margin.
             new = feature.value_at(np.where((rise[owner, plan] > 0) == (side > 0), above, below))
             extra = option.cost[owner, there] - option.cost[owner, here]
             total = plans.cost[owner, plan] + extra * (new - origin) / step
             better = total < cost[owner, plan]
-            better &= (new >= seekers.low[owner, j]) & (new <= seekers.high[owner, j])
+            better &= (new >= regions.low[owner, j]) & (new <= regions.high[owner, j])
             at = owner[better], plan[better]
             cost[at], moved[at], value[at] = total[better], j, new[better]
     return cost, moved, value

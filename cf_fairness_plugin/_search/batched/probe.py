@@ -14,7 +14,7 @@ from cf_fairness_plugin._core.arrays import (
 from cf_fairness_plugin._core.recourse import Scorer
 from cf_fairness_plugin._search.batched.descent import improve
 from cf_fairness_plugin._search.batched.shrink import shrink_some
-from cf_fairness_plugin._search.regions import Best, Seekers
+from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import random_points
 
 _FEATURES_AT_ONCE = 10
@@ -23,16 +23,16 @@ _LEEWAY = 1.25
 
 
 def probe(
-    seekers: Seekers,
+    regions: Regions,
     scorer: Scorer,
-    best: Best,
+    best: Incumbents,
     who: IntArray,
     rows: int,
     width: int,
     rng: np.random.Generator,
 ) -> None:
     """Improve `best` for `who`, by restarting from the best of about `rows` random points each."""
-    seekers = seekers.frozen(_left_out(seekers, best, rng))
+    regions = regions.frozen(_left_out(regions, best, rng))
     # Where the burden is high, a pocket is both likelier to be missed and dearer to miss.
     stake = np.minimum(best.cost[who], best.cost[best.found].max(initial=1e-9)) ** 2
     stake = np.clip(stake / stake.mean(), 0.15, 12)
@@ -41,43 +41,43 @@ def probe(
         int(np.clip(rows / 400, 1, 6)),
     )
     hits, anchors = [], []
-    for part in slices(len(who), rows * seekers.start.shape[1]):
+    for part in slices(len(who), rows * regions.start.shape[1]):
         owner = np.repeat(who[part], counts[part])
-        points = random_points(seekers, owner, best.cost[owner], rng)
-        cost = seekers.cost(owner, points)
+        points = random_points(regions, owner, best.cost[owner], rng)
+        cost = regions.cost(owner, points)
         cheaper = cost < best.cost[owner]
         owner, points, cost = owner[cheaper], points[cheaper], cost[cheaper]
         margin = scorer.margin(points)
         likely = np.flatnonzero(margin >= 0)
         likely = likely[lowest_per_owner(owner[likely], cost[likely], 2)]
         # Descent has already explored the features that the best point changes.
-        novel = ((points != seekers.start[owner]) != (best.points != seekers.start)[owner]).any(
+        novel = ((points != regions.start[owner]) != (best.points != regions.start)[owner]).any(
             axis=1
         )
         top = lowest_per_owner(owner, np.where(novel, -margin, np.inf), restarts)
         anchors.append((owner[top], points[top]))
         hits += [(owner[likely], points[likely]), anchors[-1]]
     before = best.cost.copy()
-    best.attempt(seekers, scorer, *_joined(hits))
-    shrink_some(seekers, scorer, best, np.flatnonzero(best.cost < before), width)
+    best.attempt(regions, scorer, *_joined(hits))
+    shrink_some(regions, scorer, best, np.flatnonzero(best.cost < before), width)
 
     owner, points = _joined(anchors)
-    restarted = Best(best.points[owner], best.cost[owner] * _LEEWAY)
-    improve(seekers.take(owner), scorer, restarted, points, rng, width=width, rounds=2)
+    restarted = Incumbents(best.points[owner], best.cost[owner] * _LEEWAY)
+    improve(regions.take(owner), scorer, restarted, points, rng, width=width, rounds=2)
     best.keep(owner, restarted.points, restarted.cost)
 
 
-def _left_out(seekers: Seekers, best: Best, rng: np.random.Generator) -> BoolArray:
-    """In a wide table, the features that each seeker does without for one round.
+def _left_out(regions: Regions, best: Incumbents, rng: np.random.Generator) -> BoolArray:
+    """In a wide table, the features that each region does without for one round.
 
     Those that others have found useful are the likeliest to stay.
     """
-    changed: BoolArray = best.points != seekers.start
-    if len(seekers.space.movable) <= 2 * _FEATURES_AT_ONCE:
+    changed: BoolArray = best.points != regions.start
+    if len(regions.space.movable) <= 2 * _FEATURES_AT_ONCE:
         return np.zeros_like(changed)
     liking = changed.mean(axis=0) + 0.3 * changed.mean() + 1e-9
     luck = rng.standard_exponential(changed.shape) / liking
-    luck[seekers.low > seekers.high] = np.inf
+    luck[regions.low > regions.high] = np.inf
     rank = np.argsort(np.argsort(luck, axis=1), axis=1)
     left_out: BoolArray = (rank >= _FEATURES_AT_ONCE) & ~changed & best.found[:, None]
     return left_out

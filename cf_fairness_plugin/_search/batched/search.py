@@ -13,9 +13,9 @@ from cf_fairness_plugin._search.batched.descent import descend
 from cf_fairness_plugin._search.batched.probe import probe
 from cf_fairness_plugin._search.batched.shrink import shrink_some
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep, widths
-from cf_fairness_plugin._search.batched.walk import Promise, walk
+from cf_fairness_plugin._search.batched.walk import FeatureGains, walk
 from cf_fairness_plugin._search.meter import Meter
-from cf_fairness_plugin._search.regions import Best, Seekers
+from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import nearest_rows
 
 # A sweep is worth any share of the budget only where no feature has more values than this.
@@ -40,12 +40,12 @@ def least_burden(
 
     Unless `spend_all`, the search stops early when more rows no longer pay.
     """
-    seekers = Seekers.alone(space, people)
-    stuck = ~space.feasible(people, seekers.start)
-    search = _Search(seekers, meter, Best.none(seekers), stuck, accepted, rng)
+    regions = Regions.alone(space, people)
+    stuck = ~space.feasible(people, regions.start)
+    search = _Search(regions, meter, Incumbents.none(regions), stuck, accepted, rng)
     search.run(spend_all)
     found = search.best.found
-    return Recourse(np.where(found[:, None], search.best.points, people), found, search.proven)
+    return Recourse.of(space, people, search.best.points, found, search.proven)
 
 
 @dataclass(eq=False)
@@ -77,23 +77,23 @@ class _Returns:
 
 @dataclass
 class _Search:
-    seekers: Seekers
+    regions: Regions
     meter: Meter
-    best: Best
+    best: Incumbents
     proven: BoolArray
     accepted: FloatArray
     rng: np.random.Generator
 
     def run(self, spend_all: bool) -> None:
-        allowance = self.meter.left / len(self.seekers)
-        numeric = sum(not self.seekers.space.categorical[j] for j in self.seekers.space.movable)
+        allowance = self.meter.left / len(self.regions)
+        numeric = sum(not self.regions.space.categorical[j] for j in self.regions.space.movable)
         width = int(np.clip(allowance / (120 * max(numeric, 1)), 2, 64))
         self._seed(int(np.clip(allowance / 500, 2, 32)))
         self._sweep(min(allowance / 2, 200))
         self._descend(width, rounds=1, from_best=False)
         self._sweep(allowance / 8)
         self._descend(width, rounds=5, from_best=True)
-        shrink_some(self.seekers, self.meter, self.best, self._open(), width)
+        shrink_some(self.regions, self.meter, self.best, self._open(), width)
         self._sweep(allowance / 8, narrow_too=True)
 
         self._explore(allowance, width, spend_all)
@@ -101,12 +101,12 @@ class _Search:
 
     def _explore(self, allowance: float, width: int, spend_all: bool) -> None:
         """Walk or probe for those not yet proven, whichever paid more, while either pays."""
-        best, promise = self.best, Promise.unknown(self.seekers)
+        best, gains = self.best, FeatureGains.unknown(self.regions)
         probes, walks = _Returns(patience=7), _Returns(patience=1)
         for turn in range(_MOST_ROUNDS):
             who = self._open()
             # Among many people one idle round is telling. Among a few it may be bad luck.
-            few = len(who) <= 100 and len(self.seekers) >= 4
+            few = len(who) <= 100 and len(self.regions) >= 4
             live = [way for way in (probes, walks) if spend_all or not way.exhausted(few)]
             if not best.found[who].all() and turn < _ROUNDS_FOR_THE_UNSERVED:
                 who, live = who if probes in live else who[~best.found[who]], [probes]
@@ -120,11 +120,11 @@ class _Search:
                 # Smooth models gain nothing from a walk, which a sample of people can tell.
                 who = who if walks.rounds or spend_all else who[:: 1 + len(who) // _PILOT]
                 rows = int(min(max(2_400, share / 5) if walks.has_paid else 1_000, share * 0.95))
-                walk(self.seekers, self.meter, best, who, rows, promise, self.rng)
-                shrink_some(self.seekers, self.meter, best, np.flatnonzero(best.cost < before), 6)
+                walk(self.regions, self.meter, best, who, rows, gains, self.rng)
+                shrink_some(self.regions, self.meter, best, np.flatnonzero(best.cost < before), 6)
             else:
                 rows = int(min(max(allowance / 25, share / 40), share / 2, 20_000))
-                probe(self.seekers, self.meter, best, who, rows, width, self.rng)
+                probe(self.regions, self.meter, best, who, rows, width, self.rng)
             way.record(before[who], best.cost[who], self.meter.spent - spent)
             if spend_all or not way.idle:
                 self._sweep(share / (2 if spend_all else 8))
@@ -135,14 +135,14 @@ class _Search:
 
     def _seed(self, count: int) -> None:
         who = self._open()
-        part = self.seekers.take(who)
+        part = self.regions.take(who)
         owner, points = nearest_rows(part, self.accepted, count)
         owner, points = np.concatenate([who, who[owner]]), np.vstack([part.start, points])
-        self.best.attempt(self.seekers, self.meter, owner, points)
+        self.best.attempt(self.regions, self.meter, owner, points)
 
     def _descend(self, width: int, rounds: int, from_best: bool) -> None:
         who = self._open()
-        part, best = self.seekers.take(who), self.best.take(who)
+        part, best = self.regions.take(who), self.best.take(who)
         anchor = best.points if from_best else part.start
         descend(part, self.meter, best, anchor, rounds=rounds, width=width, rng=self.rng)
         self.best.keep(who, best.points, best.cost)
@@ -150,7 +150,7 @@ class _Search:
     def _sweep(self, most: float, narrow_too: bool = False) -> None:
         """Sweep those with at most `most` cheaper points, and perhaps all in narrow spaces."""
         who = self._open()
-        part, best = self.seekers.take(who), self.best.take(who)
+        part, best = self.regions.take(who), self.best.take(who)
         count = count_points(part, best.cost, min(most, self.meter.left))
         if narrow_too:
             # For someone with nothing yet, only a sweep can tell impossible from not found.

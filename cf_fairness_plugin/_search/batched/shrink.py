@@ -9,27 +9,27 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, lowest_per_owner
 from cf_fairness_plugin._core.recourse import Scorer
-from cf_fairness_plugin._search.regions import Best, Seekers
+from cf_fairness_plugin._search.regions import Incumbents, Regions
 
-# A change is settled once what is left to gain is below this share of the seeker's cost.
+# A change is settled once what is left to gain is below this share of the region's cost.
 _SETTLED = 2e-4
 
 
-def shrink(seekers: Seekers, scorer: Scorer, best: Best, *, rounds: int, width: int) -> None:
+def shrink(regions: Regions, scorer: Scorer, best: Incumbents, *, rounds: int, width: int) -> None:
     """Improve `best` by a `width`-way bisection on every changed feature at once."""
-    space = seekers.space
+    space = regions.space
     # How far back from its present value each cell may still be worth moving.
-    window = np.where(best.found[:, None], np.abs(best.points - seekers.start), 0)
+    window = np.where(best.found[:, None], np.abs(best.points - regions.start), 0)
     steps = np.arange(1, width + 1) / width
     for _ in range(rounds):
         saving = np.where(space.categorical, window > 0, window) * space.unit_cost
         owner, feature = np.nonzero(saving > _SETTLED * best.cost[:, None])
-        now, start = best.points[owner, feature], seekers.start[owner, feature]
+        now, start = best.points[owner, feature], regions.start[owner, feature]
         span = window[owner, feature]
         values = now[:, None] + (np.sign(start - now) * span)[:, None] * steps
         for j in np.unique(feature):
             own = np.flatnonzero(feature == j)
-            low, high = seekers.low[owner[own], j, None], seekers.high[owner[own], j, None]
+            low, high = regions.low[owner[own], j, None], regions.high[owner[own], j, None]
             snapped = space.features[j].snap(values[own], low, high, start[own, None])
             whole_way = (steps * span[own, None] >= np.abs(start - now)[own, None]) | (
                 space.features[j].categorical
@@ -45,7 +45,7 @@ def shrink(seekers: Seekers, scorer: Scorer, best: Best, *, rounds: int, width: 
         accepted = np.flatnonzero(scorer.accepts(points))
         accepted = accepted[lowest_per_owner(cell[accepted], -steps[place[accepted]])]
         cell, points = cell[accepted], points[accepted]
-        _apply(seekers, scorer, best, owner[cell], feature[cell], points)
+        _apply(regions, scorer, best, owner[cell], feature[cell], points)
 
         left = np.abs(best.points[owner, feature] - start)
         span = np.where(space.categorical[feature], 0, np.minimum(span / width, left))
@@ -56,23 +56,25 @@ def shrink(seekers: Seekers, scorer: Scorer, best: Best, *, rounds: int, width: 
         window[owner, feature] = span
 
 
-def shrink_some(seekers: Seekers, scorer: Scorer, best: Best, who: IntArray, width: int) -> None:
-    """Shrink these seekers' points, by at least six ways at a time."""
+def shrink_some(
+    regions: Regions, scorer: Scorer, best: Incumbents, who: IntArray, width: int
+) -> None:
+    """Shrink these regions' points, by at least six ways at a time."""
     part = best.take(who)
-    shrink(seekers.take(who), scorer, part, rounds=6, width=max(width, 6))
+    shrink(regions.take(who), scorer, part, rounds=6, width=max(width, 6))
     best.keep(who, part.points, part.cost)
 
 
 def _apply(
-    seekers: Seekers,
+    regions: Regions,
     scorer: Scorer,
-    best: Best,
+    best: Incumbents,
     owner: IntArray,
     feature: IntArray,
     points: FloatArray,
 ) -> None:
     """Keep the best of these accepted single moves, or as many together as the model accepts."""
-    cost = seekers.cost(owner, points)
+    cost = regions.cost(owner, points)
     order = np.lexsort((cost, owner))
     owner, feature, points = owner[order], feature[order], points[order]
     rank = np.arange(len(owner)) - np.searchsorted(owner, owner)
@@ -82,4 +84,4 @@ def _apply(
         joined[at] = joined[at - 1]
         joined[at, feature[at]] = points[at, feature[at]]
     best.keep(owner, points, cost[order])
-    best.attempt(seekers, scorer, owner[rank > 0], joined[rank > 0])
+    best.attempt(regions, scorer, owner[rank > 0], joined[rank > 0])

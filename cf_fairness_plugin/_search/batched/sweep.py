@@ -13,34 +13,34 @@ from cf_fairness_plugin._core.arrays import (
     runs,
 )
 from cf_fairness_plugin._search.meter import Meter
-from cf_fairness_plugin._search.regions import Best, Seekers
+from cf_fairness_plugin._search.regions import Incumbents, Regions
 
 _BINS = 128
 _CELLS_AT_ONCE = 6_000_000
 _CHEAPER = 1 - 1e-9
 
 
-def widths(seekers: Seekers, bound: FloatArray) -> FloatArray:
+def widths(regions: Regions, bound: FloatArray) -> FloatArray:
     """At most how many values of each feature cost less than `bound`. Infinite if unrounded."""
-    width = np.zeros(seekers.start.shape)
-    for j in seekers.space.movable:
-        feature = seekers.space.features[j]
-        low, high = seekers.within(j, bound)
-        first, last = feature.rungs(low, high)
+    width = np.zeros(regions.start.shape)
+    for j in regions.space.movable:
+        feature = regions.space.features[j]
+        low, high = regions.within(j, bound)
+        first, last = feature.index_span(low, high)
         width[:, j] = np.where(low <= high, np.inf if feature.unrounded else last + 1 - first, 0)
     return width
 
 
-def count_points(seekers: Seekers, bound: FloatArray, most: float) -> FloatArray:
+def count_points(regions: Regions, bound: FloatArray, most: float) -> FloatArray:
     """An upper bound on each person's points cheaper than `bound`. Infinite above `most`."""
-    most = min(most, 4 * _CELLS_AT_ONCE / seekers.start.shape[1])
-    count, listed = np.full(len(seekers), np.inf), widths(seekers, bound).sum(axis=1)
+    most = min(most, 4 * _CELLS_AT_ONCE / regions.start.shape[1])
+    count, listed = np.full(len(regions), np.inf), widths(regions, bound).sum(axis=1)
     countable = np.flatnonzero(listed <= most)
     for batch in _batches(listed[countable] + _BINS):
         who = countable[batch]
-        part, ways = seekers.take(who), np.zeros((len(who), _BINS))
+        part, ways = regions.take(who), np.zeros((len(who), _BINS))
         ways[:, 0] = 1
-        for j in seekers.space.movable:
+        for j in regions.space.movable:
             owner, _, share = _options(part, j, bound[who])
             if len(owner) > len(who):
                 slot = owner * _BINS + (share * _BINS).astype(np.intp)
@@ -51,22 +51,22 @@ def count_points(seekers: Seekers, bound: FloatArray, most: float) -> FloatArray
     return np.where(count <= most, count, np.inf)
 
 
-def sweep(seekers: Seekers, meter: Meter, best: Best, count: FloatArray) -> BoolArray:
+def sweep(regions: Regions, meter: Meter, best: Incumbents, count: FloatArray) -> BoolArray:
     """Make `best` minimal for those with a finite `count`, while the budget lasts.
 
     Returns for whom that was done.
     """
-    proven = np.zeros(len(seekers), dtype=bool)
+    proven = np.zeros(len(regions), dtype=bool)
     todo = np.flatnonzero(np.isfinite(count))
-    cells = count * seekers.start.shape[1]
+    cells = count * regions.start.shape[1]
     # People of one block share many points, which are scored once. If the budget may not cover
     # everyone, the quick ones go first.
-    key = seekers.space.blocks(seekers.start) if count[todo].sum() <= meter.left else count
+    key = regions.space.blocks(regions.start) if count[todo].sum() <= meter.left else count
     todo = todo[np.argsort(key[todo], kind="stable")]
     pending = [todo[batch] for batch in _batches(cells[todo])]
     while pending and meter.left > 0:
         who = pending.pop(0)
-        part = seekers.take(who)
+        part = regions.take(who)
         owner, points = enumerate_points(part, best.cost[who])
         first, inverse = distinct_rows(points)
         if len(first) > meter.left:
@@ -79,38 +79,38 @@ def sweep(seekers: Seekers, meter: Meter, best: Best, count: FloatArray) -> Bool
     return proven
 
 
-def enumerate_points(seekers: Seekers, bound: FloatArray) -> tuple[IntArray, FloatArray]:
+def enumerate_points(regions: Regions, bound: FloatArray) -> tuple[IntArray, FloatArray]:
     """Every feasible point that costs its owner less than `bound`, which is above zero."""
-    owner, spent = np.arange(len(seekers)), np.zeros(len(seekers))
+    owner, spent = np.arange(len(regions)), np.zeros(len(regions))
     trail = []
-    for j in seekers.space.movable:
-        holder, values, share = _options(seekers, j, bound)
-        if len(holder) == len(seekers):
+    for j in regions.space.movable:
+        holder, values, share = _options(regions, j, bound)
+        if len(holder) == len(regions):
             continue
-        first = np.searchsorted(holder, np.arange(len(seekers)))[owner]
+        first = np.searchsorted(holder, np.arange(len(regions)))[owner]
         # One sorted key holds everyone's options, since shares lie between 0 and 1.
         end = np.searchsorted(2.0 * holder + share, 2.0 * owner + (_CHEAPER - spent))
         parent, place = runs(end - first)
         option = first[parent] + place
         owner, spent = owner[parent], spent[parent] + share[option]
         trail.append((j, parent, values[option]))
-    points, at = seekers.start[owner], np.arange(len(owner))
+    points, at = regions.start[owner], np.arange(len(owner))
     for j, parent, chosen in reversed(trail):
         points[:, j], at = chosen[at], parent[at]
     return owner, points
 
 
 def _options(
-    seekers: Seekers, j: int, bound: FloatArray
+    regions: Regions, j: int, bound: FloatArray
 ) -> tuple[IntArray, FloatArray, FloatArray]:
     """Everyone's values of feature `j`, with their cost as a share of `bound`, cheapest first."""
-    feature, start, own = seekers.space.features[j], seekers.start[:, j], seekers.members[:, j]
-    low, high = seekers.within(j, bound)
-    first, last = feature.rungs(low, high)
+    feature, start, own = regions.space.features[j], regions.start[:, j], regions.members[:, j]
+    low, high = regions.within(j, bound)
+    first, last = feature.index_span(low, high)
     owner, place = runs(np.where(low <= high, np.maximum(last + 1 - first, 0), 0).astype(np.intp))
     values = feature.value_at(first[owner] + place)
     changed = values != start[owner]
-    owner = np.concatenate([np.arange(len(seekers)), owner[changed]])
+    owner = np.concatenate([np.arange(len(regions)), owner[changed]])
     values = np.concatenate([start, values[changed]])
     cost = feature.cost(own[owner], values) - feature.cost(own, start)[owner]
     share = np.maximum(cost, 0) / bound[owner]

@@ -14,7 +14,7 @@ import numpy as np
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, runs, slices
 from cf_fairness_plugin._core.recourse import Scorer
 from cf_fairness_plugin._search.meter import UNSCORED
-from cf_fairness_plugin._search.regions import Best, Seekers
+from cf_fairness_plugin._search.regions import Incumbents, Regions
 
 # A move's cost, and how far above the best cost a walk may stray, as shares of the best cost.
 _MOVE = (0.02, 0.7)
@@ -24,15 +24,15 @@ _STEPS_BETWEEN_CHECKS = 8
 
 
 @dataclass
-class Promise:
-    """How much margin each feature's moves have bought for their cost, over all seekers."""
+class FeatureGains:
+    """How much margin each feature's moves have bought for their cost, over all regions."""
 
     gained: FloatArray
     tried: FloatArray
 
     @classmethod
-    def unknown(cls, seekers: Seekers) -> Promise:
-        count = len(seekers.space.features)
+    def unknown(cls, regions: Regions) -> FeatureGains:
+        count = len(regions.space.features)
         return cls(np.zeros(count), np.ones(count))
 
     def draw(self, movable: IntArray, count: int, rng: np.random.Generator) -> IntArray:
@@ -47,43 +47,43 @@ class Promise:
 
 
 def walk(
-    seekers: Seekers,
+    regions: Regions,
     scorer: Scorer,
-    best: Best,
+    best: Incumbents,
     who: IntArray,
     rows: int,
-    promise: Promise,
+    gains: FeatureGains,
     rng: np.random.Generator,
 ) -> None:
     """Improve `best` for `who`, who all have a point, with at most `rows` rows each."""
-    # A call to the model is dear too, so a few seekers take fewer and wider steps.
+    # A call to the model is dear too, so a few regions take fewer and wider steps.
     steps = int(np.clip(rows / 24, 1, min(4 * len(who) * max(rows // 2_000, 1), 128)))
     tries = min(max(rows // steps - 1, 1), 256)
-    for part in slices(len(who), tries * seekers.start.shape[1]):
+    for part in slices(len(who), tries * regions.start.shape[1]):
         own = best.take(who[part])
-        _Walk(seekers.take(who[part]), scorer, own, promise, rng).run(steps, tries)
+        _Walk(regions.take(who[part]), scorer, own, gains, rng).run(steps, tries)
         best.keep(who[part], own.points, own.cost)
 
 
 class _Walk:
     def __init__(
         self,
-        seekers: Seekers,
+        regions: Regions,
         scorer: Scorer,
-        best: Best,
-        promise: Promise,
+        best: Incumbents,
+        gains: FeatureGains,
         rng: np.random.Generator,
     ) -> None:
-        self.seekers, self.scorer, self.best = seekers, scorer, best
-        self.promise, self.rng = promise, rng
+        self.regions, self.scorer, self.best = regions, scorer, best
+        self.gains, self.rng = gains, rng
         self.at, self.cost = best.points.copy(), best.cost.copy()
-        self.margin, at_start = np.split(scorer.margin(np.vstack([self.at, seekers.start])), 2)
+        self.margin, at_start = np.split(scorer.margin(np.vstack([self.at, regions.start])), 2)
         self.lacking = np.maximum(-at_start, 1e-9)
         # The price of cost in margin, as a share of what the best point paid on average.
-        self.rate = np.full(len(seekers), 0.7)
+        self.rate = np.full(len(regions), 0.7)
 
     def run(self, steps: int, tries: int) -> None:
-        everyone = np.arange(len(self.seekers))
+        everyone = np.arange(len(self.regions))
         owner = np.repeat(everyone, tries)
         likely = self.best.take(everyone)
         # Runners-up that gained are tried again from the next point, as (place, changed cells).
@@ -94,7 +94,7 @@ class _Walk:
                 np.where(np.isnan(cells), self.at[owner[again]], cells),
                 -1,
             )
-            cost, margin = self.seekers.cost(owner, points), np.full(len(owner), UNSCORED)
+            cost, margin = self.regions.cost(owner, points), np.full(len(owner), UNSCORED)
             moved = points != self.at[owner]
             asked = moved.any(axis=1) & (cost < _STRAY * likely.cost[owner])
             margin[asked] = self.scorer.margin(points[asked])
@@ -103,14 +103,14 @@ class _Walk:
             extra = (cost - self.cost[owner]) / likely.cost[owner].clip(1e-50)
             gain = (margin - self.margin[owner]) / self.lacking[owner]
             lone = feature >= 0
-            self.promise.learn(feature[lone], gain[lone] / np.abs(extra[lone]).clip(0.05))
+            self.gains.learn(feature[lone], gain[lone] / np.abs(extra[lone]).clip(0.05))
             # Margin beyond the boundary is worth half, since it may not be tradable.
             surplus = (margin.clip(0) - self.margin.clip(0)[owner]) / self.lacking[owner]
             merit = ((gain - surplus / 2) / self.rate[owner] - extra).reshape(-1, tries)
             ranked = np.argsort(-merit, axis=1, kind="stable")[:, : 1 + tries // 8]
             ranked += everyone[:, None] * tries
-            seeker, place = runs((merit.flat[ranked[:, 1:]] > 0).sum(axis=1))
-            again, runner_up = seeker * tries + place, ranked[seeker, 1 + place]
+            region, place = runs((merit.flat[ranked[:, 1:]] > 0).sum(axis=1))
+            again, runner_up = region * tries + place, ranked[region, 1 + place]
             cells = np.where(moved[runner_up], points[runner_up], np.nan)
 
             # A slight loss is taken too, which lets the walk cross a plateau.
@@ -120,13 +120,13 @@ class _Walk:
             self.rate *= np.where(self.margin >= 0, _RATE_STEP, 1 / _RATE_STEP)
             self.rate = self.rate.clip(0.1, 2)
             if step % _STEPS_BETWEEN_CHECKS == 0 or step == steps:
-                self.best.attempt(self.seekers, self.scorer, everyone, likely.points)
+                self.best.attempt(self.regions, self.scorer, everyone, likely.points)
                 likely = self.best.take(everyone)
 
     def _moves(self, owner: IntArray, bound: FloatArray) -> tuple[FloatArray, IntArray]:
-        """A neighbour for each owner, and its feature where that was drawn by promise alone."""
+        """A neighbour for each owner, and its feature where that was drawn by gains alone."""
         points, luck = self.at[owner], self.rng.random((2, len(owner)))
-        drawn = self.promise.draw(np.array(self.seekers.space.movable), len(owner), self.rng)
+        drawn = self.gains.draw(np.array(self.regions.space.movable), len(owner), self.rng)
         own, back = luck[0] < 0.3, luck[0] < 0.2
         self._shift(points, owner, np.where(own, self._changed(owner), drawn), back, bound)
         paired = ~back & (luck[1] < 0.15)
@@ -137,7 +137,7 @@ class _Walk:
 
     def _changed(self, owner: IntArray) -> IntArray:
         """For each owner, a random feature that has changed, if any has."""
-        changed = self.at != self.seekers.start
+        changed = self.at != self.regions.start
         place = (self.rng.random(len(owner)) * changed.sum(axis=1)[owner]).astype(np.intp)
         feature: IntArray = np.argsort(~changed, axis=1, kind="stable")[owner, place]
         return feature
@@ -151,16 +151,16 @@ class _Walk:
         bound: FloatArray,
     ) -> None:
         """Move one feature of each point, at random or `back` towards the start."""
-        seekers, luck = self.seekers, self.rng.random((2, len(owner)))
+        regions, luck = self.regions, self.rng.random((2, len(owner)))
         size = np.where(luck[0] < 0.5, -bound, bound) * _MOVE[0] * (_MOVE[1] / _MOVE[0]) ** luck[1]
         # From 1% of the change to all of it.
         undone = np.minimum(0.01 * 200 ** luck[1], 1)
         for j in np.unique(feature):
-            at, own = np.flatnonzero(feature == j), seekers.space.features[j]
-            now, start = points[at, j], seekers.start[owner[at], j]
-            low, high = seekers.low[owner[at], j], seekers.high[owner[at], j]
+            at, own = np.flatnonzero(feature == j), regions.space.features[j]
+            now, start = points[at, j], regions.start[owner[at], j]
+            low, high = regions.low[owner[at], j], regions.high[owner[at], j]
             if own.categorical:
-                first, last = own.rungs(low, high)
+                first, last = own.index_span(low, high)
                 away = own.value_among(first, last, luck[1, at])
                 new = np.where(back[at], start, away)
             else:
