@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import base64
-import io
-import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import pandas as pd
 
 from cf_fairness_plugin import plots
+from cf_fairness_plugin._report import subgroups
+from cf_fairness_plugin._report.rendering import render, svg
 from cf_fairness_plugin._results import words
 from cf_fairness_plugin._results.audit import AuditTables
 from cf_fairness_plugin._results.record import Record
 from cf_fairness_plugin._results.shap_context import ShapContext
 from cf_fairness_plugin.plots._style import rows_height
 
-_MOST_SUBGROUPS = 10
 _MOST_GAPS = 100
 _SHAP_HEADINGS = {
     "rejection": "why rejected",
@@ -32,7 +28,7 @@ def fragment(record: Record) -> str:
     """The findings and the group table, for a notebook."""
     table = words.group_table(record.info, record.by_group, added=not record.info.is_least_burden)
     legend = words.legend(record.info)
-    return _render("notebook.html", findings=words.findings(record), groups=table, legend=legend)
+    return render("notebook.html", findings=words.findings(record), groups=table, legend=legend)
 
 
 def report(
@@ -45,8 +41,7 @@ def report(
     individuals: bool,
 ) -> str:
     """The whole page. Subgroups and SHAP figures of fewer than `smallest` are only counted."""
-    info, least, subgroups = record.info, record.least_by_group, audit.subgroups
-    shown = subgroups[subgroups["size"] >= smallest][:_MOST_SUBGROUPS]
+    info, least = record.info, record.least_by_group
     shap = None if shap is None else _disclosable(shap, smallest)
     gaps = record.least_gaps
     if len(gaps) > _MOST_GAPS:
@@ -58,27 +53,18 @@ def report(
         }
     )
     pictures = {
-        "burden": [_svg(partial(plots.burden, audit, least=True), rows_height(len(least)))],
+        "burden": [svg(partial(plots.burden, audit, least=True), rows_height(len(least)))],
         "selected": []
         if info.is_least_burden
-        else [_svg(partial(plots.burden, audit), rows_height(len(least)))],
+        else [svg(partial(plots.burden, audit), rows_height(len(least)))],
         "curves": [
-            _svg(partial(plots.recourse_curve, audit, feature=name), 3.4)
-            for name in (record.groups.columns if len(subgroups) else [])
+            svg(partial(plots.recourse_curve, audit, feature=name), 3.4)
+            for name in (record.groups.columns if len(record.after) else [])
         ],
-        "sweep": [] if sweep is None else [_svg(partial(plots.tradeoff, sweep), 3.8)],
-        "subgroups": [
-            _svg(partial(plot, audit, min_size=smallest), rows_height(rows))
-            for plot, rows in (
-                (plots.subgroup_sizes, len(shown) + 1),
-                (plots.subgroup_burdens, len(shown)),
-                (plots.subgroup_profiles, min(record.before.shape[1], 14) + 1),
-            )
-            if len(shown)
-        ],
-        "shap": [_svg(partial(plots.score_gap, shap), 5)] if shap and len(shap.score_gaps) else [],
+        "sweep": [] if sweep is None else [svg(partial(plots.tradeoff, sweep), 3.8)],
+        "shap": [svg(partial(plots.score_gap, shap), 5)] if shap and len(shap.score_gaps) else [],
     }
-    return _render(
+    return render(
         "report.html",
         title=title,
         info=info,
@@ -89,15 +75,7 @@ def report(
         gaps=words.gap_table(info, gaps),
         gaps_left_out=len(record.least_gaps) - len(gaps),
         selected=None if info.is_least_burden else words.group_table(info, record.by_group, True),
-        subgroups=pd.DataFrame(
-            {
-                "subgroup": shown.index,
-                "who they are, and what they would change": shown["description"],
-                "mean burden": shown["mean_burden"].map(words.number),
-            }
-        ),
-        others=len(subgroups) - len(shown),
-        smallest=smallest,
+        subgroups=subgroups.section(audit, record, smallest),
         served=len(record.counterfactuals),
         shap=shap,
         shap_table=None if shap is None else _shap_table(shap),
@@ -149,30 +127,3 @@ def _people_table(record: Record) -> pd.DataFrame:
         ]
         rows.append((str(label), "; ".join(values), person.status, words.number(person.burden)))
     return pd.DataFrame(rows, columns=["row", "features and changes", "status", "burden"])
-
-
-def _svg(plot: Callable[..., Any], height: float) -> str:
-    """A plot as a data address. Its text stays text, so the browser's fonts draw any script."""
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "audit", "text.usetex": False}
-    with matplotlib.rc_context(settings), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure, picture = Figure((8.6, height), layout="constrained"), io.BytesIO()
-        plot(ax=figure.subplots())
-        figure.savefig(picture, format="svg", metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
-
-
-def _render(template: str, **values: Any) -> str:
-    import jinja2
-
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("cf_fairness_plugin._report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template(template).render(**values)

@@ -10,14 +10,7 @@ Examples
 'AWB, with its 95% interval'
 """
 
-from cf_fairness_plugin.plots._audit import (
-    burden,
-    recourse_curve,
-    subgroup_burdens,
-    subgroup_profiles,
-    subgroup_sizes,
-    tradeoff,
-)
+from cf_fairness_plugin.plots._audit import burden, recourse_curve, tradeoff
 from cf_fairness_plugin.plots._other import (
     accepted_by_round,
     changed_features,
@@ -27,6 +20,7 @@ from cf_fairness_plugin.plots._other import (
     quality_by_round,
     score_gap,
 )
+from cf_fairness_plugin.plots._subgroups import subgroup_burdens, subgroup_profiles, subgroup_sizes
 
 __all__ = [
     "accepted_by_round",
