@@ -1,9 +1,4 @@
-"""What the published files hold, and sensible rules for each.
-
-Credit: the UCI Machine Learning Repository (Adult, German Credit, Student Performance),
-ProPublica (COMPAS), Statistics Netherlands (the 2001 census), and Kuratomi et al. (Athlete, and
-the preprocessing).
-"""
+"""What the published files hold, and whom to credit for them."""
 
 from __future__ import annotations
 
@@ -11,11 +6,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+_COUNTERFAIR = (
+    "https://raw.githubusercontent.com/alku7660/CounterFair/"
+    "995fdc5ef66d5449499cabe54928370876567428/Datasets/"
+)
+_ACTIONABLE_RECOURSE = (
+    "https://raw.githubusercontent.com/ustunb/actionable-recourse/"
+    "e851de05ad32c077daf037a231addd271fcb1aac/examples/paper/data/"
+)
+_UCI, _PREPROCESSED = "UCI Machine Learning Repository", "preprocessed by Kuratomi et al."
+
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
     """One file. Its features are the `numbers` and the `categories`."""
 
+    base_url: str = _COUNTERFAIR
     path: str
     sha256: str
     outcome: str
@@ -25,12 +31,11 @@ class Source:
     categories: Mapping[str, Mapping[int, str] | None]
     """Each code's label, or None for a column that stays as published."""
     sensitive: Sequence[str]
-    immutable: Sequence[str] = ()
-    increase_only: Sequence[str] = ()
-    ordinal: Sequence[str] = ()
-    allowed_values: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    credit: str
     header: Sequence[str] | None = None
     """The columns of a file that does not name them."""
+    published_names: Mapping[str, str] = field(default_factory=dict)
+    """What the file calls each column that is given a readable name."""
 
 
 def _codes(labels: str, first: int = 1) -> dict[int, str]:
@@ -53,6 +58,10 @@ _GERMAN_FLAGS = (
 _STUDENT_FLAGS = (
     "SchoolSupport FamilySupport ExtraPaid ExtraActivities Nursery HigherEdu Internet Romantic"
 ).split()
+_MONTHS = "sep aug jul jun may apr".split()
+MONTHS_LATE, BILLS, PAYMENTS = (
+    [f"{figure}_{month}" for month in _MONTHS] for figure in ("months_late", "bill", "payment")
+)
 
 SOURCES = {
     "adult": Source(
@@ -89,9 +98,7 @@ SOURCES = {
             ),
         },
         sensitive=["Sex", "Race", "AgeGroup"],
-        # EducationLevel's codes are not in order of attainment, so the number moves instead.
-        immutable=["NativeCountry", "MaritalStatus", "Relationship", "EducationLevel"],
-        increase_only=["EducationNumber"],
+        credit=f"Adult, {_UCI}; {_PREPROCESSED}",
     ),
     "compas": Source(
         path="compass/preprocessed_compass.csv",
@@ -107,8 +114,7 @@ SOURCES = {
             "ChargeDegree": _codes("misdemeanour, felony"),
         },
         sensitive=["Race", "Sex"],
-        increase_only=["AgeGroup"],
-        ordinal=["AgeGroup"],
+        credit=f"ProPublica; {_PREPROCESSED}",
     ),
     "dutch": Source(
         path="dutch/preprocessed_dutch.csv",
@@ -128,10 +134,7 @@ SOURCES = {
             **dict.fromkeys(["HouseholdPosition", "EconomicStatus", "CurEcoActivity"]),
         },
         sensitive=["Sex"],
-        immutable=["Country", "MaritalStatus"],
-        increase_only=["EducationLevel", "Age"],
-        ordinal=["EducationLevel"],
-        allowed_values={"Age": [15, 16, 18, 21, 22, 27, 32, 37, 42, 47, 52, 59]},
+        credit=f"The 2001 census, Statistics Netherlands; {_PREPROCESSED}",
     ),
     "german": Source(
         path="german/preprocessed_german.csv",
@@ -151,8 +154,7 @@ SOURCES = {
             "Housing": _codes("owns, rents, other"),
         },
         sensitive=["Sex"],
-        immutable=["Single"],
-        increase_only=["Age"],
+        credit=f"German Credit, {_UCI}; {_PREPROCESSED}",
     ),
     "student": Source(
         path="student/preprocessed_student.csv",
@@ -173,8 +175,7 @@ SOURCES = {
             "SchoolReason": _codes("course, home, reputation, other"),
         },
         sensitive=["Sex", "AgeGroup"],
-        immutable=["ParentStatus", "FamilySize", "Nursery"],
-        increase_only=["MotherEducation", "FatherEducation"],
+        credit=f"Student Performance, {_UCI}; {_PREPROCESSED}",
     ),
     "athlete": Source(
         path="synthetic_athlete/preprocessed_synthetic_athlete.csv",
@@ -190,8 +191,7 @@ SOURCES = {
             "TrainingTime": _codes("3 a week, 4 a week, 5 a week, 6 a week"),
         },
         sensitive=["Sex"],
-        increase_only=["Age"],
-        ordinal=["TrainingTime"],
+        credit="Made up by Kuratomi et al.",
     ),
     "adult_raw": Source(
         path="adult/adult.data",
@@ -206,8 +206,7 @@ SOURCES = {
             "native_country".split()
         ),
         sensitive=["sex", "race"],
-        immutable=["education", "marital_status", "relationship", "native_country"],
-        increase_only=["age", "education_num"],
+        credit=f"Adult, {_UCI}",
     ),
     "german_raw": Source(
         path="german/german_raw.csv",
@@ -222,7 +221,34 @@ SOURCES = {
         ).split(),
         categories={"Gender": None, "PurposeOfLoan": None, **dict.fromkeys(_GERMAN_FLAGS, _NO_YES)},
         sensitive=["Gender"],
-        immutable=["ForeignWorker", "Single", "NumberOfLiableIndividuals"],
-        increase_only=["Age", "YearsAtCurrentHome"],
+        credit=f"German Credit, {_UCI}",
+    ),
+    "taiwan": Source(
+        base_url=_ACTIONABLE_RECOURSE,
+        path="credit/credit_raw.csv",
+        sha256="de8697332fe130109f8bddc5d2dc8a6a681a6ef866168f6f24f7261fac5d88d3",
+        outcome="next_month",
+        outcomes=_codes("pays, defaults", 0),
+        favorable=0,
+        numbers=["age", "credit_limit", *MONTHS_LATE, *BILLS, *PAYMENTS],
+        categories={
+            "sex": _codes("male, female"),
+            "education": _codes("graduate school, university, high school, other")
+            | dict.fromkeys([0, 5, 6], "unknown"),
+            "marital_status": _codes("unknown, married, single, other", 0),
+        },
+        sensitive=["sex"],
+        credit=f"Default of Credit Card Clients (Yeh and Lien, 2009), {_UCI}; CC BY 4.0",
+        published_names={
+            "next_month": "default payment next month",
+            "sex": "SEX",
+            "education": "EDUCATION",
+            "marital_status": "MARRIAGE",
+            "age": "AGE",
+            "credit_limit": "LIMIT_BAL",
+            **{name: f"PAY_{n}" for name, n in zip(MONTHS_LATE, "023456", strict=True)},
+            **{name: f"BILL_AMT{n}" for n, name in enumerate(BILLS, 1)},
+            **{name: f"PAY_AMT{n}" for n, name in enumerate(PAYMENTS, 1)},
+        },
     ),
 }

@@ -17,7 +17,19 @@ from cf_fairness_plugin._inputs.rules import Rules
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """A table, its outcome and favourable label, and sensible rules of recourse."""
+    """A table, its outcome and favourable label, and sensible rules of recourse.
+
+    Attributes
+    ----------
+    table
+        The features and the `outcome`.
+    outcome, continuous_features
+        As `dice_ml.Data` takes them.
+    favorable_label, sensitive_features, rules
+        As `audit` takes them.
+    credit
+        Who published the data, where anyone did.
+    """
 
     table: pd.DataFrame
     outcome: str
@@ -25,15 +37,27 @@ class Dataset:
     continuous_features: list[str]
     sensitive_features: list[str]
     rules: Rules
+    credit: str = ""
 
     def fit(
         self, estimator: Any = None, *, hidden: Sequence[str] = (), random_state: int = 0
     ) -> tuple[Any, Any, pd.DataFrame]:
-        """Train on 70% of the rows. Returns DiCE's `Data` and `Model`, and the other rows.
+        """Train a model on 70% of the rows.
 
-        `estimator` is a scikit-learn classifier, logistic regression by default. A copy of it is
-        fitted behind one-hot encoding and scaling. It never sees the `hidden` columns, which
-        stay in the returned rows.
+        Parameters
+        ----------
+        estimator
+            A scikit-learn classifier, logistic regression by default. A copy of it is fitted
+            behind one-hot encoding and scaling.
+        hidden
+            Columns that the model never sees. They stay in the returned rows.
+        random_state
+            The seed of the split and of the estimator.
+
+        Returns
+        -------
+        tuple
+            DiCE's `Data` and `Model`, and the other rows: the first three arguments of `audit`.
 
         Examples
         --------
@@ -50,7 +74,7 @@ class Dataset:
         hidden = list(as_names("hidden", hidden))
         check_table("The table", self.table, hidden)
         shuffled = self.table.sample(frac=1, random_state=random_state).drop(columns=hidden)
-        # Each category's first row goes to training, since an audit refuses an unseen one.
+        # Each category's first row goes to training, so that the model learns every one.
         labels = shuffled.drop(columns=self.continuous_features, errors="ignore")
         repeats = labels.apply(pd.Series.duplicated).all(axis=1)
         train = shuffled.iloc[repeats.argsort(kind="stable")[: round(0.7 * len(shuffled))]]

@@ -29,6 +29,12 @@ def make_lending(n_rows: int = 5_000, *, bias: float = 1.0, random_state: int = 
     random_state
         The seed.
 
+    Returns
+    -------
+    Dataset
+        Under its rules, people may study, earn or save more, owe or borrow less, and change
+        their job or the term.
+
     Examples
     --------
     >>> make_lending(100).table.columns.tolist()  # doctest: +NORMALIZE_WHITESPACE
@@ -75,10 +81,12 @@ def make_lending(n_rows: int = 5_000, *, bias: float = 1.0, random_state: int = 
     )
     rules = Rules(
         immutable=["sex", "origin", "age"],
-        increase_only=["education"],
+        increase_only=["education", "income", "savings"],
+        decrease_only=["debt", "loan_amount"],
         ordinal={"education": _EDUCATION},
         allowed_values={"term": _TERMS},
         max_change={"income": 15_000},
+        steps=dict.fromkeys(["income", "savings", "debt", "loan_amount"], 100),
     )
     numbers = ["income", "savings", "debt", "loan_amount", "term"]
     return Dataset(table, "approved", "yes", numbers, ["sex", "origin"], rules)

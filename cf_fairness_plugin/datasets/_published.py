@@ -1,4 +1,4 @@
-"""Download or read the data sets that the CounterFair paper's authors publish."""
+"""Download or read the published data sets."""
 
 from __future__ import annotations
 
@@ -12,15 +12,12 @@ import pandas as pd
 from cf_fairness_adapters.data import check_table
 from cf_fairness_adapters.errors import InputError, suggestion
 from cf_fairness_adapters.labels import cell, positions
-from cf_fairness_plugin._core.checks import check_choice
-from cf_fairness_plugin._inputs.rules import Rules
+from cf_fairness_plugin._core.checks import check_choice, check_flag
 from cf_fairness_plugin.datasets._codebook import SOURCES, Source
 from cf_fairness_plugin.datasets._dataset import Dataset
+from cf_fairness_plugin.datasets._rules import rules_for
 
-BASE_URL = (
-    "https://raw.githubusercontent.com/alku7660/CounterFair/"
-    "995fdc5ef66d5449499cabe54928370876567428/Datasets/"
-)
+FOLDER_VARIABLE = "CFP_DATA"
 
 
 def load(
@@ -28,7 +25,7 @@ def load(
     *,
     folder: str | os.PathLike[str] | None = None,
     readable: bool = True,
-    base_url: str = BASE_URL,
+    base_url: str | None = None,
     cache: str | os.PathLike[str] | None = None,
 ) -> Dataset:
     """A published data set, with its favourable label and sensible rules.
@@ -36,14 +33,22 @@ def load(
     Parameters
     ----------
     name
-        ``adult``, ``athlete``, ``compas``, ``dutch``, ``german`` or ``student``, as the paper
-        preprocessed them, or ``adult_raw`` or ``german_raw``.
+        ``adult``, ``athlete``, ``compas``, ``dutch``, ``german`` or ``student``, as the
+        CounterFair paper preprocessed them; ``adult_raw``; ``german_raw``; or ``taiwan``, six
+        months of 30,000 credit card accounts.
     folder
-        A folder that holds the file. Without it, the file is downloaded once and checked.
+        A folder that holds the file. The default is the environment variable ``CFP_DATA``.
+        Without either, the file is downloaded once and checked.
     readable
         Replace codes with their labels.
     base_url, cache
         A mirror to download from, and a folder for downloads in place of the user's cache.
+        Either one overrides ``CFP_DATA``.
+
+    Returns
+    -------
+    Dataset
+        The table, whom to `credit` for it, and what an audit needs to know about it.
 
     Examples
     --------
@@ -51,26 +56,26 @@ def load(
     'no new offence'
     """
     check_choice("name", name, SOURCES)
+    check_flag("readable", readable)
     source = SOURCES[name]
-    path = fetch(source, base_url, cache) if folder is None else _in_folder(source, Path(folder))
-    table = _read(source, path, readable)
-    ordinal = {
-        column: list(codes.values() if readable else codes)
-        for column in source.ordinal
-        if (codes := source.categories[column])
-    }
-    rules = Rules(
-        immutable=[*source.sensitive, *source.immutable],
-        increase_only=source.increase_only,
-        ordinal=ordinal,
-        allowed_values=source.allowed_values,
+    if folder is not None:
+        path = _in_folder("folder", folder, source)
+    elif base_url is None and cache is None and os.environ.get(FOLDER_VARIABLE):
+        path = _in_folder(FOLDER_VARIABLE, os.environ[FOLDER_VARIABLE], source)
+    else:
+        path = _downloaded(source, base_url or source.base_url, cache)
+    return Dataset(
+        table=_read(source, path, readable),
+        outcome=source.outcome,
+        favorable_label=source.outcomes[source.favorable] if readable else source.favorable,
+        continuous_features=list(source.numbers),
+        sensitive_features=list(source.sensitive),
+        rules=rules_for(name, readable),
+        credit=source.credit,
     )
-    favorable = source.outcomes[source.favorable] if readable else source.favorable
-    numbers, sensitive = list(source.numbers), list(source.sensitive)
-    return Dataset(table, source.outcome, favorable, numbers, sensitive, rules)
 
 
-def fetch(source: Source, base_url: str, cache: str | os.PathLike[str] | None) -> Path:
+def _downloaded(source: Source, base_url: str, cache: str | os.PathLike[str] | None) -> Path:
     """The cached file, downloaded first if it is missing or damaged."""
     import pooch
 
@@ -84,13 +89,15 @@ def fetch(source: Source, base_url: str, cache: str | os.PathLike[str] | None) -
         ) from error
 
 
-def _in_folder(source: Source, folder: Path) -> Path:
-    for path in (folder / Path(source.path).name, folder / source.path):
-        if path.is_file():
+def _in_folder(argument: str, folder: str | os.PathLike[str], source: Source) -> Path:
+    if not isinstance(folder, str | os.PathLike):
+        raise InputError(f"{argument}={folder!r} cannot be used. Give the path of a folder.")
+    for inside in (Path(source.path).name, source.path):
+        if (path := Path(folder, inside).expanduser()).is_file():
             return path
     raise InputError(
-        f"folder={str(folder)!r} has no {Path(source.path).name}. "
-        "Put it there, or leave folder out to download it."
+        f"{argument}={os.fspath(folder)!r} has no {Path(source.path).name}. Put it there from "
+        f"{source.base_url}{source.path}, or leave {argument} unset to download it."
     )
 
 
@@ -105,17 +112,22 @@ def _read(source: Source, path: Path, readable: bool) -> pd.DataFrame:
     raw = raw.dropna(how="all").rename(columns=str.strip).reset_index(drop=True)
     if raw.shape[1] == 1:
         raise InputError(f"{path} has no commas in its first line, {raw.columns[0]!r}. {again}")
-    check_table(str(path), raw, [*source.categories, *source.numbers, source.outcome])
+    names = [*source.categories, *source.numbers, source.outcome]
+    published = [source.published_names.get(name, name) for name in names]
+    check_table(str(path), raw, published)
+    columns = {name: raw[in_file] for name, in_file in zip(names, published, strict=True)}
     table = {}
     for name, codes in source.categories.items():
-        text = raw[name].map(lambda value: value.strip() if isinstance(value, str) else value)
+        text = columns[name].map(lambda value: value.strip() if isinstance(value, str) else value)
         table[name] = text if codes is None else _labelled(path, text, codes, readable)
     for name in source.numbers:
-        numbers = pd.to_numeric(raw[name], errors="coerce")
+        numbers = pd.to_numeric(columns[name], errors="coerce")
         if (wrong := (numbers % 1 != 0).to_numpy()).any():
-            raise InputError(f"{path} has {cell(raw[name], wrong)}, not a whole number. {again}")
+            raise InputError(
+                f"{path} has {cell(columns[name], wrong)}, not a whole number. {again}"
+            )
         table[name] = numbers.astype("int64")
-    table[source.outcome] = _labelled(path, raw[source.outcome], source.outcomes, readable)
+    table[source.outcome] = _labelled(path, columns[source.outcome], source.outcomes, readable)
     return pd.DataFrame(table)
 
 

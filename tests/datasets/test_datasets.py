@@ -38,7 +38,7 @@ def mirror(tmp_path, monkeypatch):
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield (
             {"base_url": f"http://127.0.0.1:{server.server_port}", "cache": tmp_path / "cache"},
             asked,
@@ -56,6 +56,32 @@ def test_a_download_is_checked_labelled_and_cached(mirror, monkeypatch):
         table = cfp.datasets.load("athlete", **options).table
     assert table.iloc[0].tolist() == ["Female", "Running", "Pescetarian", "3 a week", 30, 8, "yes"]
     assert asked == [f"/synthetic_athlete/{FILE}"] * 2
+
+
+def test_cfp_data_stands_for_the_folder_unless_one_is_given(tmp_path, monkeypatch):
+    monkeypatch.setenv("CFP_DATA", str(tmp_path))
+    with pytest.raises(cfp.InputError, match=f"CFP_DATA=.* has no {FILE}"):
+        cfp.datasets.load("athlete")
+    (tmp_path / FILE).write_text(MADE_UP)
+    assert cfp.datasets.load("athlete").table.Age.tolist() == [30, 41]
+    with pytest.raises(cfp.InputError, match=r"folder=.*elsewhere"):
+        cfp.datasets.load("athlete", folder=tmp_path / "elsewhere")
+
+
+def test_taiwan_gets_readable_names_and_labels(tmp_path):
+    header = "ID LIMIT_BAL SEX EDUCATION MARRIAGE AGE PAY_0".split()
+    header += [f"PAY_{n}" for n in range(2, 7)]
+    header += [f"{kind}_AMT{n}" for kind in ("BILL", "PAY") for n in range(1, 7)]
+    row = [1, "1e+05", 2, 6, 1, 24, 2, 1, 0, -1, -2, 3, *range(11, 17), *range(21, 27), 1]
+    lines = ",".join([*header, "default payment next month"]), ",".join(map(str, row))
+    (tmp_path / "credit_raw.csv").write_bytes("\r".join(lines).encode("utf-8-sig"))
+    taiwan = cfp.datasets.load("taiwan", folder=tmp_path)
+    expected = {"sex": "female", "education": "unknown", "marital_status": "married"}
+    expected |= {"credit_limit": 100_000, "months_late_sep": 2, "months_late_apr": 3}
+    expected |= {"bill_aug": 12, "payment_may": 25, "next_month": "defaults"}
+    assert taiwan.table.loc[0, list(expected)].to_dict() == expected
+    assert taiwan.favorable_label == "pays"
+    assert "Yeh and Lien" in taiwan.credit
 
 
 def from_text(folder, text):
@@ -102,6 +128,7 @@ def test_a_file_that_cannot_be_read_right_names_the_cause(tmp_path, text, messag
         ("german", 1_000, 0.7),
         ("german_raw", 1_000, 0.7),
         ("student", 395, 0.671),
+        ("taiwan", 30_000, 0.779),
     ],
 )
 def test_each_published_set_loads_and_can_be_audited(data_folder, name, rows, favourable):
