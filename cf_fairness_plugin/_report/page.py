@@ -10,7 +10,7 @@ import pandas as pd
 from cf_fairness_plugin import plots
 from cf_fairness_plugin._report import subgroups
 from cf_fairness_plugin._report.rendering import render, svg
-from cf_fairness_plugin._results import words
+from cf_fairness_plugin._results import summary, words
 from cf_fairness_plugin._results.audit import AuditTables
 from cf_fairness_plugin._results.record import Record
 from cf_fairness_plugin._results.shap_context import ShapContext
@@ -28,7 +28,7 @@ def fragment(record: Record) -> str:
     """The findings and the group table, for a notebook."""
     table = words.group_table(record.info, record.by_group, added=not record.info.is_least_burden)
     legend = words.legend(record.info)
-    return render("notebook.html", findings=words.findings(record), groups=table, legend=legend)
+    return render("notebook.html", findings=summary.findings(record), groups=table, legend=legend)
 
 
 def report(
@@ -68,7 +68,7 @@ def report(
         "report.html",
         title=title,
         info=info,
-        findings=words.findings(record),
+        findings=summary.findings(record),
         legend=words.legend(info),
         groups=words.group_table(info, least),
         detail=detail,

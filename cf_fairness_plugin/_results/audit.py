@@ -10,7 +10,7 @@ from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
 from cf_fairness_adapters.results import explanations
 from cf_fairness_plugin._core.checks import check_whole
-from cf_fairness_plugin._results import subgroups, words
+from cf_fairness_plugin._results import subgroups, summary
 from cf_fairness_plugin._results.record import AuditInfo, Record
 
 
@@ -100,7 +100,7 @@ class AuditTables:
         return subgroups.between_subgroups(self.subgroups, largest)
 
     def __repr__(self) -> str:
-        return words.as_text(self._record)
+        return summary.as_text(self._record)
 
     @cached_property
     def _profiles(self) -> pd.DataFrame:
