@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from threading import Event
 from typing import Any
 
 import numpy as np
 
 from cf_fairness_adapters.errors import InputError
+from cf_fairness_plugin._core.arrays import FloatArray
 from cf_fairness_plugin._selection.program import Program, Solution
+
+# A node's time grows with about the square of the variables, so this is a few seconds' work.
+_NODES_TIMES_SQUARED_VARIABLES = 2e7
+_FEWEST_NODES, _MOST_NODES = 60, 5_000
+# Ten times the tolerance that solvers work to by default.
+_FEASIBLE_WITHIN = 1e-5
 
 
 def check_solver(solver: Any) -> None:
@@ -26,14 +34,26 @@ def check_solver(solver: Any) -> None:
 
 
 def solve(program: Program, solver: Any = None) -> Solution:
-    """The solver's best solution, or the program's start where that is better."""
-    values, bound = _with_highs(program) if solver is None else _with_pulp(program, solver)
-    if values is None or program.cost @ values > program.cost @ program.start:
-        values = program.start
+    """The solver's best solution, or the program's start where that is better.
+
+    The bound is always HiGHS's, since PuLP also says "Optimal" of a solver that stopped early.
+    """
+    if solver is None:
+        found, bound = _with_highs(program)
+        values = _or_start(program, found)
+    else:
+        values = _or_start(program, _with_pulp(program, solver))
+        _, bound = _with_highs(replace(program, start=values))
     return Solution(values, min(bound, float(program.cost @ values)))
 
 
-def _with_highs(program: Program) -> tuple[Any, float]:
+def _or_start(program: Program, values: FloatArray | None) -> FloatArray:
+    if values is None or program.cost @ values > program.cost @ program.start:
+        return program.start
+    return values
+
+
+def _with_highs(program: Program) -> tuple[FloatArray | None, float]:
     import highspy
 
     highs, matrix, integer = highspy.Highs(), program.matrix, bool(program.integer.any())
@@ -77,7 +97,7 @@ def _with_highs(program: Program) -> tuple[Any, float]:
 
 def _node_limit(variables: int) -> int:
     """Unlike a time limit, a node limit gives the same answer on every machine."""
-    return int(np.clip(2e7 / variables**2, 60, 5_000))
+    return int(np.clip(_NODES_TIMES_SQUARED_VARIABLES / variables**2, _FEWEST_NODES, _MOST_NODES))
 
 
 def _run(highs: Any) -> Any:
@@ -92,7 +112,7 @@ def _run(highs: Any) -> Any:
             stop.set()
 
 
-def _with_pulp(program: Program, solver: Any) -> tuple[Any, float]:
+def _with_pulp(program: Program, solver: Any) -> FloatArray | None:
     import pulp
 
     problem = pulp.LpProblem("counterfair")
@@ -116,22 +136,14 @@ def _with_pulp(program: Program, solver: Any) -> tuple[Any, float]:
             problem += side >= float(low)
         if low < high < np.inf:
             problem += side <= float(high)
-    outcome = problem.solve(solver)
+    problem.solve(solver)
 
-    if hasattr(outcome, "has_solution"):  # PuLP 4
-        has_solution, optimal = outcome.has_solution, outcome.status.name == "Optimal"
-    else:  # PuLP 3's `status` says "Optimal" even when a limit stopped the solver.
-        optimal = problem.sol_status == pulp.LpSolutionOptimal
-        has_solution = optimal or problem.sol_status == pulp.LpSolutionIntegerFeasible
+    # A solver's status is not trusted, so its values are checked instead.
     values = np.array([variable.value() or 0.0 for variable in variables])
     rows = matrix @ values
-    breach = np.maximum(program.row_low - rows, rows - program.row_high).max(initial=0)
-    if not has_solution or breach > 1e-5:
-        return None, -np.inf
-    # "Optimal" holds only within the gaps that the user gave the solver.
-    gaps = [
-        getattr(solver, name, None) or solver.optionsDict.get(name) or 0
-        for name in ("gapRel", "gapAbs")
-    ]
-    bound = float(program.cost @ values) * (1 - gaps[0]) - gaps[1]
-    return values, bound if optimal else -np.inf
+    breaches = (
+        np.maximum(program.row_low - rows, rows - program.row_high),
+        np.maximum(-values, values - program.high),
+        np.abs(values - np.rint(values))[program.integer],
+    )
+    return values if np.concatenate(breaches).max(initial=0) <= _FEASIBLE_WITHIN else None
