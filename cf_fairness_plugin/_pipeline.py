@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from cf_fairness_adapters.errors import InputError, ModelError
-from cf_fairness_adapters.labels import positions
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, sorted_order
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._core.recourse import Found, Recourse, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._inputs.labels import positions
 from cf_fairness_plugin._inputs.options import Goal
 from cf_fairness_plugin._inputs.population import Population
 from cf_fairness_plugin._inputs.problem import Problem

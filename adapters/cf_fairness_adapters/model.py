@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,11 +11,9 @@ import pandas as pd
 from dice_ml.model_interfaces.base_model import BaseModel
 from joblib import parallel_config
 from numpy.typing import NDArray
-from scipy.special import softmax
 from sklearn.exceptions import NotFittedError
 
 from cf_fairness_adapters.errors import InputError, ModelError, plain, some
-from cf_fairness_adapters.labels import in_order, positions
 
 _NETWORKS = ("PYT", "TF1", "TF2")
 # What libraries call the columns of an array.
@@ -45,123 +41,31 @@ def check_model(model: Any) -> None:
         )
 
 
-class UserModel:
-    """The user's model. Every failure, NaN included, becomes a `ModelError`.
+class HostModel:
+    """A loaded `dice_ml.Model`. Whatever it raises becomes a `ModelError`."""
 
-    `model` must be loaded. `example` gives a new frame of rows that the model can read.
-    """
-
-    def __init__(self, model: Any, labels: pd.Series | None, example: Callable[[], pd.DataFrame]):
+    def __init__(self, model: Any):
         self._model = model
         self.is_network = model.backend in _NETWORKS
         self.is_regressor = model.model_type == "regressor"
         # Unless the user wrote their own `get_output`, the estimator is asked directly.
-        self._direct = not self.is_network and (
+        self.is_direct = not self.is_network and (
             getattr(model.get_output, "__func__", None) is BaseModel.get_output
         )
-        self._has_labels = self._has("predict")
-        self.has_probabilities = self.is_network or self._has("predict_proba")
-        if not (self._direct or self.is_network or self.is_regressor):
-            self._try_own_output(example)
-        self.classes: tuple[Any, ...] = () if self.is_regressor else self._classes(labels, example)
 
-    def predict(self, frame: pd.DataFrame) -> NDArray[Any]:
-        """Each row's position in `classes`, or a regressor's value."""
-        if self.is_regressor:
-            return self._numbers("predict", frame).reshape(len(frame))
-        if self.has_probabilities and not self._has_labels:
-            best: NDArray[np.intp] = self.probabilities(frame).argmax(axis=1)
-            return best
-        labels = self._call("predict", frame).reshape(-1)
-        found = positions(labels, self.classes)
-        if len(found) != len(frame) or (found < 0).any():
-            raise ModelError(
-                f"model's predict returned {plain(labels[np.argmin(found)])!r} among "
-                f"{len(found):,} answers for {len(frame):,} rows. It must return one of "
-                f"[{some(self.classes)}] for each row; for a regressor, set model_type='regressor'."
-            )
-        return found
+    @property
+    def classes(self) -> tuple[Any, ...] | None:
+        """The estimator's classes, where it tells them."""
+        if self.is_network or not hasattr(self._model.model, "classes_"):
+            return None
+        return tuple(map(plain, self._model.model.classes_))
 
-    def probabilities(self, frame: pd.DataFrame) -> NDArray[np.float64]:
-        """One column for each class. A network's per-class outputs are taken as they come."""
-        output = self._numbers("predict_proba", frame)
-        if output.shape[1] > 1:
-            return output
-        if ((output < 0) | (output > 1)).any():
-            raise ModelError(
-                f"model returned {output.flat[np.abs(output - 0.5).argmax()]:g}, but a "
-                "classifier's single output must be a probability. End the network with a sigmoid."
-            )
-        return np.hstack([1 - output, output])
+    def has(self, method: str) -> bool:
+        """Whether the estimator is asked directly, and has this method."""
+        return self.is_direct and hasattr(self._model.model, method)
 
-    def chances(self, frame: pd.DataFrame) -> NDArray[np.float64]:
-        """`probabilities`, with a network's raw outputs scaled to add up to 1."""
-        scores = self.probabilities(frame)
-        return softmax(scores, axis=1) if self._are_raw(scores) else scores
-
-    def strengths(self, frame: pd.DataFrame) -> NDArray[np.float64]:
-        """One column for each class, on the scale where features add up best: log-odds."""
-        if len(self.classes) == 2 and self._has("decision_function"):
-            half = self._numbers("decision_function", frame) / 2
-            return np.hstack([-half, half]) if half.shape[1] == 1 else 2 * half
-        if self.has_probabilities:
-            scores = self.probabilities(frame)
-            if self._are_raw(scores):
-                return scores
-            # A forest's zero means few votes, not log-odds of minus infinity.
-            return np.log(np.where(scores > 0, scores, 0.004))
-        if self._has("decision_function"):
-            scores = self._numbers("decision_function", frame)
-            if scores.shape[1] == len(self.classes):
-                return scores
-        votes: NDArray[np.float64] = np.eye(len(self.classes))[self.predict(frame)]
-        return votes
-
-    def _are_raw(self, scores: NDArray[np.float64]) -> bool:
-        return self.is_network and not np.allclose(scores.sum(axis=1), 1, atol=1e-3)
-
-    def _has(self, method: str) -> bool:
-        return self._direct and hasattr(self._model.model, method)
-
-    def _try_own_output(self, example: Callable[[], pd.DataFrame]) -> None:
-        """Learn what the user's `get_output` gives, since it may lack or ignore `model_score`."""
-        self._has_labels, answers = True, {}
-        for method in ("predict_proba", "predict"):
-            with suppress(ModelError):
-                answers[method] = self._call(method, example())
-        scores, labels = answers.get("predict_proba"), answers.get("predict")
-        if scores is not None:
-            self.has_probabilities = scores.dtype.kind == "f" or scores.size > len(scores)
-        self._has_labels = (
-            labels is not None
-            and labels.size == len(labels)
-            and (scores is None or not np.array_equal(labels, scores))
-        )
-
-    def _classes(self, labels: pd.Series | None, example: Callable[[], pd.DataFrame]) -> Any:
-        if not self.is_network and hasattr(self._model.model, "classes_"):
-            return tuple(map(plain, self._model.model.classes_))
-        seen = [] if labels is None else in_order(labels.dropna().unique())
-        count = self.probabilities(example()).shape[1] if self.has_probabilities else len(seen)
-        return tuple(seen if len(seen) == count > 1 else range(max(count, 2)))
-
-    def _numbers(self, method: str, frame: pd.DataFrame) -> NDArray[np.float64]:
-        output = self._call(method, frame)
-        if output.dtype.kind not in "biuf" or output.shape[:1] != (len(frame),):
-            raise ModelError(
-                f"model's {method} returned {output.dtype} values of shape {output.shape} for "
-                f"{len(frame):,} rows. It must return numbers for each row."
-            )
-        numbers = output.astype(np.float64, copy=False).reshape(len(frame), -1)
-        if np.isnan(numbers).any():
-            raise ModelError(
-                f"model returned NaN for {np.isnan(numbers).any(axis=1).sum():,} of "
-                f"{len(frame):,} rows. Make it answer for every row that the rules allow, "
-                "or narrow them with Rules(bounds=...)."
-            )
-        return np.clip(numbers, -1e200, 1e200)
-
-    def _call(self, method: str, frame: pd.DataFrame) -> NDArray[Any]:
+    def call(self, method: str, frame: pd.DataFrame) -> NDArray[Any]:
+        """The answer of the estimator's method, or of its counterpart in `get_output`."""
         model = self._model
         try:
             if model.backend == "PYT":
@@ -185,8 +89,8 @@ class UserModel:
 
     def _output(self, method: str, frame: pd.DataFrame) -> Any:
         model = self._model
-        if not self._direct:
-            if method == "predict" and self._has_labels:
+        if not self.is_direct:
+            if method == "predict":
                 return model.get_output(frame, model_score=False)
             return model.get_output(frame)
         ask = getattr(model.model, method)

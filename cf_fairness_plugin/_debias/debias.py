@@ -10,7 +10,6 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.data import check_table
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, sorted_order
 from cf_fairness_plugin._core.checks import check_choice, check_whole
@@ -32,6 +31,7 @@ from cf_fairness_plugin._inputs.problem import Encoded, Problem, encode
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._inputs.scorer import in_batches
 from cf_fairness_plugin._inputs.sensitive import read_groups, sensitive_names
+from cf_fairness_plugin._inputs.tables import check_table
 from cf_fairness_plugin._results.debiasing import Debiasing
 from cf_fairness_plugin._search.methods import Method, searcher_for
 from cf_fairness_plugin._search.progress import progress_bar

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_adapters.labels import UNKNOWN, positions
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, distinct_rows
 from cf_fairness_plugin._core.recourse import Recourse, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._inputs.fields import OneHot
+from cf_fairness_plugin._inputs.labels import UNKNOWN, positions
 from cf_fairness_plugin._inputs.problem import Encoded, Problem
 from cf_fairness_plugin._inputs.scorer import in_batches
 from cf_fairness_plugin._pipeline import verify

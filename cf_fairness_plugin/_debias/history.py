@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.model import UserModel
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._debias.twins import Twins
 from cf_fairness_plugin._inputs.codec import Codec
+from cf_fairness_plugin._inputs.model import UserModel
 from cf_fairness_plugin._inputs.scorer import in_batches
 
 

@@ -9,7 +9,6 @@ import pandas as pd
 from scipy.stats import binom, hypergeom
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_adapters.labels import positions
 from cf_fairness_plugin._core.arrays import (
     BoolArray,
     FloatArray,
@@ -18,6 +17,7 @@ from cf_fairness_plugin._core.arrays import (
     in_32_bits,
     runs,
 )
+from cf_fairness_plugin._inputs.labels import positions
 from cf_fairness_plugin._inputs.problem import Encoded
 
 _RARE_REPEATS = 0.01

@@ -13,8 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_adapters.fitting import fitted_copy
-from cf_fairness_adapters.model import UserModel, own_columns, prepared
+from cf_fairness_adapters.model import own_columns, prepared
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray
+from cf_fairness_plugin._inputs.model import UserModel
 from cf_fairness_plugin._inputs.outcomes import read_labels
 from cf_fairness_plugin._inputs.problem import Encoded
 

@@ -15,10 +15,10 @@ import numpy as np
 from scipy.special import logit, softmax
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_adapters.model import UserModel
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, sorted_order
 from cf_fairness_plugin._debias.trainer import Trainer
 from cf_fairness_plugin._inputs.codec import Codec
+from cf_fairness_plugin._inputs.model import UserModel
 from cf_fairness_plugin._inputs.problem import Problem
 from cf_fairness_plugin._inputs.scorer import in_batches
 from cf_fairness_plugin._search.seeds import sample_rows

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
-from cf_fairness_adapters.data import check_data, check_table
+from cf_fairness_adapters.data import check_data
 from cf_fairness_adapters.errors import InputError, suggestion
 from cf_fairness_adapters.model import check_model
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, slices
@@ -25,6 +25,7 @@ from cf_fairness_plugin._inputs.problem import Encoded, Problem, checked_rules, 
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._inputs.scorer import ModelScorer
 from cf_fairness_plugin._inputs.sensitive import read_groups, sensitive_names
+from cf_fairness_plugin._inputs.tables import check_table
 from cf_fairness_plugin._inputs.targets import read_range, read_targets
 from cf_fairness_plugin._pipeline import search, verify
 from cf_fairness_plugin._search.diverse import alternatives, most_varied

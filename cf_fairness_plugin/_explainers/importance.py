@@ -9,10 +9,10 @@ import numpy as np
 from dice_ml.counterfactual_explanations import CounterfactualExplanations
 from dice_ml.explainer_interfaces.explainer_base import ExplainerBase
 
-from cf_fairness_adapters.labels import positions
 from cf_fairness_adapters.results import Examples, Importances, shown_counterfactuals
 from cf_fairness_plugin._core.arrays import BoolArray
 from cf_fairness_plugin._inputs.fields import read_numbers
+from cf_fairness_plugin._inputs.labels import positions
 
 
 class ImportanceExplainer(ExplainerBase):  # type: ignore[misc]

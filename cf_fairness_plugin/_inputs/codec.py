@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.data import Training, check_table, dense
 from cf_fairness_adapters.errors import InputError, suggestion
-from cf_fairness_adapters.labels import in_order, positions
 from cf_fairness_plugin._core.arrays import FloatArray
 from cf_fairness_plugin._inputs.fields import Category, Field, Number, OneHot, is_short_float
+from cf_fairness_plugin._inputs.labels import in_order, positions
+from cf_fairness_plugin._inputs.tables import check_table, dense
+from cf_fairness_plugin._inputs.training import Training
 
 MAX_CATEGORIES = 10_000
 

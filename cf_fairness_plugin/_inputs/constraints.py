@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from cf_fairness_adapters.data import Training
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_adapters.labels import position_of
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
 from cf_fairness_plugin._core.checks import as_names
 from cf_fairness_plugin._core.feature import Feature, precision_of
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._inputs.codec import Codec
 from cf_fairness_plugin._inputs.fields import LARGEST, Number, OneHot
+from cf_fairness_plugin._inputs.labels import position_of
 from cf_fairness_plugin._inputs.rules import Rules, as_ends, as_values
+from cf_fairness_plugin._inputs.training import Training
 
 _TRAINED_VALUES_KEPT = 2_048
 

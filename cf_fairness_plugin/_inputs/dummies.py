@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from cf_fairness_adapters.data import Training
-from cf_fairness_adapters.labels import ABSENT, UNKNOWN, positions
+from cf_fairness_plugin._inputs.labels import ABSENT, UNKNOWN, positions
+from cf_fairness_plugin._inputs.training import Training
 
 
 def find_dummies(training: Training, table: pd.DataFrame) -> dict[str, list[str]]:

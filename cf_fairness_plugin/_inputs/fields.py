@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, suggestion
-from cf_fairness_adapters.labels import ABSENT, UNKNOWN, cell, positions
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
+from cf_fairness_plugin._inputs.labels import ABSENT, UNKNOWN, cell, positions
 
 LARGEST = 1e100
 LARGEST_WHOLE = 2**53

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, suggestion
-from cf_fairness_adapters.labels import ABSENT, cell, positions
 from cf_fairness_plugin._core.arrays import IntArray
+from cf_fairness_plugin._inputs.labels import ABSENT, cell, positions
 
 
 def read_labels(argument: str, column: pd.Series, classes: Sequence[Any]) -> IntArray:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.data import check_table
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.model import prepared
 from cf_fairness_plugin._core.arrays import BoolArray, IntArray
@@ -19,6 +18,7 @@ from cf_fairness_plugin._inputs.problem import Problem, encode
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._inputs.scorer import ModelScorer
 from cf_fairness_plugin._inputs.sensitive import read_groups, sensitive_names
+from cf_fairness_plugin._inputs.tables import check_table
 
 
 @dataclass(frozen=True)

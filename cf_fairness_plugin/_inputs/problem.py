@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.data import Training, check_data, check_table, dense, read_training
+from cf_fairness_adapters.data import check_data
 from cf_fairness_adapters.errors import InputError, ModelError
-from cf_fairness_adapters.labels import cell, position_of
-from cf_fairness_adapters.model import UserModel
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._inputs.codec import Codec, fit_codec
 from cf_fairness_plugin._inputs.constraints import build_space
 from cf_fairness_plugin._inputs.dummies import find_dummies
 from cf_fairness_plugin._inputs.joint import with_joint_rules
+from cf_fairness_plugin._inputs.labels import cell, position_of
+from cf_fairness_plugin._inputs.model import UserModel
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._inputs.scorer import ModelScorer, in_batches
+from cf_fairness_plugin._inputs.tables import check_table, dense
+from cf_fairness_plugin._inputs.training import Training, read_training
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from cf_fairness_adapters.errors import InputError, plain
-from cf_fairness_adapters.labels import in_order
 from cf_fairness_plugin._core.checks import as_names, check_number
+from cf_fairness_plugin._inputs.labels import in_order
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

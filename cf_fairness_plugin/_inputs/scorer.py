@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cf_fairness_adapters.model import UserModel
 from cf_fairness_plugin._core.arrays import FloatArray
 from cf_fairness_plugin._inputs.codec import Codec
+from cf_fairness_plugin._inputs.model import UserModel
 
 # Small enough that Ctrl-C is soon heard, large enough to hide the cost of a call.
 _CELLS_PER_CALL = 600_000

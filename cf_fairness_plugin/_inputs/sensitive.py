@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.data import check_table
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_adapters.labels import in_order, positions
 from cf_fairness_plugin._core.arrays import distinct_rows
 from cf_fairness_plugin._core.checks import as_names
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._inputs.fields import Category
+from cf_fairness_plugin._inputs.labels import in_order, positions
 from cf_fairness_plugin._inputs.problem import Encoded
+from cf_fairness_plugin._inputs.tables import check_table
 
 MISSING_GROUP = "(missing)"
 EVERYONE = ("(all)", "(all)")

@@ -9,10 +9,10 @@ from typing import Any
 import dice_ml
 import pandas as pd
 
-from cf_fairness_adapters.data import check_table
 from cf_fairness_adapters.fitting import fitted_copy
 from cf_fairness_plugin._core.checks import as_names
 from cf_fairness_plugin._inputs.rules import Rules
+from cf_fairness_plugin._inputs.tables import check_table
 
 
 @dataclass(frozen=True, eq=False)

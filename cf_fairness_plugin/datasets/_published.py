@@ -9,10 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from cf_fairness_adapters.data import check_table
 from cf_fairness_adapters.errors import InputError, suggestion
-from cf_fairness_adapters.labels import cell, positions
 from cf_fairness_plugin._core.checks import check_choice, check_flag
+from cf_fairness_plugin._inputs.labels import cell, positions
+from cf_fairness_plugin._inputs.tables import check_table
 from cf_fairness_plugin.datasets._codebook import SOURCES, Source
 from cf_fairness_plugin.datasets._dataset import Dataset
 from cf_fairness_plugin.datasets._rules import rules_for
