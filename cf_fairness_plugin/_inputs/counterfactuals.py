@@ -10,12 +10,32 @@ from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.model import prepared
-from cf_fairness_adapters.results import read_explanations
+from cf_fairness_adapters.results import Examples, read_explanations
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, in_32_bits
 from cf_fairness_plugin._core.recourse import Recourse
 from cf_fairness_plugin._inputs.problem import Encoded, Problem, encode
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._inputs.scorer import ModelScorer
+
+# Rounding to 32 bits, and then to some decimals, moves a number by up to this share.
+_ROUNDING = 2e-7
+
+
+def without_rounding(points: FloatArray, people: FloatArray) -> FloatArray:
+    """DiCE's points, with the person's own value wherever it only passed through 32 bits."""
+    return np.where(np.isclose(points, people, rtol=_ROUNDING, atol=0), people, points)
+
+
+def is_exact(result: CounterfactualExplanations) -> bool:
+    """Whether the plugin made this result, so that it has every digit and the queries' index."""
+    return all(isinstance(one, Examples) for one in result.cf_examples_list)
+
+
+def query_index(result: CounterfactualExplanations) -> pd.Index:
+    """The queries' labels, or their positions where DiCE has given them all the same."""
+    labels = [one.test_instance_df.index for one in result.cf_examples_list]
+    index = labels[0].append(labels[1:]) if labels else pd.RangeIndex(0)
+    return index if is_exact(result) or index.is_unique else pd.RangeIndex(len(index))
 
 
 def read_counterfactuals(
@@ -59,8 +79,8 @@ def read_dice_result(
     if found.any():
         firsts = pd.concat([frame[:1] for frame in frames if len(frame)])
         points[found] = encoded.codec.encode("result", firsts)
-    # DiCE rounds some copies of a row to 32 bits, which is no change.
-    points = np.where(np.isclose(points, encoded.rows, rtol=2e-7, atol=0), encoded.rows, points)
+    if not is_exact(result):
+        points = without_rounding(points, encoded.rows)
     recourse = Recourse.unproven(encoded.rows, points, found)
     return queries, encoded, problem.scorer_for(target), recourse
 
@@ -99,4 +119,7 @@ def _matched_to_table(argument: str, encoded: Encoded, result: Any) -> tuple[Int
         for at in range(edges[query], edges[query + 1])
     ]
     owner, asker, place = np.array(sorted(triples), dtype=np.intp).T
-    return owner, np.where(found[place] == asked[asker], encoded.rows[owner], found[place])
+    people, points = encoded.rows[owner], found[place]
+    if is_exact(result):
+        return owner, np.where(points == asked[asker], people, points)
+    return owner, without_rounding(points, people)

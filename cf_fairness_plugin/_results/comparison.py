@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from cf_fairness_plugin._results.notebook import notebook_html
+from cf_fairness_plugin._results.words import measure_name
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
@@ -42,3 +45,11 @@ class Comparison:
         parts = self.table.drop(columns="note"), self.by_group
         table, groups = (part.to_string(float_format=show) for part in parts)
         return "\n".join([table, *notes, "", f"{self.measure} by group", groups])
+
+    def _repr_html_(self) -> str:
+        notes = [f"{name}: {note}" for name, note in self.table["note"].items() if note]
+        tables = {
+            "Methods": self.table.drop(columns="note"),
+            f"{measure_name(self.measure)} by group": self.by_group,
+        }
+        return notebook_html(tables, notes=notes)

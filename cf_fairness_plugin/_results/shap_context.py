@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
+from cf_fairness_plugin._results.notebook import notebook_html
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +55,12 @@ class ShapContext:
         return self.rejection[rows]
 
     def __repr__(self) -> str:
-        header = [f"{name} (n={n:,})" for name, n in self.counts["n"].items()]
-        table = self.table.set_axis(header, axis=1).to_string(float_format="{:.3g}".format)
+        table = self._with_counts().to_string(float_format="{:.3g}".format)
         return "\n".join([table, "", *self.notes])
+
+    def _repr_html_(self) -> str:
+        return notebook_html({"": self._with_counts()}, notes=self.notes)
+
+    def _with_counts(self) -> pd.DataFrame:
+        header = [f"{name} (n={n:,})" for name, n in self.counts["n"].items()]
+        return self.table.set_axis(header, axis=1)
