@@ -1,29 +1,112 @@
-"""Run jobs through joblib, behind a progress bar."""
+"""Run jobs here or through joblib, behind a progress bar."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event, Thread
 from typing import Any, TypeVar
 
+import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
+from sklearn import config_context, get_config
 
 from cf_fairness_plugin._search.progress import progress_bar
 from cf_fairness_plugin._search.request import Effort
 
 T = TypeVar("T")
+Heartbeat = Callable[[float], None]
+
+_SECONDS_BETWEEN_READS = 0.2
+_STEPS = 255
+"""A worker reports its share as one byte, which cannot be read half written."""
 
 
 def in_parallel(
     task: str, run: Callable[..., T], jobs: Sequence[Any], people: Sequence[int], effort: Effort
 ) -> list[T]:
-    """`run(*job, heartbeat)` for each job through joblib, in order, behind a progress bar."""
-    n_jobs = effective_n_jobs(effort.n_jobs) if len(jobs) > 1 else 1
-    results = []
+    """`run(*job, heartbeat)` for each job, in order.
+
+    Unless it is None, a job calls `heartbeat` with the share of its work that is done.
+    """
     with progress_bar(task, int(sum(people)), "people", effort.progress) as bar:
-        heartbeat = partial(bar.update, 0) if n_jobs == 1 else None
-        calls = (delayed(run)(*job, heartbeat) for job in jobs)
-        for at, result in enumerate(Parallel(n_jobs=n_jobs, return_as="generator")(calls)):
-            results.append(result)
-            bar.update(int(people[at]))
-    return results
+        tally, config = _Tally(bar, people), get_config()
+        # joblib's Dask back end would send even these away.
+        if len(jobs) < 2 or effort.n_jobs == 1 or effective_n_jobs(effort.n_jobs) == 1:
+            return [
+                _run(run, job, None if bar.disable else partial(tally.note, at), config)
+                for at, job in enumerate(jobs)
+            ]
+        with _heartbeats_from_workers(tally) as heartbeats:
+            calls = zip(jobs, heartbeats, strict=True)
+            results: list[T] = Parallel(n_jobs=effort.n_jobs)(
+                delayed(_run)(run, job, heartbeat, config) for job, heartbeat in calls
+            )
+            return results
+
+
+def _run(
+    run: Callable[..., T], job: Sequence[Any], heartbeat: Heartbeat | None, config: dict[str, Any]
+) -> T:
+    """One job, under the caller's scikit-learn settings, which belong to a single thread."""
+    with config_context(**config):
+        result = run(*job, heartbeat)
+    if heartbeat is not None:
+        heartbeat(1.0)
+    return result
+
+
+class _Tally:
+    """Turns each job's share done into people on the bar, which never moves back."""
+
+    def __init__(self, bar: Any, people: Sequence[int]) -> None:
+        self.bar, self.people, self.shares = bar, np.asarray(people), np.zeros(len(people))
+
+    def note(self, jobs: int | slice, share: Any = 0.0) -> None:
+        self.shares[jobs] = np.clip(share, self.shares[jobs], 1)
+        self.bar.update(int(self.shares @ self.people) - self.bar.n)
+
+
+@dataclass
+class _Report:
+    """A heartbeat that can go to another process: it writes its job's byte of a shared file."""
+
+    path: Path
+    job: int
+    written: int = 0
+
+    def __call__(self, share: float = 0.0) -> None:
+        if (step := int(min(share, 1) * _STEPS)) > self.written:
+            self.written = step
+            # A worker on another machine has no such file, and works on unheard.
+            with suppress(OSError), self.path.open("r+b") as file:
+                file.seek(self.job)
+                file.write(bytes([step]))
+
+
+@contextmanager
+def _heartbeats_from_workers(tally: _Tally) -> Iterator[Sequence[Heartbeat | None]]:
+    """A heartbeat for each job, and a thread that moves the bar while joblib waits."""
+    count, finished = len(tally.people), Event()
+    if tally.bar.disable:
+        yield [None] * count
+        return
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "progress")
+        path.write_bytes(bytes(count))
+
+        def follow() -> None:
+            while not finished.wait(_SECONDS_BETWEEN_READS):
+                tally.note(slice(None), np.fromfile(path, np.uint8) / _STEPS)
+
+        follower = Thread(target=follow, daemon=True)
+        follower.start()
+        try:
+            yield [_Report(path, job) for job in range(count)]
+        finally:
+            finished.set()
+            follower.join()
