@@ -1,0 +1,69 @@
+"""Between a selection's subgroups and actions, and the tables that record them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_plugin._core.arrays import IntArray, distinct_rows
+from cf_fairness_plugin._core.metrics import ratio
+from cf_fairness_plugin._core.recourse import Recourse
+from cf_fairness_plugin._inputs.fields import Number
+from cf_fairness_plugin._inputs.population import Population
+from cf_fairness_plugin._pipeline import Searched
+from cf_fairness_plugin._results import actions
+from cf_fairness_plugin._results.record import Record
+from cf_fairness_plugin._selection.actions.action import AT_LEAST, AT_MOST, EQUAL, Action, Change
+from cf_fairness_plugin._selection.task import Selection
+
+_RELATIONS = {AT_LEAST: actions.AT_LEAST, AT_MOST: actions.AT_MOST, EQUAL: actions.EQUAL}
+
+
+def subgroup_numbers(recourse: Recourse, selection: Selection | None, back: IntArray) -> IntArray:
+    """Each person's subgroup (equation 10), numbered from 1 by falling size. 0 is none."""
+    if selection is not None and selection.subgroup is not None:
+        return selection.subgroup[back] + 1
+    label = distinct_rows(recourse.points[recourse.found])[1]
+    number = np.argsort(np.argsort(-np.bincount(label), kind="stable")) + 1
+    subgroup = np.zeros(len(recourse.found), dtype=np.intp)
+    subgroup[recourse.found] = number[label]
+    return subgroup
+
+
+def action_tables(
+    population: Population, searched: Searched, selection: Selection
+) -> dict[str, pd.DataFrame]:
+    """The record's `actions` and `action_effects`, which are empty for shared points."""
+    if selection.actions is None or selection.subgroup is None:
+        return actions.no_actions()
+    groups, changes, effects = population.groups.take(population.affected), [], []
+    for at, action in enumerate(selection.actions.actions):
+        for j, side, code in action:
+            field = population.codec.fields[j]
+            value = code if isinstance(field, Number) else str(field.labels[int(code)])
+            changes.append((at + 1, field.name, _RELATIONS[side], value, code))
+    subgroup, sizes = selection.subgroup[searched.back], groups.sizes
+    members = np.zeros((len(selection.actions.actions) + 1, len(sizes)), dtype=np.int64)
+    np.add.at(members, (subgroup[:, None], groups.member), 1)
+    for at, burden in enumerate(selection.actions.burdens):
+        works = mean = np.full(len(sizes), np.nan)
+        if burden is not None:
+            burden = burden[searched.back]
+            helped = groups.take(np.isfinite(burden))
+            works = helped.sizes.astype(np.float64)
+            mean = ratio(helped.total(burden[np.isfinite(burden)]), works)
+        figures = zip(
+            groups.keys, sizes, works, ratio(works, sizes), mean, members[at], strict=True
+        )
+        effects += [(at + 1, *key, *rest) for key, *rest in figures]
+    return actions.tables(changes, effects)
+
+
+def recorded_actions(record: Record) -> list[Action]:
+    """The actions, in the order of the subgroups."""
+    sides, found = {word: side for side, word in _RELATIONS.items()}, defaultdict(list)
+    for (subgroup, name), relation, code in record.actions[["relation", "code"]].itertuples():
+        found[subgroup].append(Change(record.before.columns.get_loc(name), sides[relation], code))
+    return [tuple(changes) for changes in found.values()]

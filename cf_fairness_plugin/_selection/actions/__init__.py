@@ -1,0 +1,1 @@
+"""Shared actions: a few changes that many people can make, each from where they stand."""
