@@ -11,11 +11,11 @@ from dice_ml.counterfactual_explanations import CounterfactualExplanations
 from dice_ml.utils.serialize import DummyDataInterface
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_adapters.labels import positions
 from cf_fairness_adapters.results import read_explanations, shown_counterfactuals
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray, in_32_bits
 from cf_fairness_plugin._inputs.counterfactuals import is_exact, query_index, without_rounding
 from cf_fairness_plugin._inputs.fields import read_numbers
+from cf_fairness_plugin._inputs.labels import positions
 from cf_fairness_plugin._inputs.problem import Encoded, encode
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._results import advice
