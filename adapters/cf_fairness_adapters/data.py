@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from dice_ml.data_interfaces.private_data_interface import PrivateData
 from dice_ml.data_interfaces.public_data_interface import PublicData
 
 from cf_fairness_adapters.errors import InputError
+from cf_fairness_adapters.remainders import only_for, rebuilt, what_is_lost
 
 MAX_FEATURES = 1_000
-EXACT_ROWS = "_cf_fairness_rows"
-"""The attribute in which `registry` keeps the rows that DiCE is about to round."""
-GIVEN_RANGES = "_cf_fairness_ranges"
-"""The attribute in which `registry` keeps the names in the user's `permitted_range`."""
+LOST = "_cf_fairness_lost"
+"""The attribute of a `Data` that holds what DiCE's copy of the rows loses."""
+INFERRED = "_cf_fairness_inferred"
+"""The attribute that holds a checksum of each range that DiCE inferred for itself."""
 
 
 def check_data(data: Any) -> None:
@@ -36,20 +38,40 @@ def rounded_rows(data: Any) -> pd.DataFrame | None:
     return None if isinstance(data, PrivateData) else data.data_df
 
 
+def note_what_is_lost(data: Any, params: dict[str, Any]) -> None:
+    """Keep what a new `Data` has just lost of its arguments."""
+    given, kept, names = params["dataframe"], data.data_df, data.feature_names
+    # A subclass may have made something else of the rows.
+    if given.columns.is_unique and given.columns.equals(kept.columns) and len(given) == len(kept):
+        setattr(data, LOST, what_is_lost(given[names], kept[names], data.continuous_feature_names))
+    ranges = data.permitted_range.items()
+    explicit = params.get("permitted_range") or ()
+    setattr(data, INFERRED, {name: _checksum(one) for name, one in ranges if name not in explicit})
+
+
+def forget_removed_rows(state: dict[str, Any]) -> None:
+    """Drop from a `Data`'s attributes all that belongs to rows that `data_df` no longer has."""
+    if LOST in state:
+        state[LOST] = only_for(state[LOST], state.get("data_df"))
+
+
 def exact_rows(data: Any) -> pd.DataFrame | None:
     """The rows as they came, unless `data` was made before the plugin was imported."""
-    return getattr(data, EXACT_ROWS, None)
+    lost = getattr(data, LOST, None)
+    return None if lost is None else rebuilt(lost, data.data_df, data.feature_names)
 
 
 def given_ranges(data: Any) -> dict[str, Any]:
     """The user's `permitted_range`, without the ranges that DiCE inferred."""
-    inferred, _ = data.get_features_range()
-    return {
-        name: given
-        for name, given in data.permitted_range.items()
-        if name in getattr(data, GIVEN_RANGES, ())
-        or list(map(str, given)) != list(map(str, inferred[name]))
-    }
+    inferred = getattr(data, INFERRED, None)
+    if inferred is None:
+        inferred = {name: _checksum(one) for name, one in data.get_features_range()[0].items()}
+    ranges = data.permitted_range.items()
+    return {name: one for name, one in ranges if _checksum(one) != inferred.get(name)}
+
+
+def _checksum(values: Any) -> int:
+    return zlib.crc32(ascii(list(map(str, values))).encode())
 
 
 def metadata_rows(data: Any) -> tuple[pd.DataFrame, dict[str, int]]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
-import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -13,11 +15,19 @@ from joblib import parallel_config
 from numpy.typing import NDArray
 from sklearn.exceptions import NotFittedError
 
-from cf_fairness_adapters.errors import InputError, ModelError, plain, some
+from cf_fairness_adapters.errors import InputError, ModelError, plain
+from cf_fairness_adapters.estimators import ask_in_own_order, cutoff_of, match_columns, name_of
+from cf_fairness_adapters.function import FunctionModel
 
+USE_AS_MODEL = (
+    "For a native Booster, statsmodels, ONNX or a plain function, use "
+    "cfp.as_model(function, cutoff=...)."
+)
 _NETWORKS = ("PYT", "TF1", "TF2")
-# What libraries call the columns of an array.
-_DEFAULT_NAME = re.compile(r"(?:Column_|f|x)?(\d+)")
+# XGBoostModel's would cut every input to an integer, and so disagree with its own estimator.
+_DICES_OWN_OUTPUTS = ("BaseModel.get_output", "XGBoostModel.get_output")
+_MODES = RLock()
+"""Held while a PyTorch module's layers are out of the mode that their owner left them in."""
 
 
 def prepared(model: Any, data: Any) -> Any:
@@ -37,7 +47,7 @@ def check_model(model: Any) -> None:
     if not isinstance(model, BaseModel):
         raise InputError(
             f"model is a {type(model).__name__}. "
-            "Wrap it in dice_ml.Model(model=..., backend='sklearn')."
+            f"Wrap it in dice_ml.Model(model=..., backend='sklearn'). {USE_AS_MODEL}"
         )
 
 
@@ -47,18 +57,53 @@ class HostModel:
     def __init__(self, model: Any):
         self._model = model
         self.is_network = model.backend in _NETWORKS
-        self.is_regressor = model.model_type == "regressor"
+        self.is_regressor = getattr(model, "model_type", None) == "regressor"
         # Unless the user wrote their own `get_output`, the estimator is asked directly.
-        self.is_direct = not self.is_network and (
-            getattr(model.get_output, "__func__", None) is BaseModel.get_output
+        output = model.get_output
+        self.is_direct = (
+            not self.is_network
+            and getattr(output, "__qualname__", None) in _DICES_OWN_OUTPUTS
+            and output.__module__.startswith("dice_ml.")
         )
+        self._function = model.model if isinstance(model.model, FunctionModel) else None
+
+    @property
+    def estimator(self) -> Any:
+        """The fitted estimator, if frames go straight to it, or else None."""
+        straight = self.is_direct and self._model.transformer.func is None
+        return self._model.model if straight and self._function is None else None
+
+    @property
+    def name(self) -> str:
+        """What to call the model. It is never a repr, which may hold data."""
+        if self._function is None:
+            return name_of(self._model.model)
+        function = self._function.function
+        return str(getattr(function, "__qualname__", type(function).__name__))
+
+    @property
+    def cutoff(self) -> float | None:
+        """The probability from which the model gives its positive class, where it declares one."""
+        if not self.has("predict_proba") or self.is_regressor:
+            return None
+        return cutoff_of(self._model.model) if self._function is None else self._function.cutoff
 
     @property
     def classes(self) -> tuple[Any, ...] | None:
         """The estimator's classes, where it tells them."""
-        if self.is_network or not hasattr(self._model.model, "classes_"):
+        if self.is_network or self.answers_by_position:
             return None
-        return tuple(map(plain, self._model.model.classes_))
+        classes = getattr(self._model.model, "classes_", None)
+        return None if classes is None else tuple(map(plain, classes))
+
+    @property
+    def answers_by_position(self) -> bool:
+        """Whether `predict` says 0 and 1 for two classes whose labels it was never told."""
+        return self._function is not None and self._function.classes is None
+
+    def columns(self, given: Sequence[str]) -> list[str]:
+        """Those of the `given` columns that `estimator` gets, in its order."""
+        return match_columns(self.estimator, given)[0]
 
     def has(self, method: str) -> bool:
         """Whether the estimator is asked directly, and has this method."""
@@ -69,7 +114,8 @@ class HostModel:
         model = self._model
         try:
             if model.backend == "PYT":
-                return _torch_output(model, frame)
+                with _evaluating(model.model):
+                    return np.asarray(model.get_output(frame))
             if self.is_network:
                 return np.asarray(model.get_output(frame))
             # Inside a Dask configuration, a pipeline would send each of its steps to the cluster.
@@ -82,9 +128,11 @@ class HostModel:
                 f"model raised NotFittedError: {error}\nFit it before giving it to dice_ml.Model."
             ) from error
         except Exception as error:
+            foreign = self.estimator is not None and not hasattr(self.estimator, "classes_")
             raise ModelError(
                 f"model raised {type(error).__name__}: {error}\n"
                 "It must accept a frame with the columns and types of data's dataframe."
+                + (f" {USE_AS_MODEL}" if foreign else "")
             ) from error
 
     def _output(self, method: str, frame: pd.DataFrame) -> Any:
@@ -93,54 +141,37 @@ class HostModel:
             if method == "predict":
                 return model.get_output(frame, model_score=False)
             return model.get_output(frame)
-        ask = getattr(model.model, method)
+        scores = self._function is not None and self.is_regressor
+        ask = getattr(model.model, "scores" if scores else method)
         if model.transformer.func is not None:
             return ask(model.transformer.transform(frame))
-        columns, lacking = _match_columns(model.model, frame)
-        try:
-            # With too few columns, only a model that picks them by name can answer.
-            return ask(frame if columns == list(frame.columns) else frame[columns])
-        except Exception as error:
-            if not lacking:
-                raise
-            raise ModelError(
-                f"model was fitted on the columns [{some(lacking)}], which are not among data's "
-                f"[{some(list(frame.columns))}]. Name them alike, or give dice_ml.Model a func "
-                "that makes the model's columns."
-            ) from error
+        return ask_in_own_order(model.model, ask, frame)
 
 
 def own_columns(estimator: Any, frame: pd.DataFrame) -> list[str] | None:
     """The estimator's columns, where it was fitted on fewer than `Data` has or in another order."""
-    columns, _ = _match_columns(estimator, frame)
+    columns, _ = match_columns(estimator, list(frame.columns))
     return None if columns == list(frame.columns) else columns
 
 
-def _match_columns(estimator: Any, frame: pd.DataFrame) -> tuple[list[str], list[str]]:
-    """The frame's columns in the estimator's order, and the estimator's names that it lacks."""
-    fitted = getattr(estimator, "feature_names_in_", None)
-    names, columns = [] if fitted is None else list(map(plain, fitted)), list(frame.columns)
-    if not names or names == columns:
-        return columns, []
-    # Boosters keep names as text, and LightGBM turns their spaces into underscores.
-    known = {str(column).replace(" ", "_"): column for column in columns}
-    known |= {str(column): column for column in columns}
-    lacking = [name for name in names if str(name) not in known]
-    numbered = (_DEFAULT_NAME.fullmatch(str(name)) for name in names)
-    if lacking and all(match and int(match[1]) == at for at, match in enumerate(numbered)):
-        return columns, []
-    return [known[str(name)] for name in names if str(name) in known], lacking
+@contextmanager
+def _evaluating(network: Any) -> Iterator[None]:
+    """Turn off a PyTorch module's gradients, dropout and batch statistics, then restore them.
 
-
-def _torch_output(model: Any, frame: pd.DataFrame) -> NDArray[Any]:
-    """The output with dropout and batch statistics off, leaving each layer's mode as it was."""
+    A frozen module has no mode, and an exported one refuses `eval()`, so the flags are set by hand.
+    """
     import torch
 
-    modes = [(layer, layer.training) for layer in model.model.modules()]
-    model.model.eval()
-    try:
-        with torch.no_grad():
-            return np.asarray(model.get_output(frame))
-    finally:
-        for layer, training in modes:
-            layer.training = training
+    with torch.no_grad():
+        with _MODES:
+            layers = network.modules() if isinstance(network, torch.nn.Module) else ()
+            if training := [layer for layer in layers if getattr(layer, "training", False)]:
+                try:
+                    for layer in training:
+                        layer.training = False
+                    yield
+                finally:
+                    for layer in training:
+                        layer.training = True
+                return
+        yield

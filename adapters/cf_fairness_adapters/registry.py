@@ -10,7 +10,7 @@ import dice_ml.dice
 from dice_ml.data_interfaces.public_data_interface import PublicData
 from raiutils.exceptions import UserConfigValidationException
 
-from cf_fairness_adapters.data import EXACT_ROWS, GIVEN_RANGES
+from cf_fairness_adapters.data import forget_removed_rows, note_what_is_lost
 from cf_fairness_adapters.errors import InputError
 
 _METHODS: dict[str, type] = {}
@@ -20,7 +20,7 @@ def register(methods: Mapping[str, type]) -> None:
     """Make `dice_ml.Dice(..., method=name)` build the given explainer classes."""
     if not _METHODS:
         _extend_methods()
-        _keep_exact_rows()
+        _keep_what_is_lost()
     _METHODS.update(methods)
 
 
@@ -39,17 +39,26 @@ def _extend_methods() -> None:
     dice_ml.dice.decide = decide
 
 
-def _keep_exact_rows() -> None:
-    """DiCE wraps integers at 32 bits, which nothing can undo, so keep the rows as they came.
-
-    It also mixes the user's ranges with those that it infers, so note which were given.
-    """
-    original = PublicData._validate_and_set_dataframe
+def _keep_what_is_lost() -> None:
+    """Have `Data` keep what its 32-bit copy loses, for as long as it has the rows."""
+    original = PublicData.__init__
 
     @functools.wraps(original)
-    def set_dataframe(self: Any, params: dict[str, Any]) -> None:
+    def initialise(self: Any, params: dict[str, Any]) -> None:
         original(self, params)
-        setattr(self, EXACT_ROWS, self.data_df.copy())
-        setattr(self, GIVEN_RANGES, tuple(params.get("permitted_range", ())))
+        note_what_is_lost(self, params)
 
-    PublicData._validate_and_set_dataframe = set_dataframe
+    def set_attribute(self: Any, name: str, value: Any) -> None:
+        super(PublicData, self).__setattr__(name, value)
+        if name == "data_df":
+            forget_removed_rows(vars(self))
+
+    def get_state(self: Any) -> dict[str, Any]:
+        # Rows that were dropped in place have passed no other hook.
+        state = dict(vars(self))
+        forget_removed_rows(state)
+        return state
+
+    PublicData.__init__ = initialise
+    PublicData.__setattr__ = set_attribute
+    PublicData.__getstate__ = get_state

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,16 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, suggestion
 from cf_fairness_plugin._core.arrays import FloatArray
-from cf_fairness_plugin._inputs.fields import Category, Field, Number, OneHot, is_short_float
+from cf_fairness_plugin._inputs.categories import Category
+from cf_fairness_plugin._inputs.fields import Field, Number, OneHot, is_short_float
 from cf_fairness_plugin._inputs.labels import in_order, positions
-from cf_fairness_plugin._inputs.tables import check_table, dense
+from cf_fairness_plugin._inputs.tables import cast, check_table, dense
 from cf_fairness_plugin._inputs.training import Training
 
 MAX_CATEGORIES = 10_000
+"""For a feature that may change. Any other is only carried, and may have any number."""
+_IDENTIFIER_VALUES, _IDENTIFIER_SHARE = 50, 0.9
+"""A column with more values than this, and than this share of its rows, names rows, not kinds."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,26 @@ class Codec:
         frame = dense(frame)
         return np.column_stack([f.encode(argument, frame, strict=strict) for f in self.fields])
 
+    def including(self, argument: str, frame: pd.DataFrame, movable: Sequence[int]) -> Codec:
+        """The same codec, with a code for each of the frame's categories that has none."""
+        fields = [
+            field.including(argument, frame, mutable=j in movable)
+            if isinstance(field, Category)
+            else field
+            for j, field in enumerate(self.fields)
+        ]
+        return replace(self, fields=tuple(fields))
+
+    def in_training_types(self) -> Codec | None:
+        """The codec that gives floats the training data's width, if this one does not."""
+        other = {
+            j: replace(field, dtype=field.trained_dtype)
+            for j, field in enumerate(self.fields)
+            if isinstance(field, Number) and field.dtype != field.trained_dtype
+        }
+        fields = tuple(other.get(j, field) for j, field in enumerate(self.fields))
+        return replace(self, fields=fields) if other else None
+
     def decode(self, points: FloatArray) -> pd.DataFrame:
         """A new frame in the types that the model was trained on. It shares no memory."""
         columns: dict[str, Any] = {}
@@ -46,11 +70,11 @@ class Codec:
             if all(frame[name].dtype == like[name].dtype for name in field.columns):
                 continue
             try:
-                cast = pd.DataFrame({n: _cast(frame[n], like[n].dtype) for n in field.columns})
+                retyped = pd.DataFrame({n: cast(frame[n], like[n].dtype) for n in field.columns})
             except (TypeError, ValueError, OverflowError):
                 continue
-            if np.array_equal(field.encode("", cast, strict=False), values):
-                frame[list(field.columns)] = cast
+            if np.array_equal(field.encode("", retyped, strict=False), values):
+                frame[list(field.columns)] = retyped
         return frame.set_axis(index)
 
     def field_of(self, argument: str, name: str) -> int:
@@ -97,35 +121,52 @@ def fit_codec(
     return codec, codec.encode("data's dataframe", frame)
 
 
+def check_categories(codec: Codec, movable: Sequence[int], rows: int) -> None:
+    """Refuse a category that may change, if it has too many values to choose among."""
+    for field in (codec.fields[j] for j in movable):
+        if isinstance(field, Category) and (
+            field.like_identifier or len(field.typed) > MAX_CATEGORIES
+        ):
+            raise InputError(
+                f"data treats {field.name!r} as a category, but it has {len(field.typed):,} "
+                f"different values in {rows:,} rows. List it in rules.immutable if it may not "
+                "change, or in continuous_features if it is a number, or merge its rare values."
+            )
+
+
 def _number(trained: pd.Series, given: pd.Series) -> Number:
-    """The model must see a number as the user will get it back, rounded no more and no less."""
-    if is_short_float(given.dtype):
-        return Number(trained.name, np.dtype(getattr(given.dtype, "numpy_dtype", given.dtype)))
-    # A change within wider bounds may not fit a short integer.
-    return Number(trained.name, np.dtype(np.int64 if trained.dtype.kind in "iu" else np.float64))
+    """Whole numbers get the training column's type, and floats the width of the user's table.
+
+    The model must see a float as the user will get it back, rounded no more and no less.
+    """
+    own = _numpy_type(trained) if trained.dtype.kind in "iuf" else np.dtype(np.float64)
+    short = is_short_float(given.dtype)
+    if own.kind != "f" and not (short and given.fillna(0.5).mod(1).any()):
+        return Number(trained.name, own, own)
+    return Number(trained.name, _numpy_type(given) if short else np.dtype(np.float64), own)
+
+
+def _numpy_type(column: pd.Series) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = np.dtype(getattr(column.dtype, "numpy_dtype", column.dtype))
+    return dtype
 
 
 def _category(
     trained: pd.Series, given: pd.Series, order: Sequence[Any] | None, training: Training
 ) -> Category:
     name = trained.name
-    labels = list(trained.dropna().unique())
-    like_identifier = training.has_rows and len(labels) > max(50, 0.9 * trained.count())
-    if like_identifier or len(labels) > MAX_CATEGORIES:
-        raise InputError(
-            f"data treats {name!r} as a category, but it has {len(labels):,} different values in "
-            f"{len(trained):,} rows. Drop it if it is an identifier, list it in "
-            f"continuous_features if it is a number, or merge its rare values."
-        )
-    labels = in_order(labels)
+    labels = in_order(trained.dropna().unique())
+    most = max(_IDENTIFIER_VALUES, _IDENTIFIER_SHARE * trained.count())
+    like_identifier = training.has_rows and len(labels) > most
     seen = dict(enumerate(labels)) if order is None else _by_rank(name, labels, order)
     labels = [seen.get(code, label) for code, label in enumerate(order or labels)]
     typed = pd.Series(list(seen.values()), index=list(seen), dtype=trained.dtype)
     # Models with native categories need the dtype, even where `Data` was given plain text.
     if isinstance(given.dtype, pd.CategoricalDtype) and pd.api.types.is_string_dtype(typed):
-        typed = typed if typed.dtype == "category" else _cast(typed, given.dtype)
+        typed = typed if typed.dtype == "category" else cast(typed, given.dtype)
     gaps = trained[trained.isna()]
-    return Category(name, tuple(labels), typed, gaps.iloc[0] if len(gaps) else np.nan)
+    gap = gaps.iloc[0] if len(gaps) else np.nan
+    return Category(name, tuple(labels), typed, gap, order is not None, like_identifier)
 
 
 def _by_rank(name: str, labels: list[Any], order: Sequence[Any]) -> dict[int, Any]:
@@ -148,16 +189,6 @@ def _one_hot(columns: tuple[str, ...], frame: pd.DataFrame, taken: set[str]) -> 
     if not name or name in taken:
         name = "|".join(map(str, columns))
     return OneHot(name, columns, tuple(frame[column].dtype for column in columns))
-
-
-def _cast(column: pd.Series, dtype: Any) -> pd.Series:
-    if isinstance(dtype, pd.CategoricalDtype):
-        new = [label for label in column.dropna().unique() if label not in dtype.categories]
-        if new:
-            dtype = pd.CategoricalDtype([*dtype.categories, *in_order(new)], dtype.ordered)
-        # Between unordered category dtypes, astype keeps the old order of categories.
-        column = column.astype(object)
-    return column.astype(dtype)
 
 
 def _not_a_feature(argument: str, name: str, columns: Sequence[str]) -> InputError:

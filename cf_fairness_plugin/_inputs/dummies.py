@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._inputs.labels import ABSENT, UNKNOWN, positions
@@ -28,6 +29,21 @@ def find_dummies(training: Training, table: pd.DataFrame) -> dict[str, list[str]
                 if _is_flag(training.frame[column]) and _encodes(rows[column], rows[name], rest):
                     found.setdefault(name, []).append(column)
     return found
+
+
+def complete_dummies(rows: pd.DataFrame, column: str) -> list[str]:
+    """The 0/1 columns, `column` among them, of which exactly one is set in every row.
+
+    They are those with a prefix in common, or else a pair. Empty if there are none.
+    """
+    if not _is_flag(rows[column]) or rows[column].nunique() < 2:
+        return []
+    rows = rows[rows[column].notna()]
+    flags = {name: positions(rows[name], (0, 1)) for name in rows if _is_flag(rows[name])}
+    starts = {name: {start for start, _ in _splits(str(name))} for name in flags}
+    sets = [[name for name in flags if start in starts[name]] for start in sorted(starts[column])]
+    sets += [[name for name in flags if name in (column, other)] for other in flags]
+    return next((names for names in sets if np.all(sum(flags[n] for n in names) == 1)), [])
 
 
 def _splits(name: str) -> Iterator[tuple[str, str]]:

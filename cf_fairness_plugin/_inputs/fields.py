@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.errors import InputError, suggestion
+from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
+from cf_fairness_plugin._inputs.categories import Category
 from cf_fairness_plugin._inputs.labels import ABSENT, UNKNOWN, cell, positions
 
 LARGEST = 1e100
@@ -21,18 +22,24 @@ def is_short_float(dtype: Any) -> bool:
     return bool(dtype.kind == "f" and dtype.itemsize < 8)
 
 
+def as_float64(numbers: pd.Series) -> FloatArray:
+    """A new array, in which float32's 0.1 is 0.1 and not 0.10000000149."""
+    values: FloatArray
+    if is_short_float(numbers.dtype):
+        short = numbers.to_numpy(dtype=f"f{numbers.dtype.itemsize}", na_value=np.nan)
+        distinct, inverse = np.unique(short, return_inverse=True)
+        values = distinct.astype(str).astype(np.float64)[inverse]
+    else:
+        values = numbers.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+    return values
+
+
 def read_numbers(argument: str, column: pd.Series) -> FloatArray:
     """A column as float64, with MISSING for its gaps."""
     numbers = column
     if not pd.api.types.is_numeric_dtype(column):
         numbers = pd.to_numeric(column.astype(object), errors="coerce")
-    values: FloatArray
-    if is_short_float(numbers.dtype):
-        # Through text, float32's 0.1 becomes 0.1 and not 0.10000000149.
-        short = numbers.to_numpy(dtype=f"f{numbers.dtype.itemsize}", na_value=np.nan)
-        values = short.astype(str).astype(np.float64)
-    else:
-        values = numbers.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+    values = as_float64(numbers)
     absent = np.isnan(values)
     if numbers is not column and (unread := absent & column.notna().to_numpy()).any():
         raise InputError(
@@ -55,6 +62,8 @@ class Number:
 
     name: str
     dtype: np.dtype[Any]
+    """The type that the model gets, wherever the values fit."""
+    trained_dtype: np.dtype[Any]
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -69,47 +78,9 @@ class Number:
             return {self.name: np.where(absent, np.nan, values).astype(self.dtype, copy=False)}
         if ((values != np.rint(values)) | (np.abs(values) >= LARGEST_WHOLE)).any():
             return {self.name: np.where(absent, np.nan, values)}
-        return {self.name: values.astype(self.dtype)}
-
-
-@dataclass(frozen=True)
-class Category:
-    """A categorical or ordinal feature, coded by its position in `labels`."""
-
-    name: str
-    labels: tuple[Any, ...]
-    typed: pd.Series
-    """The labels that the training data has, in its dtype, indexed by their codes.
-
-    An ordinal's other labels only hold their ranks: no row may have one.
-    """
-    gap: Any = np.nan
-    """How the user writes a missing value: encoders tell None from NaN."""
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return (self.name,)
-
-    def encode(self, argument: str, frame: pd.DataFrame, *, strict: bool) -> FloatArray:
-        column = frame[self.name]
-        seen = [self.labels[code] for code in self.typed.index]
-        codes = np.append(self.typed.index, [UNKNOWN, ABSENT])[positions(column, seen)]
-        if strict and (unseen := codes == UNKNOWN).any():
-            raise InputError(
-                f"{argument} has {cell(column, unseen)}, which the training data never has. "
-                f"{suggestion(column.iloc[int(np.argmax(unseen))], seen)}"
-            )
-        values: FloatArray = np.where(codes == ABSENT, MISSING, codes)
-        return values
-
-    def decode(self, values: FloatArray) -> dict[str, Any]:
-        codes = np.maximum(values, ABSENT).astype(np.intp)
-        if self.typed.dtype == object:
-            labels = np.array([*self.labels, self.gap], dtype=object)
-            return {self.name: pd.Series(labels[codes], dtype=object)}
-        if len(self.typed) < len(self.labels):
-            codes = self.typed.index.get_indexer(codes)
-        return {self.name: self.typed.array.take(codes, allow_fill=bool((codes < 0).any()))}
+        whole = values.astype(np.int64)
+        short = whole.astype(self.dtype, copy=False)
+        return {self.name: short if short is whole or (short == whole).all() else whole}
 
 
 @dataclass(frozen=True)

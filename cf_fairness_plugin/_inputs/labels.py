@@ -44,10 +44,12 @@ def in_order(labels: Iterable[Any]) -> list[Any]:
 def positions(values: Any, known: Sequence[Any]) -> NDArray[np.intp]:
     """Each value's position in `known`, ABSENT where it is missing, or else UNKNOWN."""
     codes, distinct = pd.factorize(values)
+    distinct = distinct.tolist()
     exact = {label: position for position, label in enumerate(known)}
     alike: dict[float | str, list[int]] = {}
-    for position, label in enumerate(known):
-        alike.setdefault(meaning(label), []).append(position)
+    if any(label not in exact for label in distinct):
+        for position, label in enumerate(known):
+            alike.setdefault(meaning(label), []).append(position)
 
     def across_types(label: object) -> int:
         # Text never stands for other text: "1.10" is not "1.1".

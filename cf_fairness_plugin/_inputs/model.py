@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,8 +12,11 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from cf_fairness_adapters.errors import ModelError, plain, some
-from cf_fairness_adapters.model import HostModel
+from cf_fairness_adapters.model import USE_AS_MODEL, HostModel
 from cf_fairness_plugin._inputs.labels import in_order, positions
+
+_NO_VOTES = 0.004
+"""Stands for a probability of zero, which in a forest means few votes, not impossibility."""
 
 
 class UserModel:
@@ -31,6 +34,30 @@ class UserModel:
             self._try_own_output(example)
         self.classes: tuple[Any, ...] = () if self.is_regressor else self._classes(labels, example)
 
+    @property
+    def estimator(self) -> Any:
+        """The fitted estimator, if frames go straight to it, or else None."""
+        return self._host.estimator
+
+    @property
+    def name(self) -> str:
+        """What to call the model in a report."""
+        return self._host.name
+
+    @property
+    def cutoff(self) -> float | None:
+        """The probability from which the model gives its positive class, where it declares one."""
+        return self._host.cutoff
+
+    @property
+    def answers_by_position(self) -> bool:
+        """Whether the model is a function whose high scores are taken to mean the last class."""
+        return self._host.answers_by_position and not self.is_regressor
+
+    def columns(self, given: Sequence[str]) -> list[str]:
+        """Those of the `given` columns that `estimator` gets, in its order."""
+        return self._host.columns(given)
+
     def predict(self, frame: pd.DataFrame) -> NDArray[Any]:
         """Each row's position in `classes`, or a regressor's value."""
         if self.is_regressor:
@@ -39,12 +66,13 @@ class UserModel:
             best: NDArray[np.intp] = self.probabilities(frame).argmax(axis=1)
             return best
         labels = self._call("predict", frame).reshape(-1)
-        found = positions(labels, self.classes)
+        found = positions(labels, (0, 1) if self.answers_by_position else self.classes)
         if len(found) != len(frame) or (found < 0).any():
             raise ModelError(
                 f"model's predict returned {plain(labels[np.argmin(found)])!r} among "
                 f"{len(found):,} answers for {len(frame):,} rows. It must return one of "
                 f"[{some(self.classes)}] for each row; for a regressor, set model_type='regressor'."
+                f" {USE_AS_MODEL}"
             )
         return found
 
@@ -74,8 +102,7 @@ class UserModel:
             scores = self.probabilities(frame)
             if self._are_raw(scores):
                 return scores
-            # A forest's zero means few votes, not log-odds of minus infinity.
-            return np.log(np.where(scores > 0, scores, 0.004))
+            return np.log(np.where(scores > 0, scores, _NO_VOTES))
         if self._host.has("decision_function"):
             scores = self._numbers("decision_function", frame)
             if scores.shape[1] == len(self.classes):
@@ -105,6 +132,8 @@ class UserModel:
         if (declared := self._host.classes) is not None:
             return declared
         seen = [] if labels is None else in_order(labels.dropna().unique())
+        if self.answers_by_position:
+            return tuple(seen) if len(seen) == 2 else (0, 1)
         count = self.probabilities(example()).shape[1] if self.has_probabilities else len(seen)
         return tuple(seen if len(seen) == count > 1 else range(max(count, 2)))
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,22 @@ import pandas as pd
 
 from cf_fairness_adapters.data import check_data
 from cf_fairness_adapters.errors import InputError, ModelError
-from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray
+from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray, sorted_order
 from cf_fairness_plugin._core.space import FeatureSpace
-from cf_fairness_plugin._inputs.codec import Codec, fit_codec
+from cf_fairness_plugin._inputs.categories import Category
+from cf_fairness_plugin._inputs.codec import Codec, check_categories, fit_codec
 from cf_fairness_plugin._inputs.constraints import build_space
 from cf_fairness_plugin._inputs.dummies import find_dummies
 from cf_fairness_plugin._inputs.joint import with_joint_rules
-from cf_fairness_plugin._inputs.labels import cell, position_of
+from cf_fairness_plugin._inputs.labels import cell, position_of, positions
 from cf_fairness_plugin._inputs.model import UserModel
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._inputs.scorer import ModelScorer, in_batches
 from cf_fairness_plugin._inputs.tables import check_table, dense
 from cf_fairness_plugin._inputs.training import Training, read_training
+
+_ROWS_TO_TELL_CLASSES = 2_000
+"""Enough training rows to see which label a function's high scores go with."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,8 @@ def encode(
         features_to_vary=features_to_vary,
         permitted_range=permitted_range,
     )
+    check_categories(codec, space.movable, len(training_rows))
+    codec = codec.including(argument, table, space.movable)
     features = table[list(codec.columns)].copy()
     known = training_rows if training.has_rows else training_rows[:0]
     rows = codec.encode(argument, table)
@@ -120,15 +127,25 @@ class Problem(Encoded):
 
     @staticmethod
     def of(encoded: Encoded, loaded_model: Any) -> Problem:
-        codec, rows = encoded.codec, encoded.rows
-        try:
-            model = UserModel(loaded_model, encoded.training.labels, lambda: codec.decode(rows[:2]))
-            predicted = in_batches(model.predict, codec, rows)
-            return Problem(**vars(encoded), model=model, predicted=predicted)
-        except ModelError as error:
-            if (fault := _missing_value_at_fault(encoded, loaded_model)) is not None:
-                raise fault from error
-            raise
+        """Ask a loaded `dice_ml.Model` about each row."""
+
+        def model_for(codec: Codec, rows: FloatArray) -> UserModel:
+            return UserModel(loaded_model, encoded.training.labels, lambda: codec.decode(rows[:2]))
+
+        problem = _asked(encoded, model_for)
+        if problem.model.answers_by_position:
+            _check_order_of_classes(problem)
+        return problem
+
+    def with_table(self, argument: str, table: pd.DataFrame) -> Problem:
+        """The same problem for another table. Its unseen categories get codes of their own."""
+        check_table(argument, table, list(self.codec.columns))
+        table = dense(table[list(self.codec.columns)]).copy()
+        codec = self.codec.including(argument, table, self.space.movable)
+        rows = codec.encode(argument, table)
+        space = with_joint_rules(self.space, codec, self.rules, {argument: rows})
+        other = replace(self, codec=codec, space=space, argument=argument, table=table, rows=rows)
+        return _asked(other, lambda *_: self.model)
 
     def scorer_for(self, target: Any, threshold: float | None = None) -> ModelScorer:
         """The scorer for a position in the model's classes, or for a regressor's range."""
@@ -151,30 +168,84 @@ class Problem(Encoded):
         return position_of(argument, label, self.model.classes, "one of the model's classes")
 
 
-def _missing_value_at_fault(encoded: Encoded, loaded_model: Any) -> InputError | None:
-    """The error that names a missing value, if the model fails because of one."""
-    codec, rows = encoded.codec, encoded.rows
-    absent = rows == MISSING
-    filled = np.where(absent, [feature.trained[0] for feature in encoded.space.features], rows)
+def _asked(encoded: Encoded, model_for: Callable[[Codec, FloatArray], UserModel]) -> Problem:
+    """The model's answers, or the error that names the cell that it cannot take."""
 
-    def works(points: FloatArray) -> bool:
-        try:
-            UserModel(loaded_model, None, lambda: codec.decode(points)).predict(
-                codec.decode(points)
-            )
-        except ModelError:
+    def ask(codec: Codec, rows: FloatArray) -> Problem:
+        model = model_for(codec, rows)
+        parts = {part.name: getattr(encoded, part.name) for part in fields(Encoded)}
+        parts |= {"codec": codec, "rows": rows}
+        return Problem(**parts, model=model, predicted=in_batches(model.predict, codec, rows))
+
+    def works(rows: FloatArray) -> bool:
+        with suppress(ModelError):
+            ask(encoded.codec, rows)
+            return True
+        return False
+
+    try:
+        return ask(encoded.codec, encoded.rows)
+    except ModelError as error:
+        # A model with a strict signature takes only the floats that it was trained on.
+        if (codec := encoded.codec.in_training_types()) is not None:
+            with suppress(ModelError):
+                return ask(codec, encoded.rows)
+        if (fault := _cell_at_fault(encoded, works)) is not None:
+            raise fault from error
+        raise
+
+
+def _cell_at_fault(encoded: Encoded, works: Callable[[FloatArray], bool]) -> InputError | None:
+    """The error that names an unseen category or a missing value, if the model fails on one."""
+    rows, argument = encoded.rows, encoded.argument
+    absent, unseen = rows == MISSING, np.zeros(rows.shape, dtype=bool)
+    for j, field in enumerate(encoded.codec.fields):
+        if isinstance(field, Category):
+            unseen[:, j] = np.isin(rows[:, j], field.unseen)
+    ordinary = np.where(absent | unseen, [f.trained[0] for f in encoded.space.features], rows)
+
+    def fails_on(flagged: BoolArray, j: int) -> bool:
+        points = ordinary[flagged]
+        if not len(points) or not works(points):
             return False
-        return True
+        points[:, j] = rows[flagged, j]
+        return not works(points)
 
-    for j in np.flatnonzero(absent.any(axis=0)):
-        with_gap = filled[absent[:, j]][:1]
-        if works(with_gap):
-            with_gap[:, j] = MISSING
-            if not works(with_gap):
-                column = encoded.table[codec.fields[j].columns[0]]
-                return InputError(
-                    f"{encoded.argument} has a missing value that the model cannot take: "
-                    f"{cell(column, absent[:, j])} ({absent[:, j].sum():,} in that column). "
-                    "Fill them in, or add an imputer to the model."
-                )
+    for j, field in enumerate(encoded.codec.fields):
+        column = encoded.table[field.columns[0]]
+        if isinstance(field, Category) and fails_on(unseen[:, j], j):
+            return field.refusal(argument, column, unseen[:, j])
+        if fails_on(absent[:, j], j):
+            return InputError(
+                f"{argument} has a missing value that the model cannot take: "
+                f"{cell(column, absent[:, j])} ({absent[:, j].sum():,} in that column). "
+                "Fill them in, or add an imputer to the model."
+            )
     return None
+
+
+def _check_order_of_classes(problem: Problem) -> None:
+    """Refuse a function whose high scores go with the first of two labels that are not 0 and 1."""
+    labels, model = problem.training.labels, problem.model
+    if labels is None or model.classes == (0, 1):
+        return
+    rows = problem.training_rows
+    usable = np.flatnonzero((rows != MISSING).all(axis=1))
+    actual = positions(labels, model.classes)
+    usable = usable[sorted_order(np.column_stack([rows[usable], actual[usable]]))]
+    each = [usable[actual[usable] == position] for position in (0, 1)]
+    if not all(map(len, each)):
+        return
+    low, high = (
+        in_batches(
+            model.strengths, problem.codec, rows[who[:: len(who) // _ROWS_TO_TELL_CLASSES + 1]]
+        )[:, 1].mean()
+        for who in each
+    )
+    if high < low:
+        first, last = model.classes
+        raise InputError(
+            f"as_model's function scores training rows labelled {first!r} higher than those "
+            f"labelled {last!r}. Say what low and high scores mean, as in "
+            f"cfp.as_model(function, classes=[{last!r}, {first!r}])."
+        )

@@ -13,7 +13,7 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import distinct_rows
 from cf_fairness_plugin._core.checks import as_names
 from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._inputs.fields import Category
+from cf_fairness_plugin._inputs.categories import Category
 from cf_fairness_plugin._inputs.labels import in_order, positions
 from cf_fairness_plugin._inputs.problem import Encoded
 from cf_fairness_plugin._inputs.tables import check_table
@@ -36,8 +36,13 @@ def sensitive_names(given: Any, *, required: bool) -> tuple[str, ...]:
     return names
 
 
-def read_groups(encoded: Encoded, table: pd.DataFrame, names: Sequence[str]) -> Groups:
-    """The groups of every row. With no sensitive feature, everyone is in one."""
+def read_groups(
+    encoded: Encoded,
+    table: pd.DataFrame,
+    names: Sequence[str],
+    argument: str = "sensitive_features",
+) -> Groups:
+    """The groups of every row. With no names, everyone is in one. Errors name `argument`."""
     if not names:
         return Groups((EVERYONE,), np.zeros((len(table), 1), dtype=np.intp))
     check_table(encoded.argument, table, list(names))
@@ -46,10 +51,10 @@ def read_groups(encoded: Encoded, table: pd.DataFrame, names: Sequence[str]) -> 
     member = []
     for name in names:
         column = table[name]
-        labels = categories.get(name) or _own_labels(column)
+        labels = categories.get(name) or _own_labels(argument, column)
         used, codes = np.unique(positions(column, labels) % (len(labels) + 1), return_inverse=True)
-        present = [(*labels, MISSING_GROUP)[code] for code in used]
-        _check_labels(name, present, has_gaps=len(labels) in used)
+        present = [labels[code] if code < len(labels) else MISSING_GROUP for code in used]
+        _check_labels(argument, name, present, has_gaps=len(labels) in used)
         member.append(codes + len(keys))
         keys += [(name, label) for label in present]
     return Groups(_told_apart(keys), np.column_stack(member))
@@ -74,16 +79,19 @@ def with_intersections(groups: Groups) -> Groups:
     return Groups(tuple(keys), np.hstack(member))
 
 
-def _own_labels(column: pd.Series) -> list[Any]:
+def _own_labels(argument: str, column: pd.Series) -> list[Any]:
     labels = in_order(column.dropna().unique())
     numbers = all(isinstance(label, int | float) for label in labels)
     if numbers and len(labels) > _MOST_NUMERIC_GROUPS and column.dtype != "category":
+        frozen = (
+            f" With bands, if the model takes {column.name!r} itself, also give "
+            f"Rules(immutable=[{column.name!r}]), or counterfactuals will change it."
+        )
         raise InputError(
-            f"sensitive_features names {column.name!r}, which is continuous: it has "
+            f"{argument} names {column.name!r}, which is continuous: it has "
             f"{len(labels):,} different numbers. Add a column of bands with pandas.cut and name "
-            "that, or use astype('category') if the numbers are codes. With bands, if the model "
-            f"takes {column.name!r} itself, also give Rules(immutable=[{column.name!r}]), or "
-            "counterfactuals will change it."
+            "that, or use astype('category') if the numbers are codes."
+            + (frozen if argument == "sensitive_features" else "")
         )
     whole = numbers and all(isinstance(label, float) and label.is_integer() for label in labels)
     # One missing value turns a column of codes into floats.
@@ -99,23 +107,24 @@ def _told_apart(keys: list[tuple[str, Any]]) -> tuple[tuple[str, Any], ...]:
     )
 
 
-def _check_labels(name: str, labels: list[Any], *, has_gaps: bool) -> None:
+def _check_labels(argument: str, name: str, labels: list[Any], *, has_gaps: bool) -> None:
     if len(labels) > MAX_GROUPS:
         raise InputError(
-            f"sensitive_features names {name!r}, which has {len(labels):,} different values, and "
+            f"{argument} names {name!r}, which has {len(labels):,} different values, and "
             f"the limit is {MAX_GROUPS}. Merge rare values, or drop it if it is an identifier."
         )
+    kind = "Sensitive column" if argument == "sensitive_features" else "Column"
     seen: dict[str, Any] = {}
     for label in labels:
         folded = "".join(str(label).split()).casefold()
         if folded in seen and has_gaps and folded == MISSING_GROUP:
             raise InputError(
-                f"Sensitive column {name!r} has both the text {seen[folded]!r} and missing values, "
+                f"{kind} {name!r} has both the text {seen[folded]!r} and missing values, "
                 f"whose group is called {MISSING_GROUP!r}. Fill them in, or rename that value."
             )
         if folded in seen:
             raise InputError(
-                f"Sensitive column {name!r} has both {seen[folded]!r} and {label!r}, which differ "
+                f"{kind} {name!r} has both {seen[folded]!r} and {label!r}, which differ "
                 "only by letter case, spaces or type, and would split one group. Spell them alike."
             )
         seen[folded] = label

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, suggestion
+from cf_fairness_plugin._inputs.labels import in_order
 
 MAX_ROWS = 5_000_000
 
@@ -35,3 +36,14 @@ def dense(frame: pd.DataFrame) -> pd.DataFrame:
         for at in sparse:
             frame.isetitem(at, frame.iloc[:, at].sparse.to_dense().array)
     return frame
+
+
+def cast(column: pd.Series, dtype: Any) -> pd.Series:
+    """`astype`, except that a category dtype gains at its end the values that it lacks."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        new = [label for label in column.dropna().unique() if label not in dtype.categories]
+        if new:
+            dtype = pd.CategoricalDtype([*dtype.categories, *in_order(new)], dtype.ordered)
+        # Between unordered category dtypes, astype keeps the old order of categories.
+        column = column.astype(object)
+    return column.astype(dtype)

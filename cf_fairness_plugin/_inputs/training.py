@@ -10,6 +10,7 @@ import pandas as pd
 
 from cf_fairness_adapters.data import exact_rows, given_ranges, metadata_rows, rounded_rows
 from cf_fairness_adapters.errors import InputError
+from cf_fairness_plugin._inputs.fields import as_float64
 from cf_fairness_plugin._inputs.labels import meaning, positions
 from cf_fairness_plugin._inputs.tables import check_table, dense
 
@@ -40,7 +41,7 @@ def read_training(data: Any, rows: pd.DataFrame) -> Training:
     check_table("data's dataframe", rounded, data.feature_names)
     exact = exact_rows(data)
     return Training(
-        frame=_recovered(data, rows) if exact is None else dense(exact[data.feature_names]),
+        frame=_recovered(data, rows) if exact is None else dense(exact),
         has_rows=True,
         continuous=continuous,
         outcome=data.outcome_name,
@@ -59,14 +60,20 @@ def _recovered(data: Any, rows: pd.DataFrame) -> pd.DataFrame:
             text = kept.astype(object)
             columns[name] = _retyped(text.mask(text.isin(_MISSING_AS_TEXT)), rows[name])
         elif kept.dtype.kind == "f":
-            columns[name] = kept.astype(str).astype("float64")
+            columns[name] = pd.Series(as_float64(kept), kept.index)
         elif pd.to_numeric(rows[name], errors="coerce").abs().max() > np.iinfo(np.int32).max:
             raise InputError(
                 f"Column {name!r} holds numbers too large for the 32-bit copy in data. "
                 "Import cf_fairness_plugin before calling dice_ml.Data, so that they are kept."
             )
         else:
-            columns[name] = kept.astype("int64")
+            like = rows[name].dtype
+            fits = (
+                isinstance(like, np.dtype)
+                and like.kind in "iu"
+                and (kept.astype(like) == kept).all()
+            )
+            columns[name] = kept.astype(like if fits else "int64")
     return pd.DataFrame(columns)
 
 

@@ -22,7 +22,7 @@ from builders import (
     pipeline,
     wrap,
 )
-from cf_fairness_adapters.data import EXACT_ROWS
+from cf_fairness_adapters.data import LOST
 from cf_fairness_adapters.seeding import borrowed_global_state
 
 TABLE = jobs()
@@ -86,7 +86,7 @@ def test_data_made_before_the_import_gives_the_same_result(method, coded):
     table = TABLE.assign(job=TABLE.job.factorize()[0], sex=TABLE.sex == "m") if coded else TABLE
     fitted = pipeline(table)
     data, model = wrap(table, fitted)
-    delattr(data, EXACT_ROWS)
+    delattr(data, LOST)
     result = cfp.audit(
         data, model, table[:120], sensitive_features=["sex"], favorable_label=1, method=method
     )
@@ -96,7 +96,7 @@ def test_data_made_before_the_import_gives_the_same_result(method, coded):
 def test_data_that_lost_large_integers_is_refused():
     table = TABLE.assign(age=TABLE.age * 10**8)
     data, model = wrap(table, MODEL)
-    delattr(data, EXACT_ROWS)
+    delattr(data, LOST)
     with pytest.raises(cfp.InputError, match="Import cf_fairness_plugin before"):
         cfp.audit(data, model, table, sensitive_features=["sex"], favorable_label=1)
 

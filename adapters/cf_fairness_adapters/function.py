@@ -1,0 +1,88 @@
+"""A function that scores frames, as both a `dice_ml.Model` and an estimator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dice_ml.model_interfaces.base_model import BaseModel
+from numpy.typing import NDArray
+from scipy.special import logit
+
+from cf_fairness_adapters.errors import ModelError
+from cf_fairness_adapters.estimators import ask_in_own_order, is_a
+
+_LEAST_PROBABILITY = 1e-12
+"""Keeps log-odds finite."""
+
+
+class FunctionModel(BaseModel):  # type: ignore[misc]
+    """What `cfp.as_model` returns. Without `classes` it answers 0 or 1."""
+
+    model_type = "classifier"
+
+    def __init__(
+        self,
+        function: Callable[[pd.DataFrame], Any],
+        cutoff: float,
+        classes: tuple[Any, ...] | None,
+    ) -> None:
+        super().__init__(model=self, backend="sklearn")
+        self.function, self.cutoff, self.classes = function, cutoff, classes
+        self.classes_ = pd.Series(classes or (0, 1)).to_numpy()
+
+    def predict(self, rows: pd.DataFrame) -> NDArray[Any]:
+        """Each row's class."""
+        labels: NDArray[Any] = self.classes_[(self.scores(rows) >= self.cutoff).astype(np.intp)]
+        return labels
+
+    @property
+    def predict_proba(self) -> Callable[[pd.DataFrame], NDArray[np.float64]]:
+        """Each class's probability. As in scikit-learn, a model that has none lacks the method."""
+        if not 0 < self.cutoff < 1:
+            raise AttributeError(f"With cutoff={self.cutoff:g}, scores are not probabilities.")
+        return self._probabilities
+
+    def decision_function(self, rows: pd.DataFrame) -> NDArray[np.float64]:
+        """How far each score is above the cutoff, in log-odds if it is a probability."""
+        scores = self.scores(rows)
+        if not 0 < self.cutoff < 1:
+            return scores - self.cutoff
+        inside = np.clip(scores, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        lead: NDArray[np.float64] = logit(inside) - logit(self.cutoff) + (scores - inside)
+        return lead
+
+    def scores(self, rows: pd.DataFrame) -> NDArray[np.float64]:
+        """The function's score for each row."""
+        output = np.asarray(self._output(rows))
+        shapes = [(len(rows),), (len(rows), 1), (len(rows), 2)]
+        if output.dtype.kind not in "biuf" or output.shape not in shapes:
+            raise ModelError(
+                f"as_model's function returned {output.dtype} values of shape {output.shape} for "
+                f"{len(rows):,} rows. It must return one number for each row, such as the "
+                "probability of the favourable class."
+            )
+        scores = (output if output.ndim == 1 else output[:, -1]).astype(np.float64)
+        if np.isnan(scores).any():
+            raise ModelError(
+                f"as_model's function returned NaN for {np.isnan(scores).sum():,} of {len(rows):,} "
+                "rows. Make it answer for every row that the rules allow."
+            )
+        return scores
+
+    def _probabilities(self, rows: pd.DataFrame) -> NDArray[np.float64]:
+        high = np.clip(self.scores(rows), 0, 1)
+        return np.column_stack([1 - high, high])
+
+    def _output(self, rows: pd.DataFrame) -> Any:
+        """A fitted model's own method gets its own columns, since Boosters go by position."""
+        owner = getattr(self.function, "__self__", None)
+        if is_a(owner, "xgboost", "Booster") and self.function.__name__ == "predict":
+            from xgboost import DMatrix
+
+            return ask_in_own_order(
+                owner, lambda own: self.function(DMatrix(own, enable_categorical=True)), rows
+            )
+        return ask_in_own_order(owner, self.function, rows)
