@@ -25,6 +25,7 @@ from cf_fairness_plugin._selection.sharing import select_shared
 from cf_fairness_plugin._selection.task import Selection, Task
 
 MAX_AFFECTED = 1_000_000
+_REPEATS, _REPEATED_ROWS = 4, 120
 
 
 @dataclass(frozen=True)
@@ -73,26 +74,48 @@ class Searched:
             selection = select_shared(task, goal.alpha)
         least, burden = task.least, task.space.burden
         as_cheap = burden(task.people, selection.points) <= burden(task.people, least.points)
-        recourse = replace(least, points=selection.points, proven=least.proven & as_cheap).take(
-            self.back
-        )
+        # Selection hands out another point only where it holds.
+        holds = least.holds | (selection.points != least.points).any(axis=1)
+        recourse = replace(
+            least, points=selection.points, proven=least.proven & as_cheap, holds=holds
+        ).take(self.back)
         self.verify(recourse)
         return recourse, selection
 
     def verify(self, recourse: Recourse) -> None:
         """Check that the model still rejects these people, and accepts their points."""
         found = recourse.found
-        verify(self.problem, self.scorer, self.who, self.who[found], recourse.points[found])
+        verify(
+            self.problem,
+            self.scorer,
+            self.who,
+            self.who[found],
+            recourse.points[found],
+            self.found.search == "exact",
+        )
 
 
 def verify(
-    problem: Problem, scorer: Scorer, who: IntArray, owner: IntArray, points: FloatArray
+    problem: Problem,
+    scorer: Scorer,
+    who: IntArray,
+    owner: IntArray,
+    points: FloatArray,
+    is_read: bool = False,
 ) -> None:
-    """Ask the model once more about the rows `who`, and the `points` about to be returned."""
+    """Ask the model once more about the rows `who`, and the `points` about to be returned.
+
+    A model that `is_read` is known not to be random.
+    """
     if not problem.space.feasible(problem.rows[owner], points).all():
         raise RuntimeError("A counterfactual breaks the rules. This is a bug in the plugin.")
     first, inverse = distinct_rows(points)
     refused = ~scorer.accepts(points[first])[inverse]
+    # A model that decides at random gives a lone point the same answer half the time.
+    sample = first[:: len(first) // _REPEATED_ROWS + 1]
+    for _ in range(_REPEATS if len(sample) and not is_read else 0):
+        repeated = np.resize(sample, _REPEATED_ROWS)
+        refused[repeated[~scorer.accepts(points[repeated])]] = True
     again = in_batches(problem.model.predict, problem.codec, problem.rows[who])
     changed = ~np.isclose(again, problem.predicted[who], rtol=1e-4, atol=1e-6)
     if refused.any() or changed.any():
@@ -133,9 +156,17 @@ def search(
     )
     nobody = Recourse.unproven(people, people, np.zeros(len(people), dtype=bool))
     found = searcher(request) if len(people) else Found(nobody, people, 0)
-    proposer = None if found.closed else scorer
     task = Task(
-        space, people, found.recourse, found.pool, groups, positives, proposer, found.edge, effort
+        space,
+        people,
+        found.recourse,
+        found.pool,
+        groups,
+        positives,
+        scorer,
+        found.edge,
+        effort,
+        closed=found.closed,
     )
     return Searched(problem, scorer, who, task, np.argsort(order), found)
 

@@ -19,20 +19,50 @@ class Oracle:
             return np.array([self.order[name].index(v) for v in values], dtype=float)
         return np.asarray(values, dtype=float if name in self.numbers else object)
 
+    def position(self, name, values):
+        known = self.value(name, self.train[name])
+        low, high = (
+            np.quantile(known, 0.01, method="higher"),
+            np.quantile(known, 0.99, method="lower"),
+        )
+        distinct = np.unique(known)
+        shares = [np.mean(known < v) + np.mean(known == v) / 2 for v in distinct]
+        beyond = np.maximum(values - high, 0) - np.maximum(low - values, 0)
+        return np.interp(values, distinct, shares) + beyond / (high - low or np.ptp(known) or 1)
+
     def burden(self, person, points):
-        l1 = l0 = np.zeros(len(points))
-        for name in self.train:
+        total, count = np.zeros(len(points)), self.train.shape[1]
+        for name in self.train.columns.difference(list(self.rules.get("derived", {}))):
             old, new = self.value(name, [person[name]]), self.value(name, points[name])
-            if name in self.numbers:
-                l1 = l1 + np.abs(new - old) / (np.ptp(self.value(name, self.train[name])) or 1)
+            if self.rules.get("cost") != "range":
+                part = 0.5 * (new != old)
+                if name in self.numbers:
+                    at = self.position(name, np.append(old, new))
+                    part = np.abs(at[1:] - at[0])
+            elif name in self.numbers:
+                span = np.ptp(self.value(name, self.train[name])) or 1
+                part = np.abs(new - old) / span * len(self.numbers) / count
             else:
-                l0 = l0 + (new != old)
-        count = self.train.shape[1]
-        return (len(self.numbers) * l1 + (count - len(self.numbers)) * l0) / count
+                part = (new != old) * (count - len(self.numbers)) / count
+            total += part * self.rules.get("weights", {}).get(name, 1)
+        return total
 
     def feasible(self, person, points):
+        obeys, derived = self.within_limits(person, points), self.rules.get("derived", {})
+        own = pd.DataFrame({name: person[name] for name in self.train}, index=points.index)
+        parts = self.train.columns.difference(list(derived))
+        obeys &= (points[parts] != own[parts]).sum(axis=1).to_numpy() <= (
+            self.rules.get("max_features") or np.inf
+        )
+        for name, text in derived.items():
+            obeys &= np.isclose(points[name], points.eval(text))
+        for text in self.rules.get("require", []):
+            obeys &= points.eval(text, local_dict={"before": own}).to_numpy()
+        return obeys
+
+    def within_limits(self, person, points, steps=True):
         obeys = np.ones(len(points), dtype=bool)
-        for name in self.train:
+        for name in self.train.columns.difference(list(self.rules.get("derived", {}))):
             old, new = self.value(name, [person[name]]), self.value(name, points[name])
             seen, same = self.value(name, self.train[name]), new == old
             if name in self.rules.get("immutable", []):
@@ -48,26 +78,57 @@ class Oracle:
                 obeys &= (
                     np.abs(new - old) <= self.rules.get("max_change", {}).get(name, np.inf) + 1e-9
                 )
+                if share := self.rules.get("max_relative_change", {}).get(name):
+                    obeys &= np.abs(new - old) <= share * np.abs(old) + 1e-9
+                if step := steps and self.rules.get("steps", {}).get(name):
+                    possible &= np.isclose(new / step, np.rint(new / step))
                 obeys &= (new >= old) | (name not in self.rules.get("increase_only", []))
                 obeys &= (new <= old) | (name not in self.rules.get("decrease_only", []))
             else:
                 possible = np.array([value in set(seen) for value in new], dtype=bool)
             if name in self.rules.get("allowed_values", {}):
                 possible = np.isin(new, self.rules["allowed_values"][name])
+            possible &= ~np.isin(new, self.rules.get("special_values", {}).get(name, []))
             obeys &= same | possible
         return obeys
 
     def grid(self):
         """Every point of a table whose numbers are whole."""
-        axes = [
-            range(column.min(), column.max() + 1) if column.dtype.kind == "i" else column.unique()
-            for _, column in self.train.items()
-        ]
-        return pd.DataFrame(product(*axes), columns=self.train.columns)
+        derived = self.rules.get("derived", {})
+        axes = {
+            name: range(column.min(), column.max() + 1)
+            if column.dtype.kind == "i"
+            else column.unique()
+            for name, column in self.train.items()
+            if name not in derived
+        }
+        grid = pd.DataFrame(product(*axes.values()), columns=list(axes))
+        return grid.assign(**{n: grid.eval(e) for n, e in derived.items()})[self.train.columns]
 
-    def least_burden(self, person, accepted):
-        """By brute force over the accepted points. Infinite where there is none."""
-        return self.burden(person, accepted)[self.feasible(person, accepted)].min(initial=np.inf)
+    def holds(self, person, points, rejected):
+        """Whether none of the `rejected` points lies where the person may go beyond each point."""
+        rejected = rejected[self.within_limits(person, rejected, steps=False)]
+        inside = np.ones((len(points), len(rejected)), dtype=bool)
+        for name in self.train.columns.difference(list(self.rules.get("derived", {}))):
+            new, other = self.value(name, points[name])[:, None], self.value(name, rejected[name])
+            if name in self.numbers:
+                far = new + self.rules.get("overshoot", 1) * (
+                    new - self.value(name, [person[name]])
+                )
+                inside &= (other >= np.minimum(new, far)) & (other <= np.maximum(new, far))
+            else:
+                inside &= other == new
+        return ~inside.any(axis=1)
+
+    def least_burden(self, person, accepted, rejected=None):
+        """By brute force over the accepted points. Infinite where there is none.
+
+        Given the `rejected` points too, it is the least that holds, if any does.
+        """
+        usable = accepted[self.feasible(person, accepted)]
+        if rejected is not None and (firm := self.holds(person, usable, rejected)).any():
+            usable = usable[firm]
+        return self.burden(person, usable).min(initial=np.inf)
 
 
 def small_world(seed, rows=160):

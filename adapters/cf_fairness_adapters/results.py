@@ -26,6 +26,8 @@ class Examples(CounterfactualExamples):  # type: ignore[misc]
     """One query's counterfactuals, with a `status` and displays that show every change."""
 
     status: str
+    holds: list[bool]
+    """For each counterfactual, whether the model also accepts going further than it."""
 
     def _visualize_internal(
         self,
@@ -33,6 +35,9 @@ class Examples(CounterfactualExamples):  # type: ignore[misc]
         show_only_changes: bool = False,
         is_notebook_console: bool = False,
     ) -> None:
+        if self.final_cfs_df is None:
+            print("\nNo counterfactuals found.")
+            return
         if self.status in REASONS:
             print(f"\nNo counterfactuals found: {REASONS[self.status]}.")
             return
@@ -46,13 +51,17 @@ class Examples(CounterfactualExamples):  # type: ignore[misc]
             display(shown if show_only_changes else self.final_cfs_df)
         else:
             print(*shown.to_numpy().tolist(), sep="\n")
+        if brittle := [at for at, held in enumerate(self.holds) if not held]:
+            print(f"Rows {brittle} do not hold: the model may reject going further than they say.")
 
     def to_json(self, serialization_version: str) -> str:
         # DiCE writes `frame.values`, which turns integers into floats and cannot write pd.NA.
         clean = copy.copy(self)
         clean.data_interface = DummyDataInterface(str(self.data_interface.outcome_name))
         clean.test_instance_df = _for_json(self.test_instance_df)
-        clean.final_cfs_df = clean.final_cfs_df_sparse = _for_json(self.final_cfs_df)
+        for name in ("final_cfs_df", "final_cfs_df_sparse"):
+            if (frame := getattr(self, name)) is not None:
+                setattr(clean, name, _for_json(frame))
         return str(CounterfactualExamples.to_json(clean, serialization_version))
 
 
@@ -68,6 +77,7 @@ class Importances(CounterfactualExplanations):  # type: ignore[misc]
             self.cf_examples_list,
             local_importance=local and [by_text(scores) for scores in local],
             summary_importance=summary and by_text(summary),
+            version=self.metadata["version"],
         )
         return str(written.to_json())
 
@@ -79,11 +89,13 @@ def explanations(
     owner: NDArray[np.intp],
     status: Sequence[str],
     desired: Sequence[Any],
+    holds: Sequence[bool] | None = None,
 ) -> CounterfactualExplanations:
     """One `CounterfactualExamples` for each query, in order.
 
     Both frames end with the outcome. `owner` rises, and gives each counterfactual's query.
-    `desired` is each query's label, or its (low, high) for a regressor.
+    `desired` is each query's label, or its (low, high) for a regressor. `holds` has a flag for
+    each counterfactual.
     """
     interface = DummyDataInterface(outcome, "dummy_data")
     edges = np.searchsorted(owner, np.arange(len(queries) + 1))
@@ -102,6 +114,11 @@ def explanations(
             model_type="regressor" if regression else "classifier",
         )
         examples.status = state
+        examples.holds = (
+            [True] * len(found)
+            if holds is None
+            else list(map(bool, holds[edges[query] : edges[query + 1]]))
+        )
         if not regression:
             # Set afterwards, because a label may itself be "opposite".
             examples.desired_class, examples.new_outcome = _for_schema(goal), goal

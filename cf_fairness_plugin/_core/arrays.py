@@ -14,6 +14,8 @@ BoolArray = NDArray[np.bool_]
 MISSING = -(2.0**900)
 """Stands for a missing cell. Unlike NaN it equals itself, so rows compare, sort and merge."""
 
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
 
 def distinct_rows(rows: NDArray[np.number]) -> tuple[IntArray, IntArray]:
     """Where each distinct row first stands, in sorted order, and each row's place among them."""
@@ -28,6 +30,22 @@ def distinct_rows(rows: NDArray[np.number]) -> tuple[IntArray, IntArray]:
         size *= len(values)
     _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
     return first, inverse
+
+
+def merge_equal(rows: FloatArray) -> tuple[IntArray, IntArray]:
+    """Positions that hold every distinct row, and each row's place among them. It does not sort."""
+    bits = np.ascontiguousarray(rows).view(np.uint64)
+    factors = (np.arange(1, rows.shape[1] + 1, dtype=np.uint64) * _GOLDEN) ** np.uint64(
+        3
+    ) | np.uint64(1)
+    key = (bits ^ (bits >> np.uint64(32))) @ factors
+    _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
+    leader, everyone = first[inverse], np.arange(len(rows))
+    copies = np.flatnonzero(leader != everyone)
+    collided = copies[(rows[copies] != rows[leader[copies]]).any(axis=1)]
+    leader[collided] = collided
+    leads = leader == everyone
+    return np.flatnonzero(leads), (np.cumsum(leads) - 1)[leader]
 
 
 def unique_rows(rows: FloatArray) -> FloatArray:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray
+from cf_fairness_plugin._core.cost import Cost, Interval
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,7 @@ class Feature:
     categorical: bool
     low: float
     high: float
-    unit_cost: float
-    """The burden of a changed category, or of one unit of change."""
+    pricing: Cost
     trained: FloatArray
     """The training data's distinct values, sorted and thinned, with both extremes."""
     coded: bool = False
@@ -32,11 +34,16 @@ class Feature:
     decimals: int = 0
     unrounded: bool = False
     """Whether values off the grid are possible too, so that no list of them is complete."""
-    step: float | None = None
-    """If set, a change is paid for in whole steps of this size."""
+    step: Fraction | None = None
+    """If set, the grid is the multiples of this."""
+    special: tuple[float, ...] = ()
+    """Codes that may stay or be left, and are never changed to."""
+    derived: bool = False
+    """Whether it follows other features. It is then not `mutable`."""
     mutable: bool = True
     direction: int = 0
     max_change: float = np.inf
+    max_relative_change: float = np.inf
     required: tuple[float, float] = (-np.inf, np.inf)
     required_values: FloatArray | None = None
     """With `required`: explicit bounds, outside which even a person's own value may not stay."""
@@ -44,30 +51,73 @@ class Feature:
     @property
     def one_way_or_limited(self) -> bool:
         """Whether people differ in which values they can change to."""
-        return self.direction != 0 or self.max_change < np.inf
+        return self.direction != 0 or self.is_limited
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether it may move only so far from a person's own value."""
+        return min(self.max_change, self.max_relative_change) < np.inf
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether some people's own values may not stay."""
+        return self.required != (-np.inf, np.inf) or self.required_values is not None
+
+    @cached_property
+    def without_step(self) -> Feature:
+        """The grid of the values that people can have, which is finer than that of advice."""
+        return self if self.step is None else replace(self, step=None)
 
     def cost(self, own: FloatArray, new: FloatArray) -> FloatArray:
-        """This feature's share of the burden."""
-        change: FloatArray = 1.0 * (own != new) if self.categorical else np.abs(new - own)
-        if self.step is not None:
-            change = np.ceil(change / self.step * (1 - 1e-9)) * self.step
-        return self.unit_cost * change
+        """This feature's part of the burden."""
+        return self.pricing.cost(own, new)
+
+    def reach(self, own: FloatArray, budget: FloatArray) -> Interval:
+        """An interval that holds every value that costs at most `budget`."""
+        return self.pricing.reach(own, budget)
+
+    def allows(self, own: FloatArray, new: FloatArray) -> BoolArray:
+        """Whether each person may have each value."""
+        same: BoolArray = own == new
+        if not self.mutable:
+            return same
+        low, high = self.limits(own)
+        return (same & self.may_stay(own)) | ((new >= low) & (new <= high) & self.possible(new))
+
+    def overshot(self, own: FloatArray, new: FloatArray, times: float) -> FloatArray:
+        """The furthest value within limits, when each change is made `times` over again."""
+        fine, change = self.without_step, new - own
+        low, high = fine.limits(own)
+        # The margin lets twice 0.1 from 0.1 reach 0.3.
+        wanted = np.minimum(np.maximum(new + change * times * (1 + 1e-9), low), high)
+        first, last = fine.index_span(wanted, wanted)
+        far = fine.value_at(np.where(change > 0, last, first))
+        return np.where((np.sign(far - new) == np.sign(change)) & (low <= high), far, new)
+
+    def furthest(self, own: FloatArray) -> Interval:
+        """How far each person's value may move, by its direction and its limits of change."""
+        reach: FloatArray | float = self.max_change
+        if self.max_relative_change < np.inf:
+            reach = np.minimum(reach, self.max_relative_change * np.abs(own * (own != MISSING)))
+        # The margin lets 0.7 + 0.1 reach 0.8.
+        reach = reach + 1e-15 * (np.abs(own) + reach)
+        return own - (0 if self.direction > 0 else reach), own + (
+            0 if self.direction < 0 else reach
+        )
 
     def may_stay(self, own: FloatArray) -> BoolArray:
         """Whether each person's own value may be kept."""
         inside = (own >= self.required[0]) & (own <= self.required[1])
         if self.required_values is not None:
             inside &= np.isin(own, self.required_values)
-        stays: BoolArray = inside | (own == MISSING) | (not self.mutable)
+        stays: BoolArray = inside | np.isin(own, (MISSING, *self.special)) | (not self.mutable)
         return stays
 
     def limits(self, own: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The interval that each person may change to. It is empty where low exceeds high."""
         free = (own != MISSING) & self.mutable
-        # The margin lets 0.7 + 0.1 reach 0.8.
-        reach = self.max_change + 1e-15 * (np.abs(own) + self.max_change)
-        low = np.maximum(self.low, own - (0 if self.direction > 0 else reach))
-        high = np.minimum(self.high, own + (0 if self.direction < 0 else reach))
+        low, high = self.furthest(own)
+        low, high = np.maximum(self.low, low), np.minimum(self.high, high)
         if not self.unrounded:
             first, last = self.index_span(low, high)
             free &= first <= last
@@ -77,6 +127,8 @@ class Feature:
     def possible(self, values: FloatArray) -> BoolArray:
         """Whether anyone at all could change to each value."""
         inside = (values >= self.low) & (values <= self.high)
+        if self.special:
+            inside &= ~np.isin(values, self.special)
         if self.unrounded:
             return inside
         on_the_grid: BoolArray = self.value_at(self.nearest_index(values)) == values
@@ -90,7 +142,8 @@ class Feature:
     def nearest_index(self, values: FloatArray) -> FloatArray:
         """The index nearest to each value."""
         if self.values is None:
-            return np.rint(np.clip(values, self.low, self.high) * 10.0**self.decimals)
+            numerator, denominator = self._spacing
+            return np.rint(np.clip(values, self.low, self.high) * (denominator / numerator))
         between = (self.values[1:] + self.values[:-1]) / 2
         return np.searchsorted(between, values).astype(np.float64)
 
@@ -99,8 +152,13 @@ class Feature:
         if self.values is not None:
             return self.values[np.clip(index, 0, len(self.values) - 1).astype(np.intp)]
         # Dividing gives the float that the decimal is read as; adding zero clears -0.0.
-        scale = 10.0 ** abs(self.decimals)
-        return (index / scale if self.decimals >= 0 else index * scale) + 0.0
+        numerator, denominator = self._spacing
+        return index * numerator / denominator + 0.0
+
+    @cached_property
+    def _spacing(self) -> tuple[float, float]:
+        step = self.step or Fraction(10) ** -self.decimals
+        return float(step.numerator), float(step.denominator)
 
     def value_among(self, first: FloatArray, last: FloatArray, share: FloatArray) -> FloatArray:
         """One of the grid's values from `first` to `last`, each as likely for a uniform `share`."""
@@ -112,18 +170,3 @@ class Feature:
         """The nearest possible value within `limits`, or `otherwise` where there is none."""
         nearest = self.value_at(self.nearest_index(values))
         return np.where(low <= high, np.minimum(np.maximum(nearest, low), high), otherwise)
-
-
-def precision_of(values: FloatArray) -> tuple[int, bool]:
-    """The decimal places that these distinct values have, and whether they are unrounded.
-
-    Unrounded values get enough places for a million steps across their range.
-    """
-    size = float(np.abs(values).max())
-    for decimals in range(23):
-        if size * 10.0**decimals > (1e10 if decimals else 2.0**53):
-            break
-        if (np.round(values, decimals) == values).all():
-            return decimals, False
-    span = float(values.max() - values.min()) or size
-    return min(6 - int(np.floor(np.log10(span))), 290), True

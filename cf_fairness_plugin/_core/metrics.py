@@ -12,6 +12,9 @@ from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._core.recourse import Recourse
 from cf_fairness_plugin._core.space import FeatureSpace
 
+_MOST_COUNTED, _MOST_JOINTLY_COUNTED = 4_000, 500
+"""The distinct people of one block from whom effectiveness is counted."""
+
 
 def ratio(total: NDArray[Any], count: NDArray[Any]) -> FloatArray:
     """`total / count`, and NaN where there is nobody to count."""
@@ -19,10 +22,17 @@ def ratio(total: NDArray[Any], count: NDArray[Any]) -> FloatArray:
     return result
 
 
+def charge(space: FeatureSpace, people: FloatArray, burden: FloatArray) -> FloatArray:
+    """What AWB counts for each person. `burden` is infinite where there is no recourse."""
+    if space.max_burden is not None:
+        return np.minimum(burden, space.max_burden)
+    return np.where(np.isfinite(burden), burden, space.largest_burden(people))
+
+
 def charged_burden(space: FeatureSpace, people: FloatArray, recourse: Recourse) -> FloatArray:
-    """Each person's burden, or the largest possible where they have no recourse."""
+    """`charge` for each person's point."""
     burden = space.burden(people, recourse.points)
-    return np.where(recourse.found, burden, space.largest_burden(people))
+    return charge(space, people, np.where(recourse.found, burden, np.inf))
 
 
 def accuracy_weighted_burden(
@@ -46,12 +56,20 @@ def effectiveness(space: FeatureSpace, people: FloatArray, points: FloatArray) -
 
 
 def _count_reaching(space: FeatureSpace, people: FloatArray, points: FloatArray) -> FloatArray:
-    used = space.restricting(people, points)
-    person, alike = distinct_rows(people[:, used])
-    point, inverse = distinct_rows(points[:, used])
-    narrow = FeatureSpace(tuple(space.features[j] for j in used))
-    people, points, copies = people[person][:, used], points[point][:, used], np.bincount(alike)
-    count = np.zeros(len(points))
-    for part in slices(len(points), len(people), 8_000_000):
-        count[part] = np.einsum("i,ij->j", copies, narrow.feasible_matrix(people, points[part]))
+    if not space.has_joint_rules:
+        used = space.restricting(people, points)
+        space = FeatureSpace(tuple(space.features[j] for j in used))
+        people, points = people[:, used], points[:, used]
+    person, alike = distinct_rows(people)
+    point, inverse = distinct_rows(points)
+    copies = np.bincount(alike)
+    most = _MOST_JOINTLY_COUNTED if space.has_joint_rules else _MOST_COUNTED
+    if len(person) > most:
+        # An even sample stands for all, or the time would grow with the square of the people.
+        sample = ((np.arange(most) + 0.5) * len(people) / most).astype(np.intp)
+        person, copies = np.argsort(alike, kind="stable")[sample], np.full(most, len(people) / most)
+    count = np.zeros(len(point))
+    for part in slices(len(point), len(person), 8_000_000):
+        reached = space.feasible_matrix(people[person], points[point[part]])
+        count[part] = np.einsum("i,ij->j", copies, reached)
     return count[inverse]

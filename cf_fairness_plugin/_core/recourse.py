@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -9,6 +10,9 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.space import FeatureSpace
+
+PROVEN_WITHIN = 1e-3
+"""A burden this near to its lower bound, as a share of it, is proven minimal."""
 
 
 class Scorer(Protocol):
@@ -41,7 +45,7 @@ class Recourse:
     points: FloatArray
     found: BoolArray
     proven: BoolArray
-    """Everything cheaper was tried: the point is minimal or, if none was found, none exists."""
+    """The point is minimal or, if none was found, none exists."""
     holds: BoolArray
     """A point was found, and the model also accepts going further than it."""
     lower_bound: FloatArray
@@ -71,6 +75,12 @@ class Recourse:
         result = cls.unproven(people, points, found)
         burden = np.where(found, space.burden(people, result.points), np.inf)
         return replace(result, proven=proven, lower_bound=np.where(proven, burden, 0))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Recourse]) -> Recourse:
+        """The results of several sets of people, one after another."""
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
 
     @property
     def status(self) -> list[str]:

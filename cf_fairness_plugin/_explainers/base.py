@@ -11,12 +11,13 @@ import pandas as pd
 from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
 from cf_fairness_adapters.data import check_data
-from cf_fairness_adapters.errors import InputError, suggestion
+from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.model import check_model
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, slices
 from cf_fairness_plugin._core.checks import check_number, check_whole
 from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._core.recourse import Recourse
+from cf_fairness_plugin._explainers.dice_options import check_options, weighted
 from cf_fairness_plugin._explainers.importance import ImportanceExplainer
 from cf_fairness_plugin._explainers.results import build_result, report_unserved
 from cf_fairness_plugin._inputs.constraints import varied_names
@@ -29,6 +30,7 @@ from cf_fairness_plugin._inputs.tables import check_table
 from cf_fairness_plugin._inputs.targets import read_range, read_targets
 from cf_fairness_plugin._pipeline import search, verify
 from cf_fairness_plugin._search.diverse import alternatives, most_varied
+from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.progress import progress_bar
 from cf_fairness_plugin._search.request import Effort, Searcher
@@ -36,14 +38,6 @@ from cf_fairness_plugin._search.survey import survey
 
 _REAL_ROWS = 600
 MAX_TOTAL_CFS = 1_000
-
-IGNORED_OPTIONS = (
-    "algorithm categorical_penalty diversity_loss_type diversity_weight feature_weights "
-    "init_near_query_instance initialization learning_rate limit_steps_ls loss_converge_maxiter "
-    "loss_diff_thres max_iter maxiterations min_iter optimizer project_iter proximity_weight "
-    "sample_size sparsity_weight thresh tie_random yloss_type"
-).split()
-"""Options of DiCE's other methods. They are accepted so that existing calls keep working."""
 
 
 class Explainer(ImportanceExplainer):
@@ -90,18 +84,39 @@ class Explainer(ImportanceExplainer):
     ) -> CounterfactualExplanations:
         """Find `total_CFs` counterfactuals for each query, the selected one first.
 
-        The arguments are DiCE's. The model's `predict` decides what is accepted, and a
-        `stopping_threshold` that is given is the least probability of the desired class as well.
-        A query with no counterfactual gets an empty frame, and a `status` that says why.
+        Parameters
+        ----------
+        query_instances, total_CFs, desired_class, desired_range, permitted_range, features_to_vary
+            As in DiCE. The model's `predict` decides what is accepted.
+        stopping_threshold
+            If given, the least probability of the desired class as well.
+        random_seed
+            A seed in place of the explainer's `random_state`.
+        posthoc_sparsity_param, posthoc_sparsity_algorithm, verbose, **options
+            Options of DiCE's other methods. A dict of ``feature_weights`` multiplies the weights
+            in the rules. The others have no effect, and setting them gives a warning.
+
+        Returns
+        -------
+        CounterfactualExplanations
+            Each query's examples also have a `status`, and `holds` for each counterfactual.
+            A query with no counterfactual gets an empty frame.
+
+        Examples
+        --------
+        >>> import dice_ml
+        >>> import cf_fairness_plugin as cfp
+        >>> data, model, test = cfp.datasets.make_lending(600).fit()
+        >>> explainer = dice_ml.Dice(data, model, method="counterfair")
+        >>> explainer.generate_counterfactuals(test[:1], total_CFs=1).cf_examples_list[0].holds
+        [True]
         """
-        for name in options:
-            if name not in IGNORED_OPTIONS:
-                known = ["random_seed", "desired_class", "desired_range", "permitted_range"]
-                known += ["features_to_vary", "stopping_threshold", *IGNORED_OPTIONS]
-                raise InputError(
-                    f"generate_counterfactuals has no option {name!r}. {suggestion(name, known)} "
-                    "The plugin's own options, such as rules and alpha, go to dice_ml.Dice."
-                )
+        options |= {
+            "posthoc_sparsity_param": posthoc_sparsity_param,
+            "posthoc_sparsity_algorithm": posthoc_sparsity_algorithm,
+            "verbose": verbose,
+        }
+        check_options(options)
         features_to_vary = varied_names(features_to_vary)
         self._validate_counterfactual_configuration(
             None,
@@ -119,7 +134,7 @@ class Explainer(ImportanceExplainer):
         encoded = encode(
             self.data_interface,
             table,
-            self.rules,
+            weighted(self.rules, options.get("feature_weights"), self.data_interface.feature_names),
             argument="query_instances",
             sensitive=self.sensitive_features,
             features_to_vary=features_to_vary,
@@ -129,37 +144,47 @@ class Explainer(ImportanceExplainer):
         problem = Problem.of(self._measured(encoded), self.model)
 
         chosen, status = [encoded.rows[:0]] * len(table), np.full(len(table), "found", dtype=object)
+        holds: list[list[bool]] = [[] for _ in chosen]
         desired: list[Any] = [None] * len(table)
-        for scorer, who in read_targets(problem, desired_class, desired_range, stopping_threshold):
-            first, status[who] = self._first(problem, scorer, who, groups, effort)
-            served = status[who] == "found"
-            varied = self._varied(problem, scorer, who[served], first[served], total_CFs, effort)
-            for row, points in zip(who[served], varied, strict=True):
-                chosen[row] = points
+        targets = read_targets(problem, desired_class, desired_range, stopping_threshold)
+        if isinstance(ends := targets[0][0].target, tuple) and np.isfinite(ends).all():
+            # Going further than told would overshoot the range itself.
+            problem = replace(problem, space=replace(problem.space, overshoot=0))
+        for scorer, who in targets:
+            first = self._first(problem, scorer, who, groups, effort)
+            status[who] = first.status
+            # Where the first does not hold, nothing was found that does, so the others need not.
+            for firm in (True, False):
+                at = np.flatnonzero(first.found & (first.holds == firm))
+                varied = self._varied(
+                    problem, scorer, who[at], first.points[at], firm, total_CFs, effort
+                )
+                for row, (points, held) in zip(who[at], varied, strict=True):
+                    chosen[row], holds[row] = points, held
             target = scorer.target
             for row in who:
                 desired[row] = (
                     target if isinstance(target, tuple) else problem.model.classes[target]
                 )
         report_unserved(table.index, status)
-        return build_result(problem, chosen, list(status), desired)
+        return build_result(problem, chosen, list(status), desired, holds)
 
     def _first(
         self, problem: Problem, scorer: ModelScorer, who: IntArray, groups: Groups, effort: Effort
-    ) -> tuple[FloatArray, Any]:
-        """The selected counterfactual and the status of each of these rows."""
-        points, status = problem.rows[who], np.full(len(who), "found", dtype=object)
+    ) -> Recourse:
+        """The selected counterfactual of each of these rows."""
+        people = problem.rows[who]
         # Someone who has the desired outcome, within any bounds, needs to change nothing.
-        content = problem.space.feasible(points, points)
+        content = problem.space.feasible(people, people)
         if isinstance(scorer.target, int):
             content &= problem.predicted[who] == scorer.target
-        content[content] = scorer.accepts(points[content])
+        content[content] = scorer.accepts(people[content])
         searched = search(
             problem, scorer, who[~content], groups, groups.sizes, self._searcher, effort
         )
-        recourse, _ = searched.select(self._goal)
-        points[~content], status[~content] = recourse.points, recourse.status
-        return points, status
+        as_they_are = Recourse.unproven(people[content], people[content], content[content])
+        both = Recourse.joined([searched.select(self._goal)[0], as_they_are])
+        return both.take(np.argsort(np.argsort(content, kind="stable")))
 
     def _varied(
         self,
@@ -167,32 +192,35 @@ class Explainer(ImportanceExplainer):
         scorer: ModelScorer,
         who: IntArray,
         first: FloatArray,
+        firm: bool,
         count: int,
         effort: Effort,
-    ) -> list[FloatArray]:
-        """`first`, followed by other counterfactuals up to `count`, for each of these rows."""
+    ) -> list[tuple[FloatArray, list[bool]]]:
+        """For each of these rows: `first` and others up to `count`, and whether each holds."""
         if count == 1 or not len(who):
-            return list(first[:, None])
+            return [(points, [firm]) for points in first[:, None]]
         space, rows = problem.space, problem.rows
         once, inverse = distinct_rows(np.hstack([rows[who], first]))
         people, first = rows[who[once]], first[once]
         rng, chosen = np.random.default_rng([effort.seed, 4]), []
         with progress_bar("Varying", len(people), "people", effort.progress) as bar:
-            meter = Meter(scorer, heartbeat=lambda: bar.update(0))
-            known = survey(space, meter, problem.training_rows, people, _REAL_ROWS, rng)
-            meter.edge, real = known.edge, known.accepted
+            strict = Gate(space, Meter(scorer, heartbeat=lambda _: bar.update(0)))
+            known = survey(space, strict.meter, problem.training_rows, people, _REAL_ROWS, rng)
+            strict.meter.edge, gate = known.edge, strict if firm else strict.without_overshoot()
             for part in slices(len(people), 100 * count * people.shape[1], 4_000_000):
-                found = self._others(space, meter, people[part], first[part], real, count, rng)
+                found = self._others(gate, people[part], first[part], known.accepted, count, rng)
                 chosen += most_varied(space, people[part], first[part], *found, count)
                 bar.update(len(people[part]))
-        owner = np.repeat(who[once], [len(points) for points in chosen])
-        verify(problem, scorer, who, owner, np.vstack(chosen))
-        return [chosen[at] for at in inverse]
+            sizes, points = [len(points) for points in chosen], np.vstack(chosen)
+            owner = np.repeat(who[once], sizes)
+            held = np.ones(len(owner), dtype=bool) if firm else strict.holds(rows[owner], points)
+        verify(problem, scorer, who, owner, points)
+        holds = np.split(held, np.cumsum(sizes)[:-1])
+        return [(chosen[at], holds[at].tolist()) for at in inverse]
 
     def _others(
         self,
-        space: FeatureSpace,
-        meter: Meter,
+        gate: Gate,
         people: FloatArray,
         first: FloatArray,
         real: FloatArray,
@@ -203,7 +231,7 @@ class Explainer(ImportanceExplainer):
 
         `real` are accepted training rows.
         """
-        return alternatives(space, meter, people, first, count, rng)
+        return alternatives(gate, people, first, count, rng)
 
     def _measured(self, encoded: Encoded) -> Encoded:
         """The same input, in the measure of effort that this explainer minimises."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cf_fairness_plugin._explainers.base import Explainer
-from cf_fairness_plugin._inputs.options import Goal, Objective, ParityBy, checked_effort
+from cf_fairness_plugin._inputs.options import Goal, Objective, ParityBy, Share, checked_effort
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._search.methods import Search, searcher_for
 
@@ -14,8 +14,22 @@ from cf_fairness_plugin._search.methods import Search, searcher_for
 class CounterFairExplainer(Explainer):
     """Least-burden or shared counterfactuals, as ``dice_ml.Dice(..., method="counterfair")``.
 
-    The options are those of `audit` and `Audit.select`. Queries carry no labels, so each
-    group's burden is weighted by its number of queries.
+    Queries carry no labels, so each group's burden is weighted by its number of queries.
+
+    Parameters
+    ----------
+    data_interface, model_interface
+        A ``dice_ml.Data`` and a ``dice_ml.Model``.
+    sensitive_features
+        Columns of the queries that define groups. They never change.
+    rules
+        What people may change, and how burden is measured.
+    alpha, objective, parity_by, parity_tolerance, share, max_subgroups, max_changes, solver
+        What to select for, as in `Audit.select`. By default, each query's least burden.
+    search, budget
+        How points are found, and the most rows to show the model, as in `audit`.
+    random_state, n_jobs, progress
+        The seed, the number of joblib workers, and whether long work shows a bar.
 
     Examples
     --------
@@ -40,6 +54,9 @@ class CounterFairExplainer(Explainer):
         objective: Objective = "burden",
         parity_by: ParityBy = "awb",
         parity_tolerance: float = 0.01,
+        share: Share = "points",
+        max_subgroups: int | None = None,
+        max_changes: int = 3,
         solver: Any = None,
         search: Search = "auto",
         budget: int | None = None,
@@ -53,6 +70,15 @@ class CounterFairExplainer(Explainer):
             sensitive_features,
             rules,
             searcher_for("counterfair", search),
-            Goal(alpha, objective, parity_by, parity_tolerance, solver),
+            Goal(
+                alpha,
+                objective,
+                parity_by,
+                parity_tolerance,
+                solver,
+                share=share,
+                max_subgroups=max_subgroups,
+                max_changes=max_changes,
+            ),
             checked_effort(budget, random_state, n_jobs, progress),
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,13 +11,12 @@ import numpy as np
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._core.checks import check_choice
-from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._explainers.base import Explainer
 from cf_fairness_plugin._inputs.changes import counting_changes
 from cf_fairness_plugin._inputs.options import Goal, Objective, checked_effort
 from cf_fairness_plugin._inputs.problem import Encoded
 from cf_fairness_plugin._inputs.rules import Rules
-from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.methods import searcher_for
 
 
@@ -25,12 +25,14 @@ class PymooExplainer(Explainer):
 
     Parameters
     ----------
+    data_interface, model_interface, sensitive_features, rules
+        As in `CounterFairExplainer`.
     minimize
         ``"burden"``, or ``"changes"``: one for each category and each step of a number.
     steps
         The size of one change of a numeric feature. It is 1 for whole numbers unless given.
-
-    The other options are those of `CounterFairExplainer`.
+    alpha, objective, budget, random_state, n_jobs, progress
+        As in `CounterFairExplainer`.
 
     Examples
     --------
@@ -82,12 +84,14 @@ class PymooExplainer(Explainer):
         self.minimize, self.steps = minimize, steps
 
     def _measured(self, encoded: Encoded) -> Encoded:
-        return counting_changes(encoded, self.steps) if self.minimize == "changes" else encoded
+        if self.minimize == "burden":
+            return encoded
+        counted = counting_changes(encoded, self.steps).space.features
+        return replace(encoded, space=replace(encoded.space, features=counted))
 
     def _others(
         self,
-        space: FeatureSpace,
-        meter: Meter,
+        gate: Gate,
         people: FloatArray,
         first: FloatArray,
         real: FloatArray,
@@ -96,5 +100,5 @@ class PymooExplainer(Explainer):
     ) -> tuple[IntArray, FloatArray]:
         from cf_fairness_plugin._search.genetic import front
 
-        seeds = super()._others(space, meter, people, first, real, count, rng)
-        return front(space, meter, people, seeds, real, count, rng)
+        seeds = super()._others(gate, people, first, real, count, rng)
+        return front(gate, people, seeds, real, count, rng)

@@ -33,9 +33,13 @@ def report_unserved(index: pd.Index, status: Any) -> None:
 
 
 def build_result(
-    problem: Problem, chosen: list[FloatArray], status: list[str], desired: list[Any]
+    problem: Problem,
+    chosen: list[FloatArray],
+    status: list[str],
+    desired: list[Any],
+    holds: list[list[bool]],
 ) -> CounterfactualExplanations:
-    """DiCE's result, from each query's points, status and desired outcome."""
+    """DiCE's result, from each query's points, status, desired outcome and which points hold."""
     model, outcome = problem.model, problem.training.outcome
     owner = np.repeat(np.arange(len(chosen)), [len(points) for points in chosen])
     points = np.vstack(chosen)
@@ -46,4 +50,6 @@ def build_result(
     else:
         queries[outcome] = [model.classes[at] for at in problem.predicted]
         found[outcome] = [desired[at] for at in owner]
-    return explanations(outcome, queries, found, owner, status, desired)
+    return explanations(
+        outcome, queries, found, owner, status, desired, [held for own in holds for held in own]
+    )

@@ -7,14 +7,17 @@ from dataclasses import replace
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.checks import check_number
+from cf_fairness_plugin._core.cost import CategoryCost, Cost, StepCost
 from cf_fairness_plugin._core.feature import Feature
-from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._inputs.fields import Number
 from cf_fairness_plugin._inputs.problem import Encoded
 
 
 def counting_changes(encoded: Encoded, steps: Mapping[str, float] | None) -> Encoded:
-    """One change for each category, and for each step of a number. A part of a step is one."""
+    """One change for each category, and for each step of a number. A part of a step is one.
+
+    This asks how near a decision is to flipping, so it has neither overshoot nor a margin.
+    """
     if not isinstance(steps, Mapping | None):
         raise InputError(f"steps={steps!r} cannot be used. Give a dict of feature: step size.")
     steps = steps or {}
@@ -29,9 +32,12 @@ def counting_changes(encoded: Encoded, steps: Mapping[str, float] | None) -> Enc
         )
     features = []
     for feature in encoded.space.features:
-        size = None if feature.categorical else float(steps.get(feature.name, 1))
-        features.append(replace(feature, step=size, unit_cost=1 / (size or 1)))
-    return replace(encoded, space=FeatureSpace(tuple(features)))
+        pricing: Cost = StepCost(float(steps.get(feature.name, feature.step or 1)))
+        if feature.categorical or feature.derived:
+            pricing = CategoryCost(float(not feature.derived))
+        features.append(replace(feature, pricing=pricing))
+    space = replace(encoded.space, features=tuple(features), overshoot=0, max_burden=None)
+    return replace(encoded, space=space, rules=replace(encoded.rules, min_probability=None))
 
 
 def nominal_steps(encoded: Encoded, steps: Mapping[str, float] | None) -> dict[str, float]:
@@ -44,7 +50,7 @@ def nominal_steps(encoded: Encoded, steps: Mapping[str, float] | None) -> dict[s
 
 
 def _needs_step(feature: Feature) -> bool:
-    return feature.mutable and (feature.decimals != 0 or feature.unrounded)
+    return feature.mutable and feature.step is None and (feature.decimals != 0 or feature.unrounded)
 
 
 def _hundredth(feature: Feature) -> float:

@@ -12,6 +12,7 @@ from cf_fairness_plugin._search.request import Effort
 from cf_fairness_plugin._selection.solvers import check_solver
 
 Objective = Literal["burden", "parity", "effectiveness"]
+Share = Literal["points", "actions"]
 ParityBy = Literal["awb", "distance"]
 
 
@@ -26,6 +27,9 @@ class Goal:
     solver: Any = None
     min_group_size: int = MIN_GROUP_SIZE
     """Parity leaves smaller groups out."""
+    share: Share = "points"
+    max_subgroups: int | None = None
+    max_changes: int = 3
 
     def __post_init__(self) -> None:
         check_number("alpha", self.alpha, 0, 1)
@@ -33,6 +37,20 @@ class Goal:
         check_choice("parity_by", self.parity_by, ("awb", "distance"))
         check_number("parity_tolerance", self.parity_tolerance, 0, 1)
         check_solver(self.solver)
+        check_choice("share", self.share, ("points", "actions"))
+        check_whole("max_changes", self.max_changes, 1, 10)
+        if self.max_subgroups is not None:
+            check_whole("max_subgroups", self.max_subgroups, 1, 100)
+        if self.share == "actions" and self.objective != "burden":
+            raise InputError(
+                f"objective={self.objective!r} has no part in share='actions'. Leave one out."
+            )
+        for name in ("max_subgroups", "max_changes"):
+            if self.share == "points" and getattr(self, name) != getattr(Goal, name):
+                raise InputError(
+                    f"{name}={getattr(self, name)} needs share='actions'. Add that, or use alpha "
+                    "to share points."
+                )
         if self.objective == "effectiveness" and self.alpha != 1:
             raise InputError(
                 f"alpha={self.alpha} has no part in objective='effectiveness'. Leave one out."

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from cf_fairness_adapters.errors import InputError, plain
-from cf_fairness_plugin._core.checks import as_names, check_number
+from cf_fairness_plugin._core.checks import as_names, check_choice, check_number, check_whole
 from cf_fairness_plugin._inputs.labels import in_order
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Rules:
-    """The rules that every counterfactual obeys.
+    """The rules that every counterfactual obeys, and the scale on which it is measured.
 
     Parameters
     ----------
@@ -33,7 +33,31 @@ class Rules:
     one_hot
         Groups of dummy columns. Each group is one categorical feature.
     weights
-        Factors on features' shares of the burden. The default is 1.
+        Factors on features' parts of the burden. The default is 1.
+    steps
+        A changed number is a multiple of its step.
+    special_values
+        Codes, such as -7 for "never late". They may stay or be left, and are never changed to.
+    max_relative_change
+        How far a number may move, as a share of each person's own value.
+    max_features
+        The most features that may change at once. Derived columns do not count.
+    derived
+        Columns that follow others, and cost nothing themselves. Each is text for
+        ``DataFrame.eval``, or a function of a frame.
+    require
+        Conditions that every counterfactual meets. Each is text for ``DataFrame.eval``, in which
+        ``@before`` is the person's own row, or a function of the frames ``(after, before)``.
+    min_probability
+        The least probability of the desired outcome, as a margin beyond the model's cut-off.
+    cost
+        ``"percentile"`` measures a change by the share of training rows that it passes.
+        ``"range"``, as CounterFair's authors do, measures it by the feature's range.
+    overshoot
+        Advice must hold when each change is made up to this many times over again.
+    max_burden
+        Under the percentile cost, the most that AWB counts for one person, and what it charges
+        for no recourse.
 
     Examples
     --------
@@ -67,11 +91,21 @@ class Rules:
         copies: dict[str, Any] = {}
         for name in ("immutable", "increase_only", "decrease_only"):
             copies[name] = as_names(f"rules.{name}", getattr(self, name))
-        readers = {"ordinal": _as_order, "bounds": as_ends, "allowed_values": as_values}
+        readers = {
+            "ordinal": _as_order,
+            "bounds": as_ends,
+            "allowed_values": as_values,
+            "special_values": as_values,
+        }
         for name, read in readers.items():
             given = _mapping(name, getattr(self, name))
             copies[name] = {k: read(f"rules.{name}[{k!r}]", v) for k, v in given.items()}
-        for name, least in (("max_change", 0.0), ("weights", 1e-9)):
+        for name, least in (
+            ("max_change", 0.0),
+            ("max_relative_change", 0.0),
+            ("weights", 1e-9),
+            ("steps", 1e-100),
+        ):
             copies[name] = _mapping(name, getattr(self, name))
             for feature, number in copies[name].items():
                 check_number(f"rules.{name}[{feature!r}]", number, least, 1e100)
@@ -81,9 +115,31 @@ class Rules:
                 "Give a list of groups of columns, or leave it out."
             )
         copies["one_hot"] = tuple(as_values("A group of rules.one_hot", g) for g in self.one_hot)
+        copies["derived"] = _mapping("derived", self.derived)
+        lone = isinstance(self.require, str) or not _is_list(self.require)
+        copies["require"] = (self.require,) if lone else tuple(self.require)
+        for name in ("overshoot", "max_burden", "min_probability", "max_features"):
+            copies[name] = plain(getattr(self, name))
         for name, value in copies.items():
             object.__setattr__(self, name, value)
+        self._check_options()
         self._check_contradictions()
+
+    def _check_options(self) -> None:
+        check_choice("rules.cost", self.cost, ("percentile", "range"))
+        check_number("rules.overshoot", self.overshoot, 0, 100)
+        check_number("rules.max_burden", self.max_burden, 1e-9, 1e9)
+        if self.min_probability is not None:
+            check_number("rules.min_probability", self.min_probability, 0, 1)
+        if self.max_features is not None:
+            check_whole("rules.max_features", self.max_features, 1)
+        for name, given in (("derived", self.derived.values()), ("require", self.require)):
+            for expression in given:
+                if not isinstance(expression, str) and not callable(expression):
+                    raise InputError(
+                        f"rules.{name} holds {expression!r}. Give text for DataFrame.eval, or a "
+                        "function of frames."
+                    )
 
     def _check_contradictions(self) -> None:
         for name in self.increase_only:
@@ -91,6 +147,17 @@ class Rules:
                 raise InputError(
                     f"rules lists {name!r} in both increase_only and decrease_only. "
                     "Keep one, or list it in immutable."
+                )
+        if self.cost == "range" and self.max_burden != Rules.max_burden:
+            raise InputError(
+                f"rules.max_burden={self.max_burden} has no part in cost='range', which charges "
+                "the largest possible burden for no recourse. Leave one out."
+            )
+        for name in self.derived:
+            if name in self.steps or name in self.weights:
+                raise InputError(
+                    f"rules gives {name!r} a step or a weight, but it is derived, so it follows "
+                    "its parts and costs nothing. Give those to its parts."
                 )
         for name, order in self.ordinal.items():
             if len(set(order)) != len(order):
@@ -113,17 +180,48 @@ class Rules:
         said += [(name, _range_words(*pair)) for name, pair in self.bounds.items()]
         said += [(n, f"changes only to {list(v)}") for n, v in self.allowed_values.items()]
         said += [(name, f"moves by at most {far}") for name, far in self.max_change.items()]
+        said += [
+            (n, f"moves by at most {100 * share:g}% of its value")
+            for n, share in self.max_relative_change.items()
+        ]
+        said += [(name, f"changes to a multiple of {step}") for name, step in self.steps.items()]
+        said += [(n, f"never changes to {list(v)}") for n, v in self.special_values.items()]
+        said += [(n, f"follows {expression_words(e)}") for n, e in self.derived.items()]
         said += [(", ".join(group), "one category") for group in self.one_hot]
         said += [(name, f"weight {weight}") for name, weight in self.weights.items()]
         lines: dict[str, list[str]] = {}
         for name, words in said:
             lines.setdefault(name, []).append(words)
-        text = "\n".join(f"{name}: {'; '.join(words)}" for name, words in lines.items())
-        return text or "Any feature may change, within the training data's range."
+        text = [f"{name}: {'; '.join(words)}" for name, words in lines.items()]
+        text += [f"Required: {expression_words(expression)}" for expression in self.require]
+        if self.max_features is not None:
+            text.append(f"At most {self.max_features} of the features may change at once.")
+        text = text or ["Any feature may change, within the training data's range."]
+        if self.min_probability is not None:
+            text.append(
+                f"The desired outcome needs a probability of at least {self.min_probability:g}."
+            )
+        if self.cost != Rules.cost:
+            text.append("Burden is measured by each feature's range.")
+        if self.max_burden != Rules.max_burden:
+            text.append(f"AWB counts each burden up to {self.max_burden:g}.")
+        if self.overshoot != Rules.overshoot:
+            holds = f"must hold up to {1 + self.overshoot:g} times each change"
+            text.append(f"Advice {holds if self.overshoot else 'need not hold beyond the change'}.")
+        return "\n".join(text)
 
     def __repr__(self) -> str:
-        given = ((f.name, getattr(self, f.name)) for f in fields(self))
-        return f"Rules({', '.join(f'{name}={value!r}' for name, value in given if value)})"
+        default = Rules()
+        given = (f.name for f in fields(self) if getattr(self, f.name) != getattr(default, f.name))
+        return f"Rules({', '.join(f'{name}={getattr(self, name)!r}' for name in given)})"
+
+
+def expression_words(expression: str | Callable[..., Any]) -> str:
+    """A rule's text, or the name of its function."""
+    if isinstance(expression, str):
+        return " ".join(expression.split())
+    name = getattr(expression, "__name__", "<lambda>")
+    return "a function without a name" if name == "<lambda>" else f"the function {name}"
 
 
 def as_values(argument: str, value: Any) -> tuple[Any, ...]:

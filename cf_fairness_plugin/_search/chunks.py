@@ -3,36 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import FloatArray, distinct_rows
-from cf_fairness_plugin._core.recourse import Found, Recourse, Scorer
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, distinct_rows
+from cf_fairness_plugin._core.recourse import PROVEN_WITHIN, Found, Recourse, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.parallel import in_parallel
+from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.request import Effort, Request
 from cf_fairness_plugin._search.survey import Survey, survey
 
 _CHUNK = 1_024
 _SURVEY_ROWS = 1_500
+_FIRST_PASS = 2 / 3
+"""With overshoot, the share of the budget that goes to finding points, before they must hold."""
+_SECOND_PASS_SHARES = 4
+"""Someone whose point does not hold may take this many people's shares of the budget."""
+_FURTHER = 1 + np.geomspace(0.02, 30, 16)
+"""Multiples of a change that does not hold, from which to look for one that does."""
 
 
 class ChunkSearch(Protocol):
-    """A search for one chunk of distinct people."""
+    """Improves `best` for one chunk of distinct people, and returns for whom that is proven.
+
+    `accepted` are rows to start from. Unless `spend_all`, it stops when rows no longer pay.
+    """
 
     def __call__(
         self,
-        space: FeatureSpace,
-        people: FloatArray,
-        meter: Meter,
+        regions: Regions,
+        gate: Gate,
+        best: Incumbents,
         accepted: FloatArray,
         rng: np.random.Generator,
         *,
         spend_all: bool,
-    ) -> Recourse: ...
+    ) -> BoolArray: ...
 
 
 def search_in_chunks(search: ChunkSearch, request: Request) -> Found:
@@ -41,6 +53,8 @@ def search_in_chunks(search: ChunkSearch, request: Request) -> Found:
     first, inverse = distinct_rows(people)
     distinct = people[first]
     budget = effort.rows_for(len(distinct), len(space.movable))
+    if space.overshoot and effort.budget is None:
+        budget = int(budget / _FIRST_PASS)
     meter = Meter(scorer, budget)
     rng = np.random.default_rng([effort.seed, 0])
     known = survey(space, meter, request.training, distinct, min(_SURVEY_ROWS, budget // 20), rng)
@@ -48,19 +62,14 @@ def search_in_chunks(search: ChunkSearch, request: Request) -> Found:
     # Each chunk takes every nth person, so that no group gets a different effort from another.
     count = -(-len(distinct) // _CHUNK)
     chunks = [np.arange(at, len(distinct), count) for at in range(count)]
-    points, found, proven = distinct.copy(), *np.zeros((2, len(distinct)), dtype=bool)
     share = meter.left / len(distinct)
     run = partial(_search_chunk, search, space, scorer, known, effort)
     jobs = [(distinct[who], int(share * len(who)), number) for number, who in enumerate(chunks)]
     results = in_parallel("Searching", run, jobs, [len(who) for who in chunks], effort)
-    for who, (result, _) in zip(chunks, results, strict=True):
-        points[who], found[who], proven[who] = result.points, result.found, result.proven
+    recourse = Recourse.joined([result for result, _ in results])
     spent = meter.spent + sum(rows for _, rows in results)
     return Found(
-        Recourse.of(space, distinct, points, found, proven).take(inverse),
-        points[:0],
-        spent,
-        known.edge,
+        recourse.take(np.argsort(np.concatenate(chunks))[inverse]), people[:0], spent, known.edge
     )
 
 
@@ -73,9 +82,47 @@ def _search_chunk(
     people: FloatArray,
     budget: int,
     number: int,
-    heartbeat: Callable[[], object] | None,
+    heartbeat: Callable[[float], object] | None,
 ) -> tuple[Recourse, int]:
-    meter = Meter(scorer, budget, known.edge, heartbeat)
-    rng = np.random.default_rng([effort.seed, 1, number])
-    result = search(space, people, meter, known.accepted, rng, spend_all=effort.budget is not None)
-    return result, meter.spent
+    """Most cheapest points hold as they are, so only the rest are searched for again."""
+    meter = Meter(scorer, int(budget * _FIRST_PASS) if space.overshoot else budget, known.edge)
+    if heartbeat is not None:
+        meter.heartbeat = lambda _: heartbeat(meter.spent / max(budget, 1))
+    rng, gate = np.random.default_rng([effort.seed, 1, number]), Gate(space, meter)
+
+    def run(regions: Regions, gate: Gate, best: Incumbents) -> Recourse:
+        proven = search(
+            regions, gate, best, known.accepted, rng, spend_all=effort.budget is not None
+        )
+        points = regions.complete(np.arange(len(regions)), best.points)
+        return Recourse.of(space, regions.members, points, best.found, proven)
+
+    regions = Regions.alone(space, people)
+    best = Incumbents.none(regions)
+    cheapest = run(regions, gate.without_overshoot(), best)
+    holds = best.found
+    # This check is outside the budget, so that `holds` never depends on what is left of it.
+    holds[holds] = Gate(space, Meter(scorer, edge=known.edge)).holds(
+        people[holds], cheapest.points[holds]
+    )
+    who = np.flatnonzero(best.found & ~holds)
+    if not len(who):
+        return cheapest, meter.spent
+
+    meter.budget, meter.ran_out = budget, False
+    if effort.budget is None:
+        meter.budget = min(
+            budget, meter.spent + _SECOND_PASS_SHARES * budget * len(who) // len(people)
+        )
+    again = regions.take(who)
+    firm, owner = Incumbents.none(again), np.repeat(np.arange(len(who)), len(_FURTHER))
+    change = (best.points[who] - again.start)[owner]
+    times = np.where(space.categorical, 1, np.tile(_FURTHER, len(who))[:, None])
+    gate.offer(again, firm, owner, again.snap(owner, again.start[owner] + change * times))
+    holding = run(again, gate, firm)
+    bound = np.maximum(holding.lower_bound, cheapest.lower_bound[who])
+    proven = space.burden(again.members, holding.points) <= bound * (1 + PROVEN_WITHIN)
+    choice = np.arange(len(people))
+    choice[who[firm.found]] = len(people) + np.flatnonzero(firm.found)
+    both = replace(cheapest, holds=holds), replace(holding, proven=proven, lower_bound=bound)
+    return Recourse.joined(both).take(choice), meter.spent

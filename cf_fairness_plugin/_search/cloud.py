@@ -18,6 +18,8 @@ from cf_fairness_plugin._core.arrays import (
 from cf_fairness_plugin._core.checks import check_number, check_whole
 from cf_fairness_plugin._core.recourse import Found
 from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.nearest import recourse_among
 from cf_fairness_plugin._search.progress import progress_bar
 from cf_fairness_plugin._search.regions import Regions
@@ -71,7 +73,7 @@ def _search_cloud(cloud: Cloud, request: Request) -> Found:
     rows = unique_rows(training[request.positive])
     rows = rows[(rows != MISSING).all(axis=1)]
     true_positives = rows[scorer.accepts(rows)]
-    known = np.where(people == MISSING, [f.trained[0] for f in space.features], people)
+    known = space.filled(people)
     names = [feature.name for feature in space.features]
     pairings, means = [], []
     for (name, _), members in zip(groups.keys, groups.masks(), strict=True):
@@ -109,7 +111,7 @@ def _search_cloud(cloud: Cloud, request: Request) -> Found:
         )
     pool = tried[scorer.accepts(tried)]
     return Found(
-        recourse_among(space, people, pool),
+        recourse_among(space, people, pool, Gate(space, Meter(scorer))),
         pool,
         len(rows) + len(tried),
         search=str(cloud),
@@ -123,14 +125,14 @@ def _neighbours(
     """The people's nearest rows, cut to the share `omega`, and the mean distance to them."""
     nearest = np.zeros(len(people), dtype=np.intp)
     for part in slices(len(people), len(rows)):
-        nearest[part] = space.distance_matrix(people[part], rows).argmin(axis=1)
+        nearest[part] = space.cost_matrix(people[part], rows).argmin(axis=1)
     neighbours = rows[np.unique(nearest)]
     centroid = Regions.together(space, people, np.ones(len(people)), np.array([len(people)])).start
     centroid = np.where(space.categorical, centroid, np.sort(people, axis=0).mean(axis=0))
     order = np.argsort(space.burden(centroid, neighbours), kind="stable")
     neighbours = neighbours[order[: int(np.ceil(omega * len(order)))]]
     total = sum(
-        space.distance_matrix(people[part], neighbours).sum()
+        space.cost_matrix(people[part], neighbours).sum()
         for part in slices(len(people), len(neighbours))
     )
     return neighbours, float(total) / (len(people) * len(neighbours))
@@ -174,7 +176,9 @@ def _combinations(
         parent, option, sources = parent[alive], order[place[alive]], sources[alive]
         points, spent = points[parent], spent[parent] + cost[option]
         points[:, j] = values[option, 0]
-    return points
+    everyone = np.zeros(len(points), dtype=np.intp)
+    points = person.complete(everyone, points)
+    return points[person.feasible(everyone, points)] if space.has_joint_rules else points
 
 
 def _check_size(cells: int) -> None:

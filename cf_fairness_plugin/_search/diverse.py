@@ -15,26 +15,27 @@ from cf_fairness_plugin._core.arrays import (
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.batched.descent import improve
 from cf_fairness_plugin._search.batched.sweep import count_points, enumerate_points
-from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import random_points
 
 
 def alternatives(
-    space: FeatureSpace,
-    meter: Meter,
+    gate: Gate,
     people: FloatArray,
     first: FloatArray,
     count: int,
     rng: np.random.Generator,
 ) -> tuple[IntArray, FloatArray]:
-    """Accepted, feasible points to choose `count` from, for people whose `first` is known."""
+    """Points that pass the gate, to choose `count` from, for people whose `first` is known."""
+    space = gate.space
     regions = Regions.alone(space, people)
     everyone, unbounded = np.arange(len(people)), np.full(len(people), np.inf)
     owners, found = [everyone], [first]
 
     def attempt(owner: IntArray, points: FloatArray) -> None:
-        accepted = meter.accepts(points)
+        points = regions.complete(owner, points)
+        accepted = gate.admits(people[owner], points)
         owners.append(owner[accepted])
         found.append(points[accepted])
 
@@ -42,9 +43,9 @@ def alternatives(
     once = distinct_rows(np.column_stack([owner, held]))[0]
     restricted = regions.take(owner[once]).frozen(held[once])
     best = Incumbents.none(restricted)
-    improve(restricted, meter, best, restricted.start, rng)
+    improve(restricted, gate, best, restricted.start, rng)
     owners.append(owner[once][best.found])
-    found.append(best.points[best.found])
+    found.append(regions.complete(owners[-1], best.points[best.found]))
 
     # Then fill up: with everything where there is little, and else with random points.
     small = np.isfinite(count_points(regions, unbounded, 50 * count + 500))
@@ -52,14 +53,14 @@ def alternatives(
         who = everyone[small][part]
         owner, points = enumerate_points(regions.take(who), unbounded[who])
         attempt(who[owner], points)
-    around = Regions(space, first, regions.low, regions.high, first, regions.weight, regions.size)
-    scale = np.maximum(space.burden(people, first), 0.02 * space.largest_burden(people))
+    around = regions.around(first)
+    scale = np.maximum(space.burden(people, first), 0.02 * space.breadth)
     for widening in (1, 4, 16, np.inf):
         owner, points = np.concatenate(owners), np.vstack(found)
         have = np.bincount(owner[distinct_rows(np.column_stack([owner, points]))[0]])
         owner = np.repeat(everyone[(have < count) & ~small], 10 * count)
         radius = (scale[owner] + 1e-12) * widening * rng.uniform(0.1, 1, len(owner))
-        attempt(owner, random_points(around, owner, radius, rng))
+        attempt(owner, regions.few_enough(owner, random_points(around, owner, radius, rng), rng))
     return np.concatenate(owners), np.vstack(found)
 
 
@@ -98,7 +99,7 @@ def most_varied(
     chosen = []
     for person, rows in zip(people, members_of(owner[once]), strict=True):
         own = points[once[rows]]
-        changed, burden = own != person, space.burden(person, own)
+        changed, burden = (own != person) & ~space.derived, space.burden(person, own)
         likeness, picks = np.zeros(len(own)), [0]
         for _ in range(min(count, len(own)) - 1):
             last = changed[picks[-1]]

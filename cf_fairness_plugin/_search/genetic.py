@@ -20,7 +20,7 @@ from pymoo.operators.mutation.nom import NoMutation
 from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
 
 from cf_fairness_plugin._core.arrays import (
-    MISSING,
+    BoolArray,
     FloatArray,
     IntArray,
     distinct_rows,
@@ -28,11 +28,10 @@ from cf_fairness_plugin._core.arrays import (
     members_of,
     slices,
 )
-from cf_fairness_plugin._core.recourse import Recourse
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._core.similarity import distance_matrix
 from cf_fairness_plugin._search.batched.shrink import shrink
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep
-from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.mutation import mutate
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import nearest_rows, random_points
@@ -40,67 +39,68 @@ from cf_fairness_plugin._search.seeds import nearest_rows, random_points
 _POPULATION = 8
 _GENERATIONS = 40
 _FRONT_GENERATIONS = 12
+_BROKEN_RULE = 2
+"""The factor on the fitness of a point that breaks a requirement, and would need mending."""
 
 
 def evolve(
-    space: FeatureSpace,
-    people: FloatArray,
-    meter: Meter,
+    regions: Regions,
+    gate: Gate,
+    best: Incumbents,
     accepted: FloatArray,
     rng: np.random.Generator,
     *,
     spend_all: bool,
-) -> Recourse:
-    """Each person's cheapest accepted point that the genetic algorithm finds."""
-    regions = Regions.alone(space, people)
-    best, proven = Incumbents.none(regions), ~space.feasible(people, regions.start)
+) -> BoolArray:
+    """The `ChunkSearch` that breeds each person's points."""
+    meter, proven = gate.meter, regions.hopeless
     who = np.flatnonzero(~proven)
-    best.attempt(regions, meter, who, regions.start[who])
-    who = who[~best.found[who]]
+    gate.offer(regions, best, who, regions.start[who])
+    who = who[best.cost[who] > 0]
     allowance = meter.left / max(len(who), 1)
     brood = int(np.clip(allowance / (_POPULATION * _GENERATIONS), 2, 200 if spend_all else 24))
-    for part in slices(len(who), 4 * _POPULATION * brood * people.shape[1], 16_000_000):
+    for part in slices(len(who), 4 * _POPULATION * brood * regions.start.shape[1], 16_000_000):
         own = best.take(who[part])
-        _minimise(regions.take(who[part]), meter, own, accepted, brood, 9 if spend_all else 3, rng)
+        _minimise(regions.take(who[part]), gate, own, accepted, brood, 9 if spend_all else 3, rng)
         best.keep(who[part], own.points, own.cost)
-    shrink(regions, meter, best, rounds=6, width=8)
+    shrink(regions, gate, best, rounds=6, width=8)
 
     # A genetic search cannot tell impossible from not found, but trying everything can.
     lost = np.flatnonzero(~best.found & ~proven)
     theirs, own = regions.take(lost), best.take(lost)
-    proven[lost] = sweep(theirs, meter, own, count_points(theirs, own.cost, meter.left))
+    proven[lost] = sweep(theirs, gate, own, count_points(theirs, own.cost, meter.left))
     best.keep(lost, own.points, own.cost)
-    points = np.where(best.found[:, None], best.points, people)
-    return Recourse.of(space, people, points, best.found, proven | (best.cost <= 0))
+    return proven | (best.cost <= 0)
 
 
 def _minimise(
     regions: Regions,
-    meter: Meter,
+    gate: Gate,
     best: Incumbents,
     accepted: FloatArray,
     brood: int,
     patience: int,
     rng: np.random.Generator,
 ) -> None:
-    lacking = np.maximum(-meter.margin(regions.start), 1e-9)
+    lacking = np.maximum(-gate.margin(regions, np.arange(len(regions)), regions.start), 1e-9)
 
     def fitness(owner: IntArray, points: FloatArray) -> FloatArray:
         """The cost, raised for a rejected point by how much of the way it has left to go."""
         cost = regions.cost(owner, points)
         useful = np.flatnonzero(cost < best.cost[owner] * 1.25)
-        first, inverse = distinct_rows(points[useful])
         margin = np.full(len(owner), -np.inf)
-        margin[useful] = meter.margin(points[useful[first]])[inverse]
+        margin[useful] = gate.margin(regions, owner[useful], points[useful])
         near = np.flatnonzero(margin > -0.01 * lacking[owner])
         sure = near[margin[near] >= 0]
         tried = [rows[lowest_per_owner(owner[rows], cost[rows], 2)] for rows in (near, sure)]
         # The margin only guides, so some that it favours more are asked about as well.
         tried += [sure[lowest_per_owner(owner[sure], key)] for key in (-margin[sure], -cost[sure])]
         asked = np.unique(np.concatenate(tried))
-        best.attempt(regions, meter, owner[asked], points[asked])
+        gate.offer(regions, best, owner[asked], points[asked])
         progress = np.clip(1 + margin / lacking[owner], 1e-3, 1)
         raised: FloatArray = cost / progress**2 * np.where(margin > 0, 1, 1.01)
+        if regions.space.requirements:
+            raised[~regions.feasible(owner, regions.complete(owner, points))] *= _BROKEN_RULE
         raised[cost <= 0] = 1e12
         return raised
 
@@ -114,7 +114,7 @@ def _minimise(
     idle = np.zeros(len(regions), dtype=np.intp)
     for _ in range(_GENERATIONS):
         active = np.flatnonzero(idle < np.where(best.found, patience, 2 * patience))
-        if not len(active) or meter.left < len(active):
+        if not len(active) or gate.meter.left < len(active):
             break
         before = best.cost.copy()
         offspring = [islands[at].ask() for at in active]
@@ -135,8 +135,7 @@ def _minimise(
 
 
 def front(
-    space: FeatureSpace,
-    meter: Meter,
+    gate: Gate,
     people: FloatArray,
     seeds: tuple[IntArray, FloatArray],
     real: FloatArray,
@@ -148,17 +147,18 @@ def front(
     NSGA-II starts from `seeds`, of which everyone has one. Fronts are taken until there are
     `count` points, and then the leading point of each other set of changed features.
     """
+    space = gate.space
     regions, size = Regions.alone(space, people), int(np.clip(2 * count, 16, 60))
     seen: list[tuple[IntArray, FloatArray, FloatArray]] = []
 
     def objectives(owner: IntArray, points: FloatArray) -> tuple[FloatArray, FloatArray]:
-        values = np.zeros((len(points), 3))
+        values, points = np.zeros((len(points), 3)), regions.complete(owner, points)
         values[:, 0] = space.burden(people[owner], points)
         values[:, 1] = (points != people[owner]).sum(axis=1)
-        known = np.where(points == MISSING, real[:1] if len(real) else 0, points)
+        known = space.filled(points)
         for part in slices(len(points) if len(real) else 0, len(real)):
-            values[part, 2] = space.distance_matrix(known[part], real).min(axis=1)
-        passed = meter.accepts(points)
+            values[part, 2] = distance_matrix(space, known[part], real).min(axis=1)
+        passed = gate.admits(people[owner], points)
         seen.append((owner[passed], points[passed], values[passed]))
         return values, np.where(passed, 0.0, 1.0)[:, None]
 
@@ -196,9 +196,7 @@ def _first_generation(
     """Each person's nearest accepted rows, then random points at every distance from them."""
     near_owner, near = nearest_rows(regions, accepted, max(size // 12, 4))
     owner = np.repeat(np.arange(len(regions)), size)
-    radius = regions.space.largest_burden(regions.start)[owner] * 2 ** rng.uniform(
-        -10, 0, len(owner)
-    )
+    radius = regions.space.breadth * 2 ** rng.uniform(-10, 0, len(owner))
     radius[rng.random(len(owner)) < 0.2] = np.inf
     points = random_points(regions, owner, radius, rng)
     return np.concatenate([near_owner, owner]), np.vstack([near, points])

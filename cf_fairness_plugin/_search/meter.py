@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, merge_equal
 from cf_fairness_plugin._core.recourse import AT_ZERO, Edge, Scorer
 
 UNSCORED = -1e200
@@ -15,12 +15,15 @@ UNSCORED = -1e200
 
 @dataclass
 class Meter:
-    """A scorer that stops at its budget. Rows beyond it, or on the edge, count as rejected."""
+    """A scorer that stops at its budget, and asks about equal rows once.
+
+    Rows beyond the budget, or on the edge, count as rejected.
+    """
 
     scorer: Scorer
     budget: float = np.inf
     edge: Edge = AT_ZERO
-    heartbeat: Callable[[], object] | None = None
+    heartbeat: Callable[[float], object] | None = None
     spent: int = 0
     ran_out: bool = False
 
@@ -29,25 +32,26 @@ class Meter:
         return self.budget - self.spent
 
     def accepts(self, points: FloatArray) -> BoolArray:
-        accepted = np.zeros(len(points), dtype=bool)
-        paid = self._pay(len(points))
-        accepted[paid] = self.scorer.accepts(points[paid])
+        first, inverse = merge_equal(points)
+        accepted, paid = np.zeros(len(first), dtype=bool), self._pay(len(first))
+        accepted[paid] = self.scorer.accepts(points[first[paid]])
         if self.edge.clearance:
-            margin = self.margin(points[accepted])
+            margin = self.margin(points[first[accepted]])
             accepted[accepted] = (margin >= 0) | (
                 (margin < -2 * self.edge.clearance) & (margin > UNSCORED)
             )
-        return accepted
+        return accepted[inverse]
 
     def margin(self, points: FloatArray) -> FloatArray:
-        margin = np.full(len(points), UNSCORED)
-        paid = self._pay(len(points))
-        margin[paid] = self.scorer.margin(points[paid]) - self.edge.offset - self.edge.clearance
-        return margin
+        first, inverse = merge_equal(points)
+        margin, paid = np.full(len(first), UNSCORED), self._pay(len(first))
+        measured = self.scorer.margin(points[first[paid]])
+        margin[paid] = measured - self.edge.offset - self.edge.clearance
+        return margin[inverse]
 
     def _pay(self, rows: int) -> slice | IntArray:
         if self.heartbeat is not None:
-            self.heartbeat()
+            self.heartbeat(self.spent / max(self.budget, 1))
         afforded = int(min(rows, self.left))
         self.spent += afforded
         self.ran_out |= afforded < rows

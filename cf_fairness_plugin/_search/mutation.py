@@ -6,6 +6,7 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._search.regions import Regions
+from cf_fairness_plugin._search.seeds import affordable
 
 
 def mutate(
@@ -37,20 +38,24 @@ def mutate(
             np.isinf(bound), (spent + 0.05) * rng.standard_exponential(len(rows)), bound
         )
         left = np.maximum(left - spent * np.isfinite(bound), 0)
-        affordable = ~space.categorical | (points != start) | (space.unit_cost < left[:, None])
+        allowed = free & ((points != start) | affordable(space, start, left))
         # Half the time, prefer a feature that has changed already.
         preferred = (points != start) & (rng.random(len(rows)) < 0.3)[:, None]
-        j, does = _pick(free & affordable & (preferred | ~preferred.any(axis=1)[:, None]), rng)
+        j, does = _pick(allowed & (preferred | ~preferred.any(axis=1)[:, None]), rng)
         does &= rng.random(len(rows)) < chance
         at = rows[does], j[does]
         now, luck = points[at], rng.random((3, len(at[0])))
         outward = np.where(luck[0] < 0.5, -1, 1)
         outward = np.where(now >= high[at], -1, np.where(now <= low[at], 1, outward))
         outward = np.where(now != start[at], np.sign(now - start[at]), outward)
-        distance = left[does] * (1 - luck[1] ** (3 * share)) / space.unit_cost[at[1]]
+        budget, moved = left[does] * (1 - luck[1] ** (3 * share)), now.copy()
+        for feature in np.unique(at[1]):
+            own = at[1] == feature
+            down, up = space.features[feature].reach(now[own], budget[own])
+            moved[own] = np.where(outward[own] > 0, up, down)
         anything = np.floor(low[at] + (high[at] + 1 - low[at]) * luck[2])
-        points[at] = np.where(space.categorical[at[1]], anything, now + outward * distance)
-    return regions.snap(owner, points)
+        points[at] = np.where(space.categorical[at[1]], anything, moved)
+    return regions.few_enough(owner, regions.snap(owner, points), rng)
 
 
 def _pick(eligible: BoolArray, rng: np.random.Generator) -> tuple[IntArray, BoolArray]:

@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, members_of, slices
+from cf_fairness_plugin._core.arrays import FloatArray, distinct_rows, members_of, slices
 from cf_fairness_plugin._core.recourse import Recourse
 from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._search.gate import Gate
 
 
-def nearest_feasible(
-    space: FeatureSpace, people: FloatArray, points: FloatArray
-) -> tuple[IntArray, FloatArray]:
-    """Each person's position in `points`, and its burden: infinite where none is feasible."""
+def recourse_among(
+    space: FeatureSpace, people: FloatArray, accepted: FloatArray, gate: Gate | None = None
+) -> Recourse:
+    """Each person's cheapest feasible point of these. With a `gate`, one that holds if any."""
     first, inverse = distinct_rows(people)
     people = people[first]
-    nearest, cost = np.zeros(len(people), dtype=np.intp), np.full(len(people), np.inf)
-    for rows in members_of(space.blocks(np.vstack([people, points]))):
-        who, own = rows[rows < len(people)], rows[rows >= len(people)] - len(people)
-        for part in slices(len(own) if len(who) else 0, len(who)):
-            burden = space.burden_matrix(people[who], points[own[part]])
-            better = burden.min(axis=1) < cost[who]
-            nearest[who[better]] = own[part][burden.argmin(axis=1)[better]]
-            cost[who[better]] = burden.min(axis=1)[better]
-    return nearest[inverse], cost[inverse]
-
-
-def recourse_among(space: FeatureSpace, people: FloatArray, accepted: FloatArray) -> Recourse:
-    """Each person's cheapest feasible point among these."""
-    nearest, cost = nearest_feasible(space, people, accepted)
-    return Recourse.unproven(people, accepted[nearest] if len(accepted) else people, cost < np.inf)
+    points, found, holds = people.copy(), *np.zeros((2, len(people)), dtype=bool)
+    for rows in members_of(space.blocks(np.vstack([people, accepted]))):
+        everyone, own = rows[rows < len(people)], accepted[rows[rows >= len(people)] - len(people)]
+        for part in slices(len(everyone) if len(own) else 0, len(own)):
+            who = everyone[part]
+            burden = space.burden_matrix(people[who], own)
+            cheapest = firm = burden.argmin(axis=1)
+            if gate is not None and space.overshoot:
+                firm = gate.first_holding(people[who], own, burden)
+            points[who], holds[who] = own[np.where(firm < 0, cheapest, firm)], firm >= 0
+            found[who] = np.isfinite(burden.min(axis=1))
+    return replace(Recourse.unproven(people, points, found), holds=holds & found).take(inverse)

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, lowest_per_owner, runs
-from cf_fairness_plugin._core.recourse import Scorer
+from cf_fairness_plugin._core.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    lowest_per_owner,
+    runs,
+    slices,
+)
 from cf_fairness_plugin._core.space import FeatureSpace
+
+CHEAPER = 1 - 1e-9
+"""A cost is lower than another only below this share of it, so that rounding breaks no tie."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +40,7 @@ class Regions:
 
     @classmethod
     def alone(cls, space: FeatureSpace, people: FloatArray) -> Regions:
-        """One region a person. `start` is infeasible only where every point is."""
+        """One region a person. `start` is outside the limits only where every point is."""
         low, high, stay = space.limits(people)
         start = people.copy()
         for j in np.flatnonzero(~stay.all(axis=0)):
@@ -58,13 +68,25 @@ class Regions:
             start[:, j] = np.where(kept[:, j], start[:, j], best)
         return cls(space, start, low, high, members, weight, size)
 
+    @property
+    def hopeless(self) -> BoolArray:
+        """For single people: whether the rules allow them no point at all."""
+        return ~self.space.within_limits(self.members, self.start) | (self.spare_changes < 0)
+
+    @property
+    def spare_changes(self) -> IntArray:
+        """How many features may change beyond those that are `forced` to."""
+        most = self.space.max_features or len(self.space.features)
+        spare: IntArray = most - self.forced.sum(axis=1)
+        return spare
+
     def __len__(self) -> int:
         return len(self.start)
 
     def take(self, who: IntArray) -> Regions:
         """These regions, in this order."""
         run, place = runs(self.size[who])
-        rows = (np.cumsum(self.size) - self.size)[who][run] + place
+        rows = self._first[who][run] + place
         limits = self.start[who], self.low[who], self.high[who]
         return Regions(self.space, *limits, self.members[rows], self.weight[rows], self.size[who])
 
@@ -73,46 +95,129 @@ class Regions:
         low, high = np.where(cells, np.inf, self.low), np.where(cells, -np.inf, self.high)
         return replace(self, low=low, high=high)
 
+    @property
+    def are_shared(self) -> bool:
+        return len(self.members) != len(self)
+
+    @cached_property
+    def first_members(self) -> FloatArray:
+        return self.members[self._first] if self.are_shared else self.members
+
+    @cached_property
+    def extremes(self) -> tuple[FloatArray, FloatArray]:
+        """The lowest and the highest value of each feature among a region's members."""
+        lowest = np.minimum.reduceat(self.members, self._first)
+        return lowest, np.maximum.reduceat(self.members, self._first)
+
+    @cached_property
+    def forced(self) -> BoolArray:
+        """The cells that change for some member even at `start`."""
+        lowest, highest = self.extremes
+        forced: BoolArray = ((lowest != self.start) | (highest != self.start)) & ~self.space.derived
+        return forced
+
+    def around(self, centre: FloatArray) -> Regions:
+        """The same limits, with costs measured from other points."""
+        ones = np.ones(len(self))
+        return Regions(self.space, centre, self.low, self.high, centre, ones, ones.astype(np.intp))
+
+    def complete(self, owner: IntArray, points: FloatArray) -> FloatArray:
+        """The points with their derived columns worked out."""
+        if not self.space.derivations:
+            return points
+        return self.space.complete(self.first_members[owner], points)
+
+    def feasible(self, owner: IntArray, points: FloatArray) -> BoolArray:
+        """Whether each complete point obeys every rule for all of its region's members."""
+        obeys = self.space.feasible(self.first_members[owner], points)
+        # The limits of the others are in `low` and `high`, which no search leaves.
+        if self.are_shared and self.space.has_joint_rules:
+            todo = np.flatnonzero(obeys)
+            for part in slices(len(todo), int(self.size.max()) * points.shape[1]):
+                owners = self.take(owner[todo[part]])
+                each = self.space.feasible(
+                    owners.members, np.repeat(points[todo[part]], owners.size, 0)
+                )
+                obeys[todo[part]] = np.logical_and.reduceat(each, owners._first)
+        return obeys
+
     def feature_cost(self, j: int, values: FloatArray) -> FloatArray:
         """The cost of setting feature `j` to each value in a region's row of `values`."""
-        return np.maximum(self._burden(j, values) - self._burden(j, self.start[:, j, None]), 0)
+        return np.maximum(self._burden(j, values) - self._least[:, j, None], 0)
 
     def cost(self, owner: IntArray, points: FloatArray) -> FloatArray:
         """The cost of each point to its owner."""
-        if len(self.members) == len(self):
-            base = self.space.burden(self.members, self.start)
-            return self.space.burden(self.members[owner], points) - base[owner]
-        owners = self.take(owner)
-        total = np.zeros(len(owner))
-        for j in self.space.movable:
-            total += owners.feature_cost(j, points[:, j, None])[:, 0]
+        if not self.are_shared:
+            burden = self.space.burden(self.members[owner], points)
+            burden -= self._least.sum(axis=1)[owner]
+            return burden
+        total, changed = np.zeros(len(owner)), points != self.start[owner]
+        for j in np.flatnonzero(changed.any(axis=0)):
+            at = np.flatnonzero(changed[:, j])
+            run, place = runs(self.size[owner[at]])
+            member = self._first[owner[at]][run] + place
+            each = self.space.features[j].cost(self.members[member, j], points[at, j][run])
+            burden = np.bincount(run, each * self.weight[member], len(at)).astype(np.float64)
+            total[at] += np.maximum(burden - self._least[owner[at], j], 0)
         return total
 
     def within(self, j: int, bound: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """An interval that holds every value of feature `j` that costs less than `bound`."""
-        feature, start = self.space.features[j], self.start[:, j]
+        """The values of feature `j` that may cost less than `bound`: for one person, all such."""
+        feature, low, high = self.space.features[j], self.low[:, j], self.high[:, j]
         if feature.categorical:
-            return self.low[:, j], self.high[:, j]
-        radius = (bound + 2 * self._burden(j, start[:, None])[:, 0]) / feature.unit_cost
-        low, high = self.low[:, j], self.high[:, j]
-        return np.maximum(low, start - radius), np.minimum(high, start + radius)
+            return low, high
+        ends = feature.reach(self.members[:, j], np.repeat(bound + self._least[:, j], self.size))
+        if self.are_shared:
+            ends = self._mean(ends[0]), self._mean(ends[1])
+        return np.maximum(low, ends[0]), np.minimum(high, ends[1])
 
     def snap(self, owner: IntArray, points: FloatArray) -> FloatArray:
-        """The feasible point nearest to each of these, for its owner."""
+        """The point nearest to each of these that its owner's limits allow."""
         snapped = self.start[owner]
-        for j in self.space.movable:
+        for j in np.intersect1d(
+            np.flatnonzero((points != snapped).any(axis=0)), self.space.movable
+        ).astype(np.intp):
             feature, start, wanted = self.space.features[j], snapped[:, j], points[:, j]
             value = feature.snap(wanted, self.low[owner, j], self.high[owner, j], start)
-            gap = feature.cost(wanted, value)
-            snapped[:, j] = np.where(gap < feature.cost(wanted, start), value, start)
+            nearer = np.abs(value - wanted) < np.abs(start - wanted)
+            snapped[:, j] = np.where(
+                value == wanted if feature.categorical else nearer, value, start
+            )
         return snapped
+
+    def few_enough(
+        self, owner: IntArray, points: FloatArray, rng: np.random.Generator
+    ) -> FloatArray:
+        """The points, with random changes undone until `max_features` allows the rest."""
+        if self.space.max_features is None:
+            return points
+        start, forced = self.start[owner], self.forced[owner]
+        luck = np.where(
+            forced,
+            -1,
+            np.where((points != start) & ~self.space.derived, rng.random(points.shape), 2),
+        )
+        kept = np.argsort(np.argsort(luck, axis=1), axis=1) < self.space.max_features
+        return np.where(kept, points, start)
+
+    @cached_property
+    def _first(self) -> IntArray:
+        return np.cumsum(self.size) - self.size
+
+    @cached_property
+    def _least(self) -> FloatArray:
+        """Each feature's part of the burden at `start`."""
+        each = self.space.feature_burden(self.members, np.repeat(self.start, self.size, axis=0))
+        return self._mean(each) if self.are_shared else each
+
+    def _mean(self, values: FloatArray) -> FloatArray:
+        return np.add.reduceat((values.T * self.weight).T, self._first)
 
     def _burden(self, j: int, values: FloatArray) -> FloatArray:
         feature, own = self.space.features[j], self.members[:, j, None]
-        if len(self.members) == len(self):
+        if not self.are_shared:
             return feature.cost(own, values)
-        each = feature.cost(own, np.repeat(values, self.size, axis=0)) * self.weight[:, None]
-        return np.add.reduceat(each, np.cumsum(self.size) - self.size)
+        return self._mean(feature.cost(own, np.repeat(values, self.size, axis=0)))
 
 
 @dataclass
@@ -139,15 +244,6 @@ class Incumbents:
         cheapest = lowest_per_owner(owner, cost)
         better = cheapest[cost[cheapest] < self.cost[owner[cheapest]]]
         self.points[owner[better]], self.cost[owner[better]] = points[better], cost[better]
-
-    def attempt(
-        self, regions: Regions, scorer: Scorer, owner: IntArray, points: FloatArray
-    ) -> None:
-        """Ask the model about those of these feasible points that would be an improvement."""
-        cost = regions.cost(owner, points)
-        cheaper = np.flatnonzero(cost < self.cost[owner] * (1 - 1e-9))
-        accepted = cheaper[scorer.accepts(points[cheaper])]
-        self.keep(owner[accepted], points[accepted], cost[accepted])
 
 
 def _median(values: FloatArray, weight: FloatArray, owner: IntArray) -> FloatArray:

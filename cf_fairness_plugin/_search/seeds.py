@@ -4,7 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray, slices, unique_rows
+from cf_fairness_plugin._core.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    slices,
+    unique_rows,
+)
+from cf_fairness_plugin._core.feature import Feature
+from cf_fairness_plugin._core.similarity import distance_matrix
+from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.regions import Regions
 
 
@@ -18,9 +27,9 @@ def nearest_rows(regions: Regions, rows: FloatArray, count: int) -> tuple[IntArr
     """Each region's `count` nearest rows, with what the rules forbid overwritten."""
     count = min(count, len(rows))
     nearest = np.zeros((len(regions), count), dtype=np.intp)
-    known = np.where(regions.start == MISSING, rows[:1] if count else 0, regions.start)
+    known = regions.space.filled(regions.start)
     for part in slices(len(regions) if count else 0, len(rows)):
-        distance = regions.space.distance_matrix(known[part], rows)
+        distance = distance_matrix(regions.space, known[part], rows)
         nearest[part] = np.argpartition(distance, count - 1, axis=1)[:, :count]
     owner = np.repeat(np.arange(len(regions)), count)
     return owner, regions.snap(owner, rows[np.sort(nearest, axis=1).ravel()])
@@ -35,18 +44,21 @@ def random_points(
     """
     space, points = regions.space, regions.start[owner]
     free = (regions.low <= regions.high)[owner]
-    free &= ~space.categorical | (space.unit_cost < radius[:, None])
+    free &= affordable(space, points, radius)
     free |= space.categorical & (regions.start != regions.members)[owner]
     # From a couple of changes to all of them, with few more likely than many.
     available = np.maximum(free.sum(axis=1, keepdims=True), 2)
     chance = (2 / available) ** rng.random((len(owner), 1))
-    chosen = free & (rng.random(points.shape, dtype=np.float32) < chance)
+    luck = np.where(free, rng.random(points.shape, dtype=np.float32), 2)
+    chosen = luck < chance
+    if space.max_features is not None:
+        chosen &= np.argsort(np.argsort(luck, axis=1), axis=1) < regions.spare_changes[owner, None]
 
     left = radius.copy()
     for j in rng.permutation(np.flatnonzero(space.categorical & chosen.any(axis=0))):
         feature = space.features[j]
         forced = (regions.start[:, j] != regions.members[:, j])[owner]
-        at = np.flatnonzero(chosen[:, j] & (forced | (left > feature.unit_cost)))
+        at = np.flatnonzero(chosen[:, j] & (forced | _can_move(feature, points[:, j], left)))
         first, last = feature.index_span(regions.low[owner[at], j], regions.high[owner[at], j])
         new = feature.value_among(first, last, rng.random(len(at)))
         new = np.where(first <= last, new, points[at, j])
@@ -58,11 +70,26 @@ def random_points(
     for j in np.flatnonzero(share.any(axis=0)):
         feature, at = space.features[j], np.flatnonzero(share[:, j])
         own, low, high = points[at, j], regions.low[owner[at], j], regions.high[owner[at], j]
-        distance = left[at] * share[at, j] / total[at] / feature.unit_cost
-        room_up, room_down = np.clip(high - own, 0, distance), np.clip(own - low, 0, distance)
+        down, up = feature.reach(own, np.maximum(left[at], 0) * share[at, j] / total[at])
+        room_up, room_down = np.clip(high - own, 0, up - own), np.clip(own - low, 0, own - down)
         draw = rng.random(len(at))
         near = own + np.where(draw * (room_up + room_down) < room_up, room_up, -room_down)
         # Reaching past the ends gives the extremes, where acceptance is likeliest, more weight.
         anywhere = low + (high - low) * (1.3 * draw - 0.15)
-        points[at, j] = feature.snap(np.where(np.isinf(distance), anywhere, near), low, high, own)
+        # Every other one is a training value, since one outlier can stretch the range.
+        anywhere[::2] = feature.trained[(draw[::2] * len(feature.trained)).astype(np.intp)]
+        points[at, j] = feature.snap(np.where(np.isinf(up), anywhere, near), low, high, own)
     return points
+
+
+def affordable(space: FeatureSpace, rows: FloatArray, budget: FloatArray) -> BoolArray:
+    """Whether each row's budget pays for any change of each cell."""
+    enough = np.ones(rows.shape, dtype=bool)
+    for j in np.intersect1d(np.flatnonzero(space.categorical), space.movable).astype(np.intp):
+        enough[:, j] = _can_move(space.features[j], rows[:, j], budget)
+    return enough
+
+
+def _can_move(feature: Feature, own: FloatArray, budget: FloatArray) -> BoolArray:
+    low, high = feature.reach(own, budget)
+    return low < high

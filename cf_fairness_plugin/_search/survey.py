@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, unique_rows
+from cf_fairness_plugin._core.cost import bulk_of
 from cf_fairness_plugin._core.recourse import Edge, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._search.holding import probe_rows
 from cf_fairness_plugin._search.regions import Regions
 from cf_fairness_plugin._search.seeds import random_points, sample_rows
 
@@ -35,6 +37,7 @@ def survey(
     if not len(rows):
         owner = rng.integers(len(people), size=size)
         rows = random_points(Regions.alone(space, people), owner, np.full(size, np.inf), rng)
+        rows = probe_rows(space, people[owner], rows)
     accepted, margin = scorer.accepts(rows), scorer.margin(rows)
     offset = _offset(space, scorer, rows, accepted, margin)
     return Survey(rows[accepted], Edge(offset, _clearance(scorer, rows, margin, offset)))
@@ -67,7 +70,7 @@ def _offset(
     nudged = [pair]
     for j in [j for j in space.movable if not space.categorical[j]][:8]:
         feature, own = space.features[j], np.repeat(pair, len(nudges) // 2, axis=0)
-        wanted = own[:, j] + nudges * (feature.high - feature.low)
+        wanted = own[:, j] + nudges * np.ptp(bulk_of(feature.trained))
         own[:, j] = feature.snap(wanted, *feature.limits(own[:, j]), own[:, j])
         nudged.append(own)
     near = unique_rows(np.vstack(nudged))[: len(rows)]

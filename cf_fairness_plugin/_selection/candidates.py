@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, distinct_rows, slices
-from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.holding import probe_rows
 from cf_fairness_plugin._search.regions import Regions
 from cf_fairness_plugin._search.seeds import random_points
 from cf_fairness_plugin._selection.partition import partition
@@ -31,9 +32,17 @@ class Candidates:
     is_base: BoolArray
     """Marks the one pair of each person that the selection without parity uses."""
 
+    def up_to(self, cap: float) -> Candidates:
+        """Without the pairs above `cap`, which AWB does not see. A base pair counts as `cap`."""
+        kept = (self.burden <= cap) | self.is_base
+        burden = np.minimum(self.burden[kept], cap)
+        return Candidates(
+            self.points, self.person[kept], self.point[kept], burden, self.is_base[kept]
+        )
+
 
 def dearer_points(
-    task: Task, base: FloatArray, meter: Meter, reach: float, rng: np.random.Generator
+    task: Task, base: FloatArray, gate: Gate, reach: float, rng: np.random.Generator
 ) -> FloatArray:
     """Accepted points near those in `base`, from far less than `reach` away to far more.
 
@@ -43,10 +52,15 @@ def dearer_points(
     first, label = distinct_rows(base)
     order = np.argsort(label, kind="stable")
     cluster = Regions.together(task.space, people[order], np.ones(len(order)), np.bincount(label))
-    origin, ones = base[first], np.ones(len(first))
-    around = Regions(
-        task.space, origin, cluster.low, cluster.high, origin, ones, ones.astype(np.intp)
-    )
+    origin = base[first]
+    around = cluster.around(origin)
+    if task.space.overshoot:
+        # A change against the trend seldom holds, so the way to a dearer point is further along.
+        trend = gate.trend(origin)
+        low = np.where(trend > 0, np.maximum(around.low, origin), around.low)
+        around = replace(
+            around, low=low, high=np.where(trend < 0, np.minimum(around.high, origin), around.high)
+        )
     each = int(np.clip(6_000 / len(first), 6, 60))
     found = []
     for batch in slices(len(first), each * people.shape[1]):
@@ -54,14 +68,20 @@ def dearer_points(
         radius = reach * 2 ** rng.uniform(-3, 6, len(owner))
         radius[rng.random(len(owner)) < 0.15] = np.inf
         points = random_points(around, owner, radius, rng)
-        found.append(points[meter.accepts(points)])
+        points = probe_rows(task.space, origin[owner], cluster.few_enough(owner, points, rng))
+        found.append(points[gate.meter.accepts(points)])
     return np.vstack(found)
 
 
 def candidates_of(
-    task: Task, base: FloatArray, extra: FloatArray, shared: bool, rng: np.random.Generator
+    task: Task,
+    base: FloatArray,
+    extra: FloatArray,
+    shared: bool,
+    gate: Gate | None,
+    rng: np.random.Generator,
 ) -> Candidates:
-    """The candidates of those with recourse, over their `base` points, the pool and `extra`."""
+    """Those with recourse, paired with `base`, the pool and `extra` where any `gate` allows."""
     space, served = task.space, task.least.found
     people = task.people[served]
     everything = np.vstack([base, task.least.points[served], task.pool, extra])
@@ -85,11 +105,25 @@ def candidates_of(
         if not roomy:
             in_use = np.isin(offered, current) & shared
             kept = _thinned(burden, is_base) | _thinned(np.where(in_use, burden, np.inf), is_base)
+            if gate is not None:
+                further = _further_along(gate.trend(base), base[who], points[offered])
+                kept |= _thinned(np.where(further, burden, np.inf), is_base)
+        if gate is not None:
+            row, column = np.nonzero(kept & ~is_base)
+            kept[row, column] = gate.holds_for_pairs(people, points, who[row], offered[column])
         row, column = np.nonzero(kept | is_base)
         pieces.append((who[row], offered[column], burden[row, column], is_base[row, column]))
     person, point, burden, is_base = (np.concatenate(piece) for piece in zip(*pieces, strict=True))
     order = np.lexsort((burden, person))
     return Candidates(points, person[order], point[order], burden[order], is_base[order])
+
+
+def _further_along(trend: FloatArray, base: FloatArray, points: FloatArray) -> BoolArray:
+    """Whether each point departs from each base only in the helpful directions."""
+    further = np.ones((len(base), len(points)), dtype=bool)
+    for j in np.flatnonzero(trend):
+        further &= trend[j] * points[:, j] >= trend[j] * base[:, j, None]
+    return further
 
 
 def _thinned(burden: FloatArray, is_base: BoolArray) -> BoolArray:

@@ -12,6 +12,7 @@ from cf_fairness_plugin._core.metrics import effectiveness
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.batched.search import least_burden
 from cf_fairness_plugin._search.chunks import search_in_chunks
+from cf_fairness_plugin._search.holding import probe_rows
 from cf_fairness_plugin._search.request import Request
 from cf_fairness_plugin._selection.partition import partition
 from cf_fairness_plugin._selection.task import Selection, Task
@@ -28,13 +29,14 @@ def select_effective(task: Task) -> Selection:
     if not len(served):
         return Selection(chosen, 0.0, 0.0)
     people, own = task.people[served], chosen[served]
-    widened, rows = _widened(task) if task.scorer is not None else (own, 0)
+    widened, rows = _widened(task) if task.proposes else (own, 0)
     everything = np.vstack([own, widened, task.pool])
     first, inverse = distinct_rows(everything)
     points, theirs = everything[first], inverse[: 2 * len(own)].reshape(2, -1)
     reach = effectiveness(space, task.people, points)
 
     best = theirs[0].copy()
+    gate = task.gate(task.effort.after(rows).rows_for(len(people))) if space.overshoot else None
     for part in partition(space, people, points):
         offered = part.pool
         if part.block is not None and not len(task.pool):
@@ -43,8 +45,16 @@ def select_effective(task: Task) -> Selection:
         for batch in slices(len(part.people), len(offered)):
             burden = space.burden_matrix(people[part.people[batch]], points[offered])
             merit = np.where(np.isfinite(burden), reach[offered], -1)
-            burden[merit < merit.max(axis=1, keepdims=True)] = np.inf
-            best[part.people[batch]] = offered[burden.argmin(axis=1)]
+            who = part.people[batch]
+            if gate is None:
+                burden[merit < merit.max(axis=1, keepdims=True)] = np.inf
+                best[who] = offered[burden.argmin(axis=1)]
+                continue
+            rank = np.argsort(np.lexsort((burden, -merit)), axis=1).astype(np.float64)
+            rank[merit <= reach[best[who], None]] = np.inf
+            held = gate.first_holding(people[who], points[offered], rank)
+            best[who] = np.where(held < 0, best[who], offered[held])
+    rows += 0 if gate is None else gate.meter.spent
     chosen[served] = points[best]
     value = -float(reach[best].sum())
     return Selection(chosen, value, value, rows)
@@ -55,12 +65,13 @@ def _widened(task: Task) -> tuple[FloatArray, int]:
     assert task.scorer is not None
     space, served = task.space, task.least.found
     # Moving on from the target is harmless only for a one-way feature without a limit.
-    held = FeatureSpace(
-        tuple(replace(f, mutable=f.mutable and f.max_change == np.inf) for f in space.features)
+    held = replace(
+        space,
+        features=tuple(replace(f, mutable=f.mutable and not f.is_limited) for f in space.features),
     )
     points, pending, rows = task.least.points.copy(), served.copy(), 0
     for ambition in _AMBITIONS:
-        moved = _targets(space, task.people, ambition)
+        moved = probe_rows(space, task.people, _targets(space, task.people, ambition))
         who = np.flatnonzero(pending & (moved != task.people).any(axis=1))
         if not len(who):
             break

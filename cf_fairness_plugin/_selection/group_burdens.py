@@ -33,6 +33,8 @@ class GroupBurdens:
     fixed: FloatArray
     membership: IntArray
     """People with the same label belong to the same groups."""
+    cap: float
+    """The most that one burden counts for."""
 
     @classmethod
     def of(cls, task: Task, by: str, min_group_size: int) -> GroupBurdens:
@@ -50,14 +52,18 @@ class GroupBurdens:
         share = 1 / np.maximum(counts, 1)
         small = task.positives < min_group_size
         judged = np.flatnonzero(comparable(served.keys, counts > 0, small))
-        share /= ((fixed + served.total(charged[found])) * share)[judged].max() or 1
+        cap = (task.space.max_burden if by == "awb" else None) or np.inf
+        least = np.minimum(task.space.burden(task.people, task.least.points)[found], cap)
+        share /= ((fixed + served.total(least)) * share)[judged].max() or 1
         group = served.member.ravel()
         person = np.repeat(np.arange(found.sum()), served.member.shape[1])
         factor = sparse.csr_array((share[group], (group, person)), shape=(len(counts), found.sum()))
-        return cls(factor[judged].tocsc(), (fixed * share)[judged], distinct_rows(served.member)[1])
+        return cls(
+            factor[judged].tocsc(), (fixed * share)[judged], distinct_rows(served.member)[1], cap
+        )
 
     def at(self, burden: FloatArray) -> FloatArray:
-        burdens: FloatArray = self.fixed + self.factor @ burden
+        burdens: FloatArray = self.fixed + self.factor @ np.minimum(burden, self.cap)
         return burdens
 
     def gap(self, burden: FloatArray) -> float:

@@ -12,7 +12,6 @@ from scipy import sparse
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, lowest_per_owner
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
-from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._selection.candidates import SMALL, Candidates, candidates_of, dearer_points
 from cf_fairness_plugin._selection.group_burdens import (
     GroupBurdens,
@@ -81,11 +80,13 @@ def _level_up(
         return base
 
     rng, extra, rows = np.random.default_rng([task.effort.seed, 3]), start[:0], base.model_rows
-    if task.scorer is not None:
-        meter = Meter(task.scorer, task.effort.after(rows).rows_for(len(people)), task.edge)
+    gate = None if task.scorer is None else task.gate(task.effort.after(rows).rows_for(len(people)))
+    if gate is not None and task.proposes:
         reach = gap / max(float(burdens.factor.sum(axis=1).max()), 1e-300)
-        extra, rows = dearer_points(task, start, meter, reach, rng), rows + meter.spent
-    options, weight = candidates_of(task, start, extra, alpha < 1, rng), task.weight[served]
+        extra = dearer_points(task, start, gate, reach, rng)
+    options = candidates_of(task, start, extra, alpha < 1, gate if space.overshoot else None, rng)
+    options, weight = options.up_to(burdens.cap), task.weight[served]
+    rows += 0 if gate is None else gate.meter.spent
     usable = np.isin(np.arange(len(options.points)), options.point[options.is_base]) | (alpha == 1)
     choice = spread_evenly(burdens, options, weight, usable, 0.95 * tolerance)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, members_of
+from cf_fairness_plugin._core.similarity import spread
 from cf_fairness_plugin._core.space import FeatureSpace
 
 LARGEST_PART = 640
@@ -52,13 +53,12 @@ def partition(space: FeatureSpace, people: FloatArray, pool: FloatArray) -> list
 
 
 def _halved(space: FeatureSpace, people: FloatArray, who: IntArray) -> list[IntArray]:
-    """Split on the feature that costs most to bridge, until the pieces are small enough."""
+    """Split on the feature in which people differ most, until the pieces are small enough."""
     pieces = -(-len(who) // LARGEST_PART)
     if pieces == 1:
         return [np.sort(who)]
     rows = people[who]
-    centre = np.quantile(rows, 0.5, axis=0, method="lower")
-    widest = int(space.feature_burden(rows, centre).mean(axis=0).argmax())
+    widest = int(spread(space, rows).argmax())
     order = np.argsort(rows[:, widest], kind="stable")
     cut = len(who) * (pieces // 2) // pieces
     # Equal values stay together where that leaves the sides near enough in size.

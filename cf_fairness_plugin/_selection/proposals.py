@@ -8,17 +8,23 @@ from __future__ import annotations
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, members_of
+from cf_fairness_plugin._core.similarity import distance_matrix
 from cf_fairness_plugin._search.batched.descent import improve
-from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.holding import probe_rows
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._selection.master import RestrictedMaster
+
+_CELLS_AT_ONCE = 4_000_000
+_ROWS_A_CLUSTER = 50
+"""About how many rows a search holds for each cluster, beside its members."""
 
 Cluster = tuple[IntArray, FloatArray]
 """People who might share a point, and a point to start looking from."""
 
 
 def propose(
-    masters: list[RestrictedMaster], meter: Meter, intensity: float, rng: np.random.Generator
+    masters: list[RestrictedMaster], gate: Gate, intensity: float, rng: np.random.Generator
 ) -> None:
     """Add accepted points to each master, asking the model for all of them together.
 
@@ -30,9 +36,9 @@ def propose(
         )
         for master in masters
     ]
-    accepted = np.split(meter.accepts(np.vstack(variations)), _edges(variations))
+    accepted = np.split(gate.meter.accepts(np.vstack(variations)), _edges(variations))
     proposed = [_clusters(master, intensity, rng) for master in masters]
-    shared = _best_points(masters, proposed, meter, int(np.clip(4 * intensity, 4, 24)), rng)
+    shared = _best_points(masters, proposed, gate, int(np.clip(4 * intensity, 4, 24)), rng)
     for master, tried, passed, found in zip(masters, variations, accepted, shared, strict=True):
         master.add(np.vstack([tried[passed][:150], found]))
 
@@ -68,8 +74,8 @@ def _variations(master: RestrictedMaster, count: int, rng: np.random.Generator) 
     changed = differs & (taken <= limit[:, None])
     for j, feature in enumerate(space.features):
         changed[:, j] &= feature.mutable & feature.possible(values[:, j])
-    varied: FloatArray = np.where(changed, values, points)[changed.any(axis=1)]
-    return varied
+    new = changed.any(axis=1)
+    return probe_rows(space, points[new], np.where(changed, values, points)[new])
 
 
 def _clusters(
@@ -86,7 +92,7 @@ def _clusters(
     # Around a random person: their neighbours, or their subgroup joined with a near one.
     label = np.where(point >= 0, point, -1 - np.arange(len(point)))
     centres = rng.integers(len(point), size=2 * extra)
-    distance = master.space.distance_matrix(master.people[centres], master.people)
+    distance = distance_matrix(master.space, master.people[centres], master.people)
     block = master.space.blocks(master.people)
     for centre, apart in zip(centres, distance, strict=True):
         near = np.argsort(apart * rng.uniform(1, 1.5, len(apart)), kind="stable")
@@ -106,22 +112,27 @@ def _clusters(
 def _best_points(
     masters: list[RestrictedMaster],
     proposed: list[list[Cluster]],
-    meter: Meter,
+    gate: Gate,
     width: int,
     rng: np.random.Generator,
 ) -> list[FloatArray]:
     """For each master, the cheapest accepted point found for each of its proposed."""
     flat = [(m, *cluster) for m, own in zip(masters, proposed, strict=True) for cluster in own]
-    if not flat:
-        return [master.points[:0] for master in masters]
-    regions = Regions.together(
-        masters[0].space,
-        np.vstack([master.people[who] for master, who, _ in flat]),
-        np.concatenate([master.weight[who] for master, who, _ in flat]),
-        np.array([len(who) for _, who, _ in flat]),
-    )
-    everyone, best = np.arange(len(flat)), Incumbents.none(regions)
-    anchor = regions.snap(everyone, np.array([anchor for _, _, anchor in flat]))
-    best.attempt(regions, meter, np.tile(everyone, 2), np.vstack([regions.start, anchor]))
-    improve(regions, meter, best, anchor, rng, width=width, rounds=2)
-    return [best.points[own][best.found[own]] for own in np.split(everyone, _edges(proposed))]
+    space, found, points = gate.space, [np.zeros(0, dtype=bool)], [masters[0].points[:0]]
+    cells = np.cumsum([len(who) + _ROWS_A_CLUSTER for _, who, _ in flat]) * len(space.features)
+    for batch in members_of(np.unique(cells // _CELLS_AT_ONCE, return_inverse=True)[1]):
+        own = [flat[at] for at in batch]
+        regions = Regions.together(
+            space,
+            np.vstack([master.people[who] for master, who, _ in own]),
+            np.concatenate([master.weight[who] for master, who, _ in own]),
+            np.array([len(who) for _, who, _ in own]),
+        )
+        everyone, best = np.arange(len(own)), Incumbents.none(regions)
+        anchor = regions.snap(everyone, np.array([anchor for _, _, anchor in own]))
+        gate.offer(regions, best, np.tile(everyone, 2), np.vstack([regions.start, anchor]))
+        improve(regions, gate, best, anchor, rng, width=width, rounds=2)
+        found.append(best.found)
+        points.append(regions.complete(everyone, best.points))
+    by_master = (np.split(np.concatenate(rows), _edges(proposed)) for rows in (points, found))
+    return [rows[kept] for rows, kept in zip(*by_master, strict=True)]

@@ -16,10 +16,10 @@ from cf_fairness_plugin._core.arrays import (
     lowest_per_owner,
     members_of,
     slices,
-    unique_rows,
 )
 from cf_fairness_plugin._core.recourse import Edge, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.parallel import in_parallel
 from cf_fairness_plugin._selection.facility import ALONE, Pairs, ascend
@@ -30,6 +30,15 @@ from cf_fairness_plugin._selection.task import Selection, Task, burden_and_shari
 
 _PEOPLE_A_BATCH = 2_000
 _CHOICES_ACROSS_PARTS = 12
+_LARGE_AUDIT = 1_200
+"""With fewer distinct people, more points are proposed for each."""
+_MOST_ROUNDS = 25
+_WORTHWHILE = 5e-3, 1e-4
+"""The gain that earns another round, in part of a block and in a whole one."""
+_PAIRS_FOR_THE_SOLVER = 1_500, 6_000
+"""Likewise, the most pairs that the solver is given."""
+_CHECKING_SHARE = 0.5
+"""With overshoot, the share of the budget that goes to whether pairs hold."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +69,17 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
     sizes = np.array([len(part.people) for part in parts])
     batches = members_of(np.unique(np.cumsum(sizes) // _PEOPLE_A_BATCH, return_inverse=True)[1])
     share = task.effort.rows_for(len(first)) / len(first)
-    intensity = float(np.clip(1_200 / len(first), 1, 8))
-    run = partial(_solve_parts, task.space, task.scorer, task.edge, task.solver, share, intensity)
+    intensity = float(np.clip(_LARGE_AUDIT / len(first), 1, 8))
+    run = partial(
+        _solve_parts,
+        task.space,
+        task.scorer,
+        task.proposes,
+        task.edge,
+        task.solver,
+        share,
+        intensity,
+    )
     jobs = [
         (
             [(demand.take(parts[at].people), task.pool[parts[at].pool]) for at in batch],
@@ -83,20 +101,28 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
             bound += own_bound
         else:
             split.setdefault(part.block, []).append(part)
+    spent = sum(rows for _, rows in results)
+    gate = (
+        task.gate(task.effort.after(spent).rows_for(len(first))) if task.space.overshoot else None
+    )
     for pieces in split.values():
         who = np.concatenate([part.people for part in pieces])
-        chosen[who], own_bound = _rejoin(task.space, demand.take(who), chosen[who], duals[who])
+        chosen[who], own_bound = _rejoin(
+            task.space, demand.take(who), chosen[who], duals[who], gate
+        )
         bound += own_bound
 
     points[served] = chosen[inverse]
     floor = float((weight * task.space.burden(demand.people, demand.own)).sum())
     value = burden_and_sharing(task, points, alpha)
-    return Selection(points, value, (bound + floor) * opening, sum(rows for _, rows in results))
+    spent += 0 if gate is None else gate.meter.spent
+    return Selection(points, value, (bound + floor) * opening, spent)
 
 
 def _solve_parts(
     space: FeatureSpace,
     scorer: Scorer | None,
+    proposes: bool,
     edge: Edge,
     solver: Any,
     rows_a_person: float,
@@ -104,53 +130,68 @@ def _solve_parts(
     parts: list[tuple[_Demand, FloatArray]],
     partial_blocks: list[bool],
     seed: list[int],
-    heartbeat: Callable[[], object] | None,
+    heartbeat: Callable[[float], object] | None,
 ) -> tuple[list[tuple[FloatArray, FloatArray, float]], int]:
     """Each part's points, duals and bound, and the model rows spent."""
     rng = np.random.default_rng(seed)
-    masters = [RestrictedMaster(space, d.people, d.weight, d.own, pool) for d, pool in parts]
-    budget = int(rows_a_person * sum(len(master.people) for master in masters))
-    meter = None if scorer is None else Meter(scorer, budget, edge, heartbeat)
+    budget = int(rows_a_person * sum(len(demand.people) for demand, _ in parts))
+    checking = int(budget * _CHECKING_SHARE) if space.overshoot else 0
+    proposer = checker = None
+    if scorer is not None and proposes:
+        proposer = Gate(space, Meter(scorer, budget - checking, edge, heartbeat))
+    if scorer is not None and space.overshoot:
+        checker = Gate(space, Meter(scorer, checking, edge))
+    masters = [
+        RestrictedMaster(space, d.people, d.weight, d.own, pool, checker) for d, pool in parts
+    ]
     idle = np.zeros(len(masters), dtype=np.intp)
     # Parts of a block are revised when they are joined, so their last digits are not worth it.
     rough = np.array(partial_blocks)
-    patience, worthwhile = np.where(rough, 1, 3), np.where(rough, 5e-3, 1e-4)
-    for _ in range(25):
+    patience, worthwhile = np.where(rough, 1, 3), np.where(rough, *_WORTHWHILE)
+    for _ in range(_MOST_ROUNDS):
         active = np.flatnonzero(idle < patience)
         if not len(active):
             break
-        if meter is not None and meter.left > 0:
-            propose([masters[at] for at in active], meter, intensity, rng)
+        if proposer is not None and proposer.meter.left > 0:
+            propose([masters[at] for at in active], proposer, intensity, rng)
         for at in active:
             master, before = masters[at], masters[at].value
-            if meter is None or len(parts[at][1]):
+            if proposer is None or len(parts[at][1]):
                 master.add(master.promising(master.reserve, 300))
             master.settle()
             idle[at] = 0 if master.value < before * (1 - worthwhile[at]) else idle[at] + 1
     outcomes = []
     for master, is_rough in zip(masters, rough, strict=True):
-        points, bound = master.close(solver, 1_500 if is_rough else 6_000)
+        points, bound = master.close(solver, _PAIRS_FOR_THE_SOLVER[not is_rough])
         outcomes.append((points, master.duals, bound))
-    return outcomes, 0 if meter is None else meter.spent
+    return outcomes, sum(gate.meter.spent for gate in (proposer, checker) if gate is not None)
 
 
 def _rejoin(
-    space: FeatureSpace, demand: _Demand, chosen: FloatArray, duals: FloatArray
+    space: FeatureSpace, demand: _Demand, chosen: FloatArray, duals: FloatArray, gate: Gate | None
 ) -> tuple[FloatArray, float]:
     """Let a split block's people use each other's points, and close those no longer needed.
 
     The bound holds among the points that the block's parts chose.
     """
-    points, least = unique_rows(chosen), space.burden(demand.people, demand.own)
+    first, current = distinct_rows(chosen)
+    points, least = chosen[first], space.burden(demand.people, demand.own)
     count = min(_CHOICES_ACROSS_PARTS, len(points))
     nearest, cost = np.zeros((len(chosen), count), dtype=np.intp), np.zeros((len(chosen), count))
     for batch in slices(len(chosen), len(points)):
         burden = space.burden_matrix(demand.people[batch], points)
-        nearest[batch] = np.argpartition(burden, count - 1, axis=1)[:, :count]
+        rank = np.where(np.arange(len(points)) == current[batch, None], -1, burden)
+        nearest[batch] = np.argpartition(rank, count - 1, axis=1)[:, :count]
         extra = np.take_along_axis(burden, nearest[batch], axis=1) - least[batch, None]
         cost[batch] = extra * demand.weight[batch, None]
     listed = Pairs.of(cost)
     pairs = replace(listed, point=nearest[listed.person, listed.point], points=len(points))
+    if gate is not None:
+        held = pairs.point == current[pairs.person]
+        held[~held] = gate.holds_for_pairs(
+            demand.people, points, pairs.person[~held], pairs.point[~held]
+        )
+        pairs = pairs.only(held)
 
     opened = np.ones(len(points), dtype=bool)
     for _ in range(50):
@@ -170,7 +211,11 @@ def _rejoin(
         opened &= ~closing
     point = pairs.assign(opened)[0]
     # A dual above the dearest listed choice would need pairs that were not listed.
-    ceiling = np.minimum(cost.max(axis=1), 1) if count < len(points) else np.ones(len(chosen))
+    ceiling = (
+        np.minimum(np.sort(cost)[:, max(count - 2, 0)], 1)
+        if count < len(points)
+        else np.ones(len(chosen))
+    )
     duals = ascend(pairs, np.minimum(duals, ceiling), pairs.value(opened), 60)[0]
     final = np.where((point == ALONE)[:, None], demand.own, points[point])
     return final, pairs.bound(np.minimum(duals, ceiling))

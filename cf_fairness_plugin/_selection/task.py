@@ -11,6 +11,8 @@ from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._core.recourse import AT_ZERO, Edge, Recourse, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.request import Effort
 
 OPTIMAL_WITHIN = 1e-4
@@ -29,10 +31,21 @@ class Task:
     positives: IntArray
     """AWB's denominator for each group."""
     scorer: Scorer | None = None
-    """With a scorer, selection proposes points of its own. Without, it keeps to those given."""
+    """Without one, selection keeps to the points given, and overshoot cannot apply."""
     edge: Edge = AT_ZERO
     effort: Effort = Effort()  # noqa: RUF009 (frozen)
     solver: Any = None
+    closed: bool = False
+    """Whether selection keeps to the points given, and proposes none of its own."""
+
+    @property
+    def proposes(self) -> bool:
+        return self.scorer is not None and not self.closed
+
+    def gate(self, budget: float) -> Gate:
+        """A gate that may show the model this many rows."""
+        assert self.scorer is not None
+        return Gate(self.space, Meter(self.scorer, budget, self.edge))
 
     @property
     def weight(self) -> FloatArray:
@@ -50,6 +63,10 @@ class Selection:
     """The objective over those with recourse: Z1, or Z3 for effectiveness."""
     bound: float
     model_rows: int = 0
+    actions: Any = None
+    """The shared actions, where people share those in place of points."""
+    subgroup: IntArray | None = None
+    """With `actions`: each person's position among them, or -1."""
 
     @property
     def gap(self) -> float:

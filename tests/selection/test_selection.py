@@ -9,6 +9,7 @@ import pytest
 
 import cf_fairness_plugin as cfp
 from builders import Formula, audit, jobs, pipeline
+from cf_fairness_plugin._core.cost import CategoryCost, RangeCost
 from cf_fairness_plugin._core.feature import Feature
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._core.space import FeatureSpace
@@ -69,9 +70,11 @@ def problem(seed, size=9, points=14, solver=None):
     rng, ends = np.random.default_rng(seed), np.array([0.0, 20.0])
     space = FeatureSpace(
         (
-            Feature("flag", True, 0, 1, 1 / 3, ends / 20, values=ends / 20, mutable=False),
-            Feature("up", False, 0, 20, 1 / 30, ends, direction=1),
-            Feature("free", False, 0, 20, 1 / 30, ends),
+            Feature(
+                "flag", True, 0, 1, CategoryCost(1 / 3), ends / 20, values=ends / 20, mutable=False
+            ),
+            Feature("up", False, 0, 20, RangeCost(1 / 30), ends, direction=1),
+            Feature("free", False, 0, 20, RangeCost(1 / 30), ends),
         )
     )
     people = rng.integers(0, [2, 15, 21], (size, 3)).astype(float)

@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, distinct_rows
-from cf_fairness_plugin._core.recourse import Scorer
+from cf_fairness_plugin._core.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    merge_equal,
+    slices,
+)
 from cf_fairness_plugin._search.batched.effects import Options, measure_effects
 from cf_fairness_plugin._search.batched.knapsack import Plans, combine, trim
 from cf_fairness_plugin._search.batched.shrink import shrink_some
+from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 
 WORTHWHILE = 0.999
 """A cost must fall below this share of itself for another round to be worth its rows."""
+
+_STATES_AT_ONCE = 4_000_000
+"""Of the knapsack, which bounds the memory of a wide table."""
 
 # Margins to aim for, as shares of the margin that the start lacks, and plans tried at each.
 # Gains do not quite add up, so plans are tried on both sides of the predicted boundary.
@@ -21,7 +30,7 @@ _AIMS = ((1e-7, 3), (0.004, 1), (0.03, 1), (0.12, 1), (0.4, 1), (-0.03, 1), (-0.
 
 def descend(
     regions: Regions,
-    scorer: Scorer,
+    gate: Gate,
     best: Incumbents,
     anchor: FloatArray,
     *,
@@ -33,7 +42,29 @@ def descend(
 
     `width` is the number of values measured for each numeric feature in a round.
     """
-    anchor = anchor.copy()
+    per_region = (
+        len(regions.space.movable) * _buckets(width) * (1 + (regions.space.max_features or 0))
+    )
+    for part in slices(len(regions), per_region, _STATES_AT_ONCE):
+        who = np.arange(len(regions))[part]
+        own = best.take(who)
+        _descend(regions.take(who), gate, own, anchor[who], rounds, width, rng)
+        best.keep(who, own.points, own.cost)
+
+
+def _buckets(width: int) -> int:
+    return int(np.clip(2 * width, 24, 96))
+
+
+def _descend(
+    regions: Regions,
+    gate: Gate,
+    best: Incumbents,
+    anchor: FloatArray,
+    rounds: int,
+    width: int,
+    rng: np.random.Generator,
+) -> None:
     who = np.flatnonzero(best.cost > 0)
     failures = np.zeros(len(regions), dtype=np.intp)
     for _ in range(rounds):
@@ -41,7 +72,7 @@ def descend(
             return
         part, before = best.take(who), best.take(who)
         was_at_best = (anchor[who] == part.points).all(axis=1)
-        proposal, hopeful = _step(regions.take(who), scorer, part, anchor[who], width, rng)
+        proposal, hopeful = _step(regions.take(who), gate, part, anchor[who], width, rng)
         best.keep(who, part.points, part.cost)
         improved = part.cost < before.cost * WORTHWHILE
         failures[who] = np.where(improved, 0, failures[who] + 1)
@@ -56,7 +87,7 @@ def descend(
 
 def improve(
     regions: Regions,
-    scorer: Scorer,
+    gate: Gate,
     best: Incumbents,
     anchor: FloatArray,
     rng: np.random.Generator,
@@ -66,23 +97,23 @@ def improve(
 ) -> None:
     """Descend from `anchor`, then shrink what is new. This proves nothing, and is quick."""
     before, had_none = best.points.copy(), ~best.found
-    descend(regions, scorer, best, anchor, rounds=rounds, width=width, rng=rng)
+    descend(regions, gate, best, anchor, rounds=rounds, width=width, rng=rng)
     moved = (best.points != before).any(axis=1) | had_none
-    shrink_some(regions, scorer, best, np.flatnonzero(moved & best.found), width)
+    shrink_some(regions, gate, best, np.flatnonzero(moved & best.found), width)
 
 
 def _step(
     regions: Regions,
-    scorer: Scorer,
+    gate: Gate,
     best: Incumbents,
     anchor: FloatArray,
     width: int,
     rng: np.random.Generator,
 ) -> tuple[FloatArray, BoolArray]:
     """One round. Returns the most promising point, and whether it promised an improvement."""
-    options, at_start = measure_effects(regions, scorer, anchor, best.cost, width, rng)
-    bound = np.minimum(best.cost, _enough(options, at_start))
-    plans = combine(regions, options, at_start, bound, buckets=int(np.clip(2 * width, 24, 96)))
+    options, at_start = measure_effects(regions, gate, anchor, best.cost, width, rng)
+    bound = np.minimum(best.cost, _enough(options, at_start, regions.space.max_features))
+    plans = combine(regions, options, at_start, bound, _buckets(width))
     everyone = np.arange(len(regions))
 
     affordable = plans.cost < best.cost[:, None]
@@ -98,12 +129,12 @@ def _step(
             served, first = np.unique(owner[lead], return_index=True)
             proposal[served], hopeful[served] = points[lead[first]], True
     owner, points = (np.concatenate(part) for part in zip(*tries, strict=True))
-    once = distinct_rows(np.column_stack([owner, points[:, regions.space.movable]]))[0]
-    best.attempt(regions, scorer, owner[once], points[once])
+    once = merge_equal(np.column_stack([owner, points]))[0]
+    gate.offer(regions, best, owner[once], points[once])
     return proposal, hopeful
 
 
-def _enough(options: list[Options], at_start: FloatArray) -> FloatArray:
+def _enough(options: list[Options], at_start: FloatArray, most_features: int | None) -> FloatArray:
     """A finite cost that should buy twice the lacking margin, from one option of each feature."""
     everyone = np.arange(len(at_start))
     costs, gains = [], []
@@ -112,10 +143,11 @@ def _enough(options: list[Options], at_start: FloatArray) -> FloatArray:
         costs.append(option.cost[everyone, most])
         gains.append(option.gain[everyone, most])
     cost, gain = np.column_stack(costs), np.column_stack(gains)
-    order = np.argsort(-gain / np.maximum(cost, 1e-50), axis=1, kind="stable")
+    merit = gain if most_features else gain / np.maximum(cost, 1e-50)
+    order = np.argsort(-merit, axis=1, kind="stable")[:, :most_features]
     cost, gain = (np.take_along_axis(a, order, axis=1).cumsum(axis=1) for a in (cost, gain))
     short = (gain < 2 * np.abs(at_start)[:, None]).sum(axis=1)
-    enough: FloatArray = cost[everyone, np.minimum(short, len(options) - 1)]
+    enough: FloatArray = cost[everyone, np.minimum(short, cost.shape[1] - 1)]
     return enough
 
 

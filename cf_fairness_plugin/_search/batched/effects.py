@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray, slices
-from cf_fairness_plugin._core.recourse import Scorer
+from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.regions import Regions
+from cf_fairness_plugin._search.repair import cheapest_repair
 
 HEADROOM = 1.15
 """Options slightly dearer than the bound are measured too, since they can be trimmed to fit."""
@@ -30,7 +31,7 @@ class Options:
 
 def measure_effects(
     regions: Regions,
-    scorer: Scorer,
+    gate: Gate,
     anchor: FloatArray,
     bound: FloatArray,
     width: int,
@@ -48,18 +49,24 @@ def measure_effects(
     rows = np.concatenate([everyone, owner])
     columns = np.concatenate([np.zeros_like(everyone), feature[place]])
     new = np.concatenate([anchor[:, 0], values[owner, place]])
-    measured = np.empty(len(rows))
+    measured, extra = np.zeros((2, len(rows)))
     for part in slices(len(rows), anchor.shape[1]):
         points = anchor[rows[part]]
         points[np.arange(len(points)), columns[part]] = new[part]
-        measured[part] = scorer.margin(points)
+        mended = cheapest_repair(regions, rows[part], points, columns[part])
+        measured[part] = gate.margin(regions, rows[part], mended)
+        if mended is not points:
+            extra[part] = regions.cost(rows[part], mended) - regions.cost(rows[part], points)
+    # An option pays for the changes that a requirement brings with it.
+    cost[owner, place] += np.maximum(extra[len(regions) :], 0) * (cost[owner, place] > 0)
     at_anchor = measured[: len(regions)]
     margin = np.repeat(at_anchor[:, None], values.shape[1], axis=1)
     margin[owner, place] = measured[len(regions) :]
 
     options, at_start = [], at_anchor.copy()
-    for j, (own_values, own_cost) in zip(movable, tables, strict=True):
-        own = margin[:, feature == j]
+    edges = np.flatnonzero(np.diff(feature)) + 1
+    by_feature = (np.split(table, edges, axis=1) for table in (values, cost, margin))
+    for j, own_values, own_cost, own in zip(movable, *by_feature, strict=True):
         unchanged = own[everyone, (own_values == regions.start[:, j, None]).argmax(axis=1)]
         at_start += unchanged - at_anchor
         options.append(Options(j, own_values, own_cost, own - unchanged[:, None]))

@@ -41,32 +41,38 @@ def combine(
     n, top = len(regions), np.maximum(bound, 1e-300) * HEADROOM
     # Within a bucket, cost is traded for margin at the rate that the bound implies.
     rate = np.maximum(-at_start, 0) / np.maximum(top, 1e-50)
-    cost, margin = np.full((n, buckets), np.inf), np.zeros((n, buckets))
+    # Under `max_features`, there is a layer of buckets for each number of features changed.
+    layers = 1 + min(regions.space.max_features or 0, len(options))
+    states, spare, trail = layers * buckets, regions.spare_changes, []
+    cost, margin = np.full((n, states), np.inf), np.zeros((n, states))
     cost[:, 0], margin[:, 0] = 0, at_start
-    trail = []
     for option in options:
         stay = (option.values == regions.start[:, option.feature, None]).argmax(axis=1)
-        parent, choice = np.tile(np.arange(buckets), n), np.repeat(stay, buckets)
+        parent, choice = np.tile(np.arange(states), n), np.repeat(stay, states)
         owner, place = _efficient(option)
         total = cost[owner] + option.cost[owner, place, None]
-        pair, source = np.nonzero(total <= top[owner, None])
+        fits, adds = total <= top[owner, None], ~regions.forced[:, option.feature] & (layers > 1)
+        if layers > 1:
+            fits &= np.arange(states) // buckets + adds[owner, None] <= spare[owner, None]
+        pair, source = np.nonzero(fits)
         owner, place, total = owner[pair], place[pair], total[pair, source]
         reached = margin[owner, source] + option.gain[owner, place]
-        slot = owner * buckets + np.ceil(total / top[owner] * (buckets - 1)).astype(np.intp)
+        slot = owner * states + (source // buckets + adds[owner]) * buckets
+        slot += np.ceil(total / top[owner] * (buckets - 1)).astype(np.intp)
         merit = reached - rate[owner] * total
         filled = np.isfinite(cost)
         held = np.where(filled, margin - rate[:, None] * np.where(filled, cost, 0), -np.inf).ravel()
         most = held.copy()
         np.maximum.at(most, slot, merit)
-        winner = np.full(n * buckets, -1)
+        winner = np.full(n * states, -1)
         wins = np.flatnonzero((merit == most[slot]) & (merit > held[slot]))
         np.maximum.at(winner, slot[wins], wins)
         slot, wins = np.flatnonzero(winner >= 0), winner[winner >= 0]
         cost.flat[slot], margin.flat[slot] = total[wins], reached[wins]
         parent[slot], choice[slot] = source[wins], place[wins]
-        trail.append((parent.reshape(n, buckets), choice.reshape(n, buckets)))
+        trail.append((parent.reshape(n, states), choice.reshape(n, states)))
 
-    at, choices = np.tile(np.arange(buckets), (n, 1)), []
+    at, choices = np.tile(np.arange(states), (n, 1)), []
     for parents, chosen in reversed(trail):
         choices.append(np.take_along_axis(chosen, at, axis=1))
         at = np.take_along_axis(parents, at, axis=1)
@@ -94,15 +100,21 @@ def trim(
     cost = np.where(lacking <= 0, plans.cost, np.inf)
     moved, value = np.full(cost.shape, -1), np.zeros(cost.shape)
     filled = np.isfinite(plans.cost)
-    for option, choice in zip(options, plans.choice, strict=True):
+    unchanged = [
+        np.take_along_axis(o.values, c, axis=1) == regions.start[:, o.feature, None]
+        for o, c in zip(options, plans.choice, strict=True)
+    ]
+    room = len(options) - np.sum(unchanged, axis=0) < regions.spare_changes[:, None]
+    for option, choice, stays in zip(options, plans.choice, unchanged, strict=True):
         j, feature = option.feature, regions.space.features[option.feature]
         if feature.categorical or option.values.shape[1] < 2:
             continue
         gain = np.take_along_axis(option.gain, choice, axis=1)
+        usable = filled & (room | ~stays)
         for side in (-1, 1):
             beside = np.clip(choice + side, 0, option.values.shape[1] - 1)
             rise = np.take_along_axis(option.gain, beside, axis=1) - gain
-            owner, plan = np.nonzero(filled & (np.sign(rise) == np.sign(lacking)) & (rise != 0))
+            owner, plan = np.nonzero(usable & (np.sign(rise) == np.sign(lacking)) & (rise != 0))
             here, there = choice[owner, plan], beside[owner, plan]
             share = lacking[owner, plan] / rise[owner, plan]
             fits = (share < 1) & np.isfinite(option.cost[owner, there])
@@ -114,7 +126,12 @@ def trim(
             # Round towards the side with more margin.
             new = feature.value_at(np.where((rise[owner, plan] > 0) == (side > 0), above, below))
             extra = option.cost[owner, there] - option.cost[owner, here]
-            total = plans.cost[owner, plan] + extra * (new - origin) / step
+            # A cost may be far from linear between two values, so the share is taken in cost.
+            own = origin if regions.are_shared else regions.members[owner, j]
+            paid, far, near = (feature.cost(own, end) for end in (new, origin + step, origin))
+            total = plans.cost[owner, plan] + extra * (paid - near) / np.where(
+                far == near, 1, far - near
+            )
             better = total < cost[owner, plan]
             better &= (new >= regions.low[owner, j]) & (new <= regions.high[owner, j])
             at = owner[better], plan[better]

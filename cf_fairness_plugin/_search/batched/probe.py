@@ -11,9 +11,9 @@ from cf_fairness_plugin._core.arrays import (
     lowest_per_owner,
     slices,
 )
-from cf_fairness_plugin._core.recourse import Scorer
 from cf_fairness_plugin._search.batched.descent import improve
 from cf_fairness_plugin._search.batched.shrink import shrink_some
+from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import random_points
 
@@ -24,7 +24,7 @@ _LEEWAY = 1.25
 
 def probe(
     regions: Regions,
-    scorer: Scorer,
+    gate: Gate,
     best: Incumbents,
     who: IntArray,
     rows: int,
@@ -35,7 +35,7 @@ def probe(
     regions = regions.frozen(_left_out(regions, best, rng))
     # Where the burden is high, a pocket is both likelier to be missed and dearer to miss.
     stake = np.minimum(best.cost[who], best.cost[best.found].max(initial=1e-9)) ** 2
-    stake = np.clip(stake / stake.mean(), 0.15, 12)
+    stake = np.clip(stake / (stake.mean() or 1), 0.15, 12)
     counts, restarts = (
         np.ceil(rows * stake / stake.mean()).astype(np.intp),
         int(np.clip(rows / 400, 1, 6)),
@@ -47,7 +47,7 @@ def probe(
         cost = regions.cost(owner, points)
         cheaper = cost < best.cost[owner]
         owner, points, cost = owner[cheaper], points[cheaper], cost[cheaper]
-        margin = scorer.margin(points)
+        margin = gate.margin(regions, owner, points)
         likely = np.flatnonzero(margin >= 0)
         likely = likely[lowest_per_owner(owner[likely], cost[likely], 2)]
         # Descent has already explored the features that the best point changes.
@@ -58,12 +58,12 @@ def probe(
         anchors.append((owner[top], points[top]))
         hits += [(owner[likely], points[likely]), anchors[-1]]
     before = best.cost.copy()
-    best.attempt(regions, scorer, *_joined(hits))
-    shrink_some(regions, scorer, best, np.flatnonzero(best.cost < before), width)
+    gate.offer(regions, best, *_joined(hits))
+    shrink_some(regions, gate, best, np.flatnonzero(best.cost < before), width)
 
     owner, points = _joined(anchors)
     restarted = Incumbents(best.points[owner], best.cost[owner] * _LEEWAY)
-    improve(regions.take(owner), scorer, restarted, points, rng, width=width, rounds=2)
+    improve(regions.take(owner), gate, restarted, points, rng, width=width, rounds=2)
     best.keep(owner, restarted.points, restarted.cost)
 
 

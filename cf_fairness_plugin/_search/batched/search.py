@@ -1,4 +1,4 @@
-"""The default search: seeds, descent, a sweep where affordable, and walks and probes elsewhere."""
+"""The batched search: seeds, descent, a sweep where affordable, and walks and probes elsewhere."""
 
 from __future__ import annotations
 
@@ -7,14 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
-from cf_fairness_plugin._core.recourse import Recourse
-from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.batched.descent import descend
 from cf_fairness_plugin._search.batched.probe import probe
 from cf_fairness_plugin._search.batched.shrink import shrink_some
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep, widths
 from cf_fairness_plugin._search.batched.walk import FeatureGains, walk
-from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import nearest_rows
 
@@ -25,27 +23,32 @@ _PAYS = 0.002
 _MOST_ROUNDS = 100
 _PILOT = 64
 _ROUNDS_FOR_THE_UNSERVED = 5
+_ROWS_A_VALUE = 120
+"""A person's budget for each value of a number that one round of descent measures."""
+_ROWS_A_SEED = 500
+_FIRST_SWEEP = 200
+"""A person with no more points than this is swept before anything else is tried."""
+_SWEEP_SHARE = 1 / 8
+"""The share of a person's budget that a sweep may take while other ways are still open."""
+_IDLE_PROBES = 7
+_FEW_PEOPLE = 100
+_FEWEST_ROWS = 20
+"""With less than this left for each person, no round of exploring is worth its calls."""
 
 
 def least_burden(
-    space: FeatureSpace,
-    people: FloatArray,
-    meter: Meter,
+    regions: Regions,
+    gate: Gate,
+    best: Incumbents,
     accepted: FloatArray,
     rng: np.random.Generator,
     *,
     spend_all: bool,
-) -> Recourse:
-    """Each person's cheapest accepted point. `accepted` are rows to start from.
-
-    Unless `spend_all`, the search stops early when more rows no longer pay.
-    """
-    regions = Regions.alone(space, people)
-    stuck = ~space.feasible(people, regions.start)
-    search = _Search(regions, meter, Incumbents.none(regions), stuck, accepted, rng)
+) -> BoolArray:
+    """The `ChunkSearch` that treats the model as a black box."""
+    search = _Search(regions, gate, best, regions.hopeless, accepted, rng)
     search.run(spend_all)
-    found = search.best.found
-    return Recourse.of(space, people, search.best.points, found, search.proven)
+    return search.proven
 
 
 @dataclass(eq=False)
@@ -61,7 +64,7 @@ class _Returns:
 
     def record(self, before: FloatArray, after: FloatArray, rows: int) -> None:
         served = np.isfinite(before)
-        saved = 1 - after[served].sum() / before[served].sum() if served.any() else 0.0
+        saved = 1 - after[served].sum() / before[served].sum() if before[served].any() else 0.0
         paid = saved > _PAYS or np.isfinite(after[~served]).any()
         self.rounds, self.idle = self.rounds + 1, 0 if paid else self.idle + 1
         lately = saved * len(before) / max(rows, 1)
@@ -78,23 +81,23 @@ class _Returns:
 @dataclass
 class _Search:
     regions: Regions
-    meter: Meter
+    gate: Gate
     best: Incumbents
     proven: BoolArray
     accepted: FloatArray
     rng: np.random.Generator
 
     def run(self, spend_all: bool) -> None:
-        allowance = self.meter.left / len(self.regions)
+        allowance = self.gate.meter.left / len(self.regions)
         numeric = sum(not self.regions.space.categorical[j] for j in self.regions.space.movable)
-        width = int(np.clip(allowance / (120 * max(numeric, 1)), 2, 64))
-        self._seed(int(np.clip(allowance / 500, 2, 32)))
-        self._sweep(min(allowance / 2, 200))
+        width = int(np.clip(allowance / (_ROWS_A_VALUE * max(numeric, 1)), 2, 64))
+        self._seed(int(np.clip(allowance / _ROWS_A_SEED, 2, 32)))
+        self._sweep(min(allowance / 2, _FIRST_SWEEP))
         self._descend(width, rounds=1, from_best=False)
-        self._sweep(allowance / 8)
+        self._sweep(allowance * _SWEEP_SHARE)
         self._descend(width, rounds=5, from_best=True)
-        shrink_some(self.regions, self.meter, self.best, self._open(), width)
-        self._sweep(allowance / 8, narrow_too=True)
+        shrink_some(self.regions, self.gate, self.best, self._open(), width)
+        self._sweep(allowance * _SWEEP_SHARE, narrow_too=True)
 
         self._explore(allowance, width, spend_all)
         self._sweep(np.inf if spend_all else 0, narrow_too=True)
@@ -102,30 +105,32 @@ class _Search:
     def _explore(self, allowance: float, width: int, spend_all: bool) -> None:
         """Walk or probe for those not yet proven, whichever paid more, while either pays."""
         best, gains = self.best, FeatureGains.unknown(self.regions)
-        probes, walks = _Returns(patience=7), _Returns(patience=1)
+        probes, walks = _Returns(patience=_IDLE_PROBES), _Returns(patience=1)
         for turn in range(_MOST_ROUNDS):
             who = self._open()
             # Among many people one idle round is telling. Among a few it may be bad luck.
-            few = len(who) <= 100 and len(self.regions) >= 4
+            few = len(who) <= _FEW_PEOPLE and len(self.regions) >= 4
             live = [way for way in (probes, walks) if spend_all or not way.exhausted(few)]
+            if not best.found[who].any() and walks in live:
+                live.remove(walks)
             if not best.found[who].all() and turn < _ROUNDS_FOR_THE_UNSERVED:
                 who, live = who if probes in live else who[~best.found[who]], [probes]
-            share = self.meter.left / max(len(who), 1)
-            if not len(who) or not live or share < 20:
+            share = self.gate.meter.left / max(len(who), 1)
+            if not len(who) or not live or share < _FEWEST_ROWS:
                 return
             way = max(live, key=lambda way: way.hope)
-            before, spent = best.cost.copy(), self.meter.spent
+            before, spent = best.cost.copy(), self.gate.meter.spent
             if way is walks:
                 who = who[best.found[who]]
                 # Smooth models gain nothing from a walk, which a sample of people can tell.
                 who = who if walks.rounds or spend_all else who[:: 1 + len(who) // _PILOT]
                 rows = int(min(max(2_400, share / 5) if walks.has_paid else 1_000, share * 0.95))
-                walk(self.regions, self.meter, best, who, rows, gains, self.rng)
-                shrink_some(self.regions, self.meter, best, np.flatnonzero(best.cost < before), 6)
+                walk(self.regions, self.gate, best, who, rows, gains, self.rng)
+                shrink_some(self.regions, self.gate, best, np.flatnonzero(best.cost < before), 6)
             else:
                 rows = int(min(max(allowance / 25, share / 40), share / 2, 20_000))
-                probe(self.regions, self.meter, best, who, rows, width, self.rng)
-            way.record(before[who], best.cost[who], self.meter.spent - spent)
+                probe(self.regions, self.gate, best, who, rows, width, self.rng)
+            way.record(before[who], best.cost[who], self.gate.meter.spent - spent)
             if spend_all or not way.idle:
                 self._sweep(share / (2 if spend_all else 8))
 
@@ -138,27 +143,27 @@ class _Search:
         part = self.regions.take(who)
         owner, points = nearest_rows(part, self.accepted, count)
         owner, points = np.concatenate([who, who[owner]]), np.vstack([part.start, points])
-        self.best.attempt(self.regions, self.meter, owner, points)
+        self.gate.offer(self.regions, self.best, owner, points)
 
     def _descend(self, width: int, rounds: int, from_best: bool) -> None:
         who = self._open()
         part, best = self.regions.take(who), self.best.take(who)
         anchor = best.points if from_best else part.start
-        descend(part, self.meter, best, anchor, rounds=rounds, width=width, rng=self.rng)
+        descend(part, self.gate, best, anchor, rounds=rounds, width=width, rng=self.rng)
         self.best.keep(who, best.points, best.cost)
 
     def _sweep(self, most: float, narrow_too: bool = False) -> None:
         """Sweep those with at most `most` cheaper points, and perhaps all in narrow spaces."""
         who = self._open()
         part, best = self.regions.take(who), self.best.take(who)
-        count = count_points(part, best.cost, min(most, self.meter.left))
+        count = count_points(part, best.cost, min(most, self.gate.meter.left))
         if narrow_too:
             # For someone with nothing yet, only a sweep can tell impossible from not found.
             narrow = (widths(part, best.cost).max(axis=1) <= _NARROW) | ~best.found
             more = np.flatnonzero(narrow & np.isinf(count))
-            count[more] = count_points(part.take(more), best.cost[more], self.meter.left / 2)
+            count[more] = count_points(part.take(more), best.cost[more], self.gate.meter.left / 2)
             # Leave rows for probes if the sweep could not serve most of these people anyway.
-            if np.median(np.append(count[more], 0)) * len(more) > 4 * self.meter.left:
+            if np.median(np.append(count[more], 0)) * len(more) > 4 * self.gate.meter.left:
                 count[more] = np.inf
-        self.proven[who] = sweep(part, self.meter, best, count)
+        self.proven[who] = sweep(part, self.gate, best, count)
         self.best.keep(who, best.points, best.cost)

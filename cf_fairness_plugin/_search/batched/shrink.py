@@ -7,23 +7,37 @@ from __future__ import annotations
 
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray, lowest_per_owner
-from cf_fairness_plugin._core.recourse import Scorer
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, lowest_per_owner, slices
+from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.regions import Incumbents, Regions
+from cf_fairness_plugin._search.repair import cheapest_repair
 
 # A change is settled once what is left to gain is below this share of the region's cost.
 _SETTLED = 2e-4
+_CHANGES_A_ROUND = 32
 
 
-def shrink(regions: Regions, scorer: Scorer, best: Incumbents, *, rounds: int, width: int) -> None:
+def shrink(regions: Regions, gate: Gate, best: Incumbents, *, rounds: int, width: int) -> None:
     """Improve `best` by a `width`-way bisection on every changed feature at once."""
+    changes = min(int((best.points != regions.start).sum(axis=1).max(initial=1)), _CHANGES_A_ROUND)
+    for part in slices(len(regions), changes * width * best.points.shape[1], 4_000_000):
+        who = np.arange(len(regions))[part]
+        own = best.take(who)
+        _shrink(regions.take(who), gate, own, rounds, width)
+        best.keep(who, own.points, own.cost)
+
+
+def _shrink(regions: Regions, gate: Gate, best: Incumbents, rounds: int, width: int) -> None:
     space = regions.space
     # How far back from its present value each cell may still be worth moving.
     window = np.where(best.found[:, None], np.abs(best.points - regions.start), 0)
     steps = np.arange(1, width + 1) / width
     for _ in range(rounds):
-        saving = np.where(space.categorical, window > 0, window) * space.unit_cost
+        back = best.points + np.sign(regions.start - best.points) * window
+        saving = space.feature_burden(back, best.points)
         owner, feature = np.nonzero(saving > _SETTLED * best.cost[:, None])
+        largest = np.sort(lowest_per_owner(owner, -saving[owner, feature], _CHANGES_A_ROUND))
+        owner, feature = owner[largest], feature[largest]
         now, start = best.points[owner, feature], regions.start[owner, feature]
         span = window[owner, feature]
         values = now[:, None] + (np.sign(start - now) * span)[:, None] * steps
@@ -42,10 +56,11 @@ def shrink(regions: Regions, scorer: Scorer, best: Incumbents, *, rounds: int, w
             return
         points = best.points[owner[cell]]
         points[np.arange(len(cell)), feature[cell]] = values[cell, place]
-        accepted = np.flatnonzero(scorer.accepts(points))
+        points = cheapest_repair(regions, owner[cell], points, feature[cell])
+        accepted = np.flatnonzero(gate.passes(regions, owner[cell], points))
         accepted = accepted[lowest_per_owner(cell[accepted], -steps[place[accepted]])]
         cell, points = cell[accepted], points[accepted]
-        _apply(regions, scorer, best, owner[cell], feature[cell], points)
+        _apply(regions, gate, best, owner[cell], feature[cell], points)
 
         left = np.abs(best.points[owner, feature] - start)
         span = np.where(space.categorical[feature], 0, np.minimum(span / width, left))
@@ -56,18 +71,16 @@ def shrink(regions: Regions, scorer: Scorer, best: Incumbents, *, rounds: int, w
         window[owner, feature] = span
 
 
-def shrink_some(
-    regions: Regions, scorer: Scorer, best: Incumbents, who: IntArray, width: int
-) -> None:
+def shrink_some(regions: Regions, gate: Gate, best: Incumbents, who: IntArray, width: int) -> None:
     """Shrink these regions' points, by at least six ways at a time."""
     part = best.take(who)
-    shrink(regions.take(who), scorer, part, rounds=6, width=max(width, 6))
+    shrink(regions.take(who), gate, part, rounds=6, width=max(width, 6))
     best.keep(who, part.points, part.cost)
 
 
 def _apply(
     regions: Regions,
-    scorer: Scorer,
+    gate: Gate,
     best: Incumbents,
     owner: IntArray,
     feature: IntArray,
@@ -84,4 +97,4 @@ def _apply(
         joined[at] = joined[at - 1]
         joined[at, feature[at]] = points[at, feature[at]]
     best.keep(owner, points, cost[order])
-    best.attempt(regions, scorer, owner[rank > 0], joined[rank > 0])
+    gate.offer(regions, best, owner[rank > 0], joined[rank > 0])

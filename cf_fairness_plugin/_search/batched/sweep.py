@@ -8,16 +8,15 @@ from cf_fairness_plugin._core.arrays import (
     BoolArray,
     FloatArray,
     IntArray,
-    distinct_rows,
     members_of,
+    merge_equal,
     runs,
 )
-from cf_fairness_plugin._search.meter import Meter
-from cf_fairness_plugin._search.regions import Incumbents, Regions
+from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.regions import CHEAPER, Incumbents, Regions
 
 _BINS = 128
 _CELLS_AT_ONCE = 6_000_000
-_CHEAPER = 1 - 1e-9
 
 
 def widths(regions: Regions, bound: FloatArray) -> FloatArray:
@@ -36,27 +35,33 @@ def count_points(regions: Regions, bound: FloatArray, most: float) -> FloatArray
     most = min(most, 4 * _CELLS_AT_ONCE / regions.start.shape[1])
     count, listed = np.full(len(regions), np.inf), widths(regions, bound).sum(axis=1)
     countable = np.flatnonzero(listed <= most)
-    for batch in _batches(listed[countable] + _BINS):
+    limit = regions.space.max_features
+    layers = 1 + min(limit or 0, len(regions.space.movable))
+    for batch in _batches(listed[countable] + layers * _BINS):
         who = countable[batch]
-        part, ways = regions.take(who), np.zeros((len(who), _BINS))
-        ways[:, 0] = 1
+        # The ways to spend each share of the bound, by the number of features changed.
+        part, ways = regions.take(who), np.zeros((layers, len(who), _BINS))
+        ways[0, :, 0] = 1
         for j in regions.space.movable:
-            owner, _, share = _options(part, j, bound[who])
+            owner, values, share = _options(part, j, bound[who])
             if len(owner) > len(who):
-                slot = owner * _BINS + (share * _BINS).astype(np.intp)
-                own = np.bincount(slot, minlength=ways.size).reshape(ways.shape)
-                product = np.fft.rfft(ways, 2 * _BINS) * np.fft.rfft(own, 2 * _BINS)
-                ways = np.minimum(np.rint(np.fft.irfft(product)[:, :_BINS]), most + 1)
-        count[who] = ways.sum(axis=1)
+                adds = (values != part.start[owner, j]) & ~part.forced[owner, j] & (layers > 1)
+                slot = (adds * len(who) + owner) * _BINS + (share * _BINS).astype(np.intp)
+                own = np.bincount(slot, minlength=2 * ways[0].size).reshape(2, -1, _BINS)
+                before, (same, more) = np.fft.rfft(ways, 2 * _BINS), np.fft.rfft(own, 2 * _BINS)
+                product = before * same
+                product[1:] += before[:-1] * more
+                ways = np.minimum(np.rint(np.fft.irfft(product)[..., :_BINS]), most + 1)
+        count[who] = ways.sum(axis=(0, 2))
     return np.where(count <= most, count, np.inf)
 
 
-def sweep(regions: Regions, meter: Meter, best: Incumbents, count: FloatArray) -> BoolArray:
+def sweep(regions: Regions, gate: Gate, best: Incumbents, count: FloatArray) -> BoolArray:
     """Make `best` minimal for those with a finite `count`, while the budget lasts.
 
     Returns for whom that was done.
     """
-    proven = np.zeros(len(regions), dtype=bool)
+    proven, meter = np.zeros(len(regions), dtype=bool), gate.meter
     todo = np.flatnonzero(np.isfinite(count))
     cells = count * regions.start.shape[1]
     # People of one block share many points, which are scored once. If the budget may not cover
@@ -68,30 +73,31 @@ def sweep(regions: Regions, meter: Meter, best: Incumbents, count: FloatArray) -
         who = pending.pop(0)
         part = regions.take(who)
         owner, points = enumerate_points(part, best.cost[who])
-        first, inverse = distinct_rows(points)
-        if len(first) > meter.left:
+        if len(points) > meter.left and len(merge_equal(points)[0]) > meter.left:
             pending = np.array_split(who, 2) if len(who) > 1 else []
             continue
-        accepted = meter.accepts(points[first])[inverse]
-        owner, points = owner[accepted], points[accepted]
-        best.keep(who[owner], points, part.cost(owner, points))
+        gate.offer(regions, best, who[owner], points, mend=False)
         proven[who] = not meter.ran_out
     return proven
 
 
 def enumerate_points(regions: Regions, bound: FloatArray) -> tuple[IntArray, FloatArray]:
-    """Every feasible point that costs its owner less than `bound`, which is above zero."""
+    """Every point within limits that costs its owner less than `bound`, which is above zero."""
     owner, spent = np.arange(len(regions)), np.zeros(len(regions))
-    trail = []
+    spare, trail = regions.spare_changes, []
     for j in regions.space.movable:
         holder, values, share = _options(regions, j, bound)
         if len(holder) == len(regions):
             continue
         first = np.searchsorted(holder, np.arange(len(regions)))[owner]
         # One sorted key holds everyone's options, since shares lie between 0 and 1.
-        end = np.searchsorted(2.0 * holder + share, 2.0 * owner + (_CHEAPER - spent))
+        end = np.searchsorted(2.0 * holder + share, 2.0 * owner + (CHEAPER - spent))
         parent, place = runs(end - first)
         option = first[parent] + place
+        if regions.space.max_features is not None:
+            adds = ((values != regions.start[holder, j]) & ~regions.forced[holder, j])[option]
+            fits = adds <= spare[parent]
+            parent, option, spare = parent[fits], option[fits], (spare[parent] - adds)[fits]
         owner, spent = owner[parent], spent[parent] + share[option]
         trail.append((j, parent, values[option]))
     points, at = regions.start[owner], np.arange(len(owner))
@@ -115,7 +121,7 @@ def _options(
     cost = feature.cost(own[owner], values) - feature.cost(own, start)[owner]
     share = np.maximum(cost, 0) / bound[owner]
     order = np.lexsort((share, owner))
-    order = order[share[order] < _CHEAPER]
+    order = order[share[order] < CHEAPER]
     return owner[order], values[order], share[order]
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, runs, slices
-from cf_fairness_plugin._core.recourse import Scorer
+from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.meter import UNSCORED
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 
@@ -48,7 +48,7 @@ class FeatureGains:
 
 def walk(
     regions: Regions,
-    scorer: Scorer,
+    gate: Gate,
     best: Incumbents,
     who: IntArray,
     rows: int,
@@ -61,7 +61,7 @@ def walk(
     tries = min(max(rows // steps - 1, 1), 256)
     for part in slices(len(who), tries * regions.start.shape[1]):
         own = best.take(who[part])
-        _Walk(regions.take(who[part]), scorer, own, gains, rng).run(steps, tries)
+        _Walk(regions.take(who[part]), gate, own, gains, rng).run(steps, tries)
         best.keep(who[part], own.points, own.cost)
 
 
@@ -69,15 +69,20 @@ class _Walk:
     def __init__(
         self,
         regions: Regions,
-        scorer: Scorer,
+        gate: Gate,
         best: Incumbents,
         gains: FeatureGains,
         rng: np.random.Generator,
     ) -> None:
-        self.regions, self.scorer, self.best = regions, scorer, best
+        self.regions, self.gate, self.best = regions, gate, best
         self.gains, self.rng = gains, rng
         self.at, self.cost = best.points.copy(), best.cost.copy()
-        self.margin, at_start = np.split(scorer.margin(np.vstack([self.at, regions.start])), 2)
+        self.margin, at_start = np.split(
+            gate.margin(
+                regions, np.tile(np.arange(len(regions)), 2), np.vstack([self.at, regions.start])
+            ),
+            2,
+        )
         self.lacking = np.maximum(-at_start, 1e-9)
         # The price of cost in margin, as a share of what the best point paid on average.
         self.rate = np.full(len(regions), 0.7)
@@ -94,10 +99,14 @@ class _Walk:
                 np.where(np.isnan(cells), self.at[owner[again]], cells),
                 -1,
             )
+            points = self.regions.few_enough(owner, points, self.rng)
             cost, margin = self.regions.cost(owner, points), np.full(len(owner), UNSCORED)
             moved = points != self.at[owner]
             asked = moved.any(axis=1) & (cost < _STRAY * likely.cost[owner])
-            margin[asked] = self.scorer.margin(points[asked])
+            if self.regions.space.requirements:
+                complete = self.regions.complete(owner[asked], points[asked])
+                asked[asked] = self.regions.feasible(owner[asked], complete)
+            margin[asked] = self.gate.margin(self.regions, owner[asked], points[asked])
             likely.keep(owner[margin >= 0], points[margin >= 0], cost[margin >= 0])
 
             extra = (cost - self.cost[owner]) / likely.cost[owner].clip(1e-50)
@@ -120,7 +129,7 @@ class _Walk:
             self.rate *= np.where(self.margin >= 0, _RATE_STEP, 1 / _RATE_STEP)
             self.rate = self.rate.clip(0.1, 2)
             if step % _STEPS_BETWEEN_CHECKS == 0 or step == steps:
-                self.best.attempt(self.regions, self.scorer, everyone, likely.points)
+                self.gate.offer(self.regions, self.best, everyone, likely.points)
                 likely = self.best.take(everyone)
 
     def _moves(self, owner: IntArray, bound: FloatArray) -> tuple[FloatArray, IntArray]:
@@ -165,5 +174,6 @@ class _Walk:
                 new = np.where(back[at], start, away)
             else:
                 shrunk = start + (now - start) * (1 - undone[at])
-                new = np.where(back[at], shrunk, now + size[at] / own.unit_cost)
+                down, up = own.reach(now, np.abs(size[at]))
+                new = np.where(back[at], shrunk, np.where(size[at] > 0, up, down))
             points[at, j] = np.where(new == start, start, own.snap(new, low, high, now))

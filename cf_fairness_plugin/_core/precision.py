@@ -1,0 +1,48 @@
+"""How many decimal places a numeric feature has."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray
+from cf_fairness_plugin._core.cost import bulk_of
+
+_STRAY_ROWS = 0.02
+_IMPUTED_VALUES = 10
+_MOST_PLACES = 22
+_UNROUNDED = 99
+
+
+def precision_of(training: FloatArray) -> tuple[int, bool]:
+    """The decimal places that nearly all of these values have, and whether they are unrounded.
+
+    Zeros have every precision, so they do not vote. A minority that holds only a few values, each
+    two places finer than the rest, is taken for imputed means. Unrounded values get enough places
+    for a million steps across the bulk of them.
+    """
+    values, counts = np.unique(training, return_counts=True)
+    places = _places(values)
+    for decimals in np.unique(places[places != _UNROUNDED]).tolist():
+        finer = places > decimals
+        stray = counts[finer].sum() <= _STRAY_ROWS * counts[values != 0].sum()
+        imputed = (
+            finer.sum() <= _IMPUTED_VALUES
+            and (places[finer] >= decimals + 2).all()
+            and (~finer).sum() > 1
+            and counts[finer].sum() < counts[~finer].sum()
+        )
+        if stray or imputed:
+            return decimals, False
+    low, high = bulk_of(training)
+    span = high - low or float(np.ptp(values)) or abs(high)
+    return min(6 - int(np.floor(np.log10(span))), 290), True
+
+
+def _places(values: FloatArray) -> IntArray:
+    """The fewest decimal places that write each value in at most ten digits, or a whole one."""
+    places, left = np.full(len(values), _UNROUNDED), np.arange(len(values))
+    for decimals in range(_MOST_PLACES + 1):
+        left = left[np.abs(values[left]) * 10.0**decimals <= (1e10 if decimals else 2.0**53)]
+        written = np.round(values[left], decimals) == values[left]
+        places[left[written]], left = decimals, left[~written]
+    return places

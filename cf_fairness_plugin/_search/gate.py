@@ -1,0 +1,196 @@
+"""The one gate: every search hands it people and points, and it alone decides what is advice."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import (
+    MISSING,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    lowest_per_owner,
+    slices,
+)
+from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._search.holding import accepts_boxes, probe_rows
+from cf_fairness_plugin._search.meter import UNSCORED, Meter
+from cf_fairness_plugin._search.regions import CHEAPER, Incumbents, Regions
+from cf_fairness_plugin._search.repair import repairs
+
+_TURNS = (1, 3, 12, 48, 192)
+"""How many of each person's candidates are tried in each call, cheapest first."""
+_TREND_POINTS = 16
+
+
+@dataclass
+class Gate:
+    """Checks the rules, asks the model, and tries going further than told.
+
+    The methods on `people` take points whose derived columns are complete. Those on `regions` work
+    them out, so that a search can leave them at their starting values.
+    """
+
+    space: FeatureSpace
+    meter: Meter
+    _trend: FloatArray | None = field(default=None, init=False)
+
+    def accepts(self, people: FloatArray, points: FloatArray) -> BoolArray:
+        """Whether each point obeys its person's rules, and the model accepts it."""
+        passed = self.space.feasible(people, points)
+        passed[passed] = self.meter.accepts(points[passed])
+        return passed
+
+    def holds(self, people: FloatArray, points: FloatArray) -> BoolArray:
+        """For accepted points, whether the model also accepts each person going further."""
+        if not self.space.overshoot:
+            return np.ones(len(points), dtype=bool)
+        return accepts_boxes(
+            self.space, self.meter, points, *self.space.overshoot_box(people, points)
+        )
+
+    def admits(self, people: FloatArray, points: FloatArray) -> BoolArray:
+        """Whether each point is feasible, is accepted and holds."""
+        passed = self.accepts(people, points)
+        passed[passed] = self.holds(people[passed], points[passed])
+        return passed
+
+    def first_holding(self, people: FloatArray, points: FloatArray, rank: FloatArray) -> IntArray:
+        """Each person's accepted point of the lowest finite `rank` that holds, or -1.
+
+        `rank` has a row for each person and a column for each point.
+        """
+        chosen, done = np.full(len(people), -1), 0
+        order = np.argsort(rank, axis=1, kind="stable")[:, : sum(_TURNS)]
+        usable = np.isfinite(np.take_along_axis(rank, order, axis=1))
+        for count in _TURNS:
+            person, place = np.nonzero(usable[:, done : done + count] & (chosen < 0)[:, None])
+            point = order[person, done + place]
+            held = self.holds_for_pairs(people, points, person, point)
+            served, first = np.unique(person[held], return_index=True)
+            chosen[served], done = point[held][first], done + count
+        return chosen
+
+    def holds_for_pairs(
+        self, people: FloatArray, points: FloatArray, person: IntArray, point: IntArray
+    ) -> BoolArray:
+        """`holds` for many pairs of positions, in bounded memory."""
+        held = self.may_hold(people, points, person, point)
+        todo = np.flatnonzero(held)
+        for part in slices(len(todo) if self.space.overshoot else 0, people.shape[1]):
+            held[todo[part]] = self.holds(people[person[todo[part]]], points[point[todo[part]]])
+        return held
+
+    def may_hold(
+        self, people: FloatArray, points: FloatArray, person: IntArray, point: IntArray
+    ) -> BoolArray:
+        """At one row a pair: whether going further in the changes against the `trend` is accepted.
+
+        Another person's point usually asks for such changes, and that is where most fail.
+        """
+        held = np.ones(len(person), dtype=bool)
+        for part in slices(len(person) if self.space.overshoot else 0, people.shape[1]):
+            corner = self._worst_corner(
+                people[person[part]], points[point[part]], self.trend(points)
+            )
+            held[part] = self.meter.accepts(corner)
+        return held
+
+    def without_overshoot(self) -> Gate:
+        """The same gate and budget, for advice that need not hold."""
+        return Gate(replace(self.space, overshoot=0), self.meter)
+
+    def passes(self, regions: Regions, owner: IntArray, points: FloatArray) -> BoolArray:
+        """`admits`, for each point's region."""
+        points = regions.complete(owner, points)
+        passed = self._accepted(regions, owner, points)
+        passed[passed] = self._held(regions, owner[passed], points[passed])
+        return passed
+
+    def offer(
+        self,
+        regions: Regions,
+        best: Incumbents,
+        owner: IntArray,
+        points: FloatArray,
+        *,
+        mend: bool = True,
+    ) -> None:
+        """Update `best` with those of these points that are cheaper and pass.
+
+        With `mend`, a point that breaks a requirement is first given the changes that go with it.
+        """
+        if mend and self.space.requirements:
+            source, points = repairs(regions, owner, points)
+            owner = owner[source]
+        cost = regions.cost(owner, points)
+        left = np.flatnonzero(cost < best.cost[owner] * CHEAPER)
+        owner, points, cost = owner[left], points[left], cost[left]
+        complete = regions.complete(owner, points)
+        left, turn = np.flatnonzero(self._accepted(regions, owner, complete)), 0
+        # Holding takes many rows, so the cheapest are tried first.
+        while len(left):
+            count = _TURNS[turn] if turn < len(_TURNS) else len(left)
+            now, turn = left[lowest_per_owner(owner[left], cost[left], count)], turn + 1
+            held = now[self._held(regions, owner[now], complete[now])]
+            best.keep(owner[held], points[held], cost[held])
+            left = np.setdiff1d(left[cost[left] < best.cost[owner[left]]], now)
+
+    def margin(self, regions: Regions, owner: IntArray, points: FloatArray) -> FloatArray:
+        """A guide that rises as each point nears passing. With overshoot, it looks beyond too."""
+        points, margin = regions.complete(owner, points), np.full(len(owner), UNSCORED)
+        at: slice | BoolArray = slice(None)
+        if self.space.derivations:
+            at = ((points == MISSING) <= (regions.start[owner] == MISSING)).all(axis=1)
+        if not self.space.overshoot:
+            margin[at] = self.meter.margin(points[at])
+        else:
+            rows = np.vstack([points[at], self._telling_corner(regions, owner[at], points[at])])
+            margin[at] = self.meter.margin(rows).reshape(2, -1).min(axis=0)
+        return margin
+
+    def trend(self, points: FloatArray) -> FloatArray:
+        """For each ordered feature, 1 if more of it helps around such points, and -1 if less."""
+        if self._trend is None:
+            space, sample = self.space, points[:: len(points) // _TREND_POINTS + 1]
+            ordered = [j for j in space.movable if not space.categorical[j]]
+            self._trend = np.zeros(points.shape[1])
+            for part in slices(len(ordered), 2 * sample.size):
+                ends = np.tile(sample, (len(ordered[part]), 2, 1, 1))
+                for at, j in enumerate(ordered[part]):
+                    deciles = np.quantile(space.features[j].trained, [0.1, 0.9], method="nearest")
+                    ends[at, :, :, j] = np.where(sample[:, j] == MISSING, MISSING, deciles[:, None])
+                origin = np.tile(sample, (2 * len(ends), 1))
+                margin = self.meter.margin(probe_rows(space, origin, ends.reshape(origin.shape)))
+                low, high = margin.reshape(len(ends), 2, -1).sum(axis=2).T
+                self._trend[ordered[part]] = np.sign(high - low)
+        return self._trend
+
+    def _accepted(self, regions: Regions, owner: IntArray, points: FloatArray) -> BoolArray:
+        passed = regions.feasible(owner, points)
+        passed[passed] = self.meter.accepts(points[passed])
+        return passed
+
+    def _held(self, regions: Regions, owner: IntArray, points: FloatArray) -> BoolArray:
+        if not (self.space.overshoot and regions.are_shared and len(owner)):
+            return self.holds(regions.first_members[owner], points)
+        # A shared point is only a proposal, and `holds` is asked again for each who takes it.
+        return self.meter.accepts(self._telling_corner(regions, owner, points))
+
+    def _telling_corner(self, regions: Regions, owner: IntArray, points: FloatArray) -> FloatArray:
+        """One person's far corner, or the most harm that any members can do by going further."""
+        if not regions.are_shared:
+            return self._far_corner(regions.members[owner], points)
+        trend, (lowest, highest) = self.trend(regions.start), regions.extremes
+        return self._worst_corner(np.where(trend > 0, highest[owner], lowest[owner]), points, trend)
+
+    def _worst_corner(
+        self, people: FloatArray, points: FloatArray, trend: FloatArray
+    ) -> FloatArray:
+        return self._far_corner(np.where(trend * (people - points) > 0, people, points), points)
+
+    def _far_corner(self, people: FloatArray, points: FloatArray) -> FloatArray:
+        low, high = self.space.overshoot_box(people, points)
+        return probe_rows(self.space, points, np.where(low < points, low, high))
