@@ -17,6 +17,7 @@ from cf_fairness_plugin._debias.fragility import fragility
 from cf_fairness_plugin._explainers.counterfair import CounterFairExplainer
 from cf_fairness_plugin._explainers.genetic import PymooExplainer
 from cf_fairness_plugin._inputs.rules import Rules
+from cf_fairness_plugin._results.changes import advice_for, changes
 from cf_fairness_plugin._results.comparison import Comparison
 from cf_fairness_plugin._results.debiasing import Debiasing
 from cf_fairness_plugin._results.fragility import Fragility
@@ -39,8 +40,10 @@ __all__ = [
     "Rules",
     "ShapContext",
     "accuracy_weighted_burden",
+    "advice_for",
     "audit",
     "burden",
+    "changes",
     "compare",
     "datasets",
     "debias",

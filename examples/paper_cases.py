@@ -48,6 +48,7 @@ MODELS = {
 }
 # The authors aim at the unfavourable class on these two. We follow them, so that figures compare.
 AUTHORS_TARGET = {"german": 0, "dutch": 1}
+DUTCH_AGES = [15, 16, 18, 21, 22, 27, 32, 37, 42, 47, 52, 59]
 AUTHORS_CLOUD = {"adult": cfp.Cloud(omega=0.3, bins=5), "dutch": cfp.Cloud(omega=0.3, bins=5)}
 
 
@@ -96,7 +97,9 @@ def counterfair_case(name: str, folder: str | None, estimator: Any = None) -> Ca
     rules = cfp.Rules(
         immutable=[column[:-1] for column in marked if column.endswith("!")],
         increase_only=[column[:-1] for column in marked if column.endswith("+")],
-        allowed_values=dataset.rules.allowed_values,
+        allowed_values={"Age": DUTCH_AGES} if name == "dutch" else {},
+        cost="range",
+        overshoot=0,
     )
     data = dice_ml.Data(dataframe=train, continuous_features=numbers, outcome_name=outcome)
     label = AUTHORS_TARGET.get(name, dataset.favorable_label)

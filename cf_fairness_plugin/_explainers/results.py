@@ -15,6 +15,7 @@ from cf_fairness_adapters.results import REASONS, explanations
 from cf_fairness_plugin._core.arrays import FloatArray
 from cf_fairness_plugin._inputs.problem import Problem
 from cf_fairness_plugin._inputs.scorer import in_batches
+from cf_fairness_plugin._results.changes import with_changes
 
 
 def report_unserved(index: pd.Index, status: Any) -> None:
@@ -50,6 +51,7 @@ def build_result(
     else:
         queries[outcome] = [model.classes[at] for at in problem.predicted]
         found[outcome] = [desired[at] for at in owner]
-    return explanations(
+    result = explanations(
         outcome, queries, found, owner, status, desired, [held for own in holds for held in own]
     )
+    return with_changes(result, problem, owner, points)

@@ -15,6 +15,7 @@ from cf_fairness_plugin._core.arrays import (
     slices,
     unique_rows,
 )
+from cf_fairness_plugin._core.bins import bin_edges
 from cf_fairness_plugin._core.checks import check_number, check_whole
 from cf_fairness_plugin._core.recourse import Found
 from cf_fairness_plugin._core.space import FeatureSpace
@@ -87,7 +88,7 @@ def _search_cloud(cloud: Cloud, request: Request) -> Found:
             means.append(mean)
     critical = max(means, default=0.0)
 
-    edges = [_bin_edges(column, cloud.bins) for column in training.T]
+    edges = [bin_edges(column, cloud.bins) for column in training.T]
     points, held = [people[:0]], 0
     total = sum(len(who) for who, _ in pairings)
     with progress_bar("Building the cloud", total, "people", effort.progress) as bar:
@@ -136,14 +137,6 @@ def _neighbours(
         for part in slices(len(people), len(neighbours))
     )
     return neighbours, float(total) / (len(people) * len(neighbours))
-
-
-def _bin_edges(column: FloatArray, bins: int) -> FloatArray:
-    known = column[column != MISSING]
-    edges: FloatArray = np.unique(known)
-    if len(edges) > bins + 1:
-        edges = np.unique(np.quantile(known, np.linspace(0, 1, bins + 1), method="nearest"))
-    return edges
 
 
 def _combinations(

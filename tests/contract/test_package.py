@@ -8,7 +8,8 @@ import cf_fairness_plugin as cfp
 def test_the_public_names_are_these():
     assert sorted(cfp.__all__) == sorted(
         "Ares Audit Cloud Comparison CounterFairExplainer Debiasing Facts Fragility InputError "
-        "ModelError PymooExplainer Rules ShapContext accuracy_weighted_burden audit burden compare "
+        "ModelError PymooExplainer Rules ShapContext accuracy_weighted_burden "
+        "advice_for changes audit burden compare "
         "datasets debias fragility plots shap_context".split()
     )
     assert all(getattr(cfp, name).__doc__ for name in cfp.__all__)

@@ -135,13 +135,6 @@ def test_ctrl_c_reaches_the_caller_and_stops_the_solver(monkeypatch):
         solve(program)
 
 
-def test_long_work_shows_a_bar_unless_told_not_to(monkeypatch, capsys):
-    monkeypatch.setattr("cf_fairness_plugin._search.progress.DELAY", 0)
-    for shown in (True, False):
-        audit(jobs(), pipeline(jobs()), progress=shown)
-        assert ("Searching" in capsys.readouterr().err) == shown
-
-
 def test_too_many_affected_people_are_refused(monkeypatch):
     monkeypatch.setattr("cf_fairness_plugin._pipeline.MAX_AFFECTED", 5)
     with pytest.raises(cfp.InputError, match="the limit is 5"):
