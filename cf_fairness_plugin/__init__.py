@@ -16,6 +16,7 @@ from cf_fairness_plugin._debias.debias import debias
 from cf_fairness_plugin._debias.fragility import fragility
 from cf_fairness_plugin._explainers.counterfair import CounterFairExplainer
 from cf_fairness_plugin._explainers.genetic import PymooExplainer
+from cf_fairness_plugin._inputs.functions import as_model
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._results.changes import advice_for, changes
 from cf_fairness_plugin._results.comparison import Comparison
@@ -41,6 +42,7 @@ __all__ = [
     "ShapContext",
     "accuracy_weighted_burden",
     "advice_for",
+    "as_model",
     "audit",
     "burden",
     "changes",

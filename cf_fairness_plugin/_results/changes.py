@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from cf_fairness_adapters.labels import positions
 from dice_ml.counterfactual_explanations import CounterfactualExplanations
 from dice_ml.utils.serialize import DummyDataInterface
 
