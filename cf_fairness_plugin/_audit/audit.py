@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from cf_fairness_plugin._audit.group_tables import Evidence
 from cf_fairness_plugin._audit.result import Audit
 from cf_fairness_plugin._audit.run import AuditRun
-from cf_fairness_plugin._core.checks import check_flag, check_number, check_whole
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
+from cf_fairness_plugin._inputs.design import read_design
 from cf_fairness_plugin._inputs.options import Goal, checked_effort
-from cf_fairness_plugin._inputs.population import read_population
+from cf_fairness_plugin._inputs.population import Affected, read_population
 from cf_fairness_plugin._inputs.rules import Rules
-from cf_fairness_plugin._inputs.sensitive import with_intersections
 from cf_fairness_plugin._pipeline import search_affected
 from cf_fairness_plugin._search.methods import Method, Search, searcher_for
 
@@ -29,6 +26,9 @@ def audit(
     sensitive_features: Sequence[str],
     favorable_label: Any,
     rules: Rules | None = None,
+    affected: Affected = "auto",
+    controls: Sequence[str] = (),
+    person_id: str | None = None,
     method: Method = "counterfair",
     search: Search = "auto",
     budget: int | None = None,
@@ -53,9 +53,19 @@ def audit(
         The outcome that people want: a label, never a position. All others are rejections.
     rules
         What people may change. Sensitive features never change.
+    affected
+        ``"auto"`` takes the false negatives if `table` has labels. ``"rejected"`` takes everyone
+        whom the model rejects, as for a table in which declined people have no label.
+    controls
+        Columns of `table`, such as a band of income. Groups are then compared among people who
+        are alike in all of them, and the unadjusted result is shown beside that.
+    person_id
+        The column or index level that says whose row it is, where a person may have several.
+        Intervals and tests then count a person's rows as one draw.
     method, search
-        Where points come from: the batched search, the paper's cloud (``search="paper"`` or a
-        `Cloud`), or the genetic search (``method="pymoo"``).
+        Where points come from. ``"auto"`` is the ``"exact"`` search where the model can be read,
+        and otherwise the ``"batched"`` one. ``"paper"`` or a `Cloud` is the paper's cloud, and
+        ``method="pymoo"`` is the genetic search.
     budget
         The most rows that the search may show to the model, and that each `select` may. By
         default it follows the number of people, and the search stops when rows no longer pay.
@@ -69,6 +79,11 @@ def audit(
     random_state, n_jobs, progress
         The seed, the number of joblib workers, and whether long work shows a bar.
 
+    Returns
+    -------
+    Audit
+        Print it for the findings. Its tables, report and further selections are attributes.
+
     Examples
     --------
     >>> import cf_fairness_plugin as cfp
@@ -80,19 +95,12 @@ def audit(
     """
     searcher = searcher_for(method, search)
     effort = checked_effort(budget, random_state, n_jobs, progress)
-    check_flag("intersections", intersections)
-    check_whole("min_group_size", min_group_size, 2)
-    check_number("confidence", confidence, 0.5, 0.999)
-    population = read_population(data, model, table, sensitive_features, favorable_label, rules)
-    groups = population.groups
-    reported = replace(
-        population,
-        groups=with_intersections(groups) if intersections else groups,
+    population = read_population(
+        data, model, table, sensitive_features, favorable_label, rules, affected
     )
-    run = AuditRun(
-        population,
-        search_affected(population, searcher, effort),
-        reported,
-        Evidence(confidence, min_group_size),
+    design = read_design(
+        population, table, intersections, controls, person_id, confidence, min_group_size
     )
+    searched = search_affected(population, searcher, effort)
+    run = AuditRun(population, design, searched, searcher, (data, model, table.copy()))
     return Audit(*run.record(Goal()), run)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cf_fairness_plugin._audit.evaluation import best_of, group_levels
 from cf_fairness_plugin._inputs.counterfactuals import read_counterfactuals
-from cf_fairness_plugin._inputs.population import read_population
+from cf_fairness_plugin._inputs.population import Affected, read_population
 from cf_fairness_plugin._inputs.problem import encode
 from cf_fairness_plugin._inputs.rules import Rules
 
@@ -22,11 +22,16 @@ def burden(
     Parameters
     ----------
     data
-        The ``dice_ml.Data`` whose ranges scale the features.
+        The ``dice_ml.Data`` whose training rows set the scale.
     people, counterfactuals
         Frames, matched by index. `counterfactuals` may also be a DiCE result for `people`.
     rules
-        Only `ordinal`, `one_hot` and `weights` bear on burden.
+        Only `cost`, `ordinal`, `one_hot`, `derived` and `weights` bear on burden.
+
+    Returns
+    -------
+    pandas.Series
+        A burden for each counterfactual, under the index label of its person.
 
     Examples
     --------
@@ -51,12 +56,24 @@ def accuracy_weighted_burden(
     sensitive_features: Sequence[str],
     favorable_label: Any,
     rules: Rules | None = None,
+    affected: Affected = "auto",
 ) -> pd.Series:
     """Each group's AWB under the given counterfactuals, indexed by (feature, group).
 
-    `counterfactuals` is a frame indexed like `table`, or a DiCE result for rows of it. Each
-    false negative counts with their cheapest one that the model accepts and the rules allow, or
-    else as having no recourse. The other arguments are those of `audit`.
+    Each false negative counts with their cheapest one that the model accepts and the rules
+    allow, or else as having no recourse.
+
+    Parameters
+    ----------
+    data, model, table, sensitive_features, favorable_label, rules, affected
+        As in `audit`.
+    counterfactuals
+        A frame indexed like `table`, or a DiCE result for rows of it.
+
+    Returns
+    -------
+    pandas.Series
+        Named ``awb``, or ``burden_per_person`` where everyone rejected is affected.
 
     Examples
     --------
@@ -69,7 +86,9 @@ def accuracy_weighted_burden(
     >>> awb.equals(audit.by_group["awb"])
     True
     """
-    population = read_population(data, model, table, sensitive_features, favorable_label, rules)
+    population = read_population(
+        data, model, table, sensitive_features, favorable_label, rules, affected
+    )
     found = read_counterfactuals("counterfactuals", population, counterfactuals)
     recourse, valid, feasible = best_of(population, *found)
     return group_levels(population, recourse, valid & feasible)

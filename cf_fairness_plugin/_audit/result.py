@@ -11,6 +11,7 @@ import pandas as pd
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._audit import matching
 from cf_fairness_plugin._audit.run import AuditRun
+from cf_fairness_plugin._audit.sensitivity import sensitivity
 from cf_fairness_plugin._core.checks import check_flag, check_whole
 from cf_fairness_plugin._core.recourse import Recourse
 from cf_fairness_plugin._inputs.options import Goal, Objective, ParityBy
@@ -20,6 +21,7 @@ from cf_fairness_plugin._results import saved, subgroups
 from cf_fairness_plugin._results.audit import AuditTables
 from cf_fairness_plugin._results.checks import check_result, check_sweep
 from cf_fairness_plugin._results.record import Record
+from cf_fairness_plugin._results.sensitivity import Sensitivity
 from cf_fairness_plugin._results.shap_context import ShapContext
 
 
@@ -101,20 +103,74 @@ class Audit(AuditTables):
         space, scorer = run.searched.space, run.population.scorer
         return matching.match(space, scorer, points.to_numpy(), rows)
 
+    def sensitivity(self, *, leading_features: int = 3) -> Sensitivity:
+        """Repeat the findings under other definitions of burden, with one search for each.
+
+        They are the other cost, no overshoot, a margin of 0.1 in probability, and each leading
+        feature frozen in turn.
+
+        Parameters
+        ----------
+        leading_features
+            The most features to freeze. Those with under a tenth of the burden are left alone.
+
+        Returns
+        -------
+        Sensitivity
+            Print it for the findings that stand throughout. `cfp.plots.sensitivity` draws it.
+
+        Examples
+        --------
+        >>> import cf_fairness_plugin as cfp
+        >>> lending = cfp.datasets.make_lending(600)
+        >>> audit = cfp.audit(*lending.fit(), sensitive_features=["sex"], favorable_label="yes",
+        ...                   rules=lending.rules)
+        >>> audit.sensitivity(leading_features=0).table.index.names
+        FrozenList(['definition', 'feature', 'group', 'other', 'measure'])
+        """
+        check_whole("leading_features", leading_features, 0, 100)
+        return sensitivity(self._live("sensitivity")[0], self._record, leading_features)
+
     def to_html(
         self,
         path: str | os.PathLike[str] | None = None,
         *,
+        sensitivity: Sensitivity | None = None,
         shap: ShapContext | None = None,
         sweep: pd.DataFrame | None = None,
         title: str = "Recourse audit",
         min_subgroup_size: int = 10,
         individuals: bool = False,
     ) -> str:
-        """Return one self-contained page, and write it to `path` if that is given.
+        """The report: one page that needs no network, and prints on A4.
 
-        It shows no one's row unless `individuals` is set, and no subgroup or SHAP figure
-        of fewer people than `min_subgroup_size`. `shap` and `sweep` add those results.
+        Parameters
+        ----------
+        path
+            Where to write it, if anywhere.
+        sensitivity, shap, sweep
+            Results of `sensitivity`, `cfp.shap_context` and `sweep`, each to add as a section.
+        title
+            The page's heading.
+        min_subgroup_size
+            No subgroup, change, curve or SHAP figure of fewer people is shown. Nor is a
+            sensitive group's figure that rests on one or two people.
+        individuals
+            Show everything, with each affected person's row.
+
+        Returns
+        -------
+        str
+            The page.
+
+        Examples
+        --------
+        >>> import cf_fairness_plugin as cfp
+        >>> lending = cfp.datasets.make_lending(600)
+        >>> audit = cfp.audit(*lending.fit(), sensitive_features=["sex"], favorable_label="yes",
+        ...                   rules=lending.rules)
+        >>> "How this was made" in audit.to_html()
+        True
         """
         check_whole("min_subgroup_size", min_subgroup_size, 1)
         check_flag("individuals", individuals)
@@ -122,23 +178,60 @@ class Audit(AuditTables):
             check_result("shap", shap, ShapContext)
         if sweep is not None:
             check_sweep(sweep)
+        if sensitivity is not None:
+            check_result("sensitivity", sensitivity, Sensitivity)
+            if sensitivity.fingerprints != (
+                self.info.model_fingerprint,
+                self.info.table_fingerprint,
+            ):
+                raise InputError(
+                    "sensitivity is of another model or table. Give this audit's sensitivity()."
+                )
         smallest = 1 if individuals else min_subgroup_size
-        text = page.report(self, self._record, shap, sweep, title, smallest, individuals)
+        text = page.report(
+            self, self._record, sensitivity, shap, sweep, title, smallest, individuals
+        )
         if path is not None:
             saved.write_atomically(path, text)
         return text
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the audit as JSON. The file holds the affected people's rows, but no model."""
+        """Write the audit as JSON. The file holds the affected people's rows, but no model.
+
+        Parameters
+        ----------
+        path
+            The file, which is replaced in one step. `load` has an example.
+        """
         saved.save(self._record, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Audit:
-        """Read a saved audit. It gives the same tables, plots and report."""
-        return cls(saved.load(path))
+        """Read an audit that this release or an earlier one saved. No rule is evaluated.
 
-    def _repr_html_(self) -> str:
-        return page.fragment(self._record)
+        Parameters
+        ----------
+        path
+            A file written by `save`.
+
+        Returns
+        -------
+        Audit
+            It gives the same tables, plots and report, but has no model to search again.
+
+        Examples
+        --------
+        >>> import cf_fairness_plugin as cfp
+        >>> lending = cfp.datasets.make_lending(600)
+        >>> audit = cfp.audit(*lending.fit(), sensitive_features=["sex"], favorable_label="yes",
+        ...                   rules=lending.rules)
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     audit.save(f"{folder}/audit.json")
+        ...     cfp.Audit.load(f"{folder}/audit.json").by_group.equals(audit.by_group)
+        True
+        """
+        return cls(saved.load(path))
 
     def _live(self, action: str) -> tuple[AuditRun, Recourse]:
         if self._run is None or self._recourse is None:

@@ -6,19 +6,27 @@ import platform
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._audit.group_tables import Evidence, group_tables
-from cf_fairness_plugin._core.arrays import IntArray, distinct_rows
-from cf_fairness_plugin._core.metrics import charged_burden, effectiveness
+from cf_fairness_plugin._audit.actions import action_tables, subgroup_numbers
+from cf_fairness_plugin._audit.identity import identify
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray
+from cf_fairness_plugin._core.metrics import charge, effectiveness, ratio
 from cf_fairness_plugin._core.recourse import Recourse
+from cf_fairness_plugin._inputs.design import Design
 from cf_fairness_plugin._inputs.options import Goal
 from cf_fairness_plugin._inputs.population import Population
 from cf_fairness_plugin._pipeline import Searched
+from cf_fairness_plugin._results.common_changes import common_changes
+from cf_fairness_plugin._results.disparities import compare_groups
 from cf_fairness_plugin._results.record import AuditInfo, Record, compared_levels
+from cf_fairness_plugin._results.sample import Sample, by_group
 from cf_fairness_plugin._results.tables import readable
+from cf_fairness_plugin._search.request import Searcher
+from cf_fairness_plugin._selection.task import Selection
 
 
 @dataclass(frozen=True)
@@ -26,47 +34,96 @@ class AuditRun:
     """One search of a population, from which any number of selections can be recorded."""
 
     population: Population
+    design: Design
     searched: Searched
-    reported: Population
-    """The same, with any intersections."""
-    evidence: Evidence
+    searcher: Searcher
+    given: tuple[Any, Any, pd.DataFrame]
+    """The user's data, model and table, to audit again under other rules."""
+
+    @cached_property
+    def reported(self) -> Population:
+        """The population with any intersections among its groups."""
+        return replace(self.population, groups=self.design.groups)
+
+    @property
+    def sample(self) -> Sample:
+        """The rows as they are compared, at the least burden."""
+        return self._sample(self.searched.least)
 
     def record(self, goal: Goal) -> tuple[Record, Recourse]:
         """Select for this goal, and tabulate the result."""
         population, searched = self.population, self.searched
         recourse, selection = searched.select(
-            replace(goal, min_group_size=self.evidence.min_group_size)
+            replace(goal, min_group_size=self.design.min_group_size)
         )
         people, who, found = searched.people, searched.who, recourse.found
-        least_by_group, least_gaps = self._least_tables
-        is_least = goal.objective == "burden" and goal.alpha == 1
-        by_group, gaps = self._least_tables if is_least else self._tables(recourse)
+        subgroup = subgroup_numbers(recourse, selection, searched.back)
+        least_by_group, least_gaps, disparities = self._least_tables
+        is_least = goal.objective == "burden" and goal.alpha == 1 and goal.share == "points"
+        groups, gaps, _ = self._least_tables if is_least else self._tables(recourse, subgroup)
+        index = population.table.index[who]
+        queries = population.table.iloc[who].copy()
+        classes = pd.Series(population.model.classes)
+        queries[population.training.outcome] = classes.array.take(population.predicted[who])
+        record = Record(
+            info=self._info(goal, selection, groups),
+            by_group=groups,
+            gaps=gaps,
+            least_by_group=least_by_group,
+            least_gaps=least_gaps,
+            disparities=disparities,
+            common_changes=self._common_changes,
+            people=self._people(recourse, subgroup).set_axis(index),
+            groups=pd.DataFrame(population.groups.member[who], index, list(population.sensitive)),
+            queries=queries,
+            counterfactuals=population.frame(recourse.points[found], who[found]),
+            before=readable(population, people, index),
+            after=readable(population, recourse.points[found], index[found]),
+            feature_burden=self._feature_burden(recourse).set_axis(index),
+            **action_tables(self.reported, searched, selection),
+        )
+        return record, recourse
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return identify(self.population)
+
+    def _info(self, goal: Goal, selection: Selection, groups: pd.DataFrame) -> AuditInfo:
+        population, searched, design = self.population, self.searched, self.design
         by_distance = goal.objective == "parity" and goal.parity_by == "distance"
-        level = "mean_burden" if by_distance else self.reported.measure
+        level = "mean_burden" if by_distance else population.measure
         gap_before, gap_after = (
             float(np.nan_to_num(levels.max() - levels.min()))
-            for table in (least_by_group, by_group)
+            for table in (self._least_tables[0], groups)
             for levels in [compared_levels(table, population.sensitive, level)]
         )
         frozen = [name for name in population.sensitive if population.fields_of(name)]
-        effort = searched.task.effort
-        info = AuditInfo(
+        rules, effort = population.rules, searched.task.effort
+        ranges = population.training.permitted_range
+        return AuditInfo(
             outcome=population.training.outcome,
             favorable_label=population.favorable_label,
-            measure=self.reported.measure,
+            measure=population.measure,
             n_rows=len(population.rows),
-            n_eligible=int(self.reported.eligible.sum()),
-            rules=str(replace(population.rules, immutable=[*frozen, *population.rules.immutable]))
-            + "".join(
-                f"\n{n}: within {list(r)}" for n, r in population.training.permitted_range.items()
-            ),
+            n_eligible=int(population.eligible.sum()),
+            rules=str(replace(rules, immutable=[*frozen, *rules.immutable]))
+            + "".join(f"\n{name}: within {list(ends)}" for name, ends in ranges.items()),
+            cost=rules.cost,
+            overshoot=float(rules.overshoot),
+            max_burden=searched.space.max_burden,
             search=searched.found.search,
+            search_reason=searched.found.reason,
             budget=effort.budget,
             random_state=effort.seed,
-            confidence=float(self.evidence.confidence),
-            min_group_size=int(self.evidence.min_group_size),
+            confidence=design.confidence,
+            min_group_size=design.min_group_size,
+            controls=[str(name) for name in design.controls],
+            person_id=None if design.person_id is None else str(design.person_id),
             objective=goal.objective,
             alpha=float(goal.alpha),
+            share=goal.share,
+            max_subgroups=None if goal.max_subgroups is None else int(goal.max_subgroups),
+            max_changes=int(goal.max_changes),
             parity_by=goal.parity_by,
             parity_tolerance=float(goal.parity_tolerance),
             objective_value=float(selection.value),
@@ -75,64 +132,95 @@ class AuditRun:
             solver_gap=float(selection.gap),
             gap_before=gap_before,
             gap_after=gap_after,
-            least_proven=int((searched.least.proven & found).sum()),
+            least_proven=int((searched.least.proven & searched.least.found).sum()),
             model_rows=searched.model_rows + selection.model_rows,
             versions=dict(_versions()),
+            **self.identity,
         )
-        index, shares = (
-            population.table.index[who],
-            population.space.feature_burden(people, recourse.points),
-        )
-        table = {
-            "status": pd.Series(recourse.status, dtype=str).array,
-            "burden": np.where(found, shares.sum(axis=1), np.nan),
-            "least_burden": np.where(
-                found, population.space.burden(people, searched.least.points), np.nan
-            ),
+
+    def _people(self, recourse: Recourse, subgroup: IntArray) -> pd.DataFrame:
+        searched, found = self.searched, recourse.found
+        obstacles = np.array(searched.found.obstacles or [""] * len(found), dtype=object)
+        columns = {
+            "status": pd.Series(recourse.status, dtype=str),
+            "burden": np.where(found, self._burden(recourse), np.nan),
+            "least_burden": np.where(found, self._burden(searched.least), np.nan),
             "proven_minimal": recourse.proven & found,
-            "subgroup": pd.arrays.IntegerArray(_subgroups(recourse).astype(np.int64), ~found),
+            "subgroup": pd.arrays.IntegerArray(subgroup.astype(np.int64), subgroup == 0),
+            "holds": recourse.holds & found,
+            "lower_bound": searched.least.lower_bound,
+            "obstacles": pd.Series(obstacles[searched.back], dtype=str),
         }
-        queries = population.table.iloc[who].copy()
-        classes = pd.Series(population.model.classes)
-        queries[info.outcome] = classes.array.take(population.predicted[who])
-        record = Record(
-            info=info,
-            by_group=by_group,
-            gaps=gaps,
-            least_by_group=least_by_group,
-            least_gaps=least_gaps,
-            people=pd.DataFrame(table, index=index),
-            groups=pd.DataFrame(population.groups.member[who], index, list(population.sensitive)),
-            queries=queries,
-            counterfactuals=population.frame(recourse.points[found], who[found]),
-            before=readable(population, people, index),
-            after=readable(population, recourse.points[found], index[found]),
-            feature_burden=pd.DataFrame(shares, index, [f.name for f in population.codec.fields]),
-        )
-        return record, recourse
+        return pd.DataFrame(columns)
+
+    def _burden(self, recourse: Recourse) -> FloatArray:
+        burden = self.searched.space.burden(self.searched.people, recourse.points)
+        return np.where(recourse.found, burden, np.inf)
+
+    def _feature_burden(self, recourse: Recourse) -> pd.DataFrame:
+        parts = self.searched.space.feature_burden(self.searched.people, recourse.points)
+        return pd.DataFrame(parts, columns=[field.name for field in self.population.codec.fields])
 
     @cached_property
-    def _least_tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        return self._tables(self.searched.least)
-
-    def _tables(self, recourse: Recourse) -> tuple[pd.DataFrame, pd.DataFrame]:
-        space, people = self.searched.space, self.searched.people
-        charged = charged_burden(space, people, recourse)
-        added = charged - charged_burden(space, people, self.searched.least)
-        reach, seed = effectiveness(space, people, recourse.points), self.searched.task.effort.seed
-        subgroup = _subgroups(recourse)
-        return group_tables(
-            self.reported, self.evidence, charged, recourse.found, added, reach, subgroup, seed
+    def _common_changes(self) -> pd.DataFrame:
+        least = self.searched.least
+        parts = self._feature_burden(least)[least.found]
+        before, after = (
+            readable(self.population, rows[least.found], parts.index)
+            for rows in (self.searched.people, least.points)
         )
+        return common_changes(before, after, parts, self.searched.space.max_burden)
 
+    @cached_property
+    def _least_tables(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+        least = self.searched.least
+        return self._tables(least, subgroup_numbers(least, None, self.searched.back))
 
-def _subgroups(recourse: Recourse) -> IntArray:
-    """Each person's subgroup (equation 10), numbered from 1 by falling size. 0 is none."""
-    label = distinct_rows(recourse.points[recourse.found])[1]
-    number = np.argsort(np.argsort(-np.bincount(label), kind="stable")) + 1
-    subgroup = np.zeros(len(recourse.found), dtype=np.intp)
-    subgroup[recourse.found] = number[label]
-    return subgroup
+    def _tables(
+        self, recourse: Recourse, subgroup: IntArray
+    ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+        """`by_group`, `gaps` and `disparities`."""
+        space, people, least = self.searched.space, self.searched.people, self.searched.least
+        sample, found = self._sample(recourse), recourse.found
+        groups = sample.groups.take(self.searched.who)
+        helped, sizes, burden = groups.take(found), self.reported.sizes, self._burden(least)
+        # Until it is proven that nothing holds, the advice that does may cost any amount more.
+        most = np.where(least.holds | least.proven, burden, np.inf)
+        shared = np.column_stack([groups.member.ravel(), subgroup.repeat(groups.member.shape[1])])
+        shared = np.unique(shared[shared[:, 1] > 0], axis=0)
+        added = self._burden(recourse)[found] - burden[found]
+        reach = effectiveness(space, people, recourse.points)[found]
+        bounds = {"min": np.minimum(least.lower_bound, burden), "max": most}
+        table = by_group(sample).assign(
+            **{
+                f"{sample.level}_{end}": ratio(groups.total(charge(space, people, bound)), sizes)
+                for end, bound in bounds.items()
+            },
+            added_burden=ratio(helped.total(added), helped.sizes),
+            effectiveness=ratio(helped.total(reach), helped.sizes),
+            n_counterfactuals=np.bincount(shared[:, 0], minlength=len(sizes)),
+        )
+        return table, *compare_groups(sample)
+
+    def _sample(self, recourse: Recourse) -> Sample:
+        population, design, who = self.population, self.design, self.searched.who
+        space, rows = population.space, population.rows
+        burden, charged = np.zeros((2, len(rows)))
+        burden[who] = self._burden(recourse)
+        charged[who] = charge(space, rows[who], burden[who])
+        at_risk = rows[who] if len(who) else rows
+        return Sample(
+            design.groups,
+            population.predicted == population.scorer.target,
+            population.eligible if population.labelled else None,
+            burden,
+            charged,
+            float(charge(space, at_risk, np.full(len(at_risk), np.inf)).max(initial=0)),
+            design.person,
+            design.stratum,
+            design.confidence,
+            design.min_group_size,
+        )
 
 
 @cache

@@ -13,13 +13,18 @@ from cf_fairness_plugin._core.arrays import IntArray
 from cf_fairness_plugin._inputs.labels import ABSENT, cell, positions
 
 
-def read_labels(argument: str, column: pd.Series, classes: Sequence[Any]) -> IntArray:
-    """Each row's true label, as a position in the model's classes."""
+def read_labels(
+    argument: str, column: pd.Series, classes: Sequence[Any], *, otherwise: str = ""
+) -> IntArray:
+    """Each row's true label, as a position in the model's classes.
+
+    `otherwise` is one more way out of missing labels, for the error to offer.
+    """
     codes = positions(column, classes)
     if (codes == ABSENT).any():
         raise InputError(
             f"{argument} has a missing label: {cell(column, codes == ABSENT)}. "
-            "Drop those rows, or fill them in."
+            f"Drop those rows, or fill them in. {otherwise}".strip()
         )
     if (codes < 0).any():
         raise InputError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,22 @@ import pandas as pd
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.model import prepared
 from cf_fairness_plugin._core.arrays import BoolArray, IntArray
+from cf_fairness_plugin._core.checks import check_choice
 from cf_fairness_plugin._core.groups import Groups
+from cf_fairness_plugin._inputs.labels import ABSENT, positions
 from cf_fairness_plugin._inputs.outcomes import read_labels
 from cf_fairness_plugin._inputs.problem import Problem, encode
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._inputs.scorer import ModelScorer
 from cf_fairness_plugin._inputs.sensitive import read_groups, sensitive_names
 from cf_fairness_plugin._inputs.tables import check_table
+
+Affected = Literal["auto", "rejected"]
+
+_WITHOUT_LABELS = (
+    "If those who were declined have no label, audit everyone whom the model rejects with "
+    "cfp.audit(..., affected='rejected')."
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,9 @@ class Population(Problem):
     """The actual positives, or everyone where there are no labels."""
     affected: IntArray
     labelled: bool
+    """Whether the labels decide who is eligible."""
+    labels: IntArray
+    """Positions in the model's classes, and negative where a row has no label."""
 
     @property
     def measure(self) -> str:
@@ -52,8 +64,10 @@ def read_population(
     sensitive_features: Sequence[str],
     favorable_label: Any,
     rules: Rules | None,
+    affected: Affected = "auto",
 ) -> Population:
     """Check the input, and ask the model whom it rejects."""
+    check_choice("affected", affected, get_args(Affected))
     sensitive = sensitive_names(sensitive_features, required=True)
     encoded = encode(data, table, rules, argument="table", sensitive=sensitive)
     outcome = encoded.training.outcome
@@ -62,13 +76,17 @@ def read_population(
     groups = read_groups(encoded, table, sensitive)
     problem = Problem.of(encoded, prepared(model, data))
     target = problem.class_of("favorable_label", favorable_label)
-    classes, eligible = problem.model.classes, np.ones(len(table), dtype=bool)
+    classes, labels = problem.model.classes, np.full(len(table), ABSENT)
     # A near miss such as "Approved " is a misspelt label column, not a table without labels.
-    labelled = any(str(name).strip().casefold() == outcome.strip().casefold() for name in table)
+    near = any(str(name).strip().casefold() == outcome.strip().casefold() for name in table)
+    labelled = near and affected == "auto"
     if labelled:
         check_table("table", table, [outcome])
-        eligible = read_labels("table", table[outcome], classes) == target
-    affected = np.flatnonzero(eligible & (problem.predicted != target))
+        labels = read_labels("table", table[outcome], classes, otherwise=_WITHOUT_LABELS)
+    elif outcome in table:
+        check_table("table", table, [outcome])
+        labels = positions(table[outcome], classes)
+    eligible = (labels == target) | (not labelled)
     return Population(
         **vars(problem),
         scorer=problem.scorer_for(target),
@@ -76,6 +94,7 @@ def read_population(
         sensitive=sensitive,
         groups=groups,
         eligible=eligible,
-        affected=affected,
+        affected=np.flatnonzero(eligible & (problem.predicted != target)),
         labelled=labelled,
+        labels=labels,
     )

@@ -5,18 +5,22 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin import plots
-from cf_fairness_plugin._report import subgroups
+from cf_fairness_plugin._report import subgroups, tables
 from cf_fairness_plugin._report.rendering import render, svg
-from cf_fairness_plugin._results import summary, words
+from cf_fairness_plugin._results import privacy, summary, words
 from cf_fairness_plugin._results.audit import AuditTables
 from cf_fairness_plugin._results.record import Record
+from cf_fairness_plugin._results.sensitivity import Sensitivity
 from cf_fairness_plugin._results.shap_context import ShapContext
+from cf_fairness_plugin.plots._audit import MOST_SERIES, burden_of
 from cf_fairness_plugin.plots._style import rows_height
 
-_MOST_GAPS = 100
+# As many rows of a plot as fit on a printed page.
+_ROWS_A_PICTURE = 25
 _SHAP_HEADINGS = {
     "rejection": "why rejected",
     "recourse": "work of the change",
@@ -24,64 +28,82 @@ _SHAP_HEADINGS = {
 }
 
 
-def fragment(record: Record) -> str:
-    """The findings and the group table, for a notebook."""
-    table = words.group_table(record.info, record.by_group, added=not record.info.is_least_burden)
-    legend = words.legend(record.info)
-    return render("notebook.html", findings=summary.findings(record), groups=table, legend=legend)
-
-
 def report(
     audit: AuditTables,
     record: Record,
+    sensitivity: Sensitivity | None,
     shap: ShapContext | None,
     sweep: pd.DataFrame | None,
     title: str,
     smallest: int,
     individuals: bool,
 ) -> str:
-    """The whole page. Subgroups and SHAP figures of fewer than `smallest` are only counted."""
-    info, least = record.info, record.least_by_group
+    """The whole page. What describes fewer than `smallest` people is only counted."""
+    info, few = record.info, privacy.too_few(record, smallest)
+    shown = privacy.withheld(record, smallest)
+    least, selected = shown.least_by_group, None if info.is_least_burden else shown.by_group
     shap = None if shap is None else _disclosable(shap, smallest)
-    gaps = record.least_gaps
-    if len(gaps) > _MOST_GAPS:
-        gaps = gaps.sort_values("p_value", kind="stable")[:_MOST_GAPS]
-    detail = words.group_table(info, least)[["group"]].assign(
-        **{
-            "mean burden": words.spans(least, "mean_burden_"),
-            "share with no recourse": words.spans(least, "no_recourse_rate_", words.percent),
-        }
-    )
+    if sensitivity is not None:
+        sensitivity = replace(sensitivity, table=privacy.of_pairs(sensitivity.table, few))
+    served = least["n_affected"] - least["n_no_recourse"]
+    curves = served[served >= smallest].index.unique("feature")
     pictures = {
-        "burden": [svg(partial(plots.burden, audit, least=True), rows_height(len(least)))],
-        "selected": []
-        if info.is_least_burden
-        else [svg(partial(plots.burden, audit), rows_height(len(least)))],
+        "burden": _burden_pictures(least, record),
+        "selected": [] if selected is None else _burden_pictures(selected, record),
         "curves": [
-            svg(partial(plots.recourse_curve, audit, feature=name), 3.4)
-            for name in (record.groups.columns if len(record.after) else [])
+            svg(partial(plots.recourse_curve, audit, feature=name, min_size=smallest), 3)
+            for name in record.groups
+            if name in curves
         ],
-        "sweep": [] if sweep is None else [svg(partial(plots.tradeoff, sweep), 3.8)],
+        "sensitivity": [
+            svg(
+                partial(plots.sensitivity, sensitivity),
+                rows_height(2 * len(sensitivity.definitions)),
+            )
+        ]
+        if sensitivity is not None and len(record.after) and len(record.gaps)
+        else [],
+        "sweep": [] if sweep is None else [svg(partial(plots.tradeoff, _largest(sweep, few)), 3.8)],
         "shap": [svg(partial(plots.score_gap, shap), 5)] if shap and len(shap.score_gaps) else [],
     }
     return render(
         "report.html",
         title=title,
         info=info,
-        findings=summary.findings(record),
+        findings=summary.sentences(record, smallest),
         legend=words.legend(info),
         groups=words.group_table(info, least),
-        detail=detail,
-        gaps=words.gap_table(info, gaps),
-        gaps_left_out=len(record.least_gaps) - len(gaps),
-        selected=None if info.is_least_burden else words.group_table(info, record.by_group, True),
+        withheld=few.to_numpy().any(),
+        intervals=tables.intervals(info, least) if len(record.people) else None,
+        pairs=tables.pairs(shown),
+        changes=tables.changes(record, smallest),
+        obstacles=tables.obstacles(record),
+        sensitivity=sensitivity,
+        selected=None if selected is None else words.group_table(info, selected, True),
         subgroups=subgroups.section(audit, record, smallest),
+        smallest=smallest,
         served=len(record.counterfactuals),
         shap=shap,
         shap_table=None if shap is None else _shap_table(shap),
-        people=_people_table(record) if individuals else None,
+        people=tables.individuals(record) if individuals and len(record.people) else None,
         pictures=pictures,
     )
+
+
+def _burden_pictures(by_group: pd.DataFrame, record: Record) -> list[str]:
+    table = by_group[by_group[record.info.measure].notna()]
+    if not len(record.people) or table.empty:
+        return []
+    parts = np.array_split(np.arange(len(table)), -(-len(table) // _ROWS_A_PICTURE))
+
+    draw = partial(burden_of, table, record.info)
+    return [svg(partial(draw, rows), rows_height(len(rows))) for rows in parts]
+
+
+def _largest(sweep: pd.DataFrame, few: pd.DataFrame) -> pd.DataFrame:
+    """A sweep's largest groups, as many as one plot can tell apart."""
+    place = sweep["n_affected"].groupby(level="selection").rank(method="first", ascending=False)
+    return privacy.of_groups(sweep[place <= MOST_SERIES], few)
 
 
 def _disclosable(shap: ShapContext, smallest: int) -> ShapContext:
@@ -109,21 +131,3 @@ def _shap_table(shap: ShapContext) -> pd.DataFrame:
         show = words.percent if name == "burden_share" else words.number
         columns[heading] = shap.table[name].map(show)
     return pd.DataFrame(columns)[:25].reset_index()
-
-
-def _people_table(record: Record) -> pd.DataFrame:
-    def cells(frame: pd.DataFrame) -> list[list[str]]:
-        return [[str(value) for value in row] for row in frame.astype(object).to_numpy()]
-
-    after, names = iter(cells(record.after)), record.before.columns
-    rows = []
-    for label, own, person in zip(
-        record.people.index, cells(record.before), record.people.itertuples(), strict=True
-    ):
-        new = next(after) if person.status == "found" else own
-        values = [
-            f"{name}: {old}" + ("" if old == now else f" → {now}")
-            for name, old, now in zip(names, own, new, strict=True)
-        ]
-        rows.append((str(label), "; ".join(values), person.status, words.number(person.burden)))
-    return pd.DataFrame(rows, columns=["row", "features and changes", "status", "burden"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
 from cf_fairness_adapters.results import explanations
 from cf_fairness_plugin._core.checks import check_whole
-from cf_fairness_plugin._results import subgroups, summary
+from cf_fairness_plugin._results import actions, advice, subgroups, summary
+from cf_fairness_plugin._results.changes import with_advice
 from cf_fairness_plugin._results.record import AuditInfo, Record
 
 
@@ -37,12 +39,35 @@ class AuditTables:
 
     @property
     def gaps(self) -> pd.DataFrame:
-        """For each two groups of a feature: `group`'s AWB less `other`'s, and how sure that is."""
+        """For each two groups of a feature: `group`'s AWB less `other`'s, and how sure that is.
+
+        It has the columns of `disparities`. The test counts no charge for more than Tukey's
+        fence, so a few people cannot make or hide a finding. `group_worse_off` is its direction.
+        """
         return self._record.gaps.copy()
 
     @property
+    def disparities(self) -> pd.DataFrame:
+        """The parts of each gap at the least burden, by (feature, group, other, measure).
+
+        The measures are ``approval_rate``, ``fnr``, ``no_recourse_rate`` and ``burden``. Each has
+        both groups' values, their difference and ratio with intervals, and a corrected test.
+        With `controls` these compare like with like, beside their ``unadjusted_`` twins.
+        """
+        return self._record.disparities.copy()
+
+    @property
+    def common_changes(self) -> pd.DataFrame:
+        """By (feature, change), at the least burden: how many are asked it, and by how much."""
+        return self._record.common_changes.copy()
+
+    @property
     def people(self) -> pd.DataFrame:
-        """Each affected person's status, burden, least_burden, proven_minimal and subgroup."""
+        """Each affected person's status, burden, least_burden, proven_minimal and subgroup.
+
+        `holds` says that the model also accepts going further than told. No least burden is below
+        `lower_bound`. `obstacles` names the rules that make recourse impossible, if known.
+        """
         return self._record.people.copy()
 
     @property
@@ -61,6 +86,37 @@ class AuditTables:
         return self._record.counterfactuals.copy()
 
     @property
+    def advice(self) -> pd.DataFrame:
+        """One row for each change: person, feature, from, to and burden, the dearest first.
+
+        The index is the position in `counterfactuals`. A derived column has a burden of 0.
+        """
+        return advice.of_record(self._record)
+
+    def advice_for(self, person: Any) -> str:
+        """One person's advice in words.
+
+        Parameters
+        ----------
+        person
+            Their label in the table's index.
+
+        Returns
+        -------
+        str
+            A sentence that says what to change, or that nothing helps.
+
+        Examples
+        --------
+        >>> import cf_fairness_plugin as cfp
+        >>> lending = cfp.datasets.make_lending(600)
+        >>> audit = cfp.audit(*lending.fit(), sensitive_features=["sex"], favorable_label="yes")
+        >>> audit.advice_for(audit.people.index[0])  # doctest: +ELLIPSIS
+        'To get approved = yes, ...'
+        """
+        return advice.for_person(self._record, person)
+
+    @property
     def feature_burden(self) -> pd.DataFrame:
         """Each feature's part of the burden of each person who has recourse."""
         return self._record.feature_burden[self._record.people["status"].to_numpy() == "found"]
@@ -72,12 +128,23 @@ class AuditTables:
         found = self.counterfactuals.assign(**{info.outcome: info.favorable_label})
         owner = np.flatnonzero([state == "found" for state in status])
         desired = [info.favorable_label] * len(status)
-        return explanations(info.outcome, self._record.queries, found, owner, status, desired)
+        result = explanations(info.outcome, self._record.queries, found, owner, status, desired)
+        return with_advice(result, self._record)
 
     @property
     def subgroups(self) -> pd.DataFrame:
         """For each counterfactual, who shares it and what they would change. Descriptive only."""
         return self._subgroups.copy()
+
+    @property
+    def actions(self) -> pd.DataFrame:
+        """By (subgroup, feature): each shared action's `relation` and `value`. Empty for points."""
+        return actions.public(self._record)
+
+    @property
+    def action_effects(self) -> pd.DataFrame:
+        """By (subgroup, feature, group): how many each action works for, and at what burden."""
+        return self._record.action_effects.copy()
 
     @property
     def subgroup_counterfactuals(self) -> pd.DataFrame:
@@ -95,12 +162,34 @@ class AuditTables:
         return subgroups.against_groups(self._record)
 
     def subgroup_gaps(self, *, largest: int = 10) -> pd.DataFrame:
-        """The difference in mean burden between each two of the `largest` subgroups."""
+        """The difference in mean burden between each two of the `largest` subgroups.
+
+        Parameters
+        ----------
+        largest
+            How many subgroups to compare.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By (subgroup, other): the `difference`, and both sizes.
+
+        Examples
+        --------
+        >>> import cf_fairness_plugin as cfp
+        >>> lending = cfp.datasets.make_lending(600)
+        >>> audit = cfp.audit(*lending.fit(), sensitive_features=["sex"], favorable_label="yes")
+        >>> audit.subgroup_gaps(largest=2).index.tolist()
+        [(1, 2)]
+        """
         check_whole("largest", largest, 2, 1_000)
         return subgroups.between_subgroups(self.subgroups, largest)
 
     def __repr__(self) -> str:
         return summary.as_text(self._record)
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self._record)
 
     @cached_property
     def _profiles(self) -> pd.DataFrame:

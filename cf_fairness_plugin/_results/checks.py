@@ -10,10 +10,12 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._results.audit import AuditTables
 from cf_fairness_plugin._results.comparison import Comparison
 from cf_fairness_plugin._results.debiasing import Debiasing
+from cf_fairness_plugin._results.sensitivity import Sensitivity
 from cf_fairness_plugin._results.shap_context import ShapContext
 
 _RESULTS = {
     AuditTables: "cfp.audit(...)",
+    Sensitivity: "audit.sensitivity()",
     ShapContext: "cfp.shap_context(audit)",
     Comparison: "cfp.compare(...)",
     Debiasing: "cfp.debias(...)",

@@ -12,6 +12,7 @@ import re
 import uuid
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, plain
@@ -70,6 +71,10 @@ def _write_array(array: pd.Series | pd.Index) -> dict[str, Any]:
     if isinstance(dtype, pd.CategoricalDtype):
         categories, codes = _write_array(dtype.categories), array.array.codes.tolist()
         return {"categories": categories, "ordered": bool(dtype.ordered), "codes": codes}
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        # Most cells are plain numbers, which need no look at their type.
+        numbers = [v if math.isfinite(v) else _write_value(v) for v in array.tolist()]
+        return {"dtype": str(dtype), "values": numbers}
     values = array.astype(str) if isinstance(dtype, pd.PeriodDtype) else array
     return {
         "dtype": _type_name(dtype),

@@ -9,6 +9,8 @@ import pandas as pd
 
 from cf_fairness_plugin._core.groups import comparable
 
+FORMAT_VERSION = 2
+
 
 @dataclass(frozen=True)
 class AuditInfo:
@@ -17,7 +19,24 @@ class AuditInfo:
     Attributes
     ----------
     measure
-        ``"awb"``, or ``"burden_per_person"`` for a table without labels.
+        ``"awb"``, or ``"burden_per_person"`` where everyone rejected is affected.
+    cost, overshoot, max_burden
+        The definition of burden. `max_burden` is None under the range cost.
+    search, search_reason
+        Which search ran, and why that one.
+    least_proven
+        How many least burdens are proven minimal.
+    model, cutoff
+        The kind of estimator, and the probability of the favourable outcome from which it
+        accepts. `cutoff` is None unless it is known and agrees with the model's decisions.
+    accuracy, n_labelled
+        The share of right decisions among the rows that have a label.
+    model_fingerprint, table_fingerprint, training_fingerprint
+        Digests of the model's scores on the table, of the table, and of the training rows.
+        The order of rows and columns does not change them.
+    first_format
+        The format version of the release that made the audit. What version 1 did not record
+        is None or empty.
     solver_status, solver_gap
         ``"optimal"`` or ``"feasible"``, and how far above the best choice the selection may be,
         as a share of its objective. Both speak of the candidates found, not of all points.
@@ -53,10 +72,28 @@ class AuditInfo:
     least_proven: int
     model_rows: int
     versions: dict[str, str]
+    cost: str
+    overshoot: float
+    max_burden: float | None
+    search_reason: str
+    controls: list[str]
+    person_id: str | None
+    model: str | None
+    cutoff: float | None
+    accuracy: float | None
+    n_labelled: int | None
+    n_training: int | None
+    model_fingerprint: str | None
+    table_fingerprint: str | None
+    training_fingerprint: str | None
+    share: str
+    max_subgroups: int | None
+    max_changes: int
+    first_format: int = FORMAT_VERSION
 
     @property
     def is_least_burden(self) -> bool:
-        return self.objective == "burden" and self.alpha == 1
+        return self.objective == "burden" and self.alpha == 1 and self.share == "points"
 
 
 @dataclass(frozen=True)
@@ -72,6 +109,8 @@ class Record:
     gaps: pd.DataFrame
     least_by_group: pd.DataFrame
     least_gaps: pd.DataFrame
+    disparities: pd.DataFrame
+    common_changes: pd.DataFrame
     people: pd.DataFrame
     groups: pd.DataFrame
     """Positions in `by_group`, with a column for each sensitive feature."""
@@ -80,6 +119,9 @@ class Record:
     before: pd.DataFrame
     after: pd.DataFrame
     feature_burden: pd.DataFrame
+    actions: pd.DataFrame
+    action_effects: pd.DataFrame
+    """Both are empty for shared points."""
 
 
 def compared_levels(by_group: pd.DataFrame, features: Iterable[str], level: str) -> pd.Series:

@@ -13,10 +13,10 @@ from typing import Any
 
 from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_plugin._results.frames import read_frame, write_frame
-from cf_fairness_plugin._results.record import AuditInfo, Record
+from cf_fairness_plugin._results.migration import from_version_1
+from cf_fairness_plugin._results.record import FORMAT_VERSION, AuditInfo, Record
 
 FORMAT = "cf-fairness-audit"
-VERSION = 1
 
 _TABLES = [field.name for field in fields(Record) if field.name != "info"]
 _UNREADABLE = KeyError, TypeError, ValueError, NotImplementedError
@@ -27,9 +27,14 @@ def save(record: Record, path: str | os.PathLike[str]) -> None:
     tables = {name: write_frame(getattr(record, name)) for name in _TABLES}
     audit = {"info": {k: plain(v) for k, v in asdict(record.info).items()}, "tables": tables}
     try:
-        content = {"format": FORMAT, "version": VERSION, "sha256": _checksum(audit), "audit": audit}
+        content = {
+            "format": FORMAT,
+            "version": FORMAT_VERSION,
+            "sha256": _checksum(audit),
+            "audit": audit,
+        }
         text = json.dumps(content, allow_nan=False, separators=(",", ":"))
-        _record(json.loads(text)["audit"])
+        _record(json.loads(text)["audit"], FORMAT_VERSION)
     except _UNREADABLE as error:
         raise InputError(
             f"The audit holds a type that cannot be saved and read back ({error}), so nothing was "
@@ -49,16 +54,16 @@ def load(path: str | os.PathLike[str]) -> Record:
         raise InputError(f"{name} is damaged: it is not valid JSON ({error}). {again}") from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise InputError(f"{name} is not a saved audit. Give a file written by Audit.save.")
-    if isinstance(version := content.get("version"), int) and version > VERSION:
+    if isinstance(version := content.get("version"), int) and version > FORMAT_VERSION:
         raise InputError(
-            f"{name} has format version {version}, and this release reads up to {VERSION}. "
+            f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade cf-fairness-plugin."
         )
     audit: Any = content.get("audit")
-    if version != VERSION or content.get("sha256") != _checksum(audit):
+    if version not in range(1, FORMAT_VERSION + 1) or content.get("sha256") != _checksum(audit):
         raise InputError(f"{name} is damaged: it has changed since it was saved. {again}")
     try:
-        return _record(audit)
+        return _record(audit, version)
     except _UNREADABLE as error:
         raise InputError(f"{name} is damaged: {error!r}. {again}") from error
 
@@ -86,7 +91,9 @@ def _check_path(path: object) -> None:
         raise InputError(f"path={path!r} cannot be used. Give the name of a file.")
 
 
-def _record(audit: Any) -> Record:
+def _record(audit: Any, version: Any) -> Record:
+    if version == 1:
+        return from_version_1(audit["info"], {k: read_frame(v) for k, v in audit["tables"].items()})
     tables = {table: read_frame(audit["tables"][table]) for table in _TABLES}
     return Record(info=AuditInfo(**audit["info"]), **tables)
 

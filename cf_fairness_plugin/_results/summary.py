@@ -1,81 +1,119 @@
-"""An audit's findings in plain sentences, and its tables in plain columns."""
+"""An audit in a few plain sentences: what was found, what people are asked, and who they are."""
 
 from __future__ import annotations
 
 import textwrap
 
-from cf_fairness_plugin._results import selection_words
+import pandas as pd
+
+from cf_fairness_plugin._results import findings, selection_words, words
+from cf_fairness_plugin._results.common_changes import feature_shares
+from cf_fairness_plugin._results.notebook import notebook_html
+from cf_fairness_plugin._results.privacy import FEWEST, withheld
 from cf_fairness_plugin._results.record import Record
-from cf_fairness_plugin._results.words import counted, group_table, legend, measure_name, number
+from cf_fairness_plugin._results.words import counted, listed, percent
 
-_MOST_GAPS = 8
+_MOST_CHANGES = 3
+_WIDTH = 96
 
 
-def findings(record: Record) -> list[str]:
-    """What the audit says about the model, always at the least burden, then about the selection."""
-    info, status = record.info, record.people["status"]
-    label = f"{info.outcome} = {info.favorable_label}"
-    among = f"whose true outcome is {label}" if info.measure == "awb" else "(no labels were given)"
-    said = [
-        f"The model rejects {len(status):,} of {counted(info.n_eligible, 'person', 'people')} "
-        f"{among}."
+def sentences(record: Record, smallest: int = 1) -> list[str]:
+    """About the model, always at the least burden, and then about the selection.
+
+    No change is described that fewer than `smallest` people are asked to make.
+    """
+    enough = len(record.after) >= min(smallest, FEWEST)
+    return [
+        *findings.sentences(withheld(record, smallest)),
+        *(_changes(record, smallest) if enough else []),
+        _people(record),
+        *_caveats(record),
+        *(selection_words.sentences(record) if enough else []),
     ]
-    found, impossible = (int((status == word).sum()) for word in ("found", "impossible"))
-    if found < len(status):
-        said.append(
-            f"{len(status) - found:,} of them have no recourse: for {impossible:,} none exists "
-            f"within the rules, and for {len(status) - found - impossible:,} none was found. "
-            "Each is charged the largest possible burden."
-        )
-    elif found:
-        said.append("Each of them has a change within the rules that the model accepts.")
-    said += _gap_sentences(record)
-    if small := int(record.by_group["small"].sum()):
-        said.append(
-            f"{counted(small, 'group')} with fewer than {info.min_group_size} people to compare "
-            f"{'is' if small == 1 else 'are'} marked small and not tested."
-        )
-    return said + selection_words.sentences(record)
-
-
-def _gap_sentences(record: Record) -> list[str]:
-    info, gaps, name = record.info, record.least_gaps, measure_name(record.info.measure)
-    levels = dict(
-        zip(record.least_by_group.index, record.least_by_group[info.measure], strict=True)
-    )
-    significant = gaps[gaps["significant"]].sort_values("p_value", kind="stable")
-    said = []
-    for (feature, one, other), gap in significant[:_MOST_GAPS].iterrows():
-        low, high, sizes = gap["low"], gap["high"], (gap["n_group"], gap["n_other"])
-        if gap["difference"] < 0:
-            one, other, low, high, sizes = other, one, -high, -low, sizes[::-1]
-        worse, better = levels[feature, one], levels[feature, other]
-        times = f", {worse / better:.1f} times as much" if better > 0 else ""
-        said.append(
-            f"By {feature}, a rejection weighs more on {one} than on {other}: {name} is "
-            f"{number(worse)} against {number(better)}{times}. The gap is significant "
-            f"({info.confidence * 100:g}% interval {number(low)} to {number(high)}; "
-            f"{sizes[0]:,} and {sizes[1]:,} people)."
-        )
-    if len(significant) > _MOST_GAPS:
-        said.append(f"Further significant gaps: {len(significant) - _MOST_GAPS:,}.")
-    tested = gaps.index.get_level_values("feature")[~gaps["small"]].unique()
-    quiet = [str(f) for f in tested if f not in significant.index.get_level_values("feature")]
-    if quiet:
-        said.append(
-            f"No gap by {', '.join(quiet)} can be told from noise. "
-            "That does not show that there is none."
-        )
-    return said if len(tested) else ["There are no two groups large enough to compare."]
 
 
 def as_text(record: Record) -> str:
     """The audit for a terminal."""
-    table = group_table(record.info, record.by_group, added=not record.info.is_least_burden)
-    lines = [
-        textwrap.fill(line, 96, subsequent_indent="  ", initial_indent="- ")
-        for line in findings(record)
-    ]
-    return "\n\n".join(
-        ["\n".join(lines), table.to_string(index=False), textwrap.fill(legend(record.info), 96)]
+    legend = textwrap.fill(words.legend(record.info), _WIDTH)
+    return "\n\n".join([bullets(sentences(record)), _table(record).to_string(index=False), legend])
+
+
+def as_html(record: Record) -> str:
+    """The audit for a notebook."""
+    table = _table(record).set_index("group").rename_axis(None)
+    return notebook_html({"": table}, lead=sentences(record), notes=[words.legend(record.info)])
+
+
+def _table(record: Record) -> pd.DataFrame:
+    return words.group_table(record.info, record.by_group, added=not record.info.is_least_burden)
+
+
+def bullets(lines: list[str]) -> str:
+    """Sentences as a list for a terminal."""
+    wrapper = textwrap.TextWrapper(_WIDTH, "- ", "  ", break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, lines))
+
+
+def _changes(record: Record, smallest: int) -> list[str]:
+    changes = record.common_changes
+    if changes.empty:
+        return []
+    shares = feature_shares(changes)
+    part = "most" if shares.iloc[0] > 0.5 else "the largest part"
+    text = (
+        f"The feature {shares.index[0]} carries {part} of the burden ({percent(shares.iloc[0])})."
     )
+    asked = [
+        f"{words.change(*row.Index, row.typical)} ({counted(row.n_people, 'person', 'people')})"
+        for row in changes[changes["n_people"] >= smallest][:_MOST_CHANGES].itertuples()
+    ]
+    return [text + (f" People are asked to {listed(asked)}." if asked else "")]
+
+
+def _people(record: Record) -> str:
+    info, people = record.info, record.people
+    whom = ("row", "rows") if info.person_id else ("person", "people")
+    among = f" whose true outcome is {info.outcome} = {info.favorable_label}"
+    said = [
+        f"The model rejects {len(people):,} of {counted(info.n_eligible, *whom)}"
+        + (f"{among}." if info.measure == "awb" else ", whatever their true outcome.")
+    ]
+    found, impossible = (int((people["status"] == word).sum()) for word in ("found", "impossible"))
+    if unserved := len(people) - found:
+        causes = {
+            f"for {impossible:,} none exists within the rules": impossible,
+            f"for {unserved - impossible:,} none was found": unserved - impossible,
+        }
+        charge = "the largest possible" if info.max_burden is None else f"{info.max_burden:g} in"
+        said.append(
+            f"{counted(unserved, 'of them has', 'of them have')} no recourse: "
+            f"{listed(cause for cause, count in causes.items() if count)}. "
+            f"Each is charged {charge} burden."
+        )
+    elif found:
+        said.append("Each of them has a change within the rules that the model accepts.")
+    if found:
+        said.append(f"The least burden is proven for {info.least_proven:,} of {found:,}.")
+    if fragile := found - int(people["holds"].sum()):
+        said.append(
+            f"For {fragile:,} the advice does not hold: going further than told can be rejected."
+        )
+    return " ".join(said)
+
+
+def _caveats(record: Record) -> list[str]:
+    info, said = record.info, []
+    if small := int(record.by_group["small"].sum()):
+        whom = "qualified people" if info.measure == "awb" else "people"
+        said.append(
+            f"{counted(small, 'group')} with fewer than {info.min_group_size} {whom} "
+            f"{'is' if small == 1 else 'are'} marked small, and not tested on those people."
+        )
+    if info.person_id:
+        said.append(f"Rows with the same {info.person_id} count as one draw.")
+    if info.first_format == 1:
+        said.append(
+            "This audit was made by an earlier release, under the CounterFair authors' definition "
+            "of burden: the range cost, with no overshoot."
+        )
+    return said

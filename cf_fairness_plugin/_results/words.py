@@ -1,13 +1,24 @@
-"""An audit's findings in plain sentences, and its tables in plain columns."""
+"""Figures, names and tables in plain words."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from cf_fairness_plugin._results.common_changes import LOWER, RAISE
 from cf_fairness_plugin._results.record import AuditInfo
+
+RATES = ("approval_rate", "fnr", "no_recourse_rate")
+_MEASURES = {
+    "approval_rate": "approval rate",
+    "fnr": "false-negative rate",
+    "no_recourse_rate": "no-recourse rate",
+    "burden": "burden",
+    "awb": "AWB",
+    "burden_per_person": "burden per person",
+}
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -28,8 +39,19 @@ def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
+def listed(items: Iterable[Any]) -> str:
+    """Items with commas, and "and" before the last."""
+    *first, last = map(str, items)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def measure_name(measure: str) -> str:
-    return "AWB" if measure == "awb" else "burden per person"
+    return _MEASURES[measure]
+
+
+def figure(measure: str, value: float) -> str:
+    """A measure's value: a rate as a percentage, and a burden as a number."""
+    return f"{value:.1%}" if measure in RATES and pd.notna(value) else number(value)
 
 
 def group_name(feature: Any, group: Any) -> str:
@@ -37,42 +59,39 @@ def group_name(feature: Any, group: Any) -> str:
     return f"{feature} = {group}"
 
 
+def change(feature: Any, kind: str, typical: float) -> str:
+    """A row of `common_changes` as advice. Two digits are all that a typical size means."""
+    if kind in (RAISE, LOWER):
+        return f"{kind} {feature} by about {number(float(f'{typical:.2g}'))}"
+    return f"change {feature} {kind}"
+
+
+def whole(count: float) -> str:
+    return "-" if pd.isna(count) else f"{count:,.0f}"
+
+
+def group_names(by_group: pd.DataFrame) -> list[str]:
+    """The names of a table's groups, with the small ones marked."""
+    return [group_name(*key) + " (small)" * bool(small) for key, small in by_group["small"].items()]
+
+
 def group_table(info: AuditInfo, by_group: pd.DataFrame, added: bool = False) -> pd.DataFrame:
     """`by_group` for reading."""
     labelled, measure = info.measure == "awb", info.measure
+    rejected = by_group[["n_affected", "fnr" if labelled else "rejection_rate"]]
     columns = {
-        "group": [
-            f"{feature}: {group}" + (" (small)" if small else "")
-            for (feature, group), small in by_group["small"].items()
+        "group": group_names(by_group),
+        "rows" if info.person_id else "people": map(whole, by_group["n_people"]),
+        "approved": map(percent, by_group["approval_rate"]),
+        **({"qualified": map(whole, by_group["n_positives"])} if labelled else {}),
+        "wrongly rejected" if labelled else "rejected": [
+            whole(count) + ("" if pd.isna(rate) else f" ({percent(rate)})")
+            for count, rate in rejected.itertuples(index=False)
         ],
-        "qualified" if labelled else "people": by_group["n_positives" if labelled else "n_people"],
-        "rejected": [
-            f"{count:,} ({percent(rate)})"
-            for count, rate in by_group[
-                ["n_affected", "fnr" if labelled else "rejection_rate"]
-            ].itertuples(index=False)
-        ],
-        "no recourse": by_group["n_no_recourse"],
+        "no recourse": map(whole, by_group["n_no_recourse"]),
         "mean burden": map(number, by_group["mean_burden"]),
         **({"of it added": map(number, by_group["added_burden"])} if added else {}),
         measure_name(measure): map(number, by_group[measure]),
-        f"{info.confidence * 100:g}% interval": spans(by_group, f"{measure}_"),
-    }
-    return pd.DataFrame({name: list(values) for name, values in columns.items()})
-
-
-def gap_table(info: AuditInfo, gaps: pd.DataFrame) -> pd.DataFrame:
-    """`gaps` for reading."""
-    verdict = np.select([gaps["small"], gaps["significant"]], ["too small", "yes"], "no")
-    columns = {
-        "comparison": [f"{feature}: {one} less {other}" for feature, one, other in gaps.index],
-        "sizes": [
-            f"{a:,} and {b:,}" for a, b in zip(gaps["n_group"], gaps["n_other"], strict=True)
-        ],
-        f"gap in {measure_name(info.measure)}": map(number, gaps["difference"]),
-        f"{info.confidence * 100:g}% interval": spans(gaps, ""),
-        "corrected p": [number(p, 2) for p in gaps["p_value"]],
-        "significant": verdict,
     }
     return pd.DataFrame({name: list(values) for name, values in columns.items()})
 
@@ -85,12 +104,16 @@ def spans(table: pd.DataFrame, prefix: str, show: Any = number) -> list[str]:
 
 def legend(info: AuditInfo) -> str:
     """What the tables' words mean."""
-    name, whom = "Burden per person", "people"
+    scale, cap = "with each feature scaled by its range", ""
+    if info.cost == "percentile":
+        scale = "in percentiles of the training data: 0.1 is a move past a tenth of its people"
+        cap = f" No one counts for more than {info.max_burden:g}."
+    name, whom, qualified = "Burden per person", "people", ""
     if info.measure == "awb":
         name, whom = "Accuracy Weighted Burden (AWB)", "qualified people"
+        qualified = "Qualified people are those whose true outcome is the favourable one. "
     return (
-        "Burden is the size of the change that overturns a rejection, with each feature scaled "
-        f"by its range. {name} "
+        f"{qualified}Burden is the size of the change that overturns a rejection, {scale}. {name} "
         f"is a group's total burden divided by its number of {whom}, so it rises with both the "
-        "number of rejections and their weight."
+        f"number of rejections and their weight.{cap}"
     )

@@ -10,7 +10,7 @@ Examples
 'AWB, with its 95% interval'
 """
 
-from cf_fairness_plugin.plots._audit import burden, recourse_curve, tradeoff
+from cf_fairness_plugin.plots._audit import burden, recourse_curve, sensitivity, tradeoff
 from cf_fairness_plugin.plots._other import (
     accepted_by_round,
     changed_features,
@@ -32,6 +32,7 @@ __all__ = [
     "quality_by_round",
     "recourse_curve",
     "score_gap",
+    "sensitivity",
     "subgroup_burdens",
     "subgroup_profiles",
     "subgroup_sizes",

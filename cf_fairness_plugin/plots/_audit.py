@@ -7,25 +7,53 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._core.checks import check_choice, check_flag
+from cf_fairness_plugin._core.arrays import IntArray
+from cf_fairness_plugin._core.checks import check_choice, check_flag, check_whole
 from cf_fairness_plugin._results.audit import AuditTables
 from cf_fairness_plugin._results.checks import check_result, check_sweep
-from cf_fairness_plugin._results.words import measure_name
+from cf_fairness_plugin._results.record import AuditInfo
+from cf_fairness_plugin._results.sensitivity import Sensitivity
+from cf_fairness_plugin._results.words import (
+    RATES,
+    counted,
+    group_name,
+    measure_name,
+    whole,
+)
 from cf_fairness_plugin.plots import _style as style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# More lines than this cannot be told apart.
+MOST_SERIES = 6
+# A curve ends where this share of people with recourse have it, so that no outlier squeezes it.
+_CURVE_SHOWS = 0.98
+
 
 def burden(audit: AuditTables, *, least: bool = False, ax: Axes | None = None) -> Axes:
     """Each group's AWB with its interval. Small groups have hollow marks.
 
-    With `least`, a selection is shown as it was at the least burden.
+    Parameters
+    ----------
+    audit
+        The result of `audit`, `Audit.select` or `Audit.load`.
+    least
+        Show a selection as it was at the least burden.
+    ax
+        The axes to draw on, or None for new ones.
     """
     check_result("audit", audit, AuditTables)
     check_flag("least", least)
-    table, measure = audit.least_by_group if least else audit.by_group, audit.info.measure
-    ax = style.axes(ax, style.rows_height(len(table)))
+    return burden_of(audit.least_by_group if least else audit.by_group, audit.info, ax=ax)
+
+
+def burden_of(
+    by_group: pd.DataFrame, info: AuditInfo, shown: IntArray | None = None, *, ax: Axes | None
+) -> Axes:
+    """`burden` for some rows of `by_group`, on the scale of all."""
+    table = by_group if shown is None else by_group.iloc[shown]
+    measure, ax = info.measure, style.axes(ax, style.rows_height(len(table)))
     rows, colour = np.arange(len(table)), style.line(0)["color"]
     ax.hlines(rows, table[f"{measure}_low"], table[f"{measure}_high"], color=colour, linewidth=2)
     faces = np.where(table["small"], "white", colour)
@@ -36,45 +64,126 @@ def burden(audit: AuditTables, *, least: bool = False, ax: Axes | None = None) -
     style.name_rows(
         ax,
         (
-            f"{style.group_name(*key)} (n={size:,}{', small' if small else ''})"
+            f"{group_name(*key)} (n={whole(size)}{', small' if small else ''})"
             for key, size, small in zip(table.index, sizes, table["small"], strict=True)
         ),
     )
-    ax.set_xlim(left=0)
-    ax.set_xlabel(f"{measure_name(measure)}, with its {audit.info.confidence * 100:g}% interval")
+    # A small group's interval may run off the plot, so that it does not squeeze all the others.
+    ends = by_group[f"{measure}_high"].where(
+        ~by_group["small"] | by_group["small"].all(), by_group[measure]
+    )
+    ax.set_xlim(0, 1.05 * np.nanmax(ends.to_numpy(), initial=0) or 1)
+    ax.set_xlabel(f"{measure_name(measure)}, with its {info.confidence * 100:g}% interval")
     return ax
 
 
 def recourse_curve(
-    audit: AuditTables, *, feature: str | None = None, ax: Axes | None = None
+    audit: AuditTables,
+    *,
+    feature: str | None = None,
+    largest: int = MOST_SERIES,
+    min_size: int = 1,
+    ax: Axes | None = None,
 ) -> Axes:
-    """The share of each group's affected people with recourse, against the burden allowed.
+    """The share of each group's affected people with recourse, against the least burden allowed.
 
-    It is always drawn at the least burden. `feature` is a sensitive one, by default the first.
+    Parameters
+    ----------
+    audit
+        The result of `audit`, `Audit.select` or `Audit.load`.
+    feature
+        A sensitive feature, by default the first.
+    largest, min_size
+        Draw at most this many groups, each with at least this many affected people.
+    ax
+        The axes to draw on, or None for new ones.
     """
     check_result("audit", audit, AuditTables)
-    ax, groups, cost = style.axes(ax), audit.groups, audit.people["least_burden"].to_numpy()
+    check_whole("largest", largest, 1)
+    check_whole("min_size", min_size, 1)
+    groups, cost = audit.groups, audit.people["least_burden"].to_numpy()
     feature = groups.columns[0] if feature is None else feature
     check_choice("feature", feature, groups.columns)
-    column = groups[feature]
-    top = np.nanmax(cost, initial=0) * 1.03 or 1
+    ax, column, known = style.axes(ax), groups[feature], cost[~np.isnan(cost)]
+    counts = column.value_counts(sort=False)
+    shown = counts[(counts >= min_size) & (counts.rank(method="first", ascending=False) <= largest)]
+    top = 1.1 * (np.quantile(known, _CURVE_SHOWS) if len(known) else 0) or 1
     allowed, lines, labels = np.linspace(0, top, 201), [], []
-    for series, (group, count) in enumerate(column.value_counts(sort=False).items()):
-        if count:
-            own = np.sort(cost[(column == group).to_numpy()])
-            share = 100 * np.searchsorted(own, allowed, side="right") / count
-            look = {"drawstyle": "steps-post", "markevery": (7 * series % 40, 40)}
-            lines += ax.plot(allowed, share, **look, **style.line(series))  # type: ignore[arg-type]
-            labels.append(f"{style.group_name(column.name, group)} (n={count:,})")
+    for series, (group, count) in enumerate(shown.items()):
+        own = np.sort(cost[(column == group).to_numpy()])
+        share = 100 * np.searchsorted(own, allowed, side="right") / count
+        look = {"drawstyle": "steps-post", "markevery": (7 * series % 40, 40)}
+        lines += ax.plot(allowed, share, **look, **style.line(series))  # type: ignore[arg-type]
+        labels.append(f"{group_name(column.name, group)} (n={count:,})")
     style.legend(ax, lines, labels)
-    ax.set(xlabel="burden allowed", ylabel="% of the rejected with recourse", ylim=(0, 103))
-    ax.set_xlim(0, top)
+    rest = int((counts > 0).sum()) - len(shown)
+    left_out = f" (not drawn: {counted(rest, 'smaller group')})" if rest else ""
+    ax.set(xlabel=f"burden allowed{left_out}", ylabel="% of the rejected with recourse")
+    ax.set(xlim=(0, top), ylim=(0, 103))
     ax.grid(color="#dddddd")
     return ax
 
 
+def sensitivity(result: Sensitivity, *, ax: Axes | None = None) -> Axes:
+    """One group's burden and AWB over another's, under each definition. Filled is significant.
+
+    It shows the pairs of groups with the strongest evidence.
+
+    Parameters
+    ----------
+    result
+        The result of `Audit.sensitivity`.
+    ax
+        The axes to draw on, or None for new ones.
+    """
+    check_result("result", result, Sensitivity)
+    names, table = result.definitions, result.table
+    ax = style.axes(ax, style.rows_height(2 * len(names)))
+    ratio, p, significant = (
+        table[name].to_numpy().reshape(len(names), -1)
+        for name in ("ratio", "p_value", "significant")
+    )
+    drawable, series = np.isfinite(ratio) & (ratio > 0), {}
+    for at in np.argsort(np.fmin.reduce(p, initial=2), kind="stable"):
+        *pair, measure = table.index[at][1:]
+        if measure not in RATES and drawable[:, at].any():
+            series.setdefault(tuple(pair), []).append((at, measure))
+        if len(series) > MOST_SERIES:
+            break
+    shown = [(*pair, *one) for pair, own in series.items() for one in sorted(own)][:MOST_SERIES]
+    lines, labels = [], []
+    for number, (feature, one, other, at, measure) in enumerate(shown):
+        x, look = np.where(drawable[:, at], ratio[:, at], np.nan), style.line(number)
+        if not table["group_worse_off"].iloc[at]:
+            x, one, other = 1 / x, other, one
+        y = np.arange(len(names)) + 0.7 * ((number + 0.5) / len(shown) - 0.5)
+        look |= {"linestyle": "none", "markersize": 7}
+        ax.plot(x, y, markerfacecolor="white", **look)
+        lines += ax.plot(np.where(significant[:, at], x, np.nan), y, **look)
+        name = "mean burden" if measure == "burden" else measure_name(measure)
+        labels.append(f"{name}: {group_name(feature, one)} over {other}")
+    ax.axvline(1, color="black", linewidth=1)
+    ax.set_xscale("log", base=2)
+    if not shown or np.ptp(np.log2(ax.get_xlim())) < 2:
+        ax.set_xlim(min(ax.get_xlim()[0], 0.5), max(ax.get_xlim()[1], 2))
+    ax.xaxis.set_major_formatter("{x:g}")
+    style.name_rows(ax, names)
+    ax.hlines(np.arange(1, len(names)) - 0.5, 0, 1, "#dddddd", transform=ax.get_yaxis_transform())
+    style.legend(ax, lines, labels)
+    ax.set_xlabel("times as much (filled: significant)")
+    return ax
+
+
 def tradeoff(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """`Audit.sweep` as bars of AWB and diamonds of counterfactuals (the paper's figure 3)."""
+    """`Audit.sweep` as bars of AWB and diamonds of counterfactuals (the paper's figure 3).
+
+    Parameters
+    ----------
+    sweep
+        The result of `Audit.sweep`.
+    ax
+        The axes to draw on, or None for new ones.
+    """
     check_sweep(sweep)
     ax = style.axes(ax)
     measure = "awb" if "awb" in sweep else "burden_per_person"
@@ -94,7 +203,7 @@ def tradeoff(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         ylabel="distinct counterfactuals", ylim=(0, 1.08 * sweep["n_counterfactuals"].max() + 1)
     )
     counts.spines["top"].set_visible(False)
-    names = [f"{style.group_name(*key)} ({n:,})" for key, n in first["n_affected"].items()]
+    names = [f"{group_name(*key)} ({whole(n)})" for key, n in first["n_affected"].items()]
     style.legend(ax, [*bars, diamonds], [*names, "counterfactuals"], beside=1.17)
     style.name_columns(ax, selections)
     ax.set_ylabel(measure_name(measure))

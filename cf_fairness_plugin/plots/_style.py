@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cf_fairness_plugin._results import words
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -88,8 +90,7 @@ def clustered(ax: Axes, values: Any, *, horizontal: bool = False) -> tuple[list[
     return [draw(at[:, s], values[:, s], width, **bar(s)) for s in range(values.shape[1])], at
 
 
-def group_name(feature: Any, group: Any) -> str:
-    return f"{feature}: {group}"
+group_name = words.group_name
 
 
 def printable(label: Any, longest: int = 56) -> str:

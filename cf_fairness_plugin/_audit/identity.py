@@ -1,0 +1,67 @@
+"""Say which model and which data an audit was of, without showing either."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
+from cf_fairness_plugin._inputs.population import Population
+from cf_fairness_plugin._results.tables import readable
+
+# Enough rows to tell two models apart and to check a cut-off, and few enough to cost nothing.
+_SCORED_ROWS = 2_000
+# The digits of a score that the size of a batch leaves alone.
+_SCORE_DIGITS = 5
+
+
+def identify(population: Population) -> dict[str, Any]:
+    """The fields of `AuditInfo` that describe the model and the data."""
+    target, labels, groups = population.scorer.target, population.labels, population.groups
+    accepted, known = population.predicted == target, labels >= 0
+    features = _row_hashes(population, population.rows)
+    scored = np.argsort(features, kind="stable")[:_SCORED_ROWS]
+    scores = population.scorer.score(population.rows[scored])
+    names = pd.util.hash_array(np.array([f"{f}={label}" for f, label in groups.keys], dtype=object))
+    whole = pd.DataFrame(
+        {"row": features, "groups": names[groups.member].sum(axis=1), "label": labels}
+    )
+    right = (accepted == (labels == target))[known]
+    training = _row_hashes(population, population.training_rows)
+    return {
+        "model": population.model.name,
+        "cutoff": _cutoff(population, scores, accepted[scored]),
+        "accuracy": float(right.mean()) if len(right) else None,
+        "n_labelled": len(right),
+        "n_training": len(training),
+        "model_fingerprint": _digest(np.append(scores.round(_SCORE_DIGITS) + 0, accepted[scored])),
+        "table_fingerprint": _digest(np.sort(pd.util.hash_pandas_object(whole, index=False))),
+        "training_fingerprint": _digest(np.sort(training)) if len(training) else None,
+    }
+
+
+def _cutoff(population: Population, probability: FloatArray, accepted: BoolArray) -> float | None:
+    """The model's own cut-off, or else one half, if its decisions on these rows agree."""
+    model = population.model
+    if not model.has_probabilities or len(model.classes) != 2:
+        return None
+    own = 0.5 if model.cutoff is None else model.cutoff
+    below, above = probability[~accepted].max(initial=0), probability[accepted].min(initial=1)
+    slack = 10.0**-_SCORE_DIGITS
+    # A model's cut-off is on one class, which need not be the favourable one.
+    cutoffs = (own, 1 - own) if population.scorer.target == 1 else (1 - own, own)
+    return next((round(c, 12) for c in cutoffs if below - slack <= c <= above + slack), None)
+
+
+def _row_hashes(population: Population, rows: FloatArray) -> NDArray[np.uint64]:
+    frame = readable(population, rows, pd.RangeIndex(len(rows)))
+    hashes = pd.util.hash_pandas_object(frame[sorted(frame, key=str)], index=False)
+    return np.asarray(hashes, dtype=np.uint64)
+
+
+def _digest(values: NDArray[Any]) -> str:
+    return hashlib.sha256(values.tobytes()).hexdigest()[:16]

@@ -1,0 +1,70 @@
+"""Audit the same people again under other definitions of burden."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from cf_fairness_adapters.errors import ModelError
+from cf_fairness_plugin._audit.run import AuditRun
+from cf_fairness_plugin._inputs.options import Goal
+from cf_fairness_plugin._inputs.population import Affected, read_population
+from cf_fairness_plugin._inputs.rules import Rules
+from cf_fairness_plugin._pipeline import search_affected
+from cf_fairness_plugin._results.common_changes import feature_shares
+from cf_fairness_plugin._results.record import Record
+from cf_fairness_plugin._results.sensitivity import AS_AUDITED, Sensitivity
+
+# In probability. About this much lets most advice on a booster survive a refit.
+_MARGIN = 0.1
+# A feature that carries less of the burden than this cannot be what a finding rests on.
+_LEADING_SHARE = 0.1
+
+
+def sensitivity(run: AuditRun, record: Record, leading_features: int) -> Sensitivity:
+    """The findings of `record`, and then under each other definition."""
+    definitions = _definitions(run, record, leading_features)
+    records = {name: _again(run, rules) for name, rules in definitions.items()}
+    notes = ["No margin was tried, since the model gives no probabilities."]
+    return Sensitivity.of(
+        {AS_AUDITED: record, **records}, [] if run.population.model.has_probabilities else notes
+    )
+
+
+def _definitions(run: AuditRun, record: Record, leading_features: int) -> dict[str, Rules]:
+    population, rules = run.population, run.population.rules
+    other = replace(rules, cost="range" if rules.cost == "percentile" else "percentile")
+    definitions = {f"{other.cost} cost": other}
+    if rules.overshoot:
+        definitions["no overshoot"] = replace(rules, overshoot=0)
+    else:
+        definitions["with overshoot"] = replace(rules, overshoot=Rules().overshoot)
+    if population.model.has_probabilities:
+        start = max(record.info.cutoff or 0.5, rules.min_probability or 0)
+        least = round(start + min(_MARGIN, (1 - start) / 2), 4)
+        definitions[f"probability at least {least:g}"] = replace(rules, min_probability=least)
+    shares = feature_shares(record.common_changes)
+    columns = {field.name: field.columns for field in population.codec.fields}
+    for name in shares[shares >= min(_LEADING_SHARE, shares.max())].index[:leading_features]:
+        frozen = [*rules.immutable, *columns[name]]
+        definitions[f"{name} frozen"] = replace(rules, immutable=frozen)
+    return definitions
+
+
+def _again(run: AuditRun, rules: Rules) -> Record:
+    first = run.population
+    affected: Affected = "auto" if first.labelled else "rejected"
+    population = read_population(
+        *run.given, first.sensitive, first.favorable_label, rules, affected
+    )
+    if not (
+        np.array_equal(population.predicted, first.predicted)
+        and np.array_equal(population.training_rows, first.training_rows)
+    ):
+        raise ModelError(
+            "The model's answers or data's rows have changed since this audit, so the results "
+            "would not compare. Run cfp.audit again."
+        )
+    searched = search_affected(population, run.searcher, run.searched.task.effort)
+    return replace(run, population=population, searched=searched).record(Goal())[0]

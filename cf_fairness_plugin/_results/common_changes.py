@@ -1,0 +1,61 @@
+"""What people are asked to change, summed up in their own units."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_plugin._results.tables import key_index
+
+RAISE, LOWER = "raise", "lower"
+
+
+def common_changes(
+    before: pd.DataFrame, after: pd.DataFrame, parts: pd.DataFrame, max_burden: float | None
+) -> pd.DataFrame:
+    """A row for each (feature, change), by falling share of the burden.
+
+    The frames have a row for each person with recourse, and `parts` holds the features' burdens.
+    A change is ``raise``, ``lower`` or ``to <category>``. Its `typical` size is the mean of the
+    middle half, which no one person moves. As in AWB, a person counts up to `max_burden`.
+    """
+    from scipy.stats import trim_mean
+
+    burden = parts.to_numpy(dtype=float)
+    if max_burden is not None:
+        burden = burden * max_burden / np.maximum(burden.sum(axis=1, keepdims=True), max_burden)
+    keys, rows = [], []
+    for name, own in zip(parts.columns, burden.T, strict=True):
+        asked = own > 0
+        old, new = before[name].to_numpy()[asked], after[name].to_numpy()[asked]
+        if before[name].dtype.kind == "f":
+            size = np.abs(new - old)
+            change = np.select([new > old, new < old], [RAISE, LOWER], "to a value")
+        else:
+            size, change = np.full(len(new), np.nan), np.array([f"to {label}" for label in new])
+        for kind in np.unique(change).tolist():
+            sizes, burdens = np.sort(size[change == kind]), np.sort(own[asked][change == kind])
+            keys.append((name, kind))
+            rows.append(
+                (
+                    len(sizes),
+                    trim_mean(sizes, 0.25) if kind in (RAISE, LOWER) else np.nan,
+                    burdens.sum(),
+                )
+            )
+    count, typical, total = np.array(rows, dtype=float).reshape(-1, 3).T
+    table = pd.DataFrame(
+        {
+            "n_people": count.astype(np.int64),
+            "typical": typical,
+            "burden_share": total / (total.sum() or 1),
+        },
+        key_index(keys, ["feature", "change"]),
+    )
+    return table.sort_values("burden_share", ascending=False, kind="stable")
+
+
+def feature_shares(changes: pd.DataFrame) -> pd.Series:
+    """Each feature's share of the burden, largest first."""
+    shares = changes["burden_share"].groupby(level="feature", sort=False).sum()
+    return shares.sort_values(ascending=False, kind="stable")
