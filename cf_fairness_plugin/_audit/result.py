@@ -14,7 +14,7 @@ from cf_fairness_plugin._audit.run import AuditRun
 from cf_fairness_plugin._audit.sensitivity import sensitivity
 from cf_fairness_plugin._core.checks import check_flag, check_whole
 from cf_fairness_plugin._core.recourse import Recourse
-from cf_fairness_plugin._inputs.options import Goal, Objective, ParityBy
+from cf_fairness_plugin._inputs.options import Goal, Objective, ParityBy, Share
 from cf_fairness_plugin._inputs.rules import as_values
 from cf_fairness_plugin._report import page
 from cf_fairness_plugin._results import saved, subgroups
@@ -48,6 +48,9 @@ class Audit(AuditTables):
         self,
         *,
         alpha: float = 1.0,
+        share: Share = "points",
+        max_subgroups: int | None = None,
+        max_changes: int = 3,
         objective: Objective = "burden",
         parity_by: ParityBy = "awb",
         parity_tolerance: float = 0.01,
@@ -59,6 +62,11 @@ class Audit(AuditTables):
         ----------
         alpha
             From 0 (as few distinct counterfactuals as possible) to 1 (the least burden).
+        share
+            People share ``"points"``, which fix every feature, or ``"actions"``, which name only
+            what to change.
+        max_subgroups, max_changes
+            The most actions to choose, and the most features that one action may name.
         objective
             ``"burden"``; ``"parity"``, which also equalises groups by giving the better-off
             dearer advice; or ``"effectiveness"``, for points that the most people can reach.
@@ -68,8 +76,30 @@ class Audit(AuditTables):
             The gap to allow, as a share of the highest group's level at the least burden.
         solver
             A PuLP solver to use in place of HiGHS.
+
+        Returns
+        -------
+        Audit
+            The same people with the advice selected. Its findings stay those of the least burden.
+
+        Examples
+        --------
+        >>> import cf_fairness_plugin as cfp
+        >>> lending = cfp.datasets.make_lending(600)
+        >>> audit = cfp.audit(*lending.fit(), sensitive_features=["sex"], favorable_label="yes")
+        >>> audit.select(objective="parity").info.objective
+        'parity'
         """
-        goal = Goal(alpha, objective, parity_by, parity_tolerance, solver)
+        goal = Goal(
+            alpha,
+            objective,
+            parity_by,
+            parity_tolerance,
+            solver,
+            share=share,
+            max_subgroups=max_subgroups,
+            max_changes=max_changes,
+        )
         run, _ = self._live("select")
         return Audit(*run.record(goal), run)
 

@@ -128,7 +128,8 @@ class AuditTables:
         found = self.counterfactuals.assign(**{info.outcome: info.favorable_label})
         owner = np.flatnonzero([state == "found" for state in status])
         desired = [info.favorable_label] * len(status)
-        result = explanations(info.outcome, self._record.queries, found, owner, status, desired)
+        queries, holds = self._record.queries, self._record.people["holds"].iloc[owner].tolist()
+        result = explanations(info.outcome, queries, found, owner, status, desired, holds)
         return with_advice(result, self._record)
 
     @property
