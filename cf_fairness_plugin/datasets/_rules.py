@@ -2,10 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+
+import pandas as pd
 
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin.datasets._codebook import BILLS, MONTHS_LATE, PAYMENTS, SOURCES
+
+_PAID_WORK = "Federal-gov Local-gov Private Self-emp-inc Self-emp-not-inc State-gov".split()
+_WORKING_HOURS = list(range(20, 61, 5))
+_TOP_CODED_GAIN = 99_999
+_EDUCATION = (
+    "Preschool 1st-4th 5th-6th 7th-8th 9th 10th 11th 12th HS-grad Some-college Assoc-voc "
+    "Assoc-acdm Bachelors Masters Prof-school Doctorate"
+).split()
+"""Adult's levels, in the order of their numbers from 1."""
+_LEVEL_CODES = [1, 1, 1, 1, 2, 2, 2, 2, 3, 4, 8, 9, 5, 6, 10, 7]
+"""The same levels in the preprocessed file, which merges the first eight into two."""
+_STUDENT_HELP = "SchoolSupport FamilySupport ExtraPaid ExtraActivities HigherEdu Internet".split()
+_GERMAN_GAINS = (
+    "CheckingAccountBalance_geq_0 CheckingAccountBalance_geq_200 SavingsAccountBalance_geq_100 "
+    "SavingsAccountBalance_geq_500 HasGuarantor HasTelephone JobClassIsSkilled"
+).split()
+_GERMAN_RISKS = "OtherLoansAtBank OtherLoansAtStore YearsAtCurrentJob_lt_1".split()
 
 
 def _as_coded(name: str, *columns: str) -> dict[str, list[str]]:
@@ -13,31 +33,101 @@ def _as_coded(name: str, *columns: str) -> dict[str, list[str]]:
     return {column: list((SOURCES[name].categories[column] or {}).values()) for column in columns}
 
 
+def name_of_education_num(rows: pd.DataFrame) -> pd.Series:
+    return rows["education_num"].map(dict(enumerate(_EDUCATION, 1)))
+
+
+def code_of_education_number(rows: pd.DataFrame) -> pd.Series:
+    return rows["EducationNumber"].map(dict(enumerate(_LEVEL_CODES, 1)))
+
+
+def name_of_education_number(rows: pd.DataFrame) -> pd.Series:
+    return code_of_education_number(rows).map(SOURCES["adult"].categories["EducationLevel"])
+
+
+def _adult(education: str, gain: str, loss: str, hours: str, work: str) -> Rules:
+    """People may study for up to four more levels, work and invest more, and change jobs."""
+    return Rules(
+        increase_only=[education, gain, hours],
+        # In this table a large loss marks the rich, which is no reason to make one.
+        decrease_only=[loss],
+        max_change={education: 4, hours: 20},
+        allowed_values={hours: _WORKING_HOURS, work: _PAID_WORK},
+        special_values={gain: [_TOP_CODED_GAIN]},
+        steps={gain: 100, loss: 100},
+    )
+
+
+def _german(amount: str, fixed: str, gains: Sequence[str], risks: Sequence[str]) -> Rules:
+    """People may halve the loan and its term, but never so that the instalment rises."""
+    return Rules(
+        # The instalment's share of income is known only as a band, so it is left as it is.
+        immutable=["Age", "Single", "PurposeOfLoan", *fixed.split()],
+        increase_only=gains,
+        decrease_only=[amount, "LoanDuration", *risks],
+        max_relative_change={amount: 0.5, "LoanDuration": 0.5},
+        steps={amount: 50, "LoanDuration": 3},
+        require=[f"{amount} / LoanDuration <= @before.{amount} / @before.LoanDuration"],
+    )
+
+
+_GERMAN_RAW = _german(
+    "LoanAmount",
+    "LoanRateAsPercentOfIncome ForeignWorker NumberOfLiableIndividuals OwnsHouse RentsHouse "
+    "YearsAtCurrentHome Unemployed YearsAtCurrentJob_geq_4 HasCoapplicant MissedPayments "
+    "NoCurrentLoan CriticalAccountOrLoansElsewhere",
+    _GERMAN_GAINS,
+    [*_GERMAN_RISKS, "NumberOfOtherLoansAtBank"],
+)
+
+# No one is told to grow older, to marry or to move house.
 _RULES = {
-    "adult": Rules(
-        immutable=["NativeCountry", "MaritalStatus", "Relationship", "EducationLevel"],
-        increase_only=["EducationNumber"],
+    "adult": replace(
+        _adult("EducationNumber", "CapitalGain", "CapitalLoss", "HoursPerWeek", "WorkClass"),
+        immutable=["NativeCountry", "MaritalStatus", "Relationship"],
+        derived={"EducationLevel": name_of_education_number},
     ),
-    "compas": Rules(increase_only=["AgeGroup"], ordinal=_as_coded("compas", "AgeGroup")),
+    "adult_raw": replace(
+        _adult("education_num", "capital_gain", "capital_loss", "hours_per_week", "workclass"),
+        immutable=["age", "marital_status", "relationship", "native_country"],
+        derived={"education": name_of_education_num},
+    ),
+    "athlete": Rules(
+        immutable=["Age"],
+        increase_only=["SleepHours", "TrainingTime"],
+        ordinal=_as_coded("athlete", "TrainingTime"),
+    ),
+    # No one can undo a record. A change says how much lighter it would have had to be.
+    "compas": Rules(
+        immutable=["AgeGroup"],
+        decrease_only=["PriorsCount", "ChargeDegree"],
+        ordinal=_as_coded("compas", "ChargeDegree"),
+    ),
     "dutch": Rules(
-        immutable=["Country", "MaritalStatus"],
-        increase_only=["EducationLevel", "Age"],
+        immutable=["Age", "Country", "MaritalStatus", "HouseholdPosition", "HouseholdSize"],
+        increase_only=["EducationLevel"],
         ordinal=_as_coded("dutch", "EducationLevel"),
-        allowed_values={"Age": [15, 16, 18, 21, 22, 27, 32, 37, 42, 47, 52, 59]},
     ),
-    "german": Rules(immutable=["Single"], increase_only=["Age"]),
+    "german": replace(
+        _german("Credit", "InstallmentRate Housing", [], ["Unemployed"]),
+        ordinal=_as_coded("german", "Unemployed"),
+    ),
+    "german_raw": replace(
+        _GERMAN_RAW,
+        ordinal=_as_coded("german_raw", *_GERMAN_GAINS, *_GERMAN_RISKS),
+        require=[
+            *_GERMAN_RAW.require,
+            "CheckingAccountBalance_geq_200 <= CheckingAccountBalance_geq_0",
+            "SavingsAccountBalance_geq_500 <= SavingsAccountBalance_geq_100",
+        ],
+    ),
     "student": Rules(
-        immutable=["ParentStatus", "FamilySize", "Nursery"],
-        increase_only=["MotherEducation", "FatherEducation"],
-    ),
-    "athlete": Rules(increase_only=["Age"], ordinal=_as_coded("athlete", "TrainingTime")),
-    "adult_raw": Rules(
-        immutable=["education", "marital_status", "relationship", "native_country"],
-        increase_only=["age", "education_num"],
-    ),
-    "german_raw": Rules(
-        immutable=["ForeignWorker", "Single", "NumberOfLiableIndividuals"],
-        increase_only=["Age", "YearsAtCurrentHome"],
+        immutable=(
+            "School SchoolReason FamilySize ParentStatus MotherEducation FatherEducation MotherJob "
+            "FatherJob Nursery ClassFailures TravelTime Romantic"
+        ).split(),
+        decrease_only=["GoOut"],
+        allowed_values=dict.fromkeys(_STUDENT_HELP, ("yes",)),
     ),
     # The six months are a moving window, so advice describes the record to build up.
     "taiwan": Rules(
@@ -69,5 +159,9 @@ def rules_for(name: str, readable: bool) -> Rules:
         ordinal={c: [coded(c, v) for v in values] for c, values in rules.ordinal.items()},
         allowed_values={
             c: [coded(c, v) for v in values] for c, values in rules.allowed_values.items()
+        },
+        derived={
+            column: code_of_education_number if rule is name_of_education_number else rule
+            for column, rule in rules.derived.items()
         },
     )
