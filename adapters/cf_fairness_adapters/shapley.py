@@ -23,6 +23,11 @@ def is_exact(players: int, coalitions: int) -> bool:
     return bool(2**players <= max(coalitions, 2 * players + 1))
 
 
+def coalitions_played(players: int, coalitions: int) -> int:
+    """The most that `shapley_values` tries. It needs one order of the players, both ways."""
+    return int(min(2**players, max(coalitions, 2 * players + 1)))
+
+
 def shapley_values(
     game: Game, players: int, coalitions: int, seed: int
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -38,12 +43,12 @@ def shapley_values(
         return game(distinct)[inverse.ravel()]
 
     masker = shap.maskers.Independent(np.zeros((1, players)))
+    most = coalitions_played(players, coalitions)
     with borrowed_global_state(seed):
         if is_exact(players, coalitions):
-            explainer, most = shap.explainers.Exact(play, masker), 2**players
+            explainer = shap.explainers.Exact(play, masker)
         else:
             explainer = shap.explainers.Permutation(play, masker, seed=seed % 2**32)
-            most = max(coalitions, 2 * players + 1)
         result = explainer(np.ones((1, players)), max_evals=most, batch_size=most, silent=True)
     return np.reshape(result.values, (players, -1)).T, np.ravel(result.base_values)
 

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from cf_fairness_plugin._compare.itemsets import Bins, Clock, Mining, act, frequent, trials
+from cf_fairness_plugin._compare.itemsets import Miner, Mining
+from cf_fairness_plugin._compare.job import Answer, Clock, Job
+from cf_fairness_plugin._compare.rule_tables import readable_rules
 from cf_fairness_plugin._core.arrays import FloatArray
 from cf_fairness_plugin._core.checks import check_whole
-from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._core.recourse import Recourse, Scorer
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._core.recourse import Recourse
 
 # A person whom a rule helps is worth 1, less up to this much for its cost.
 _COST_WEIGHT = 0.5
 # And each person to whom a rule gives advice that fails takes away this much.
 _ERROR_WEIGHT = 0.1
+# Each pass of the local search gains less than the last, so it need not run to its end.
+_MOST_PASSES = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,25 +51,15 @@ class Ares(Mining):
         check_whole("max_width", self.max_width, 2, 20)
 
 
-def run_ares(
-    settings: Ares,
-    space: FeatureSpace,
-    scorer: Scorer,
-    bins: Bins,
-    people: FloatArray,
-    groups: Groups,
-    accepted: FloatArray,
-    features: list[int],
-    clock: Clock,
-) -> tuple[Recourse, list[dict[str, Any]]]:
+def run_ares(settings: Ares, job: Job) -> Answer:
     """Choose rules "in this group, if these values, then those". No rule of recourse is obeyed.
 
     A person follows their cheapest rule that works, or else their most often correct one.
     """
-    mining = features, settings.support, settings.max_width - 1, clock
-    conditions, targets = (frequent(bins.label(rows), *mining) for rows in (people, accepted))
+    miner = Miner.of(job, settings, settings.max_width - 1)
+    people, groups = miner.people, miner.groups
     rules, covered, works, cost = [], [], [], []
-    for trial in trials(space, scorer, bins, people, conditions, targets, clock, obey_rules=False):
+    for trial in miner.trials(miner.conditions(), obey_rules=False):
         for group in np.unique(groups.member[trial.who]).tolist():
             own = (groups.member[trial.who] == group).any(axis=1)
             who, worked, paid = trial.who[own], trial.works[:, own], trial.cost[:, own]
@@ -79,7 +70,8 @@ def run_ares(
                 cost.append(paid[at])
     points, rank = people.copy(), np.full(len(people), np.inf)
     if not rules:
-        return Recourse.unproven(people, points, np.isfinite(rank)), []
+        nobody = Recourse.unproven(people, points, np.isfinite(rank))
+        return Answer(nobody, job.meter.spent, tables={"rules": readable_rules(miner, [])})
 
     all_works, all_cost = np.concatenate(works), np.concatenate(cost)
     edges = np.cumsum([0, *map(len, covered)])
@@ -87,15 +79,16 @@ def run_ares(
     value = sparse.csr_array((worth, np.concatenate(covered), edges), (len(rules), len(people)))
     penalty = _ERROR_WEIGHT * np.add.reduceat(1.0 - all_works, edges[:-1])
     table = []
-    for at in _local_search(value, penalty, settings.max_rules, clock):
+    for at in _local_search(value, penalty, settings.max_rules, job.clock):
         (group, condition, action), who = rules[at], covered[at]
         own_rank = np.where(works[at], cost[at], all_cost.max() + 2 - works[at].mean())
         better = who[own_rank < rank[who]]
-        points[better] = act(bins, people[better], condition, [action])[0]
+        points[better] = miner.act(better, condition, [action])[0]
         rank[who] = np.minimum(rank[who], own_rank)
         measures = {"size": len(who), "effectiveness": works[at].mean(), "cost": cost[at].mean()}
         table.append({"condition": condition, "group": group, "action": action, **measures})
-    return Recourse.unproven(people, points, np.isfinite(rank)), table
+    recourse = Recourse.unproven(people, points, np.isfinite(rank))
+    return Answer(recourse, job.meter.spent, tables={"rules": readable_rules(miner, table)})
 
 
 def _local_search(
@@ -110,7 +103,7 @@ def _local_search(
         return result
 
     chosen: list[int] = []
-    for _ in range(10):
+    for _ in range(_MOST_PASSES):
         before = list(chosen)
         while len(chosen) < most and (gain := gains(chosen)).max() > 1e-9:
             chosen.append(int(gain.argmax()))

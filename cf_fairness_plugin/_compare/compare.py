@@ -2,33 +2,26 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
-from cf_fairness_adapters import native
-from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._audit.evaluation import best_of, group_levels
-from cf_fairness_plugin._compare.ares import Ares
-from cf_fairness_plugin._compare.facts import Facts
-from cf_fairness_plugin._compare.itemsets import require_mlxtend
-from cf_fairness_plugin._compare.methods import Entry, failure_words, run
-from cf_fairness_plugin._core.arrays import FloatArray, unique_rows
-from cf_fairness_plugin._core.checks import check_choice, check_number
+from cf_fairness_plugin._audit.evaluation import group_levels
+from cf_fairness_plugin._compare.job import Answer, Clock, Job, Method, failure_words
+from cf_fairness_plugin._compare.methods import METHODS, READY_MADE, by_name, method_for
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, unique_rows
+from cf_fairness_plugin._core.checks import check_number
 from cf_fairness_plugin._core.metrics import effectiveness
+from cf_fairness_plugin._core.recourse import Recourse, judge
 from cf_fairness_plugin._inputs.options import checked_effort
-from cf_fairness_plugin._inputs.population import read_population
+from cf_fairness_plugin._inputs.population import Population, read_population
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._results.comparison import Comparison
-from cf_fairness_plugin._search.cloud import Cloud
-
-METHODS = ("counterfair", "pymoo", *native.METHODS, "nearest", "facts", "ares")
-_READY_MADE = pd.DataFrame, CounterfactualExplanations
+from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.meter import Meter
 
 
 def compare(
@@ -36,7 +29,7 @@ def compare(
     model: Any,
     table: pd.DataFrame,
     *,
-    methods: Sequence[Any] | Mapping[str, Any] = METHODS,
+    methods: Sequence[Any] | Mapping[str, Any] = tuple(METHODS),
     sensitive_features: Sequence[str],
     favorable_label: Any,
     rules: Rules | None = None,
@@ -50,6 +43,8 @@ def compare(
 
     Parameters
     ----------
+    data, model, table, sensitive_features, favorable_label, rules
+        As for `audit`.
     methods
         A list, or a dict by the names to show. Each is a name (``counterfair``, ``pymoo``,
         DiCE's ``random``, ``genetic`` or ``kdtree``, ``nearest``, ``facts``, ``ares``); a `Facts`,
@@ -58,8 +53,14 @@ def compare(
     time_limit
         The seconds that each of DiCE's methods, FACTS and AReS may take. A method that reaches
         it says so in its note, and its figures then depend on the machine.
+    budget, random_state, n_jobs, progress
+        As for `audit`. Only the plugin's own searches have a `budget` and `n_jobs`.
 
-    The other arguments are those of `audit`. A method that fails keeps its row, with the error.
+    Returns
+    -------
+    Comparison
+        A method that fails keeps its row, with the error. Only the plugin's own searches are
+        asked for advice that holds, and the `holds` column shows whose does.
 
     Examples
     --------
@@ -70,102 +71,105 @@ def compare(
     >>> result.table["common_burden"].idxmin()
     'counterfair'
     """
-    named, effort = _named(methods), checked_effort(budget, random_state, n_jobs, progress)
+    given = by_name(methods)
+    runs = {name: method_for(name, method) for name, method in given.items()}
+    effort = checked_effort(budget, random_state, n_jobs, progress)
     check_number("time_limit", time_limit, 0, np.inf)
     population = read_population(data, model, table, sensitive_features, favorable_label, rules)
-    affected = population.affected
-    people, space = population.rows[affected], population.space
 
-    rows, levels, burdens, frames, tables = {}, {}, {}, {}, {}
+    judged = {}
     # Ready-made tables go first, so that a mistake in one is told at once.
-    for name, method in sorted(named.items(), key=lambda one: not isinstance(one[1], _READY_MADE)):
-        started = time.perf_counter()
-        try:
-            entry = run(name, method, population, effort, time_limit)
-        except Exception as error:
-            if isinstance(method, _READY_MADE):
-                raise
-            nobody, note = np.zeros(len(people), dtype=bool), f"failed: {failure_words(error)}"
-            entry = Entry(affected[:0], people[:0], attempted=nobody, note=note)
-        seconds = np.nan if isinstance(method, _READY_MADE) else time.perf_counter() - started
-        if entry.attempted is None:
-            entry = replace(entry, attempted=np.ones(len(people), dtype=bool))
-        recourse, valid, feasible = best_of(population, entry.owner, entry.points)
-        usable, attempted = valid & feasible, np.asarray(entry.attempted)
-        points = recourse.points[usable]
-        burdens[name] = np.where(usable, space.burden(people, recourse.points), np.nan)
-        rows[name] = {
-            "attempted": int(attempted.sum()),
-            "valid": _mean(valid[attempted]),
-            "feasible": _mean(feasible[attempted]),
-            "usable": _mean(usable[attempted]),
-            "mean_burden": _mean(burdens[name][usable]),
-            "features_changed": _mean((points != people[usable]).sum(axis=1)),
-            "n_counterfactuals": len(unique_rows(points)),
-            "effectiveness": _mean(effectiveness(space, people, points)),
-            "model_rows": entry.model_rows,
-            "seconds": seconds,
-            "note": entry.note,
-        }
-        levels[name] = group_levels(population, recourse, usable) * (
-            1 if attempted.all() else np.nan
-        )
-        frames[name], tables[name] = population.frame(points, affected[usable]), entry.tables
+    for name in sorted(given, key=lambda name: not isinstance(given[name], READY_MADE)):
+        job = Job(name, population, effort, Meter(population.scorer), Clock(time_limit))
+        if isinstance(given[name], READY_MADE):
+            judged[name] = _judge(job, runs[name](job), np.nan)
+        else:
+            answer = _run(runs[name], job)
+            judged[name] = _judge(job, answer, job.clock.elapsed)
+    return _tabulate(population, {name: judged[name] for name in given})
 
-    names = pd.Index(list(named), name="method")
-    each = pd.DataFrame(burdens, index=population.table.index[affected], columns=names)
-    common = each.dropna(axis=1, how="all").notna().all(axis=1) & each.notna().any(axis=1)
-    summary = pd.DataFrame([rows[name] for name in names], index=names)
-    summary.insert(5, "common_burden", each[common.to_numpy()].mean())
-    summary.insert(6, "n_common", int(common.sum()))
+
+def _run(method: Method, job: Job) -> Answer:
+    """The method's answer, or none with a note of its error."""
+    people = job.people
+    nobody = Recourse.unproven(people, people, np.zeros(len(people), dtype=bool))
+    try:
+        return method(job) if len(people) else Answer(nobody)
+    except Exception as error:
+        job.clock.note(f"failed: {failure_words(error)}")
+        return Answer(nobody, attempted=False)
+
+
+@dataclass(frozen=True)
+class _Judged:
+    """One method's answer, with its part of each of the comparison's tables."""
+
+    answer: Answer
+    figures: dict[str, Any]
+    by_group: pd.Series
+    burdens: FloatArray
+    counterfactuals: pd.DataFrame
+
+
+def _judge(job: Job, answer: Answer, seconds: float) -> _Judged:
+    """Check an answer with the user's model and rules, taking none of its claims on trust."""
+    population, people = job.population, job.people
+    space, found, points = population.space, answer.recourse.found, answer.recourse.points
+    valid, feasible = np.zeros((2, len(people)), dtype=bool)
+    valid[found], feasible[found] = judge(space, population.scorer, people[found], points[found])
+    usable, attempted = valid & feasible, np.broadcast_to(answer.attempted, len(people))
+    served, advice = people[usable], points[usable]
+    burdens = np.full(len(people), np.nan)
+    burdens[usable] = space.burden(served, advice)
+    figures = {
+        "attempted": int(attempted.sum()),
+        "valid": _mean(valid[attempted]),
+        "feasible": _mean(feasible[attempted]),
+        "usable": _mean(usable[attempted]),
+        "holds": _mean(Gate(space, Meter(population.scorer)).admits(served, advice)),
+        "mean_burden": _mean(burdens[usable]),
+        "features_changed": _mean(((advice != served) & ~space.derived).sum(axis=1)),
+        "n_counterfactuals": len(unique_rows(advice)),
+        "effectiveness": _mean(effectiveness(space, people, advice)),
+        "model_rows": answer.model_rows,
+        "seconds": seconds,
+        "note": "; ".join(job.clock.notes),
+    }
+    by_group = group_levels(population, answer.recourse, usable)
+    frame = population.frame(advice, population.affected[usable])
+    return _Judged(answer, figures, by_group * (1 if attempted.all() else np.nan), burdens, frame)
+
+
+def _tabulate(population: Population, judged: dict[str, _Judged]) -> Comparison:
+    names = pd.Index(list(judged), name="method")
+    index = population.table.index[population.affected]
+    burdens = pd.DataFrame({name: one.burdens for name, one in judged.items()}, index, names)
+    served = burdens.notna()
+    common = (served.loc[:, served.any()].all(axis=1) & served.any(axis=1)).to_numpy()
+    table = pd.DataFrame([one.figures for one in judged.values()], names)
+    at = table.columns.get_loc("features_changed")
+    table.insert(at, "common_burden", [_mean(one.burdens[common]) for one in judged.values()])
+    table.insert(at + 1, "n_common", int(common.sum()))
+
+    def mined(kind: str) -> dict[str, pd.DataFrame]:
+        tables = {name: one.answer.tables for name, one in judged.items()}
+        return {name: own[kind] for name, own in tables.items() if kind in own}
+
+    unasked = [name for name, one in judged.items() if not one.answer.asked_to_hold]
     return Comparison(
-        table=summary.astype({"model_rows": "Int64"}),
-        by_group=pd.DataFrame([levels[name] for name in names], index=names),
+        table=table.astype({"model_rows": "Int64"}),
+        by_group=pd.DataFrame([one.by_group for one in judged.values()], index=names),
         measure=population.measure,
-        burdens=each,
-        counterfactuals={name: frames[name] for name in names},
-        rules={name: own["rules"] for name, own in tables.items() if "rules" in own},
-        subgroups={name: own["subgroups"] for name, own in tables.items() if "subgroups" in own},
+        burdens=burdens,
+        counterfactuals={name: one.counterfactuals for name, one in judged.items()},
+        rules=mined("rules"),
+        subgroups=mined("subgroups"),
+        not_asked_to_hold=tuple(
+            name for name in unasked if population.space.overshoot and served[name].any()
+        ),
     )
 
 
-def _mean(values: Any) -> float:
-    ordered: FloatArray = np.sort(values)
-    return float(ordered.mean()) if len(ordered) else np.nan
-
-
-def _named(methods: Any) -> dict[str, Any]:
-    if isinstance(methods, Mapping):
-        pairs = [(str(name), method) for name, method in methods.items()]
-    else:
-        listed = methods if isinstance(methods, list | tuple) else [methods]
-        pairs = [(_name(method), method) for method in listed]
-    if not pairs or len(dict(pairs)) < len(pairs):
-        raise InputError(
-            f"methods has the names {[name for name, _ in pairs]}. Give at least one and repeat "
-            "none: a dict lets you choose them."
-        )
-    named = {}
-    for name, method in pairs:
-        if isinstance(method, str):
-            check_choice("methods", method, METHODS)
-            method = {"facts": Facts(), "ares": Ares()}.get(method, method)
-        elif not isinstance(method, (Facts, Ares, Cloud, *_READY_MADE)) and not callable(method):
-            raise InputError(
-                f"methods holds a {type(method).__name__}. Give a name, a function, a frame of "
-                "counterfactuals or a DiCE result."
-            )
-        if isinstance(method, Facts | Ares):
-            require_mlxtend(name)
-        named[name] = method
-    return named
-
-
-def _name(method: Any) -> str:
-    if isinstance(method, _READY_MADE):
-        return "given"
-    return str(
-        method
-        if isinstance(method, str)
-        else getattr(method, "__name__", type(method).__name__.lower())
-    )
+def _mean(values: FloatArray | BoolArray) -> float:
+    """Summed in sorted order, so that the order of rows cannot move the last digit."""
+    return float(np.sort(values).mean()) if len(values) else np.nan

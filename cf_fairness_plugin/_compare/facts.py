@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from cf_fairness_plugin._compare.itemsets import Bins, Clock, Mining, Trial, act, frequent, trials
-from cf_fairness_plugin._core.arrays import FloatArray
+from cf_fairness_plugin._compare.itemsets import Miner, Mining, Trial
+from cf_fairness_plugin._compare.job import Answer, Job
+from cf_fairness_plugin._compare.rule_tables import ranked_subgroups, readable_rules
 from cf_fairness_plugin._core.checks import check_number, check_whole
-from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._core.recourse import Recourse, Scorer
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._core.recourse import Recourse
 
 _FEWEST_MINED = 10
 """Conditions must be frequent in every group, so a handful would limit them to their own."""
@@ -54,42 +53,23 @@ class Facts(Mining):
         check_number("max_cost", self.max_cost or 0, 0, np.inf)
 
 
-@dataclass(frozen=True)
-class FactsResult:
-    """Rows for tables, with conditions and actions as itemsets and groups as positions."""
+def run_facts(settings: Facts, job: Job) -> Answer:
+    """Mine subgroups and actions. Each person takes their cheapest that works."""
+    miner = Miner.of(job, settings, settings.max_width)
+    people, members, sizes = miner.people, miner.groups.masks(), miner.groups.sizes
+    small = sizes < min(_FEWEST_MINED, sizes.max() / 2)
+    if left_out := int((small & (sizes > 0)).sum()):
+        job.clock.note(f"groups with too few rejected to bear on conditions or ranks: {left_out}")
+    mined = [miner.conditions(members[group]) for group in np.flatnonzero(~small)]
+    tried = list(miner.trials(set.intersection(*mined), obey_rules=True))
 
-    recourse: Recourse
-    actions: list[dict[str, Any]]
-    subgroups: list[dict[str, Any]]
-
-
-def run_facts(
-    settings: Facts,
-    space: FeatureSpace,
-    scorer: Scorer,
-    bins: Bins,
-    people: FloatArray,
-    groups: Groups,
-    accepted: FloatArray,
-    features: list[int],
-    clock: Clock,
-) -> FactsResult:
-    """Mine subgroups and actions over `features`. Each person takes their cheapest that works."""
-    binned, mining = bins.label(people), (features, settings.support, settings.max_width, clock)
-    members, small = groups.masks(), groups.sizes < min(_FEWEST_MINED, groups.sizes.max() / 2)
-    if left_out := int((small & (groups.sizes > 0)).sum()):
-        clock.note(f"groups with too few rejected to bear on conditions or ranks: {left_out}")
-    mined = [frequent(binned[members[group]], *mining) for group in np.flatnonzero(~small)]
-    conditions, targets = set.intersection(*mined), frequent(bins.label(accepted), *mining)
-    tried = list(trials(space, scorer, bins, people, conditions, targets, clock, obey_rules=True))
-
-    points, least = people.copy(), np.full(len(people), np.inf)
+    best, least = {}, np.full(len(people), np.inf)
     for trial in tried:
         cost = np.where(trial.works, trial.cost, np.inf)
         for at in np.flatnonzero(cost.min(axis=0) < least[trial.who]):
-            person, action = trial.who[at], trial.actions[cost[:, at].argmin()]
-            points[person] = act(bins, people[[person]], trial.condition, [action])[0, 0]
-            least[person] = cost[:, at].min()
+            best[trial.who[at]] = trial.condition, trial.actions[cost[:, at].argmin()]
+            least[trial.who[at]] = cost[:, at].min()
+    points = miner.follow(best)
     found = np.isfinite(least)
     budget = settings.max_cost
     if budget is None:
@@ -104,7 +84,11 @@ def run_facts(
                     trial, group, own[trial.who], settings.effectiveness, budget, actions, subgroups
                 )
     subgroups = [row | {"small": bool(small[row["group"]])} for row in subgroups]
-    return FactsResult(Recourse.unproven(people, points, found), actions, subgroups)
+    tables = {
+        "rules": readable_rules(miner, actions),
+        "subgroups": ranked_subgroups(readable_rules(miner, subgroups)),
+    }
+    return Answer(Recourse.unproven(people, points, found), job.meter.spent, tables=tables)
 
 
 def _measure(

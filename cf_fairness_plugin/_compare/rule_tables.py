@@ -8,19 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._compare.itemsets import Bins
-from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._inputs.codec import Codec
+from cf_fairness_plugin._compare.itemsets import Miner
 from cf_fairness_plugin._inputs.fields import Number
 from cf_fairness_plugin._results.words import number
 
 _MEASURES = ("effectiveness", "choice", "effectiveness_within_budget", "cost_of_effectiveness")
 
 
-def readable_rules(
-    codec: Codec, bins: Bins, groups: Groups, rows: list[dict[str, Any]]
-) -> pd.DataFrame:
+def readable_rules(miner: Miner, rows: list[dict[str, Any]]) -> pd.DataFrame:
     """A baseline's rows as a table that starts with ``if``, ``then``, ``feature`` and ``group``."""
+    codec, bins, groups = miner.job.population.codec, miner.bins, miner.groups
 
     @cache
     def words(j: int, label: int, is_action: bool) -> str:

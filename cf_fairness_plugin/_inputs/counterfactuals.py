@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -59,13 +60,25 @@ def read_counterfactuals(
     return np.flatnonzero(~repeated)[found], points
 
 
+def encode_result(
+    data: Any, queries: pd.DataFrame, found: pd.DataFrame, rules: Rules | None
+) -> tuple[Encoded, FloatArray]:
+    """A finished result's queries, and the points of its counterfactuals."""
+    # Nothing is left to search, so a column may have any number of values, and new ones.
+    encoded = encode(data, queries, rules, argument="result", features_to_vary=[])
+    codec = encoded.codec.including("result", found, movable=[])
+    return replace(encoded, codec=codec), codec.encode("result", found)
+
+
 def read_dice_result(
     result: CounterfactualExplanations, data: Any, model: Any, rules: Rules | None
 ) -> tuple[pd.DataFrame, Encoded, ModelScorer, Recourse]:
     """A result with no table: its queries, also encoded, their aim, and each one's first answer."""
     queries, frames = read_explanations(result)
     queries = queries if queries.index.is_unique else queries.reset_index(drop=True)
-    encoded = encode(data, queries, rules, argument="result")
+    found = np.array([len(frame) > 0 for frame in frames])
+    firsts = pd.concat([frame[:1] for frame in frames if len(frame)] or [queries])
+    encoded, answers = encode_result(data, queries, firsts, rules)
     problem = Problem.of(encoded, prepared(model, data))
     wanted = {(one.desired_class, *(one.desired_range or ())) for one in result.cf_examples_list}
     if len(wanted) > 1:
@@ -75,10 +88,8 @@ def read_dice_result(
         label = problem.model.classes[1 - problem.predicted[0]]
     target = tuple(ends) if problem.model.is_regressor else problem.class_of("result", label)
 
-    found, points = np.array([len(frame) > 0 for frame in frames]), encoded.rows.copy()
-    if found.any():
-        firsts = pd.concat([frame[:1] for frame in frames if len(frame)])
-        points[found] = encoded.codec.encode("result", firsts)
+    points = encoded.rows.copy()
+    points[found] = answers[: found.sum()]
     if not is_exact(result):
         points = without_rounding(points, encoded.rows)
     recourse = Recourse.unproven(encoded.rows, points, found)

@@ -13,10 +13,15 @@ from dice_ml.utils.serialize import DummyDataInterface
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.results import read_explanations, shown_counterfactuals
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray, in_32_bits
-from cf_fairness_plugin._inputs.counterfactuals import is_exact, query_index, without_rounding
-from cf_fairness_plugin._inputs.fields import read_numbers
+from cf_fairness_plugin._inputs.counterfactuals import (
+    encode_result,
+    is_exact,
+    query_index,
+    without_rounding,
+)
+from cf_fairness_plugin._inputs.fields import as_float64, read_numbers
 from cf_fairness_plugin._inputs.labels import positions
-from cf_fairness_plugin._inputs.problem import Encoded, encode
+from cf_fairness_plugin._inputs.problem import Encoded
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._results import advice
 from cf_fairness_plugin._results.record import Record
@@ -188,8 +193,7 @@ def _read(result: Any, data: Any, rules: Rules | None) -> tuple[pd.DataFrame, se
     if data is None:
         features = queries.columns.drop(examples[0].data_interface.outcome_name, errors="ignore")
         return _unmeasured(queries[features].iloc[owner], found, is_exact(result))
-    encoded = encode(data, queries, rules, argument="result")
-    points = encoded.codec.encode("result", found)
+    encoded, points = encode_result(data, queries, found, rules)
     if not is_exact(result):
         points = _shortened(without_rounding(points, encoded.rows[owner]))
         encoded = replace(encoded, rows=_shortened(encoded.rows))
@@ -222,7 +226,7 @@ def _shortened(values: FloatArray) -> FloatArray:
     short = in_32_bits(values)
     rounded = (short == values) & (values % 1 != 0)
     values = values.copy()
-    values[rounded] = short[rounded].astype(str).astype(np.float64)
+    values[rounded] = as_float64(pd.Series(short[rounded]))
     return values
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import dataclass
 
 import pandas as pd
 
 from cf_fairness_plugin._results.notebook import notebook_html
-from cf_fairness_plugin._results.words import measure_name
+from cf_fairness_plugin._results.words import measure_name, number
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,8 +19,9 @@ class Comparison:
     ----------
     table
         One row for each method. `valid`, `feasible` and `usable` (both) are shares of the people
-        `attempted`. The other figures are over usable counterfactuals, and `common_burden` over
-        the `n_common` people whom every method served, leaving out methods that served no one.
+        `attempted`. `holds` and the other figures are over usable counterfactuals, and
+        `common_burden` over the `n_common` people whom every method served, leaving out methods
+        that served no one.
     by_group
         AWB by method and group, charging for anything unusable as for no recourse. NaN where a
         method failed, or a time limit kept it from some people.
@@ -29,6 +31,8 @@ class Comparison:
         Each method's usable counterfactuals.
     rules, subgroups
         The rules of FACTS and AReS, and the subgroups that FACTS ranks, by method.
+    not_asked_to_hold
+        The baselines that gave advice without having to meet the rules' `overshoot`.
     """
 
     table: pd.DataFrame
@@ -38,18 +42,28 @@ class Comparison:
     counterfactuals: dict[str, pd.DataFrame]
     rules: dict[str, pd.DataFrame]
     subgroups: dict[str, pd.DataFrame]
+    not_asked_to_hold: tuple[str, ...]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What to know before reading the tables: failures, limits, and who was asked to hold."""
+        notes = [f"{name}: {note}" for name, note in self.table["note"].items() if note]
+        if self.not_asked_to_hold:
+            notes.append(
+                f"Baselines were not asked to hold ({', '.join(self.not_asked_to_hold)}). Advice "
+                "that the model rejects when a person goes further than told can cost less, and "
+                "still counts as usable. To compare without that demand, use Rules(overshoot=0)."
+            )
+        return tuple(notes)
 
     def __repr__(self) -> str:
-        show = "{:.3g}".format
-        notes = [f"{name}: {note}" for name, note in self.table["note"].items() if note]
-        parts = self.table.drop(columns="note"), self.by_group
-        table, groups = (part.to_string(float_format=show) for part in parts)
-        return "\n".join([table, *notes, "", f"{self.measure} by group", groups])
+        table, groups = (part.to_string(float_format=number) for part in self._tables().values())
+        notes = [textwrap.fill(note, 96, subsequent_indent="  ") for note in self.notes]
+        return "\n".join([table, *notes, "", f"{measure_name(self.measure)} by group", groups])
 
     def _repr_html_(self) -> str:
-        notes = [f"{name}: {note}" for name, note in self.table["note"].items() if note]
-        tables = {
-            "Methods": self.table.drop(columns="note"),
-            f"{measure_name(self.measure)} by group": self.by_group,
-        }
-        return notebook_html(tables, notes=notes)
+        return notebook_html(self._tables(), notes=self.notes)
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        by_group = f"{measure_name(self.measure)} by group"
+        return {"Methods": self.table.drop(columns="note"), by_group: self.by_group}

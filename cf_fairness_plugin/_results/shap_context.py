@@ -46,7 +46,27 @@ class ShapContext:
     notes: tuple[str, ...]
 
     def subgroup(self, number: int) -> Any:
-        """The rows of `rejection` for the members of one subgroup."""
+        """The rows of `rejection` for the members of one subgroup.
+
+        Parameters
+        ----------
+        number
+            A label in the index of the audit's `subgroups`.
+
+        Returns
+        -------
+        shap.Explanation
+            One row for each member who was explained.
+
+        Examples
+        --------
+        >>> import cf_fairness_plugin as cfp
+        >>> lending = cfp.datasets.make_lending(300)
+        >>> audit = cfp.audit(*lending.fit(), sensitive_features=["sex"], favorable_label="yes")
+        >>> members = audit.people.index[audit.people["subgroup"] == 1]
+        >>> len(cfp.shap_context(audit, people=members).subgroup(1)) == len(members)
+        True
+        """
         rows = np.flatnonzero((self.people["subgroup"] == number).to_numpy(bool, na_value=False))
         if not len(rows):
             raise InputError(

@@ -14,7 +14,7 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.shapley import explanation
 from cf_fairness_plugin._audit.result import Audit
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray
-from cf_fairness_plugin._core.checks import check_choice, check_whole
+from cf_fairness_plugin._core.checks import check_choice, check_flag, check_whole
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups
 from cf_fairness_plugin._core.recourse import Recourse
 from cf_fairness_plugin._inputs.counterfactuals import read_dice_result
@@ -25,11 +25,16 @@ from cf_fairness_plugin._inputs.scorer import ModelScorer
 from cf_fairness_plugin._inputs.sensitive import read_groups, sensitive_names
 from cf_fairness_plugin._results.shap_context import ShapContext
 from cf_fairness_plugin._results.tables import readable
+from cf_fairness_plugin._search.progress import progress_bar
 from cf_fairness_plugin._search.seeds import sample_rows
 from cf_fairness_plugin._shap.attribution import ROWS_A_QUESTION, Attributor, representative
 from cf_fairness_plugin._shap.scales import scale_of
 
-_BACKGROUND = 32
+# Spread by score, so few rows have nearly the mean score of all. Many people get the fewest.
+_FEWEST_BACKGROUND, _BACKGROUND = 4, 32
+# Training rows scored to choose those from.
+_MOST_SCORED = 50_000
+_FEWEST_OF_A_GROUP = 50
 _MOST_PEOPLE = 20_000
 _MOST_GAPS = 40
 
@@ -56,6 +61,7 @@ def shap_context(
     max_people: int = 500,
     output: Literal["probability", "log_odds"] = "probability",
     random_state: int | None = 0,
+    progress: bool = True,
 ) -> ShapContext:
     """Explain an audit, or any DiCE result, in the user's own feature names.
 
@@ -70,6 +76,15 @@ def shap_context(
     output
         The favourable class's probability, or its log-odds. A model without probabilities gives
         its decision function, and a regressor its value.
+    random_state
+        The seed of all sampling.
+    progress
+        Show a bar if the work takes more than a moment.
+
+    Returns
+    -------
+    ShapContext
+        Why people were rejected, which change does the work, and what carries each gap.
 
     Examples
     --------
@@ -82,6 +97,8 @@ def shap_context(
     """
     check_choice("output", output, ("probability", "log_odds"))
     check_whole("max_people", max_people, 1, _MOST_PEOPLE)
+    check_flag("progress", progress)
+    seed = checked_seed("random_state", random_state)
     if isinstance(result, Audit):
         if any(given is not None for given in (data, model, sensitive_features, rules)):
             raise InputError("An audit has its data, model, groups and rules. Leave them out.")
@@ -103,8 +120,14 @@ def shap_context(
     if not len(subject.who):
         raise InputError("result has no affected people, so there is nothing to explain.")
     score, scale = scale_of(subject.scorer, output, subject.encoded)
-    attributor = Attributor(score, checked_seed("random_state", random_state))
-    return _explain(subject, attributor, _chosen(subject, score, people, max_people), scale)
+    chosen = _chosen(subject, score, people, max_people)
+    questions = 1 + bool(subject.recourse.found[chosen].any()) + (subject.groups is not None)
+    with progress_bar("SHAP", 100, "%", progress) as bar:
+
+        def heartbeat(answered: float) -> None:
+            bar.update(round(100 * answered / questions) - bar.n)
+
+        return _explain(subject, Attributor(score, seed, heartbeat), chosen, scale)
 
 
 def _explain(subject: _Subject, shap: Attributor, chosen: IntArray, scale: str) -> ShapContext:
@@ -113,8 +136,9 @@ def _explain(subject: _Subject, shap: Attributor, chosen: IntArray, scale: str) 
     people, index = encoded.rows[subject.who[chosen]], encoded.table.index[subject.who[chosen]]
     known = encoded.training_rows if len(encoded.training_rows) else encoded.rows
     rng = np.random.default_rng(shap.seed)
-    known = known if len(known) <= 50_000 else sample_rows(known, 50_000, rng)
-    size = int(np.clip(ROWS_A_QUESTION / len(people) / (2 * len(names) + 1), 4, _BACKGROUND))
+    known = known if len(known) <= _MOST_SCORED else sample_rows(known, _MOST_SCORED, rng)
+    afforded = ROWS_A_QUESTION / len(people) / (2 * len(names) + 1)
+    size = int(np.clip(afforded, _FEWEST_BACKGROUND, _BACKGROUND))
     background = known[representative(known, shap.score(known), size)]
 
     def shown(rows: FloatArray) -> Any:
@@ -122,7 +146,7 @@ def _explain(subject: _Subject, shap: Attributor, chosen: IntArray, scale: str) 
         return frame.to_numpy()
 
     why, found = shap.against_background(people, background), recourse.found
-    work = shap.of_changes(people[found], recourse.points[found])
+    work = shap.of_changes(encoded.space, people[found], recourse.points[found])
     sizes, gaps, bases, sampled = _gaps(subject, shap)
     labels = list(sizes)
     everyone = encoded.space.feature_burden(encoded.rows[subject.who], subject.recourse.points)
@@ -156,6 +180,8 @@ def _explain(subject: _Subject, shap: Attributor, chosen: IntArray, scale: str) 
             f"Gaps of groups with fewer than {subject.min_group_size} rows do not bear on the "
             "order of the features."
         )
+    if encoded.space.derived.any():
+        notes.append("In recourse, a derived column's effect goes to the changes that moved it.")
     if not shap.exact:
         notes.append("Values are estimated from sampled orders of features. They still add up.")
     return ShapContext(
@@ -203,7 +229,9 @@ def _gaps(
     ]
     note = f" Only the {_MOST_GAPS} largest groups are compared." * (len(pairs) > _MOST_GAPS)
     pairs = sorted(pairs, key=lambda pair: -groups.sizes[pair[1]])[:_MOST_GAPS]
-    most = max(50, ROWS_A_QUESTION // (2 * max(len(pairs), 1) * (2 * rows.shape[1] + 1)))
+    most = max(
+        _FEWEST_OF_A_GROUP, ROWS_A_QUESTION // (2 * max(len(pairs), 1) * (2 * rows.shape[1] + 1))
+    )
     scores, sizes, values, bases = shap.score(rows), {}, [rows[:0]], [np.zeros(0)]
     small = groups.sizes < subject.min_group_size
     for column, *two in sorted(pairs, key=lambda pair: (small[pair[1]], pair[1])):

@@ -21,7 +21,17 @@ if TYPE_CHECKING:
 
 
 def score_gap(context: ShapContext, *, features: int = 12, ax: Axes | None = None) -> Axes:
-    """The features that carry the score gap between groups, with their share of the burden."""
+    """The features that carry the score gap between groups, with their share of the burden.
+
+    Parameters
+    ----------
+    context
+        What `shap_context` returned.
+    features
+        How many to show.
+    ax
+        The axes to draw on, or new ones.
+    """
     check_result("context", context, ShapContext)
     check_whole("features", features, 1)
     if context.score_gaps.empty:
@@ -44,7 +54,17 @@ def score_gap(context: ShapContext, *, features: int = 12, ax: Axes | None = Non
 
 
 def comparison(result: Comparison, *, column: str | None = None, ax: Axes | None = None) -> Axes:
-    """Each method's AWB by group (the paper's figure 32), or one `column` of its table."""
+    """Each method's AWB by group (the paper's figure 32), or one `column` of its table.
+
+    Parameters
+    ----------
+    result
+        What `compare` returned.
+    column
+        A column of `result.table`, such as ``"holds"``, to draw in place of AWB.
+    ax
+        The axes to draw on, or new ones.
+    """
     check_result("result", result, Comparison)
     ax = style.axes(ax)
     if column is None:
@@ -64,7 +84,12 @@ def comparison(result: Comparison, *, column: str | None = None, ax: Axes | None
 def changed_features(features: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """How often each feature changes in generated and accepted solutions (the paper's figure 5).
 
-    `features` is `Fragility.features`, or one round of `Debiasing.changed_features`.
+    Parameters
+    ----------
+    features
+        `Fragility.features`, or one round of `Debiasing.changed_features`.
+    ax
+        The axes to draw on, or new ones.
     """
     source = "Fragility.features, or one round of Debiasing.changed_features"
     check_frame("features", features, {"generated", "accepted"}, source)
@@ -78,7 +103,17 @@ def changed_features(features: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
 
 def correlation_matrix(run: Debiasing, *, after: bool = False, ax: Axes | None = None) -> Axes:
-    """The training rows' correlations, before or `after` debiasing (the paper's figure 4)."""
+    """The training rows' correlations, before or `after` debiasing (the paper's figure 4).
+
+    Parameters
+    ----------
+    run
+        What `debias` returned.
+    after
+        Include the rows that it added.
+    ax
+        The axes to draw on, or new ones.
+    """
     check_result("run", run, Debiasing)
     check_flag("after", after)
     table = run.correlations_after if after else run.correlations_before
@@ -96,7 +131,15 @@ def correlation_matrix(run: Debiasing, *, after: bool = False, ax: Axes | None =
 
 
 def accepted_by_round(run: Debiasing, *, ax: Axes | None = None) -> Axes:
-    """Generated and accepted solutions in each round (the paper's figure 6)."""
+    """Generated and accepted solutions in each round (the paper's figure 6).
+
+    Parameters
+    ----------
+    run
+        What `debias` returned.
+    ax
+        The axes to draw on, or new ones.
+    """
     check_result("run", run, Debiasing)
     ax, table = style.axes(ax), run.history[["generated", "accepted"]][1:]
     style.legend(ax, style.clustered(ax, table)[0], table.columns)
@@ -106,7 +149,17 @@ def accepted_by_round(run: Debiasing, *, ax: Axes | None = None) -> Axes:
 
 
 def correlations_by_round(run: Debiasing, *, features: int = 8, ax: Axes | None = None) -> Axes:
-    """Each feature's correlation with the label, round by round (the paper's figure 7)."""
+    """Each feature's correlation with the label, round by round (the paper's figure 7).
+
+    Parameters
+    ----------
+    run
+        What `debias` returned.
+    features
+        How many to show, of those most correlated at the start.
+    ax
+        The axes to draw on, or new ones.
+    """
     check_result("run", run, Debiasing)
     check_whole("features", features, 1)
     table = run.history.filter(regex="^correlation: ")
@@ -116,7 +169,15 @@ def correlations_by_round(run: Debiasing, *, features: int = 8, ax: Axes | None 
 
 
 def quality_by_round(run: Debiasing, *, ax: Axes | None = None) -> Axes:
-    """Flips, accuracy and approvals on the held-out rows, round by round."""
+    """Flips, accuracy and approvals on the held-out rows, round by round.
+
+    Parameters
+    ----------
+    run
+        What `debias` returned.
+    ax
+        The axes to draw on, or new ones.
+    """
     check_result("run", run, Debiasing)
     table = run.history[["flips", "accuracy", "balanced_accuracy", "approval_rate"]]
     ax = _by_round(ax, table, [name.replace("_", " ") for name in table], "share of held-out rows")

@@ -155,3 +155,24 @@ def test_dices_own_method_shows_only_what_it_was_allowed_to_change():
     assert changes[["person", "feature"]].to_numpy().tolist() == [[0, "age"], [1, "age"]]
     assert changes["from"].tolist() == queries.age.tolist()
     assert (changes.burden > 0).all()
+
+
+def test_a_derived_column_shows_with_no_burden_and_advice_that_may_not_hold_says_so():
+    table = TABLE.assign(per_year=TABLE.income / TABLE.age)
+    person = PEOPLE[:1].assign(per_year=20.5 / 30)
+    rules = cfp.Rules(immutable=["age"], derived={"per_year": "income / age"}, steps={"income": 5})
+    model, numbers = Formula("1.3 < per_year < 1.6"), ["age", "income", "per_year"]
+    audit = builders.audit(table, model, person, numbers, rules=rules)
+    assert audit.advice.burden.tolist() == [audit.people.burden["ann"], 0]
+    assert audit.advice_for("ann") == (
+        "To get y = 1, raise income from 20.5 to 40. That takes per_year from 0.6833 to 1.333. "
+        "The model may say no again to a larger change."
+    )
+
+
+def test_a_column_of_identifiers_needs_no_rule_once_the_search_is_over():
+    table = TABLE.assign(note=[f"note {n}" for n in range(len(TABLE))])
+    data, query = builders.wrap(table, MODEL)[0], table[:1].assign(note="new")
+    found = query.assign(age=query.age + 1)
+    one = CounterfactualExamples(data, final_cfs_df=found, test_instance_df=query, desired_class=1)
+    assert cfp.changes(CounterfactualExplanations([one])).feature.tolist() == ["age"]

@@ -4,7 +4,9 @@ import pytest
 from matplotlib.figure import Figure
 
 import cf_fairness_plugin as cfp
-from builders import FEATURES, NUMBERS, Formula, global_random_state, jobs, pipeline, wrap
+from builders import AUTHORS, FEATURES, NUMBERS, Formula, global_random_state, jobs, pipeline, wrap
+from cf_fairness_plugin._compare.itemsets import frequent
+from cf_fairness_plugin._compare.job import Clock
 from oracle import Oracle
 
 # A coded category makes DiCE's own methods fail, unless they are given the types they need.
@@ -67,7 +69,7 @@ def test_the_judge_tells_valid_from_feasible_and_a_failure_keeps_its_row():
         "broken": broken,
         "half": best[::2],
     }
-    result = compare(methods)
+    result = compare(methods, rules=cfp.Rules(**RULES, **AUTHORS))
     shares = result.table[["valid", "feasible", "usable"]].to_numpy().tolist()
     assert shares[:4] == [[1, 1, 1], [1, 0, 0], [0, 1, 0], [0, 0, 0]]
     assert result.table.attempted["broken"] == 0
@@ -121,7 +123,12 @@ WORLD_MODEL = Formula("(`home town` == 'city') & ((sex == 'm') | (degree == 'yes
 
 def test_facts_measures_each_subgroup_as_worked_out_by_hand():
     result = compare(
-        [cfp.Facts(support=0.3, max_cost=1)], WORLD, WORLD_MODEL, WORLD, [], rules=None
+        [cfp.Facts(support=0.3, max_cost=1)],
+        WORLD,
+        WORLD_MODEL,
+        WORLD,
+        [],
+        rules=cfp.Rules(**AUTHORS),
     )
     rules = result.rules["facts"].set_index(["if", "then", "group"]).sort_index()
     move = rules.loc[("home town = village", "home town = city")]
@@ -158,3 +165,65 @@ def test_ares_keeps_to_its_size_and_the_judge_reports_what_ignoring_rules_costs(
         ["home town = city", "m", 8]
     ]
     assert not result.rules["narrow"]["if"].str.contains(" and ").any()
+
+
+def test_holds_tells_a_pocket_from_advice_that_can_be_overshot():
+    model = Formula("(41 <= income <= 42) | (income >= 63)")
+    people = ROWS[:4].assign(income=30.0, y=1)
+    methods = {
+        "ours": "counterfair",
+        "pocket": people.assign(income=41.0),
+        "<b>mixed</b>": people.assign(income=[41.0, 63, 63, 63]),
+    }
+    result = compare(methods, fitted=model, rows=people)
+    assert result.table[["usable", "holds"]].to_numpy().tolist() == [[1, 1], [1, 0], [1, 0.75]]
+    assert result.notes[0].startswith("Baselines were not asked to hold (pocket, <b>mixed</b>).")
+    assert "not asked to hold" in str(result)
+    page = result._repr_html_()
+    assert page.count("&lt;b&gt;mixed") == 3
+    assert "<b>mixed" not in page
+    relaxed = compare(methods, fitted=model, rows=people, rules=cfp.Rules(overshoot=0))
+    assert (relaxed.table.holds.tolist(), relaxed.notes) == ([1, 1, 1], ())
+
+
+def test_baselines_get_derived_columns_worked_out_and_numbers_in_steps():
+    table = TABLE.assign(per_year=TABLE.income / TABLE.age)
+    rules = cfp.Rules(immutable=["age"], derived={"per_year": "income / age"}, steps={"income": 2})
+    model = Formula("per_year >= 1")
+    rows = table[(table.per_year < 1) & (table.age < 60)][:4].assign(y=1)
+    methods = ["random", "nearest", "facts", "ares", lambda people: people.assign(income=98.0)]
+    result = compare(methods, table, model, rows, [*NUMBERS, "per_year"], rules=rules)
+    assert (result.table.usable > 0).all(), result
+    assert result.table.loc["<lambda>", ["usable", "features_changed"]].tolist() == [1, 1]
+    for new in result.counterfactuals.values():
+        assert np.allclose(new.per_year, new.income / new.age)
+        assert (new.income % 2 == 0).all()
+        assert (new.income >= new.age).all()
+
+
+def test_carried_columns_gaps_and_unseen_categories_reach_the_model_as_they_are():
+    table = jobs().assign(note=[f"note {n}" for n in range(len(TABLE))])
+    rows = table[table.income < 50][:3].assign(y=1, note=["x", "y", "z"], job="pilot")
+    rows = rows.assign(age=rows.age.where(rows.note != "z"))
+    model = Formula("(income >= 60) & ((note != 'z') | (age != age))")
+    rules = cfp.Rules(immutable=["note", "job"])
+    result = compare(["random", "genetic", "facts", "ares"], table, model, rows, rules=rules)
+    assert result.table.usable.tolist() == [1, 1, 1, 1], result
+    for new in result.counterfactuals.values():
+        assert new.note.tolist() == ["x", "y", "z"]
+    for mined in result.rules.values():
+        assert not mined["if"].str.contains("note|job").any()
+
+
+@pytest.mark.parametrize(("count", "support"), [(7, 0.07), (14, 0.14), (28, 0.28), (55, 0.55)])
+def test_an_itemset_exactly_at_the_support_is_kept(count, support):
+    binned = np.repeat([[0, 0], [1, 1]], [count, 100 - count], axis=0)
+    pair = ((0, 0), (1, 0))
+    assert pair in frequent(binned, [0, 1], support, 2, Clock(np.inf))
+    assert pair not in frequent(binned, [0, 1], support + 0.001, 2, Clock(np.inf))
+
+
+def test_a_column_that_is_mostly_zero_still_has_a_bin_to_move_to():
+    table = TABLE.assign(income=TABLE.income.where(TABLE.income > 85, 0))
+    result = compare(["facts"], table, Formula("income > 80"), table[:70])
+    assert result.table.usable["facts"] == 1

@@ -1,4 +1,5 @@
 import html
+import io
 
 import dice_ml
 import numpy as np
@@ -8,6 +9,7 @@ from matplotlib import pyplot
 from scipy.special import logit
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, SGDClassifier
+from tqdm import tqdm
 
 import cf_fairness_plugin as cfp
 from builders import (
@@ -160,3 +162,41 @@ def test_a_result_of_dices_own_method():
     np.testing.assert_allclose(context.recourse.values.sum(axis=1), after - score(queries))
     with pytest.raises(cfp.InputError, match="Pass data= and model="):
         cfp.shap_context(result)
+
+
+def test_a_derived_column_leaves_its_effect_to_its_parts():
+    table = TABLE.assign(per_year=TABLE.income / TABLE.age)
+    numbers = [*NUMBERS, "per_year"]
+    fitted, rules = (
+        pipeline(table, numbers=numbers),
+        cfp.Rules(derived={"per_year": "income / age"}),
+    )
+    result = audit(table, fitted, table[:40], numbers, rules=rules)
+    context = cfp.shap_context(result, output="log_odds")
+    before, after = table.loc[result.people.index], result.counterfactuals
+    assert (before.per_year != after.per_year).any()
+    assert not context.recourse[:, "per_year"].values.any()
+    np.testing.assert_allclose(
+        context.recourse.values.sum(axis=1),
+        fitted.decision_function(after) - fitted.decision_function(before),
+    )
+
+
+def test_the_bar_rises_to_its_end_and_notebooks_show_names_as_text(monkeypatch):
+    table = TABLE.rename(columns={"job": "<i>job"})
+    result, reached = audit(table, pipeline(table), table[:60]), []
+
+    class Watched(tqdm):
+        def update(self, n=1):
+            super().update(n)
+            reached.append(self.n / self.total)
+
+    def bar(task, total, unit, shown):
+        return Watched(total=total, disable=not shown, file=io.StringIO())
+
+    monkeypatch.setattr("cf_fairness_plugin._shap.context.progress_bar", bar)
+    page = cfp.shap_context(result)._repr_html_()
+    assert reached == sorted(reached)
+    assert reached[0] < reached[-1] == 1
+    assert "&lt;i&gt;job" in page
+    assert "<i>" not in page
