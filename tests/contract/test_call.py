@@ -168,14 +168,48 @@ def test_displays_show_a_change_to_a_large_number_and_hide_the_rest(method, disp
 def test_options_of_dices_other_methods_change_nothing_and_unknown_ones_are_errors(method):
     dice = explainer(method, TABLE, MODEL)
     options = {"proximity_weight": 9, "sample_size": 5, "posthoc_sparsity_algorithm": "binary"}
-    pd.testing.assert_frame_equal(
-        found(dice.generate_counterfactuals(QUERIES, 1, verbose=True, **options)),
-        found(dice.generate_counterfactuals(QUERIES, 1)),
-    )
+    with pytest.warns(UserWarning, match="proximity_weight") as warned:
+        results = [dice.generate_counterfactuals(QUERIES, 1, **options) for _ in range(2)]
+    assert len(warned) == 1
+    plain = dice.generate_counterfactuals(QUERIES, 1, verbose=True)
+    pd.testing.assert_frame_equal(found(results[0]), found(plain))
     with pytest.raises(cfp.InputError, match=r"no option 'permited_range'.*'permitted_range'"):
         dice.generate_counterfactuals(QUERIES, 1, permited_range={})
     with pytest.raises(cfp.InputError, match="total_CFs=0"):
         dice.generate_counterfactuals(QUERIES, 0)
+
+
+def test_feature_weights_are_weights(method):
+    dice = explainer(method, TABLE, Formula("(age > 31) | (income > 50)"))
+    query = pd.DataFrame({"age": [30], "income": [20.7], "job": ["clerk"], "sex": ["f"]})
+    for weights, age in (({"income": 2}, 32), ({"age": 100}, 30)):
+        new = found(dice.generate_counterfactuals(query, 1, feature_weights=weights))
+        assert new.age.tolist() == [age]
+
+
+def test_json_keeps_the_version_and_an_example_without_a_table():
+    result = explainer("counterfair", TABLE, MODEL).generate_counterfactuals(QUERIES, 1)
+    result.cf_examples_list[0].final_cfs_df = result.cf_examples_list[0].final_cfs_df_sparse = None
+    for version in ("1.0", "2.0"):
+        again = CounterfactualExplanations(result.cf_examples_list, version=version).to_json()
+        assert json.loads(again)["metadata"]["version"] == version
+        assert len(CounterfactualExplanations.from_json(again).cf_examples_list) == len(QUERIES)
+
+
+class Coin(Formula):
+    """Accepts at random where the expression holds."""
+
+    def predict(self, rows):
+        return super().predict(rows) * self.rng.integers(2, size=len(rows))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_model_that_decides_at_random_is_caught_on_a_single_query(method, seed):
+    fitted = Coin("age > 60")
+    fitted.rng = np.random.default_rng(seed)
+    dice = explainer(method, TABLE, fitted, budget=2_000)
+    with pytest.raises(cfp.ModelError, match="changed its answer"):
+        dice.generate_counterfactuals(rejected(TABLE, Formula("age > 60"), 1), 1, 1)
 
 
 def test_a_low_alpha_shares_counterfactuals_within_sensitive_groups(method):

@@ -1,3 +1,5 @@
+import inspect
+import re
 import subprocess
 import sys
 from importlib.resources import files
@@ -8,11 +10,24 @@ import cf_fairness_plugin as cfp
 def test_the_public_names_are_these():
     assert sorted(cfp.__all__) == sorted(
         "Ares Audit Cloud Comparison CounterFairExplainer Debiasing Facts Fragility InputError "
-        "ModelError PymooExplainer Rules ShapContext accuracy_weighted_burden "
-        "advice_for changes audit burden compare "
-        "datasets debias fragility plots shap_context".split()
+        "ModelComparison ModelError PymooExplainer Rules ShapContext accuracy_weighted_burden "
+        "advice_for as_model audit burden changes compare compare_models datasets debias "
+        "fragility plots shap_context".split()
     )
     assert all(getattr(cfp, name).__doc__ for name in cfp.__all__)
+
+
+def test_every_public_function_says_what_it_takes_and_gives():
+    def sections(thing):
+        return set(re.findall(r"(\w+)\n *---", inspect.getdoc(thing)))
+
+    for module in (cfp, cfp.datasets):
+        for name in module.__all__:
+            if inspect.isfunction(function := getattr(module, name)):
+                assert {"Parameters", "Returns", "Examples"} <= sections(function), name
+    plots = [getattr(cfp.plots, name) for name in cfp.plots.__all__]
+    for thing in (*plots, cfp.CounterFairExplainer, cfp.PymooExplainer):
+        assert "Parameters" in sections(thing), thing.__name__
 
 
 def test_both_packages_are_marked_as_typed():
@@ -35,5 +50,8 @@ def test_importing_loads_no_library_that_only_some_calls_need():
         "pooch",
         "torch",
         "jinja2",
+        "numba",
+        "statsmodels",
+        "treelite",
     }
     assert not heavy & set(loaded.stdout.split())

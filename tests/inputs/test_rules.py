@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import cf_fairness_plugin as cfp
-from builders import Formula, audit, explainer, found, jobs, wrap
+from builders import AUTHORS, Formula, audit, explainer, found, jobs, pipeline, wrap
 from cf_fairness_plugin._inputs.problem import encode
 
 TABLE = jobs()
@@ -32,6 +32,26 @@ def advice(expression, **rules):
         ("age > 80", {"bounds": {"age": (None, 90)}}, {"age": 81}),
         ("income >= 20.8", {"max_change": {"income": 0.1}}, {"income": 20.8}),
         ("age + income > 60", {"max_change": {"income": 5.3}}, {"age": 35, "income": 25.01}),
+        ("income > 21", {"steps": {"income": 2.5}}, {"income": 22.5}),
+        ("age > 31", {"special_values": {"age": [32, 33]}}, {"age": 34}),
+        ("(income > 25) | (age > 60)", {"max_relative_change": {"income": 0.2}}, {"age": 61}),
+        ("((age > 30) & (income > 21)) | (age > 60)", {"max_features": 1}, {"age": 61}),
+        ("age > 39", {"require": ["income >= age"]}, {"age": 40, "income": 40}),
+        (
+            "age > 39",
+            {"require": "income - @before.income == age - 30"},
+            {"age": 40, "income": 30.7},
+        ),
+        (
+            "age > 39",
+            {"require": [lambda new, before: new.income > 2 * before.income]},
+            {"age": 40, "income": 41.41},
+        ),
+        ("age > 39", {"require": ["(age < 35) | (job == 'smith')"]}, {"age": 40, "job": "smith"}),
+        ("(age == 33) | (age > 45)", {}, {"age": 46}),
+        ("(age == 33) | (age > 45)", {"overshoot": 0}, {"age": 33}),
+        ("(32 < age < 36) | (age > 45)", {"overshoot": 0.5}, {"age": 33}),
+        ("age == 33", {}, {"age": 33}),
         ("job != 'clerk'", {"ordinal": JOBS}, {"job": "smith"}),
         ("job != 'clerk'", {"allowed_values": {"job": ["smith"]}}, {"job": "smith"}),
         (
@@ -56,8 +76,10 @@ def test_burden_follows_the_authors_formula():
         }
     )
     data, new = wrap(train, object())[0], PERSON.assign(age=40, income=70.7, job="manager")
-    assert cfp.burden(data, PERSON, new)[0] == pytest.approx((2 * (0.25 + 0.25) + 2 * 1) / 4)
-    by_rank = cfp.burden(data, PERSON, new, rules=cfp.Rules(ordinal=JOBS))
+    assert cfp.burden(data, PERSON, new, rules=cfp.Rules(**AUTHORS))[0] == pytest.approx(
+        (2 * (0.25 + 0.25) + 2 * 1) / 4
+    )
+    by_rank = cfp.burden(data, PERSON, new, rules=cfp.Rules(ordinal=JOBS, **AUTHORS))
     assert by_rank[0] == pytest.approx(3 * (0.25 + 0.25 + 1) / 4)
 
 
@@ -89,6 +111,21 @@ def test_burden_follows_the_authors_formula():
         ({"bounds": {"age": (1, 2, 3)}}, r"=\(1, 2, 3\) cannot be used.*\[low, high\]"),
         ({"one_hot": None}, "rules.one_hot=None cannot be used. Give a list of groups"),
         ({"weights": {"age": 0}}, r"rules.weights\['age'\]=0"),
+        ({"cost": "rank"}, "rules.cost='rank'"),
+        ({"overshoot": -1}, "rules.overshoot=-1"),
+        ({"max_features": 0}, "rules.max_features=0"),
+        ({"cost": "range", "max_burden": 3}, "has no part in cost='range'"),
+        ({"min_probability": 0.7}, "rules.min_probability=0.7 needs probabilities"),
+        ({"steps": {"job": 1}}, "rules.steps.*'job'"),
+        ({"steps": {"age": 1_000}}, "No value of 'age'"),
+        ({"require": ["incom > 3"]}, r"rules.require\[0\] \('incom > 3'\).*Did you mean 'income'"),
+        ({"require": ["age > @before.aeg"]}, r"rules.require\[0\].*Did you mean 'age'"),
+        ({"require": ["age >"]}, r"rules.require\[0\] \('age >'\) cannot be worked out"),
+        ({"require": ["age + 1"]}, "not true or false"),
+        ({"require": ["age = 3"]}, "write == to compare"),
+        ({"require": [3]}, "rules.require holds 3"),
+        ({"derived": {"income": "age * 2"}}, r"rules.derived\['income'\].* disagrees with"),
+        ({"derived": {"income": "income + 0"}}, "from themselves"),
         ({"one_hot": ["job", "sex"]}, "A group of rules.one_hot is 'job'"),
         ({"one_hot": [["age", "income"]]}, "encode one category"),
     ],
@@ -104,6 +141,60 @@ def test_rules_keep_their_own_copy_and_print_as_code():
     names.append("income")
     assert eval(repr(rules), vars(cfp).copy()) == rules
     assert str(rules) == "age: never changes\njob: ordered clerk < smith < manager"
+
+
+def test_the_rules_that_link_features_print_in_words():
+    rules = cfp.Rules(
+        steps={"debt": 50}, derived={"ratio": "debt / income"}, require=["a <= b"], max_features=2
+    )
+    assert str(rules).splitlines() == [
+        "debt: changes to a multiple of 50",
+        "ratio: follows debt / income",
+        "Required: a <= b",
+        "At most 2 of the features may change at once.",
+    ]
+
+
+@pytest.mark.parametrize("formula", ["income / age", lambda rows: rows.income / rows.age])
+def test_a_derived_column_follows_its_parts_rounded_as_it_is_and_costs_nothing(method, formula):
+    table = TABLE.assign(ratio=(TABLE.income / TABLE.age).round(2))
+    numbers, person = ["age", "income", "ratio"], PERSON.assign(ratio=0.69)
+    rules = cfp.Rules(derived={"ratio": formula}, immutable=["age"], steps={"income": 1})
+    dice = explainer(method, table, Formula("ratio > 1"), numbers, rules=rules)
+    new = found(dice.generate_counterfactuals(person, 1, 1))
+    assert new[numbers].to_numpy().tolist() == [[30, 31, 1.03]]
+    paid = cfp.burden(wrap(table, object(), numbers)[0], person, new, rules=rules)
+    assert paid[0] == pytest.approx(TABLE.income.between(20.7, 31).mean(), abs=0.005)
+
+
+def test_features_that_can_only_move_together_do(method):
+    rules = cfp.Rules(require=["income - @before.income == 2 * (age - @before.age)"])
+    dice = explainer(method, TABLE.round(), Formula("income > 50"), rules=rules)
+    new = found(dice.generate_counterfactuals(PERSON.round(), 3, 1))
+    assert (new.age[0], new.income[0]) == (45, 51)
+    assert (new.income - 21).tolist() == (2 * (new.age - 30)).tolist()
+
+
+def test_advice_that_cannot_hold_is_returned_and_says_so(method):
+    dice = explainer(method, TABLE, Formula("age == 33"))
+    result = dice.generate_counterfactuals(pd.concat([PERSON, PERSON.assign(age=32)]), 1, 1)
+    assert found(result).age.tolist() == [33, 33]
+    assert [list(one.holds) for one in result.cf_examples_list] == [[False], [False]]
+
+
+def test_a_margin_is_met_beyond_the_cut_off(method):
+    fitted = pipeline(TABLE)
+    dice = explainer(method, TABLE, fitted, rules=cfp.Rules(min_probability=0.8))
+    new = found(dice.generate_counterfactuals(PERSON, 1, 1))
+    assert 0.8 <= fitted.predict_proba(new)[0, 1] < 0.81
+
+
+@pytest.mark.parametrize(("odd", "expected"), [(1, 21), (200, 20.01)])
+def test_precision_is_what_nearly_all_values_have(odd, expected):
+    table = TABLE.assign(income=TABLE.income.round().where(TABLE.index >= odd, TABLE.income))
+    dice = explainer("counterfair", table, Formula("income > 20"))
+    new = found(dice.generate_counterfactuals(PERSON.assign(income=15.0), 1, 1))
+    assert new.income.tolist() == [expected]
 
 
 @pytest.mark.parametrize("fixed_by", ["immutable", "sensitive_features"])
@@ -174,7 +265,7 @@ def test_an_ordinal_level_that_training_lacks_keeps_its_rank(method, dtype):
     with pytest.raises(cfp.InputError, match=r"'senior' in row 0.*the training data never has"):
         ask(either, PERSON.assign(job="senior"))
     data, new = wrap(table, object())[0], PERSON.assign(job="smith")
-    burden = cfp.burden(data, PERSON, new, rules=cfp.Rules(ordinal=ordinal))
+    burden = cfp.burden(data, PERSON, new, rules=cfp.Rules(ordinal=ordinal, **AUTHORS))
     assert burden[0] == pytest.approx(3 / 4 * 3 / 4)
 
 

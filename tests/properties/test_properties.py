@@ -13,8 +13,17 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import cf_fairness_plugin as cfp
-from builders import audit, explainer, pipeline, wrap
-from oracle import Oracle, small_world
+from builders import AUTHORS, Formula, audit, explainer, found, jobs, pipeline, rejected, wrap
+from oracle import Oracle
+
+BUDGET = 6_000
+GOALS = [
+    {"alpha": 0.3},
+    {"objective": "parity"},
+    {"objective": "effectiveness"},
+    {"objective": "parity", "alpha": 0.5},
+    {"share": "actions", "max_subgroups": 2},
+]
 
 
 def draw(seed):
@@ -58,6 +67,7 @@ def draw(seed):
             columns[name] = {"text": np.array(["u", "v", "w"])[code], "code": code * 10}.get(
                 kind, code > 0
             )
+    rules |= pick({}, {}, AUTHORS, {"max_features": 2})
     table = pd.DataFrame(columns | {"sex": rng.choice(["f", "m"], size), "y": (score > 0) * 1})
     estimator = pick(
         LogisticRegression(),
@@ -98,15 +108,10 @@ def assert_promises(result, train, rows, numbers, rules, fitted):
 @pytest.mark.parametrize("seed", range(16))
 def test_every_counterfactual_is_accepted_and_feasible_and_nobody_is_dropped(method, seed):
     train, rows, numbers, rules, fitted = world = draw(seed)
-    least = audit(train, fitted, rows, numbers, rules=cfp.Rules(**rules), method=method)
+    options = {"rules": cfp.Rules(**rules), "method": method, "budget": BUDGET}
+    least = audit(train, fitted, rows, numbers, **options)
     assert_promises(least, *world)
-    goal = [
-        {"alpha": 0.3},
-        {"objective": "parity"},
-        {"objective": "effectiveness"},
-        {"objective": "parity", "alpha": 0.5},
-    ]
-    assert_promises(least.select(**goal[(seed + (method == "pymoo")) % 4]), *world)
+    assert_promises(least.select(**GOALS[(seed + (method == "pymoo")) % len(GOALS)]), *world)
 
 
 @pytest.mark.parametrize("seed", range(100, 108))
@@ -115,7 +120,7 @@ def test_every_further_counterfactual_is_accepted_feasible_and_distinct(method, 
     types, oracle = train.dtypes.drop("y").to_dict(), Oracle(train, numbers, rules)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         result = explainer(
-            method, train, fitted, numbers, rules=cfp.Rules(**rules)
+            method, train, fitted, numbers, rules=cfp.Rules(**rules), budget=BUDGET
         ).generate_counterfactuals(rows[:8], 4, 1)
     assert len(result.cf_examples_list) == 8
     for one in (one for one in result.cf_examples_list if one.status == "found"):
@@ -125,7 +130,7 @@ def test_every_further_counterfactual_is_accepted_feasible_and_distinct(method, 
         assert not new.duplicated().any()
 
 
-@pytest.mark.parametrize("seed", range(200, 204))
+@pytest.mark.parametrize("seed", range(200, 205))
 def test_the_order_of_rows_changes_no_figure(method, seed):
     train, rows, numbers, rules, fitted = draw(seed)
     one, other = (
@@ -136,10 +141,11 @@ def test_the_order_of_rows_changes_no_figure(method, seed):
             numbers,
             rules=cfp.Rules(**rules),
             method=method,
+            budget=BUDGET,
         )
         for order in (1, 2)
     )
-    goal = [{}, {"alpha": 0.3}, {"objective": "parity"}, {"objective": "effectiveness"}][seed % 4]
+    goal = GOALS[seed % len(GOALS)]
     one, other = one.select(**goal), other.select(**goal)
     pd.testing.assert_frame_equal(one.by_group, other.by_group, check_exact=True)
     pd.testing.assert_frame_equal(one.gaps, other.gaps, check_exact=True)
@@ -150,7 +156,7 @@ def test_the_order_of_rows_changes_no_figure(method, seed):
 def test_losing_recourse_never_lowers_a_groups_awb(seed):
     train, rows, numbers, rules, fitted = draw(seed)
     options = {"sensitive_features": ["sex"], "favorable_label": 1, "rules": cfp.Rules(**rules)}
-    result = cfp.audit(*wrap(train, fitted, numbers), rows, **options).select(
+    result = cfp.audit(*wrap(train, fitted, numbers), rows, budget=BUDGET, **options).select(
         objective="effectiveness"
     )
     before, kept = result.by_group.awb, result.counterfactuals
@@ -166,30 +172,32 @@ def test_losing_recourse_never_lowers_a_groups_awb(seed):
     np.testing.assert_allclose(frozen.by_group.awb, before)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_the_least_burden_its_proof_and_impossible_agree_with_brute_force(method, seed):
-    table, rules = small_world(seed)
-    fitted = pipeline(table, RandomForestClassifier(7, max_depth=4, random_state=0), ["a", "b"])
-    oracle = Oracle(table, ["a", "b"], rules)
-    accepted = oracle.grid()[lambda grid: fitted.predict(grid) == 1]
-    rows = table.drop(columns="y")[:70]
-    truth = pd.Series(
-        {
-            at: oracle.least_burden(person, accepted)
-            for at, person in rows[fitted.predict(rows) == 0].iterrows()
-        }
-    )
-    for budget in (None, 1_500, 60):
-        result = audit(
-            table, fitted, rows, ["a", "b"], rules=cfp.Rules(**rules), method=method, budget=budget
-        )
-        people = result.people
-        assert np.isinf(truth[people.status == "impossible"]).all()
-        assert (people.burden.fillna(np.inf) >= truth - 1e-12).all()
-        np.testing.assert_allclose(
-            people.burden[people.proven_minimal], truth[people.proven_minimal]
-        )
-        assert result.info.model_rows <= (budget or np.inf)
-        if budget is None:
-            assert ((people.status == "impossible") == np.isinf(truth)).all()
-            assert method == "pymoo" or people.proven_minimal.equals(people.status == "found")
+@pytest.mark.parametrize("served", ["nobody", "everybody", "one person"])
+def test_any_number_served_goes_through_selection_the_report_and_saving(method, served, tmp_path):
+    table = jobs().assign(income=lambda t: t.income * np.pi, y=1)
+    rules = cfp.Rules(max_change={"income": 0.01 if served == "nobody" else 400})
+    rows = table[table.income < 250][: 1 if served == "one person" else 12]
+    least = audit(table, Formula("income > 260"), rows, rules=rules, method=method, budget=3_000)
+    for result in (least, *(least.select(**goal) for goal in GOALS)):
+        assert (result.people.status == "found").tolist() == [served != "nobody"] * len(rows)
+        result.save(tmp_path / "audit.json")
+        again = cfp.Audit.load(tmp_path / "audit.json")
+        pd.testing.assert_frame_equal(again.people, result.people)
+        assert str(again) == str(result)
+    again.report(tmp_path / "report.html")
+    assert "</html>" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("seed", range(400, 406))
+def test_a_single_query_is_served_or_told_why_not(method, seed):
+    train, rows, numbers, rules, fitted = draw(seed)
+    rules["max_change"] = dict.fromkeys(numbers, 0.5)
+    dice = explainer(method, train, fitted, numbers, rules=cfp.Rules(**rules), budget=BUDGET)
+    query = rejected(rows.astype(train.dtypes.to_dict())[train.columns], fitted, 1)
+    try:
+        new = found(dice.generate_counterfactuals(query, 1, 1))
+    except cfp.InputError as error:
+        assert "No counterfactual" in str(error)  # noqa: PT017
+    else:
+        assert fitted.predict(new).all()
+        assert Oracle(train, numbers, rules).feasible(query.iloc[0], new).all()

@@ -1,4 +1,4 @@
-"""The default search where nothing can be enumerated, and how it runs."""
+"""The batched search where nothing can be enumerated, and how it runs."""
 
 import os
 import signal
@@ -16,11 +16,13 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 import cf_fairness_plugin as cfp
-from builders import audit, explainer, found, jobs, pipeline, rejected, wrap
+from builders import AUTHORS, audit, explainer, found, jobs, pipeline, rejected, wrap
 from cf_fairness_plugin._search import chunks
 from cf_fairness_plugin._selection import sharing
 from cf_fairness_plugin._selection.program import Program
 from cf_fairness_plugin._selection.solvers import solve
+
+BLACK_BOX = {"search": "batched", "rules": cfp.Rules(**AUTHORS)}
 
 
 @pytest.mark.parametrize("width", [5, 60])
@@ -29,7 +31,7 @@ def test_a_linear_model_on_unrounded_floats_is_within_a_thousandth_of_the_exact_
     x = pd.DataFrame(rng.uniform(-1, 1, (500, width)), columns=names)
     table = x.assign(y=(x @ rng.normal(size=width) + rng.normal(size=500) > 0) * 1)
     fitted = LogisticRegression().fit(x, table.y)
-    result = audit(table, fitted, x[:60].assign(sex="f"), names)
+    result = audit(table, fitted, x[:60].assign(sex="f"), names, **BLACK_BOX)
     # The exact answer: use the features up in order of their effect for each unit of burden.
     weights, span, exact = fitted.coef_[0], np.ptp(x.to_numpy(), axis=0), []
     for _, person in x.loc[result.people.index].iterrows():
@@ -49,7 +51,9 @@ def test_stumps_on_many_features_come_near_the_exact_minimum():
     table = x.assign(y=(x.sum(axis=1) + rng.normal(size=2_000) > 0) * 1)
     fitted = LGBMClassifier(n_estimators=600, max_depth=1, learning_rate=0.5, verbose=-1)
     fitted.fit(x, table.y)
-    result = audit(table, fitted, rejected(table, fitted, 8).assign(sex="f"), names, budget=80_000)
+    result = audit(
+        table, fitted, rejected(table, fitted, 8).assign(sex="f"), names, budget=80_000, **BLACK_BOX
+    )
     # Stumps add up, so the exact answer picks at most one split to cross for each feature.
     splits = fitted.booster_.trees_to_dataframe().dropna(subset="threshold")
     feature = np.repeat([names.index(name) for name in splits.split_feature], 2)
@@ -97,7 +101,7 @@ def run_in_pieces(monkeypatch):
     fitted = pipeline(table)
 
     def run(n_jobs):
-        least = audit(table, fitted, n_jobs=n_jobs)
+        least = audit(table, fitted, n_jobs=n_jobs, search="batched", budget=60_000)
         return pd.concat([least.counterfactuals, least.select(alpha=0.5).counterfactuals])
 
     return run

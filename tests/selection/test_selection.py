@@ -8,7 +8,7 @@ import pulp
 import pytest
 
 import cf_fairness_plugin as cfp
-from builders import Formula, audit, jobs, pipeline
+from builders import AUTHORS, Formula, audit, jobs, pipeline
 from cf_fairness_plugin._core.cost import CategoryCost, RangeCost
 from cf_fairness_plugin._core.feature import Feature
 from cf_fairness_plugin._core.groups import Groups
@@ -144,7 +144,7 @@ def test_effectiveness_is_the_papers_optimum_with_ties_to_the_lower_burden(seed)
 
 def test_proposed_points_reach_the_optimum_over_every_accepted_point():
     table = jobs().assign(age=lambda t: t.age // 8, income=lambda t: (t.income // 12).astype(int))
-    fitted, rules = pipeline(table), {"immutable": ["sex"], "increase_only": ["age"]}
+    fitted, rules = pipeline(table), {"immutable": ["sex"], "increase_only": ["age"], **AUTHORS}
     least = audit(table, fitted, table[:130], rules=cfp.Rules(**rules))
     oracle, people = Oracle(table, ["age", "income"], rules), table.loc[least.people.index]
     accepted = oracle.grid()[lambda grid: fitted.predict(grid) == 1]
@@ -204,7 +204,14 @@ def test_parity_leaves_small_groups_out_unless_there_are_no_others(by):
     rows = pd.DataFrame({"x": [480] * 30 + [490] * 30 + [0], "sex": [*"f" * 30, *"m" * 30, None]})
 
     def parity(**options):
-        least = audit(train, Formula("x >= 500"), rows.assign(y=1), ["x"], **options)
+        least = audit(
+            train,
+            Formula("x >= 500"),
+            rows.assign(y=1),
+            ["x"],
+            rules=cfp.Rules(**AUTHORS),
+            **options,
+        )
         return least.select(objective="parity", parity_by=by)
 
     equal = parity()
