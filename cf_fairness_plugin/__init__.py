@@ -22,6 +22,7 @@ from cf_fairness_plugin._results.changes import advice_for, changes
 from cf_fairness_plugin._results.comparison import Comparison
 from cf_fairness_plugin._results.debiasing import Debiasing
 from cf_fairness_plugin._results.fragility import Fragility
+from cf_fairness_plugin._results.sensitivity import Sensitivity
 from cf_fairness_plugin._results.shap_context import ShapContext
 from cf_fairness_plugin._search.cloud import Cloud
 from cf_fairness_plugin._shap.context import shap_context
@@ -39,6 +40,7 @@ __all__ = [
     "ModelError",
     "PymooExplainer",
     "Rules",
+    "Sensitivity",
     "ShapContext",
     "accuracy_weighted_burden",
     "advice_for",

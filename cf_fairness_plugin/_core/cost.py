@@ -75,7 +75,9 @@ class RangeCost:
         return paid
 
     def reach(self, own: FloatArray, budget: FloatArray) -> Interval:
-        return own - budget / self.unit, own + budget / self.unit
+        distance = budget / self.unit
+        distance = distance + _ROUNDING * (np.minimum(np.abs(own), _FURTHEST) + distance)
+        return own - distance, own + distance
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,10 +27,9 @@ def test_flipping_a_flag_costs_a_half_however_rare_it_is():
 
 
 def test_one_outlier_barely_moves_a_percentile_cost():
-    own, new = np.quantile(SKEWED, [[0.2, 0.5, 0.9], [0.4, 0.95, 1]])
+    own, new = np.quantile(SKEWED, [[0.2, 0.5, 0.9], [0.4, 0.95, 0.05]])
     clean, spoilt = (PercentileCost.of(x).cost(own, new) for x in (SKEWED, [*SKEWED, 1e9]))
-    np.testing.assert_allclose(spoilt, clean, rtol=0.15)
-    np.testing.assert_allclose(spoilt[:2], clean[:2], rtol=0.01)
+    np.testing.assert_allclose(spoilt, clean, rtol=0.01)
 
 
 @pytest.mark.parametrize("cost", COSTS, ids=lambda cost: type(cost).__name__)

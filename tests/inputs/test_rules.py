@@ -115,7 +115,7 @@ def test_burden_follows_the_authors_formula():
         ({"overshoot": -1}, "rules.overshoot=-1"),
         ({"max_features": 0}, "rules.max_features=0"),
         ({"cost": "range", "max_burden": 3}, "has no part in cost='range'"),
-        ({"min_probability": 0.7}, "rules.min_probability=0.7 needs probabilities"),
+        ({"min_probability": 0.7}, "rules.min_probability=0.7 needs a classifier"),
         ({"steps": {"job": 1}}, "rules.steps.*'job'"),
         ({"steps": {"age": 1_000}}, "No value of 'age'"),
         ({"require": ["incom > 3"]}, r"rules.require\[0\] \('incom > 3'\).*Did you mean 'income'"),
@@ -262,8 +262,9 @@ def test_an_ordinal_level_that_training_lacks_keeps_its_rank(method, dtype):
     assert ask(either, max_change={"job": 2}, weights={"age": 9}) == [69, "clerk"]
     assert ask(either, max_change={"job": 3}, weights={"age": 9}) == [30, "smith"]
     assert ask("age > 30", bounds={"job": ("senior", "owner")}) == [31, "smith"]
-    with pytest.raises(cfp.InputError, match=r"'senior' in row 0.*the training data never has"):
-        ask(either, PERSON.assign(job="senior"))
+    senior, near = PERSON.assign(job="senior"), {"max_change": {"job": 2}, "weights": {"age": 9}}
+    assert ask("(job == 'smith') | (age > 68)", senior, **near) == [30, "smith"]
+    assert ask("(job == 'manager') | (age > 68)", senior, **near) == [69, "senior"]
     data, new = wrap(table, object())[0], PERSON.assign(job="smith")
     burden = cfp.burden(data, PERSON, new, rules=cfp.Rules(ordinal=ordinal, **AUTHORS))
     assert burden[0] == pytest.approx(3 / 4 * 3 / 4)
