@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Literal
 
 from cf_fairness_adapters.errors import InputError
+from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.checks import check_choice
 from cf_fairness_plugin._core.recourse import Found
 from cf_fairness_plugin._search.batched.search import least_burden
@@ -21,6 +22,33 @@ def _batched(request: Request) -> Found:
     return replace(search_in_chunks(least_burden, request), search="batched")
 
 
+def _auto(request: Request) -> Found:
+    try:
+        return _proven(request)
+    except Unreadable as doubt:
+        return replace(_batched(request), reason=f"the model cannot be read, since {doubt}")
+
+
+def _exact(request: Request) -> Found:
+    try:
+        return _proven(request)
+    except Unreadable as doubt:
+        raise InputError(
+            f"search='exact' cannot read the model, since {doubt}. "
+            "Use search='auto' or 'batched', which work with any model."
+        ) from doubt
+
+
+def _proven(request: Request) -> Found:
+    if request.read_model is None:
+        raise Unreadable("this search asks it as a black box")
+    structure = request.read_model()
+    # Numba is loaded only for a model that can be read.
+    from cf_fairness_plugin._search.exact.search import prove
+
+    return prove(request, structure, _batched)
+
+
 def _genetic(request: Request) -> Found:
     # pymoo is loaded only when it is asked for.
     from cf_fairness_plugin._search.genetic import evolve
@@ -29,7 +57,7 @@ def _genetic(request: Request) -> Found:
 
 
 SEARCHERS: dict[str, dict[str, Searcher]] = {
-    "counterfair": {"auto": _batched, "batched": _batched, "paper": Cloud()},
+    "counterfair": {"auto": _auto, "exact": _exact, "batched": _batched, "paper": Cloud()},
     "pymoo": {"auto": _genetic, "batched": _genetic},
 }
 """By `method`, and then by `search`."""

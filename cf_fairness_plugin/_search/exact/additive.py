@@ -1,0 +1,328 @@
+"""The solver for linear models and scorecards, whose score is a sum over the features.
+
+Costs are not convex and a feature may have millions of values, so each is cut into a few
+stretches. The knapsack says which of them could matter, and only those are cut finer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cf_fairness_adapters.reading.forms import DOUBLE, SINGLE, Unreadable
+from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray, slices
+from cf_fairness_plugin._core.feature import Feature
+from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._search.exact.cells import Cells, find_cells, push
+from cf_fairness_plugin._search.exact.knapsack import CHANGES, MOST_GAIN, TOLERANCE, pack
+from cf_fairness_plugin._search.exact.structure import Solved, Structure
+
+_PARTS = 6
+_MOST_ROUNDS = 40
+_MOST_OPTIONS = 20_000
+"""For one person. Beyond it the stretches are cut no finer."""
+_ALLOWANCE = 20_000_000
+"""The options that one person's knapsacks may look through, which takes under a second."""
+_EXACT = 2.0**-8
+"""Weights and inputs that are multiples of this, as on a scorecard, add up without rounding."""
+
+
+@dataclass(frozen=True)
+class _Stretches:
+    """One feature's options for many people: the values from `near` to `far`, by person."""
+
+    person: IntArray
+    near: FloatArray
+    far: FloatArray
+
+    def take(self, which: BoolArray | IntArray) -> _Stretches:
+        return _Stretches(self.person[which], self.near[which], self.far[which])
+
+
+class AdditiveSolver:
+    """A `Solver` for a weighted sum of inputs. `clearance` keeps points off the model's edge."""
+
+    def __init__(
+        self,
+        structure: Structure,
+        space: FeatureSpace,
+        people: FloatArray,
+        clearance: float,
+        effort: float,
+    ) -> None:
+        assert isinstance(structure.terms, np.ndarray)
+        self.structure, self.weights, self.clearance = structure, structure.terms, clearance
+        self.allowance = int(effort * _ALLOWANCE)
+        self._movable = {j: space.features[j] for j in space.movable}
+        used = np.flatnonzero(self.weights)
+        column = np.array([one.column for one in structure.inputs])
+        self.follows = bool(space.derived[column[used]].any())
+        moving = np.isin(column[used], space.movable)
+        self.fixed, self.sloped = used[~moving], np.zeros(len(space.features), dtype=bool)
+        cuts: dict[int, FloatArray | None] = {}
+        for at in used[moving].tolist():
+            one, feature = structure.inputs[at], space.features[column[at]]
+            slopes = one.monotone and one.knots is None and feature.values is None
+            cuts[at] = np.zeros(0) if slopes else None
+            self.sloped[column[at]] |= slopes
+        self.cells = find_cells(structure, space, people, cuts)
+        ends = {
+            j: np.append(self.cells[j].first[1:], self.cells[j].last[1:]) for j in space.movable
+        }
+        seen = push(structure, people[0], ends, [cells.inputs for cells in self.cells])
+        terms = [numbers * self.weights[self.cells[j].inputs] for j, numbers in seen.items()]
+        terms += [self._terms(people[part], self.fixed) for part in self._parts(people)]
+        if not all(np.isfinite(some).all() for some in terms):
+            raise Unreadable("its inputs are not finite for every value that the rules allow")
+        self.simple = (
+            {j for j, some in seen.items() if np.count_nonzero(np.ptp(some, axis=0)) < 2}
+            if all(map(len, ends.values()))
+            else set()
+        )
+        largest = [np.abs(some).sum(axis=1).max(initial=0) for some in terms]
+        size = abs(structure.bias) + sum(largest[: len(seen)]) + max(largest[len(seen) :])
+        self.slack = float(
+            max(structure.precision, DOUBLE) * (len(used) + 4) * size + structure.blur
+        )
+        raw = all(
+            structure.inputs[at].line == (1, 0) for at, cut in cuts.items() if cut is not None
+        )
+        whole = all(_on_whole_numbers(space.features[j]) for j in np.flatnonzero(self.sloped))
+        own = people[:, self.sloped]
+        numbers = [
+            *terms,
+            self.weights,
+            own[own != MISSING],
+            np.array([structure.bias, structure.low]),
+        ]
+        self.exact = (
+            raw
+            and whole
+            and size < _EXACT / SINGLE / 4
+            and not any((x % _EXACT).any() for x in numbers)
+        )
+
+    def samples(self, people: FloatArray, rng: np.random.Generator) -> FloatArray:
+        points, count = people.copy(), len(people)
+        for j, feature in self._movable.items():
+            values = np.concatenate([*self.cells[j].spans(feature), feature.trained])
+            if len(values := values[feature.possible(values)]):
+                at = np.flatnonzero(rng.random(count) < 0.5)
+                points[at, j] = rng.choice(values, len(at))
+        return points
+
+    def scores(self, points: FloatArray) -> FloatArray:
+        scores = self._fixed(points)
+        values = {j: points[:, j] for j in self._movable}
+        for terms in self._gains(points[0], values).values():
+            scores += terms.sum(axis=1)
+        return scores
+
+    def holds(self, space: FeatureSpace, people: FloatArray, points: FloatArray) -> BoolArray:
+        if self.follows or not (space.overshoot and len(points)):
+            return np.ones(len(points), dtype=bool)
+        everyone = np.arange(len(points))
+        options = {j: _Stretches(everyone, points[:, j], points[:, j]) for j in self._movable}
+        tables = self._priced(space, people, options, np.ones(len(points)))
+        worst = self._fixed(points) + sum(table[:, MOST_GAIN] for table in tables.values())
+        holds: BoolArray = worst >= self.structure.low - self.slack
+        return holds
+
+    def solve(
+        self,
+        space: FeatureSpace,
+        people: FloatArray,
+        refused: Mapping[int, Sequence[FloatArray]],
+        tick: Callable[[], object],
+    ) -> Solved:
+        points, found, bound = people.copy(), np.zeros(len(people), bool), np.zeros(len(people))
+        # A derived column that is free to move could gain anything, so nothing is known.
+        if not self.follows:
+            width = sum(len(self.cells[j]) + 40 for j in space.movable)
+            for part in slices(len(people), width, 300_000):
+                points[part], found[part], bound[part] = self._solve(space, people[part], tick)
+        return Solved(points, found, bound)
+
+    def _solve(
+        self, space: FeatureSpace, people: FloatArray, tick: Callable[[], object]
+    ) -> tuple[FloatArray, BoolArray, FloatArray]:
+        structure, count, movable = self.structure, len(people), space.movable
+        # Someone above a range must come down to it. Its other end is left to the gate.
+        above = self.scores(people) > structure.high
+        sign, fixed = np.where(above, -1.0, 1.0), self._fixed(people)
+        edge = np.where(above, fixed - structure.high, structure.low - fixed)
+        needed, wanted = edge - self.slack, edge + self.slack + 2 * self.clearance
+        if self.exact and not structure.blur > _EXACT / 4:
+            needed = wanted = edge + _EXACT / 2 * (structure.strict or -1)
+        points, best, bound = people.copy(), np.full(count, np.inf), np.zeros(count)
+        if not movable:
+            return points, wanted <= 0, np.where(needed <= 0, 0, np.inf)
+        most = len(movable) + 1 if space.max_features is None else space.max_features
+        left, answer = np.full(count, self.allowance), np.empty(len(movable), dtype=np.int64)
+        options = {j: self._first(space.features[j], j, people[:, j]) for j in movable}
+        todo = np.arange(count)
+        for _ in range(_MOST_ROUNDS):
+            tables = self._priced(space, people, options, sign)
+            key = np.concatenate(
+                [options[j].person * len(movable) + at for at, j in enumerate(movable)]
+            )
+            order = np.argsort(key, kind="stable")
+            starts = np.searchsorted(key[order], np.arange(count * len(movable) + 1))
+            table = np.vstack(list(tables.values()))[order]
+            offered = np.concatenate([options[j].far for j in movable])[order]
+            alive = np.zeros(len(table), dtype=bool)
+            for person in todo:
+                own = starts[person * len(movable) : (person + 1) * len(movable) + 1]
+                goal = needed[person], wanted[person], most, best[person], left[person]
+                cost, floor, left[person] = pack(table, own, *goal, answer, alive)
+                if cost < best[person]:
+                    best[person], points[person, movable] = cost, offered[answer]
+                bound[person] = max(bound[person], min(floor, cost * (1 - TOLERANCE)))
+            alive[order] = alive.copy()
+            sizes = np.cumsum([len(options[j].person) for j in movable])[:-1]
+            options = {
+                j: options[j].take(keep)
+                for j, keep in zip(movable, np.split(alive, sizes), strict=True)
+            }
+            owners = np.concatenate([some.person for some in options.values()])
+            wide = np.concatenate([some.near != some.far for some in options.values()])
+            going = (np.bincount(owners, wide, count) > 0) & (left > 0)
+            going &= (np.bincount(owners, minlength=count) < _MOST_OPTIONS) & (
+                bound < best * (1 - TOLERANCE)
+            )
+            for _ in range(len(todo) - going.sum()):
+                tick()
+            if not len(todo := np.flatnonzero(going)):
+                break
+            options = {
+                j: _cut(space.features[j], some.take(going[some.person]))
+                for j, some in options.items()
+            }
+        return points, best < np.inf, bound
+
+    def _first(self, feature: Feature, j: int, own: FloatArray) -> _Stretches:
+        """Staying, and each cell on each side: whole where the gain slopes, or else its near end."""
+        (first, last), (low, high) = self.cells[j].spans(feature), feature.limits(own)
+        below, above = (_next(feature, own, way)[:, None] for way in (-1, 1))
+        low, high = np.maximum(first, low[:, None]), np.minimum(last, high[:, None])
+        stay = np.where(feature.may_stay(own), own, np.nan)[:, None]
+        lows = np.hstack([low, stay, np.maximum(low, above)])
+        highs = np.hstack([np.minimum(high, below), stay, high])
+        person, at = np.nonzero(lows <= highs)
+        lows, highs, down = lows[person, at], highs[person, at], at < len(first)
+        near, far = np.where(down, highs, lows), np.where(down, lows, highs)
+        return _Stretches(person, near, far if self.sloped[j] else near)
+
+    def _priced(
+        self,
+        space: FeatureSpace,
+        people: FloatArray,
+        options: Mapping[int, _Stretches],
+        sign: FloatArray,
+    ) -> dict[int, FloatArray]:
+        """The knapsack's columns for each feature's options."""
+        ends, forced = {}, {}
+        for j, some in options.items():
+            feature, own = space.features[j], people[some.person, j]
+            ends[j] = np.concatenate([some.near, some.far])
+            # With one slope, going further only harms someone who is made to move the wrong way.
+            if space.overshoot and self.sloped[j] and j in self.simple:
+                forced[j] = at = np.flatnonzero(np.tile(~feature.may_stay(own), 2))
+                beyond = feature.overshot(np.tile(own, 2)[at], ends[j][at], space.overshoot)
+                ends[j] = np.append(ends[j], beyond)
+        tables = {}
+        for j, terms in self._gains(people[0], ends).items():
+            feature, some, size = space.features[j], options[j], len(options[j].person)
+            own, way = people[some.person, j], sign[some.person, None]
+            if j in forced:
+                worse = terms[2 * size :].sum(axis=1) < terms[forced[j]].sum(axis=1)
+                terms[forced[j][worse]] = terms[2 * size :][worse]
+            near, far = way * terms[:size], way * terms[size : 2 * size]
+            hope, gain = np.maximum(near, far).sum(axis=1), far.sum(axis=1)
+            if space.overshoot and not (self.sloped[j] or feature.categorical):
+                hope = gain = np.minimum(gain, self._worst_beyond(space, j, own, some.near))
+            costs = feature.cost(own, some.near), feature.cost(own, some.far)
+            tables[j] = np.column_stack([costs[0], hope, costs[1], gain, np.zeros(size)])
+            tables[j][:, CHANGES] = some.far != own
+        return tables
+
+    def _worst_beyond(
+        self, space: FeatureSpace, j: int, own: FloatArray, new: FloatArray
+    ) -> FloatArray:
+        """The least gain in the cells that going further than each value passes through."""
+        feature, cells = space.features[j], self.cells[j]
+        first, last = cells.spans(feature.without_step)
+        gain = np.where(first <= last, cells.numbers @ self.weights[cells.inputs], np.inf)
+        ends = np.sort(
+            [cells.of(new), cells.of(feature.overshot(own, new, space.overshoot))], axis=0
+        )
+        ranges = (ends + np.array([[0], [1]])).T.ravel()
+        worst: FloatArray = (
+            np.minimum.reduceat(np.append(gain, np.inf), ranges)[::2] if len(new) else new
+        )
+        return worst
+
+    def _gains(self, row: FloatArray, values: Mapping[int, FloatArray]) -> dict[int, FloatArray]:
+        """For each feature's values, the terms that add up to its part of the score."""
+        sloped = {j: some for j, some in values.items() if self.sloped[j]}
+        pushed = push(self.structure, row, sloped, [cells.inputs for cells in self.cells])
+        gains = {}
+        for j, some in values.items():
+            cells: Cells = self.cells[j]
+            weights = self.weights[cells.inputs]
+            gains[j] = (
+                pushed[j] * weights
+                if j in pushed
+                else (cells.numbers @ weights)[cells.of(some), None]
+            )
+        return gains
+
+    def _fixed(self, points: FloatArray) -> FloatArray:
+        """The part of the score that no change of the person's own making touches."""
+        parts = [self._terms(points[part], self.fixed).sum(axis=1) for part in self._parts(points)]
+        fixed: FloatArray = self.structure.bias + np.concatenate(parts)
+        return fixed
+
+    def _terms(self, points: FloatArray, inputs: IntArray) -> FloatArray:
+        if not len(inputs):
+            return np.zeros((len(points), 0))
+        return self.structure.numbers(points, inputs) * self.weights[inputs]
+
+    def _parts(self, points: FloatArray) -> list[slice]:
+        return list(slices(len(points), len(self.weights)))
+
+
+def _on_whole_numbers(feature: Feature) -> bool:
+    return not feature.unrounded and feature.decimals <= 0 and not (feature.step or 0) % 1
+
+
+def _next(feature: Feature, values: FloatArray, way: int | FloatArray) -> FloatArray:
+    """The possible value just beyond each, or an infinity where there is none."""
+    beyond = np.nextafter(values, way * np.inf)
+    if feature.unrounded:
+        return beyond
+    up, down = feature.index_span(beyond, beyond)
+    following = feature.value_at(np.where(np.greater(way, 0), up, down))
+    return np.where((following - values) * way > 0, following, way * np.inf)
+
+
+def _cut(feature: Feature, some: _Stretches) -> _Stretches:
+    """Each stretch in several parts, still in the order of the values."""
+    low, high = np.minimum(some.near, some.far)[:, None], np.maximum(some.near, some.far)[:, None]
+    even = low + (high - low) * np.arange(1, _PARTS) / _PARTS
+    cuts = feature.value_at(feature.nearest_index(even))
+    if feature.unrounded:
+        cuts = np.where(
+            (np.diff(np.hstack([low, cuts, high])) > 0).all(axis=1)[:, None], cuts, even
+        )
+    # A part ends on its cut, as seen from the person, so that offers have few digits.
+    down = (some.far < some.near)[:, None]
+    cuts = np.clip(cuts, low, high)
+    beside = _next(feature, cuts, np.where(down, -1.0, 1.0))
+    lows = np.hstack([low, np.where(down, cuts, beside)])
+    highs = np.hstack([np.where(down, beside, cuts), high])
+    row, at = np.nonzero(lows <= highs)
+    lows, highs, down = lows[row, at], highs[row, at], down[row, 0]
+    return _Stretches(some.person[row], np.where(down, highs, lows), np.where(down, lows, highs))
