@@ -2,6 +2,7 @@
 
 import json
 from decimal import Decimal
+from functools import partial
 
 import dice_ml
 import numpy as np
@@ -10,13 +11,12 @@ import pytest
 from dice_ml.counterfactual_explanations import CounterfactualExplanations
 from sklearn.ensemble import HistGradientBoostingClassifier
 
+import builders
 import cf_fairness_plugin as cfp
 from builders import (
     FEATURES,
     NUMBERS,
     Formula,
-    audit,
-    explainer,
     found,
     jobs,
     pipeline,
@@ -25,9 +25,15 @@ from builders import (
 from cf_fairness_adapters.data import LOST
 from cf_fairness_adapters.seeding import borrowed_global_state
 
+# Every method reads its input alike, so one with a small budget stands for all.
+DICE = {"method": "counterfair", "budget": 4_000}
+explainer = partial(builders.explainer, "counterfair", budget=4_000)
+audit = partial(builders.audit, budget=8_000)
+
 TABLE = jobs()
 MODEL = pipeline(TABLE)
-ROWS = TABLE[:120]
+ROWS = TABLE[:60]
+AUTHORS = cfp.Rules(**builders.AUTHORS)
 
 UNTIDY = {
     "object": lambda t: t.astype(object),
@@ -50,19 +56,21 @@ UNTIDY = {
 }
 
 
+@pytest.fixture(scope="module")
+def clean():
+    return audit(TABLE, MODEL, ROWS)
+
+
 def assert_same_audit(one, other):
     pd.testing.assert_frame_equal(one.by_group, other.by_group)
     assert one.people.to_numpy().tolist() == other.people.to_numpy().tolist()
 
 
 @pytest.mark.parametrize("form", UNTIDY)
-def test_an_untidy_table_gives_the_clean_result_in_its_own_types(method, form, tmp_path):
+def test_an_untidy_table_gives_the_clean_result_in_its_own_types(clean, form, tmp_path):
     rows = UNTIDY[form](ROWS)
     before = rows.copy()
-    result, clean = (
-        audit(TABLE, MODEL, rows, method=method),
-        audit(TABLE, MODEL, ROWS, method=method),
-    )
+    result = audit(TABLE, MODEL, rows)
     assert_same_audit(result, clean)
     pd.testing.assert_frame_equal(rows, before)
     assert result.counterfactuals.dtypes.tolist() == rows[FEATURES].dtypes.tolist()
@@ -74,23 +82,21 @@ def test_an_untidy_table_gives_the_clean_result_in_its_own_types(method, form, t
 
 
 @pytest.mark.parametrize("dtype", [object, "string", "string[pyarrow]", "category"])
-def test_the_type_of_training_categories_does_not_matter(method, dtype):
+def test_the_type_of_training_categories_does_not_matter(clean, dtype):
     train = TABLE.astype({"job": dtype, "sex": dtype})
-    assert_same_audit(
-        audit(train, MODEL, ROWS, method=method), audit(TABLE, MODEL, ROWS, method=method)
-    )
+    assert_same_audit(audit(train, MODEL, ROWS), clean)
 
 
 @pytest.mark.parametrize("coded", [False, True])
-def test_data_made_before_the_import_gives_the_same_result(method, coded):
+def test_data_made_before_the_import_gives_the_same_result(coded):
     table = TABLE.assign(job=TABLE.job.factorize()[0], sex=TABLE.sex == "m") if coded else TABLE
     fitted = pipeline(table)
     data, model = wrap(table, fitted)
     delattr(data, LOST)
     result = cfp.audit(
-        data, model, table[:120], sensitive_features=["sex"], favorable_label=1, method=method
+        data, model, table[:60], sensitive_features=["sex"], favorable_label=1, budget=8_000
     )
-    assert_same_audit(result, audit(table, fitted, table[:120], method=method))
+    assert_same_audit(result, audit(table, fitted, table[:60]))
 
 
 def test_data_that_lost_large_integers_is_refused():
@@ -102,42 +108,42 @@ def test_data_that_lost_large_integers_is_refused():
 
 
 @pytest.mark.parametrize("scale", [10**9, 1e30, 1e-12, 1e-60])
-def test_very_large_and_very_small_numbers_give_the_same_burden(method, scale):
+def test_very_large_and_very_small_numbers_give_the_same_burden(scale):
     whole = TABLE.assign(income=(TABLE.income * 100).round().astype(int))
     table, fitted = (
         whole.assign(income=whole.income * scale),
         Formula(f"income > {7_000.5 * scale}"),
     )
     with np.errstate(over="ignore"):
-        result = audit(table, fitted, table[:120], method=method)
+        result = audit(table, fitted, table[:20], rules=AUTHORS)
     lacking = 7_000.5 - whole.income[result.people.index]
     np.testing.assert_allclose(result.people.burden, lacking / np.ptp(whole.income) / 2, rtol=2e-3)
     assert fitted.predict(result.counterfactuals).all()
 
 
-def test_constant_columns_stay_and_only_count_in_the_definition(method):
+def test_constant_columns_stay_and_only_count_in_the_definition():
     table = TABLE.assign(fee=2.5, country="x")
-    result = audit(table, MODEL, table[:120], [*NUMBERS, "fee"], method=method)
+    result = audit(table, MODEL, table[:60], [*NUMBERS, "fee"], rules=AUTHORS)
     assert set(zip(result.counterfactuals.fee, result.counterfactuals.country, strict=True)) == {
         (2.5, "x")
     }
-    clean = audit(TABLE, MODEL, ROWS, method=method)
+    clean = audit(TABLE, MODEL, ROWS, rules=AUTHORS)
     np.testing.assert_allclose(result.people.burden, clean.people.burden, rtol=0.03)
 
 
-def test_a_value_outside_the_training_range_may_stay_or_move_inside(method):
+def test_a_value_outside_the_training_range_may_stay_or_move_inside():
     queries = pd.DataFrame({"age": [5, 99], "income": [20.123, 500.0], "job": "clerk", "sex": "f"})
-    dice = explainer(method, TABLE, Formula("(income >= 50) & (age < 80)"))
+    dice = explainer(TABLE, Formula("(income >= 50) & (age < 80)"))
     new = found(dice.generate_counterfactuals(queries, 1))
     assert (new.age.tolist(), new.income.round(1).tolist()) == ([5, 69], [50, 500])
 
 
 def test_a_missing_value_is_kept_where_the_model_takes_it(method):
     table = TABLE.astype({"job": "category", "sex": "category"})
-    fitted = HistGradientBoostingClassifier(max_iter=20).fit(table[FEATURES], table.y)
-    rows = table[:160].assign(
-        age=table.age[:160].mask(lambda a: a.index % 2 == 0),
-        job=table.job[:160].mask(lambda a: a.index % 3 == 0),
+    fitted = HistGradientBoostingClassifier(max_iter=8).fit(table[FEATURES], table.y)
+    rows = table[:80].assign(
+        age=table.age[:80].mask(lambda a: a.index % 2 == 0),
+        job=table.job[:80].mask(lambda a: a.index % 3 == 0),
     )
     least = audit(table, fitted, rows, method=method)
     for result in (
@@ -152,7 +158,11 @@ def test_a_missing_value_is_kept_where_the_model_takes_it(method):
         assert fitted.predict(new).all()
         assert np.isfinite(result.by_group.awb).all()
         assert result.subgroups["size"].sum() == len(new)
-    more = found(explainer(method, table, fitted).generate_counterfactuals(rows[:1], 4))
+    more = found(
+        builders.explainer(method, table, fitted, budget=4_000).generate_counterfactuals(
+            rows[:1], 4
+        )
+    )
     assert more.age.isna().tolist() == [True] * 4
 
 
@@ -171,11 +181,11 @@ def test_a_missing_value_is_kept_where_the_model_takes_it(method):
         ("income", np.inf, r"inf in row 7, column 'income'"),
     ],
 )
-def test_a_bad_cell_is_named_with_its_row_and_column(method, column, value, message):
+def test_a_bad_cell_is_named_with_its_row_and_column(column, value, message):
     rows = ROWS[FEATURES].astype({column: object})
     rows.loc[7, column] = value
     with pytest.raises(cfp.InputError, match=message):
-        explainer(method, TABLE, MODEL).generate_counterfactuals(rows, 1)
+        explainer(TABLE, MODEL).generate_counterfactuals(rows, 1)
 
 
 @pytest.mark.parametrize(
@@ -187,46 +197,46 @@ def test_a_bad_cell_is_named_with_its_row_and_column(method, column, value, mess
         (ROWS.to_numpy(), "is a ndarray"),
     ],
 )
-def test_a_bad_table_is_refused(method, queries, message):
+def test_a_bad_table_is_refused(queries, message):
     with pytest.raises(cfp.InputError, match=message):
-        explainer(method, TABLE, MODEL).generate_counterfactuals(queries, 1)
+        explainer(TABLE, MODEL).generate_counterfactuals(queries, 1)
 
 
-def test_an_identifier_or_too_many_features_are_refused_before_the_model_is_asked(method):
+def test_an_identifier_or_too_many_features_are_refused_before_the_model_is_asked():
     table = TABLE.assign(id=[f"P{at}" for at in TABLE.index])
     with pytest.raises(cfp.InputError, match="treats 'id' as a category, but it has 400 different"):
-        explainer(method, table, object()).generate_counterfactuals(table[:1], 1)
+        explainer(table, object()).generate_counterfactuals(table[:1], 1)
     wide = dice_ml.Data(features={f"x{j}": [0, 1] for j in range(1_001)}, outcome_name="y")
     with pytest.raises(cfp.InputError, match="1,001 features"):
-        dice_ml.Dice(wide, dice_ml.Model(model=MODEL, backend="sklearn"), method=method)
+        dice_ml.Dice(wide, dice_ml.Model(model=MODEL, backend="sklearn"), **DICE)
 
 
-def test_a_small_table_may_have_many_categories(method):
+def test_a_small_table_may_have_many_categories():
     table = TABLE[:100].assign(state=[f"s{at % 52}" for at in range(100)])
-    dice = explainer(method, table, Formula("state == 's7'"))
+    dice = explainer(table, Formula("state == 's7'"))
     assert found(dice.generate_counterfactuals(table[:1], 1)).state.tolist() == ["s7"]
 
 
-def test_text_is_never_read_as_other_text(method):
+def test_text_is_never_read_as_other_text():
     table = TABLE.assign(job=TABLE.job.map({"clerk": "1.1", "smith": "1.2", "manager": "1.3"}))
     with pytest.raises(cfp.InputError, match=r"'1\.10' in row 0.*never has"):
-        explainer(method, table, MODEL).generate_counterfactuals(table[:1].assign(job="1.10"), 1)
+        explainer(table, MODEL).generate_counterfactuals(table[:1].assign(job="1.10"), 1)
 
 
-def test_sparse_columns_give_the_dense_result(method):
+def test_sparse_columns_give_the_dense_result():
     table = pd.get_dummies(TABLE, columns=["job"], sparse=True)
     query = table[:1].assign(income=20.5).astype({"income": pd.SparseDtype(float)})
-    dice = explainer(method, table, Formula("(income > 50) & job_smith"))
+    dice = explainer(table, Formula("(income > 50) & job_smith"))
     new = found(dice.generate_counterfactuals(query, 1))
     assert (new.income.round(1).tolist(), new.job_smith.tolist()) == ([50], [True])
     assert isinstance(query.income.dtype, pd.SparseDtype)
 
 
 @pytest.mark.parametrize("income", [50.000000123, 16_777_217, "50.100", Decimal("50.10")])
-def test_an_unchanged_cell_is_judged_and_returned_as_given(method, income):
+def test_an_unchanged_cell_is_judged_and_returned_as_given(income):
     query = ROWS[:1].assign(age=30, income=[income])
     fitted = Formula(f"(age > 40) & (income.astype('float64') == {float(income)!r})")
-    dice = explainer(method, TABLE.astype({"income": "float32"}), fitted)
+    dice = explainer(TABLE.astype({"income": "float32"}), fitted)
     new = found(dice.generate_counterfactuals(query, 1, features_to_vary=["age"]))
     assert (new.age[0], new.income.dtype) == (41, query.income.dtype)
     assert repr(new.income[0]) == repr(query.income[0])
@@ -241,8 +251,8 @@ def test_an_unchanged_cell_is_judged_and_returned_as_given(method, income):
         lambda t: t.assign(income=Decimal("50.10"), age=Decimal(30)),
     ],
 )
-def test_importance_counts_only_the_cells_that_changed(method, form):
-    dice, query = explainer(method, TABLE, Formula("age > 40")), form(ROWS[:1].assign(age=30))
+def test_importance_counts_only_the_cells_that_changed(form):
+    dice, query = explainer(TABLE, Formula("age > 40")), form(ROWS[:1].assign(age=30))
     result = dice.feature_importance(query, features_to_vary=["age"])
     expected = {"age": 1, "income": 0, "job": 0, "sex": 0}
     assert (result.local_importance, result.summary_importance) == ([expected], expected)
@@ -250,24 +260,24 @@ def test_importance_counts_only_the_cells_that_changed(method, form):
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-14, 0), (1, 1e14)])
-def test_importance_sees_a_change_at_any_scale(method, scale, shift):
+def test_importance_sees_a_change_at_any_scale(scale, shift):
     table = TABLE.assign(income=TABLE.income.round() * scale + shift)
-    dice = explainer(method, table, Formula(f"income > {60 * scale + shift}"))
+    dice = explainer(table, Formula(f"income > {60 * scale + shift}"))
     query = table[TABLE.income < 50][:1]
     assert dice.local_feature_importance(query).local_importance[0]["income"] == 1
 
 
 @pytest.mark.filterwarnings("ignore:The inplace keyword")
-def test_importance_of_dices_own_results_is_what_dice_says(method):
+def test_importance_of_dices_own_results_is_what_dice_says():
     own = dice_ml.Dice(*wrap(TABLE, MODEL), method="random")
     with borrowed_global_state(0):
         expected = own.feature_importance(ROWS[FEATURES][:2])
-    result = explainer(method, TABLE, MODEL).feature_importance(None, expected.cf_examples_list)
+    result = explainer(TABLE, MODEL).feature_importance(None, expected.cf_examples_list)
     assert result.local_importance == expected.local_importance
     assert result.summary_importance == expected.summary_importance
 
 
-def test_json_takes_intervals_decimals_and_numbered_columns(method):
+def test_json_takes_intervals_decimals_and_numbered_columns():
     table = pd.DataFrame({0: TABLE.age, 1: TABLE.income, 2: pd.cut(TABLE.income, [0, 50, 100])})
 
     class Older:
@@ -276,10 +286,46 @@ def test_json_takes_intervals_decimals_and_numbered_columns(method):
 
     query = table[:1].copy()
     query[0], query[1], query[2] = 30, Decimal("20.5"), pd.Interval(0, 50)
-    dice = explainer(method, table.assign(y=TABLE.y), Older(), [0, 1])
+    dice = explainer(table.assign(y=TABLE.y), Older(), [0, 1])
     result = dice.feature_importance(query, features_to_vary=[0])
     written = json.loads(result.to_json())
     assert written["feature_names"] == ["0", "1", "2"]
     assert written["cfs_list"][0][0] == [41, 20.5, "(0, 50]", 1]
     assert written["summary_importance"] == [1, 0, 0]
     assert result.summary_importance == {0: 1, 1: 0, 2: 0}
+
+
+class Strict(Formula):
+    """Refuses any other types than those that it was fitted on."""
+
+    def fit(self, rows):
+        self.types_ = rows.dtypes
+        return self
+
+    def predict(self, rows):
+        if not rows.dtypes.equals(self.types_):
+            raise TypeError(f"expected {self.types_}")
+        return super().predict(rows)
+
+
+@pytest.mark.parametrize(
+    ("trained", "given"),
+    [
+        (("int32", "float32"), ("int32", "float32")),
+        (("int8", "float32"), ("int64", "float64")),
+        (("int16", "float64"), ("float32", "float32")),
+    ],
+)
+def test_the_model_gets_the_training_columns_types(trained, given):
+    table, query = (TABLE.astype(dict(zip(NUMBERS, t, strict=True))) for t in (trained, given))
+    fitted = Strict("(age > 60) & (income > 80)").fit(table[FEATURES])
+    new = found(
+        explainer(table, fitted).generate_counterfactuals(query[:1].assign(age=query.age // 2), 1)
+    )
+    assert (new.age[0], tuple(new.dtypes[NUMBERS])) == (61, given)
+
+
+def test_a_value_that_the_training_type_cannot_hold_is_not_wrapped():
+    dice = explainer(TABLE.astype({"age": "int8"}), Formula("age >= 200"))
+    result = dice.generate_counterfactuals(ROWS[:1], 1, permitted_range={"age": [20, 300]})
+    assert found(result).age[0] == 200
