@@ -16,7 +16,7 @@ from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntA
 from cf_fairness_plugin._core.feature import Feature
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.exact.cells import Cells, find_cells, push
-from cf_fairness_plugin._search.exact.knapsack import CHANGES, MOST_GAIN, TOLERANCE, pack
+from cf_fairness_plugin._search.exact.knapsack import CHANGES, MOST_GAIN, TOLERANCE, pack, workspace
 from cf_fairness_plugin._search.exact.structure import Solved, Structure
 
 _PARTS = 6
@@ -162,7 +162,7 @@ class AdditiveSolver:
         most = len(movable) + 1 if space.max_features is None else space.max_features
         left, answer = np.full(count, self.allowance), np.empty(len(movable), dtype=np.int64)
         options = {j: self._first(space.features[j], j, people[:, j]) for j in movable}
-        todo = np.arange(count)
+        todo, work = np.arange(count), workspace(len(movable))
         for _ in range(_MOST_ROUNDS):
             tables = self._priced(space, people, options, sign)
             key = np.concatenate(
@@ -176,7 +176,7 @@ class AdditiveSolver:
             for person in todo:
                 own = starts[person * len(movable) : (person + 1) * len(movable) + 1]
                 goal = needed[person], wanted[person], most, best[person], left[person]
-                cost, floor, left[person] = pack(table, own, *goal, answer, alive)
+                cost, floor, left[person] = pack(table, own, *goal, answer, alive, work)
                 if cost < best[person]:
                     best[person], points[person, movable] = cost, offered[answer]
                 bound[person] = max(bound[person], min(floor, cost * (1 - TOLERANCE)))

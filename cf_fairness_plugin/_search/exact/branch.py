@@ -2,111 +2,32 @@
 
 Cells are numbered through all features. A box has an interval of cells for each feature, and its
 cheapest point has one cell for each. `docs/exact.md` describes the method.
+
+Numba sees a change only in the file of the function that is called, so these stay together.
+It compiles a function again for each type of argument, which casts of constants prevent.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from cf_fairness_plugin._search.exact.compiled import compiled
+from cf_fairness_plugin._search.exact.compiled import compiled, inner
+from cf_fairness_plugin._search.exact.layout import DEPTH, LEVELS, Forest, Scratch
 
 FEATURE, FIRST, LAST, LEFT, RIGHT, TABLE = range(6)
 """A node's columns. Cells from FIRST to LAST go left, or with a TABLE only those marked there."""
 LOW, HIGH, AT, FLOOR, CEILING = range(5)
 """A box's rows. While a rejected point beyond AT is known, the trees are asked about AT clipped
 to FLOOR and CEILING, which is where going further than any point of the box also leads."""
-
-LEVELS = 16
-"""The bound splits what may still be spent into this many parts."""
-_DEPTH = 2_048
 _NODE_WORK = 100
 """What a box costs beside its trees, in visits to a tree's node."""
 _CHEAPER = 1 - 1e-12
 
 
-class Forest(NamedTuple):
-    nodes: Any
-    value: Any
-    extreme: Any
-    """Below each node: the highest leaf, and the lowest leaf negated."""
-    tables: Any
-    roots: Any
-    ordered: Any
-    two_way: Any
-    """For each feature, whether some side of a split can be reached both upwards and downwards."""
-    counted: Any
-    """For each feature, whether a change counts towards `max_features`."""
-    inhabited: Any
-    """For each cell, 0 if going further can end there, and otherwise infinity."""
-    low: float
-    high: float
-
-
-class Scratch(NamedTuple):
-    boxes: Any
-    live: Any
-    """For each box, the subtrees that still have more than one leaf within reach."""
-    sizes: Any
-    settled: Any
-    """For each box, the sum of the other trees."""
-    seen: Any
-    paid: Any
-    gains: Any
-    tree_gains: Any
-    touched: Any
-    steps: Any
-    prices: Any
-    pending: Any
-    best: Any
-
-
-def scratch(forest: Forest, most_nodes: int) -> Scratch:
-    """Working memory for one thread. `most_nodes` is the size of the largest tree."""
-    width = len(forest.ordered)
-    return Scratch(
-        np.empty((2 * _DEPTH, 5, width), np.int32),
-        np.empty((2 * _DEPTH, len(forest.roots)), np.int32),
-        np.empty(2 * _DEPTH, np.int64),
-        np.empty(2 * _DEPTH),
-        np.zeros((4, width), np.int32),
-        np.zeros(width),
-        np.zeros((2 * width, LEVELS)),
-        np.zeros((2 * width, LEVELS)),
-        np.zeros((2, 2 * width), np.int32),
-        np.zeros((most_nodes + 1, 6), np.int32),
-        np.zeros((most_nodes + 1, 2)),
-        np.zeros(most_nodes + 1, np.int32),
-        np.zeros(LEVELS),
-    )
-
-
-@compiled
-def find_extremes(nodes: Any, value: Any, roots: Any) -> Any:
-    """`Forest.extreme`."""
-    extreme, order, size = np.empty((len(value), 2)), np.empty(len(value), np.int64), len(roots)
-    for at in range(size):
-        order[at] = roots[at]
-    at = 0
-    while at < size:
-        if nodes[order[at], LEFT] >= 0:
-            order[size], order[size + 1] = nodes[order[at], LEFT], nodes[order[at], RIGHT]
-            size += 2
-        at += 1
-    for at in range(size - 1, -1, -1):
-        node = order[at]
-        left, right = nodes[node, LEFT], nodes[node, RIGHT]
-        for side in range(2):
-            own = value[node] * (1 - 2 * side)
-            extreme[node, side] = (
-                own if left < 0 else max(extreme[left, side], extreme[right, side])
-            )
-    return extreme
-
-
-@compiled
-def leaf_of(nodes: Any, tables: Any, node: int, point: Any) -> int:
+@inner
+def _leaf(nodes: Any, tables: Any, node: int, point: Any) -> int:
     """The leaf below `node` that a point of cells falls in."""
     while nodes[node, LEFT] >= 0:
         cell, table = point[nodes[node, FEATURE]], nodes[node, TABLE]
@@ -116,19 +37,7 @@ def leaf_of(nodes: Any, tables: Any, node: int, point: Any) -> int:
     return node
 
 
-@compiled
-def leaves_of(forest: Forest, points: Any) -> Any:
-    """Each point's leaf in each tree."""
-    leaves = np.empty((len(points), len(forest.roots)), np.int32)
-    for row in range(len(points)):
-        for tree in range(len(forest.roots)):
-            leaves[row, tree] = leaf_of(
-                forest.nodes, forest.tables, forest.roots[tree], points[row]
-            )
-    return leaves
-
-
-@compiled
+@inner
 def _scan(
     forest: Forest, work: Scratch, top: int, cost: Any, room: float, spare: int, side: int
 ) -> tuple[float, float, int, int, int]:
@@ -234,7 +143,7 @@ def _scan(
     return score, hope, split, target, visits
 
 
-@compiled
+@inner
 def _within_reach(work: Scratch, spare: int, needed: float) -> bool:
     """Whether some sharing of the levels among the features gains what is needed."""
     gains, best = work.gains, work.best
@@ -258,14 +167,14 @@ def _within_reach(work: Scratch, spare: int, needed: float) -> bool:
     return bool(min(best[LEVELS - 1], changed + spare * largest) >= needed)
 
 
-@compiled
+@inner
 def _restart(forest: Forest, work: Scratch, top: int) -> None:
     work.sizes[top], work.settled[top] = len(forest.roots), 0.0
     for tree in range(len(forest.roots)):
         work.live[top, tree] = forest.roots[tree]
 
 
-@compiled
+@inner
 def _split(work: Scratch, top: int, j: int, target: int, cost: Any, ordered: bool) -> None:
     """Put the part of a box from `target` outwards on top of the rest."""
     boxes = work.boxes
@@ -294,12 +203,12 @@ def find_rejected(
 
     Returns 1 if there is one, 0 if not and -1 if the allowance ran out, and what is left of that.
     """
-    boxes, view, top, width = work.boxes, work.seen, _DEPTH, len(point)
+    boxes, view, top, width = work.boxes, work.seen, np.int64(DEPTH), len(point)
     for j in range(width):
         boxes[top, LOW, j], boxes[top, HIGH, j] = min(point[j], far[j]), max(point[j], far[j])
         boxes[top, AT, j], work.paid[j], view[FLOOR, j] = point[j], 0.0, 0
     _restart(forest, work, top)
-    while top >= _DEPTH:
+    while top >= DEPTH:
         if allowance <= 0 or top + 1 == len(boxes):
             return -1, allowance
         for row in range(3):
@@ -319,12 +228,12 @@ def find_rejected(
     return 0, allowance
 
 
-@compiled
+@inner
 def _is_refused(forest: Forest, point: Any, refused: Any) -> bool:
     for leaves in refused:
         same = True
         for tree in range(len(leaves)):
-            leaf = leaf_of(forest.nodes, forest.tables, forest.roots[tree], point)
+            leaf = _leaf(forest.nodes, forest.tables, forest.roots[tree], point)
             same = same and leaf == leaves[tree]
         if same:
             return True
@@ -358,7 +267,7 @@ def search_below(
             boxes[0, row, j] = root[row, j]
         boxes[0, FLOOR, j], boxes[0, CEILING, j] = 0, len(cost)
     _restart(forest, work, top)
-    reach = np.empty(width, np.int32)
+    reach = work.reach
     while top >= 0:
         box, spent, spare, shifted, goes_on = boxes[top], 0.0, most_changes, False, False
         for j in range(width):
@@ -374,15 +283,15 @@ def search_below(
         if spent >= limit or spare < 0:
             top -= 1
             continue
-        if allowance <= 0 or top + 1 == _DEPTH:
+        if allowance <= 0 or top + 1 == DEPTH:
             top, unsearched = top - 1, min(unsearched, spent)
             continue
         side = np.int64(0)
         if forest.high < np.inf:
             score = work.settled[top]
             for tree in range(work.sizes[top]):
-                node = work.live[top, tree]
-                score += forest.value[leaf_of(forest.nodes, forest.tables, node, view[AT])]
+                node = np.int64(work.live[top, tree])
+                score += forest.value[_leaf(forest.nodes, forest.tables, node, view[AT])]
             side = np.int64(score > forest.high)
         score, hope, j, target, visits = _scan(forest, work, top, cost, limit - spent, spare, side)
         allowance -= visits

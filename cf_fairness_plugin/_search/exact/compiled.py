@@ -9,12 +9,19 @@ from numba import njit
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# Kernels allocate nothing. Counting references to their arrays would double the time to compile.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
 
 def compiled(function: F) -> F:
     """The function as machine code that lets other threads run."""
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
-        return cast(F, njit(cache=True, **options)(function))
+        return cast(F, njit(cache=True, nogil=True, **_OPTIONS)(function))
     except RuntimeError:
         # Numba found no folder that it may write to.
-        return cast(F, njit(**options)(function))
+        return cast(F, njit(nogil=True, **_OPTIONS)(function))
+
+
+def inner(function: F) -> F:
+    """A function that only compiled ones may call."""
+    return cast(F, njit(no_cpython_wrapper=True, **_OPTIONS)(function))

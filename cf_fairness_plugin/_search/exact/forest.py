@@ -9,6 +9,7 @@ from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, mem
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.exact.branch import FEATURE, FIRST, LAST, LEFT, RIGHT, TABLE
 from cf_fairness_plugin._search.exact.cells import MOST_ENTRIES, Cells
+from cf_fairness_plugin._search.exact.layout import Forest
 from cf_fairness_plugin._search.exact.structure import Structure
 
 
@@ -34,6 +35,30 @@ def rounding(structure: Structure, trees: Trees) -> float:
     sums = abs(structure.bias) + np.cumsum(np.maximum.reduceat(leaves, trees.roots))
     # Half a unit in the last place for each addition, the same for ours, and a few to spare.
     return float(structure.precision * (sums.sum() / 2 + 4 * sums[-1]) + 4e-16 * sums.sum())
+
+
+def extremes(trees: Trees, value: FloatArray) -> FloatArray:
+    """`Forest.extreme`, for these values of the leaves."""
+    extreme, levels = np.column_stack([value, -value]), [trees.roots]
+    while len(inner := levels[-1][trees.left[levels[-1]] >= 0]):
+        levels[-1:] = inner, np.append(trees.left[inner], trees.right[inner])
+    for inner in levels[-2::-1]:
+        extreme[inner] = np.maximum(extreme[trees.left[inner]], extreme[trees.right[inner]])
+    return extreme
+
+
+def leaves_of(forest: Forest, points: IntArray) -> IntArray:
+    """For points of cells, the leaf of each in each tree."""
+    leaves = np.tile(forest.roots, len(points))
+    at = np.arange(len(leaves))
+    while len(at := at[forest.nodes[leaves[at], LEFT] >= 0]):
+        node = forest.nodes[leaves[at]].T
+        cell = points[at // len(forest.roots), node[FEATURE]]
+        left = (cell >= node[FIRST]) & (cell <= node[LAST])
+        listed = left & (node[TABLE] >= 0)
+        left[listed] = forest.tables[(node[TABLE] + cell - node[FIRST])[listed]]
+        leaves[at] = np.where(left, node[LEFT], node[RIGHT])
+    return leaves.reshape(len(points), len(forest.roots))
 
 
 def on_cells(

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cf_fairness_plugin._search.exact.compiled import compiled
+from cf_fairness_plugin._search.exact.compiled import compiled, inner
 
 LEAST_COST, MOST_GAIN, COST, GAIN, CHANGES = range(5)
 """An option's columns. CHANGES is 0 for keeping the person's own value, and otherwise 1."""
@@ -22,7 +22,13 @@ _DEPTH = 512
 _MULTIPLIER_STEPS = 60
 
 
-@compiled
+def workspace(width: int) -> tuple[Any, Any, Any]:
+    """The working memory of `pack`, for this many features."""
+    boxes, picks = np.empty((_DEPTH, 2, width), np.int64), np.empty((3, width), np.int64)
+    return boxes, picks, np.empty((2, width))
+
+
+@inner
 def _choose(
     options: Any, box: Any, by_cost: float, by_gain: float, most: int, chosen: Any, scratch: Any
 ) -> tuple[float, float, float]:
@@ -63,7 +69,7 @@ def _choose(
     return cost, gain, lost
 
 
-@compiled
+@inner
 def _offer(
     options: Any, starts: Any, chosen: Any, wanted: float, most: int, best: float, answer: Any
 ) -> float:
@@ -97,6 +103,7 @@ def pack(
     allowance: int,
     answer: Any,
     alive: Any,
+    work: Any,
 ) -> tuple[float, float, int]:
     """Look for offers that gain `wanted` for less than `best`, and bound all that gain `needed`.
 
@@ -104,8 +111,7 @@ def pack(
     something cheaper are marked `alive`. Returns the best cost, the bound and the allowance left.
     """
     width = len(answer)
-    boxes, scratch = np.empty((_DEPTH, 2, width), np.int64), np.empty((2, width))
-    picks = np.empty((3, width), np.int64)
+    boxes, picks, scratch = work
     short, enough, trial = picks[0], picks[1], picks[2]
     for j in range(width):
         boxes[0, 0, j], boxes[0, 1, j] = starts[j], starts[j + 1]

@@ -9,9 +9,9 @@ import numpy as np
 
 from cf_fairness_adapters.reading.forms import Trees, Unreadable
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
-from cf_fairness_plugin._core.recourse import Recourse
+from cf_fairness_plugin._core.recourse import PROVEN_WITHIN, Recourse
 from cf_fairness_plugin._core.space import FeatureSpace
-from cf_fairness_plugin._search.exact.structure import PROOF, Solved, Solver, Structure
+from cf_fairness_plugin._search.exact.structure import Solved, Solver, Structure
 from cf_fairness_plugin._search.gate import Gate
 
 _MOST_REFUSALS = 8
@@ -33,7 +33,7 @@ class Standing:
     def recourse(self, space: FeatureSpace, people: FloatArray) -> Recourse:
         burden = np.where(self.found, space.burden(people, self.points), np.inf)
         bound = np.minimum(np.where(self.holds, self.holding_bound, self.accepted_bound), burden)
-        proven = np.where(self.found, burden <= bound * (1 + PROOF), bound == np.inf)
+        proven = np.where(self.found, burden <= bound * (1 + PROVEN_WITHIN), bound == np.inf)
         return Recourse(self.points, self.found, proven, self.holds, bound)
 
     def unsettled(self, space: FeatureSpace, people: FloatArray) -> IntArray:

@@ -12,9 +12,6 @@ from cf_fairness_adapters.reading.forms import Input, Trees
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.space import FeatureSpace
 
-PROOF = 1e-3
-"""A burden is proven minimal when it is within this share of its lower bound."""
-
 
 @dataclass(frozen=True)
 class Structure:

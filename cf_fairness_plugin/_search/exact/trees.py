@@ -11,11 +11,20 @@ import numpy as np
 from cf_fairness_adapters.reading.forms import Trees
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, slices
 from cf_fairness_plugin._core.feature import Feature
+from cf_fairness_plugin._core.recourse import PROVEN_WITHIN
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.exact import branch
 from cf_fairness_plugin._search.exact.cells import Cells, find_cells
-from cf_fairness_plugin._search.exact.forest import cuts_of, on_cells, rounding, splits_by_input
-from cf_fairness_plugin._search.exact.structure import PROOF, Solved, Structure
+from cf_fairness_plugin._search.exact.forest import (
+    cuts_of,
+    extremes,
+    leaves_of,
+    on_cells,
+    rounding,
+    splits_by_input,
+)
+from cf_fairness_plugin._search.exact.layout import Forest, scratch
+from cf_fairness_plugin._search.exact.structure import Solved, Structure
 
 VISITS = 40_000_000
 """The tree nodes that one person's search may visit: under a second, so Ctrl-C is soon heard."""
@@ -58,10 +67,10 @@ class TreeSolver:
             value, low = value + 2 * self.slack * (value % _EXACT != 0), self.slack / 2
         nodes, tables, two_way = on_cells(trees, splits, space, self.cells)
         spans = [c.spans(f.without_step) for c, f in zip(self.cells, space.features, strict=True)]
-        self.forest = branch.Forest(
+        self.forest = Forest(
             nodes,
             value,
-            branch.find_extremes(nodes, value, trees.roots),
+            extremes(trees, value),
             tables,
             trees.roots,
             ~space.categorical,
@@ -94,7 +103,7 @@ class TreeSolver:
         boxes = zip(
             self._cells(points), self._cells(np.where(low < points, low, high)), strict=True
         )
-        forest, work = self._forest(), branch.scratch(self.forest, self.largest)
+        forest, work = self._forest(), scratch(self.forest, self.largest)
         found = [branch.find_rejected(forest, work, *box, self.visits)[0] for box in boxes]
         return np.array(found) <= 0
 
@@ -105,7 +114,7 @@ class TreeSolver:
         refused: Mapping[int, Sequence[FloatArray]],
         tick: Callable[[], object],
     ) -> Solved:
-        forest, work = self._forest(), branch.scratch(self.forest, self.largest)
+        forest, work = self._forest(), scratch(self.forest, self.largest)
         answer = self._cells(people)
         found, bound = np.zeros(len(people), dtype=bool), np.zeros(len(people))
         most = people.shape[1] if space.max_features is None else space.max_features
@@ -130,9 +139,9 @@ class TreeSolver:
         points[found] = self._points(space, people[found], answer[found])
         return Solved(points, found, bound)
 
-    def _forest(self) -> branch.Forest:
+    def _forest(self) -> Forest:
         """Arrays that joblib mapped read-only would have Numba compile everything again."""
-        return branch.Forest(
+        return Forest(
             *(np.require(one, requirements="WE") if np.ndim(one) else one for one in self.forest)
         )
 
@@ -141,7 +150,7 @@ class TreeSolver:
         return (np.column_stack(found) + self.starts[:-1]).astype(np.int32)
 
     def _leaves(self, points: FloatArray) -> Any:
-        return branch.leaves_of(self._forest(), self._cells(points))
+        return leaves_of(self.forest, self._cells(points))
 
     def _prices(self, space: FeatureSpace, people: FloatArray) -> _Prices:
         home = self._cells(people)
@@ -182,7 +191,9 @@ class TreeSolver:
                 )
                 low, high = feature.limits(own[at])
                 points[at, j] = np.clip(own[at], np.maximum(first, low), np.minimum(last, high))
-        spare = space.burden(people, points) * PROOF / 10 / (1 + (points != people).sum(axis=1))
+        spare = (
+            space.burden(people, points) * PROVEN_WITHIN / 10 / (1 + (points != people).sum(axis=1))
+        )
         for j in space.movable:
             if space.features[j].unrounded:
                 points[:, j] = _rounded(
@@ -204,7 +215,7 @@ def _rounded(
     spare: FloatArray,
     times: float,
 ) -> FloatArray:
-    """The next value with few digits, in place of a threshold's very edge, where that is as good."""
+    """A value with few digits in place of a threshold's very edge, where that is as good."""
     up, down = feature.index_span(new, new)
     tidy = feature.value_at(np.where(new > own, up, down))
     good = (new != own) & feature.allows(own, tidy) & (cells.of(tidy) == cells.of(new))
