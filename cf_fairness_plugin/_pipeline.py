@@ -19,6 +19,7 @@ from cf_fairness_plugin._inputs.problem import Problem
 from cf_fairness_plugin._inputs.scorer import ModelScorer, in_batches
 from cf_fairness_plugin._inputs.structure import read_structure
 from cf_fairness_plugin._search.request import Effort, Request, Searcher
+from cf_fairness_plugin._selection.actions.select import select_actions
 from cf_fairness_plugin._selection.effectiveness import select_effective
 from cf_fairness_plugin._selection.parity import select_parity
 from cf_fairness_plugin._selection.sharing import select_shared
@@ -62,7 +63,9 @@ class Searched:
     def select(self, goal: Goal) -> tuple[Recourse, Selection]:
         """The verified recourse for this goal, in the order of `who`."""
         task = replace(self.task, solver=goal.solver)
-        if not len(self.who):
+        if goal.share == "actions":
+            selection = select_actions(task, goal.alpha, goal.max_subgroups, goal.max_changes)
+        elif not len(self.who):
             selection = Selection(task.people, 0.0, 0.0)
         elif goal.objective == "parity":
             selection = select_parity(

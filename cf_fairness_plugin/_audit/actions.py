@@ -23,8 +23,8 @@ _RELATIONS = {AT_LEAST: actions.AT_LEAST, AT_MOST: actions.AT_MOST, EQUAL: actio
 
 def subgroup_numbers(recourse: Recourse, selection: Selection | None, back: IntArray) -> IntArray:
     """Each person's subgroup (equation 10), numbered from 1 by falling size. 0 is none."""
-    if selection is not None and selection.subgroup is not None:
-        return selection.subgroup[back] + 1
+    if selection is not None and selection.shared is not None:
+        return selection.shared.taken[back] + 1
     label = distinct_rows(recourse.points[recourse.found])[1]
     number = np.argsort(np.argsort(-np.bincount(label), kind="stable")) + 1
     subgroup = np.zeros(len(recourse.found), dtype=np.intp)
@@ -36,18 +36,18 @@ def action_tables(
     population: Population, searched: Searched, selection: Selection
 ) -> dict[str, pd.DataFrame]:
     """The record's `actions` and `action_effects`, which are empty for shared points."""
-    if selection.actions is None or selection.subgroup is None:
+    if (shared := selection.shared) is None:
         return actions.no_actions()
     groups, changes, effects = population.groups.take(population.affected), [], []
-    for at, action in enumerate(selection.actions.actions):
+    for at, action in enumerate(shared.actions):
         for j, side, code in action:
             field = population.codec.fields[j]
             value = code if isinstance(field, Number) else str(field.labels[int(code)])
             changes.append((at + 1, field.name, _RELATIONS[side], value, code))
-    subgroup, sizes = selection.subgroup[searched.back], groups.sizes
-    members = np.zeros((len(selection.actions.actions) + 1, len(sizes)), dtype=np.int64)
+    subgroup, sizes = shared.taken[searched.back], groups.sizes
+    members = np.zeros((len(shared.actions) + 1, len(sizes)), dtype=np.int64)
     np.add.at(members, (subgroup[:, None], groups.member), 1)
-    for at, burden in enumerate(selection.actions.burdens):
+    for at, burden in enumerate(shared.burdens):
         works = mean = np.full(len(sizes), np.nan)
         if burden is not None:
             burden = burden[searched.back]

@@ -1,27 +1,109 @@
-"""Match new people to the shared counterfactuals that an audit found."""
+"""Match new people to the shared counterfactuals or actions that an audit found."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._core.arrays import FloatArray
-from cf_fairness_plugin._core.space import FeatureSpace
-from cf_fairness_plugin._inputs.scorer import ModelScorer
-from cf_fairness_plugin._search.nearest import nearest_feasible
+from cf_fairness_plugin._audit.actions import recorded_actions
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, members_of, slices
+from cf_fairness_plugin._core.recourse import Recourse
+from cf_fairness_plugin._pipeline import Searched
+from cf_fairness_plugin._results.record import Record
+from cf_fairness_plugin._results.subgroups import first_members
+from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._selection.actions.action import Action, burdens, carried_out
+
+# Small blocks go together, up to this many people and points, to share their calls of the model.
+_ROWS_TOGETHER = 256
 
 
 def match(
-    space: FeatureSpace, scorer: ModelScorer, points: FloatArray, rows: pd.DataFrame
+    searched: Searched, recourse: Recourse, record: Record, rows: pd.DataFrame
 ) -> pd.DataFrame:
-    """Each row's cheapest feasible point, where `points` are in order of subgroup."""
-    people = scorer.codec.encode("rows", rows)
-    accepted = scorer.accepts(people)
-    nearest, burden = nearest_feasible(space, people, points)
-    matched = np.isfinite(burden) & ~accepted
+    """Each row's cheapest subgroup whose advice obeys their rules, is accepted and holds."""
+    searched.verify(recourse)
+    scorer = searched.scorer
+    everyone = scorer.codec.encode("rows", rows)
+    accepted = scorer.accepts(everyone)
+    rejected = np.flatnonzero(~accepted)
+    first, inverse = distinct_rows(everyone[rejected])
+    people = everyone[rejected[first]]
+    gate = Gate(searched.space, Meter(scorer, edge=searched.task.edge))
+    if record.info.share == "actions":
+        taken, cost = _to_actions(gate, people, recorded_actions(record))
+    else:
+        taken, cost = _to_points(gate, people, recourse.points[first_members(record)])
+
+    subgroup, burden = np.zeros(len(rows), dtype=np.int64), np.full(len(rows), np.inf)
+    subgroup[rejected], burden[rejected] = taken[inverse] + 1, cost[inverse]
+    matched = np.isfinite(burden)
     columns = {
         "status": np.select([accepted, matched], ["accepted", "matched"], "unmatched"),
-        "subgroup": pd.arrays.IntegerArray(nearest.astype(np.int64) + 1, ~matched),
+        "subgroup": pd.arrays.IntegerArray(subgroup, ~matched),
         "burden": np.where(matched, burden, np.nan),
     }
     return pd.DataFrame(columns, index=rows.index)
+
+
+def _to_actions(
+    gate: Gate, people: FloatArray, actions: list[Action]
+) -> tuple[IntArray, FloatArray]:
+    taken, cost = np.zeros(len(people), dtype=np.intp), np.full(len(people), np.inf)
+    point_of = partial(carried_out, gate.space, actions)
+    for part in slices(len(people), len(actions)):
+        burden = burdens(gate.space, people[part], actions)
+        taken[part], cost[part] = _cheapest(gate, people[part], burden, point_of)
+    return taken, cost
+
+
+def _to_points(gate: Gate, people: FloatArray, points: FloatArray) -> tuple[IntArray, FloatArray]:
+    taken, cost = np.zeros(len(people), dtype=np.intp), np.full(len(people), np.inf)
+    block = gate.space.blocks(np.vstack([people, points]))
+    batch = np.unique(np.cumsum(np.bincount(block)) // _ROWS_TOGETHER, return_inverse=True)[1]
+    for rows in members_of(batch[block]):
+        who, offered = rows[rows < len(people)], rows[rows >= len(people)] - len(people)
+        theirs = points[offered]
+        # People are cut into parts, and not points, so that the time is linear in the people.
+        for part in slices(len(who) if len(offered) else 0, len(offered)):
+            burden = gate.space.burden_matrix(people[who[part]], theirs)
+            at, cost[who[part]] = _cheapest(gate, people[who[part]], burden, partial(_rows, theirs))
+            taken[who[part]] = offered[at]
+    return taken, cost
+
+
+def _rows(points: FloatArray, people: FloatArray, at: IntArray) -> FloatArray:
+    return points[at]
+
+
+def _cheapest(
+    gate: Gate,
+    people: FloatArray,
+    burden: FloatArray,
+    point_of: Callable[[FloatArray, IntArray], FloatArray],
+) -> tuple[IntArray, FloatArray]:
+    """Each person's cheapest column that the gate admits, and its burden, or infinity for none.
+
+    Most people take their first choice, so one is tried, then two more, then four.
+    """
+    taken, cost = np.zeros(len(people), dtype=np.intp), np.full(len(people), np.inf)
+    waiting, start = np.arange(len(people)), 0
+    while len(waiting) and start < burden.shape[1]:
+        ranked = (
+            np.argsort(burden[waiting], kind="stable") if start else burden.argmin(axis=1)[:, None]
+        )
+        choices = ranked[:, start : 2 * start + 1]
+        row, place = np.nonzero(np.isfinite(burden[waiting[:, None], choices]))
+        person, column, passed = waiting[row], choices[row, place], np.zeros(len(row), dtype=bool)
+        for part in slices(len(row), people.shape[1]):
+            own = people[person[part]]
+            passed[part] = gate.admits(own, point_of(own, column[part]))
+        served, first = np.unique(person[passed], return_index=True)
+        taken[served] = column[passed][first]
+        cost[served] = burden[served, taken[served]]
+        waiting, start = np.setdiff1d(person, served), 2 * start + 1
+    return taken, cost

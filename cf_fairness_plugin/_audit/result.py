@@ -17,7 +17,7 @@ from cf_fairness_plugin._core.recourse import Recourse
 from cf_fairness_plugin._inputs.options import Goal, Objective, ParityBy, Share
 from cf_fairness_plugin._inputs.rules import as_values
 from cf_fairness_plugin._report import page
-from cf_fairness_plugin._results import saved, subgroups
+from cf_fairness_plugin._results import saved
 from cf_fairness_plugin._results.audit import AuditTables
 from cf_fairness_plugin._results.checks import check_result, check_sweep
 from cf_fairness_plugin._results.record import Record
@@ -54,6 +54,9 @@ class Audit(AuditTables):
         objective: Objective = "burden",
         parity_by: ParityBy = "awb",
         parity_tolerance: float = 0.01,
+        share: Share = "points",
+        max_subgroups: int | None = None,
+        max_changes: int = 3,
         solver: Any = None,
     ) -> Audit:
         """Choose other counterfactuals for the same people, starting from the least burden.
@@ -74,6 +77,13 @@ class Audit(AuditTables):
             Equalise ``"awb"``, or ``"distance"``: the mean burden of those with recourse.
         parity_tolerance
             The gap to allow, as a share of the highest group's level at the least burden.
+        share
+            ``"points"``, for people to share whole counterfactuals, or ``"actions"``, which name
+            only what to change and move a feature only for those who fall short.
+        max_subgroups
+            The most actions, up to 100. Those whom none serves keep their own advice.
+        max_changes
+            The most features that an action names, up to 10.
         solver
             A PuLP solver to use in place of HiGHS.
 
@@ -120,18 +130,32 @@ class Audit(AuditTables):
         return pd.concat(tables, names=["selection"])
 
     def match(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Give new people the cheapest of these counterfactuals that they can reach.
+        """Give new people the cheapest of these counterfactuals or actions that works for them.
 
-        `status` is ``accepted`` (they need none), ``matched`` or ``unmatched``. A `subgroup` is
-        a row of `subgroup_counterfactuals`.
+        Parameters
+        ----------
+        rows
+            A table with the model's features.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each row: its `status`, which is ``accepted`` (they need no advice), ``matched``
+            or ``unmatched``, and its `subgroup` and `burden`. A match obeys the person's rules,
+            is accepted and holds.
+
+        Examples
+        --------
+        >>> import cf_fairness_plugin as cfp
+        >>> lending = cfp.datasets.make_lending(600)
+        >>> data, model, test = lending.fit()
+        >>> audit = cfp.audit(data, model, test[:100], sensitive_features=["sex"],
+        ...                   favorable_label="yes", rules=lending.rules)
+        >>> list(audit.match(test[100:]))
+        ['status', 'subgroup', 'burden']
         """
         run, recourse = self._live("match")
-        run.searched.verify(recourse)
-        points = subgroups.shared_counterfactuals(
-            self._record, pd.DataFrame(recourse.points[recourse.found])
-        )
-        space, scorer = run.searched.space, run.population.scorer
-        return matching.match(space, scorer, points.to_numpy(), rows)
+        return matching.match(run.searched, recourse, self._record, rows)
 
     def sensitivity(self, *, leading_features: int = 3) -> Sensitivity:
         """Repeat the findings under other definitions of burden, with one search for each.

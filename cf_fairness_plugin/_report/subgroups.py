@@ -1,4 +1,4 @@
-"""The report's section on subgroups."""
+"""The report's section on subgroups, of shared points or shared actions."""
 
 from __future__ import annotations
 
@@ -13,32 +13,63 @@ from cf_fairness_plugin._results.audit import AuditTables
 from cf_fairness_plugin._results.record import Record
 from cf_fairness_plugin.plots._style import rows_height
 
-_MOST_SUBGROUPS = 10
+_MOST_SUBGROUPS, _MOST_FEATURES, _MOST_GROUPS = 10, 14, 20
 
 
 def section(audit: AuditTables, record: Record, smallest: int) -> str:
-    """The section as HTML. Subgroups of fewer than `smallest` people are only counted."""
-    subgroups = audit.subgroups
+    """The section as HTML, or nothing if no subgroup has `smallest` people."""
+    subgroups, has_actions = audit.subgroups, record.info.share == "actions"
     shown = subgroups[subgroups["size"] >= smallest][:_MOST_SUBGROUPS]
+    if not len(shown):
+        return ""
     table = {
-        "subgroup": shown.index,
+        "action" if has_actions else "subgroup": shown.index,
         "who they are, and what they would change": shown["description"],
         "mean burden": shown["mean_burden"].map(words.number),
     }
+    profiles = partial(plots.subgroup_profiles, features=_MOST_FEATURES)
+    drawn = (
+        [(plots.action_effects, max(2 * len(shown), 5))]
+        if has_actions
+        else [(plots.subgroup_sizes, len(shown) + 1), (plots.subgroup_burdens, max(len(shown), 4))]
+    )
     pictures = [
         svg(partial(plot, audit, min_size=smallest), rows_height(rows))
-        for plot, rows in (
-            (plots.subgroup_sizes, len(shown) + 1),
-            (plots.subgroup_burdens, len(shown)),
-            (plots.subgroup_profiles, min(record.before.shape[1], 14) + 1),
-        )
-        if len(shown)
+        for plot, rows in [*drawn, (profiles, min(record.before.shape[1], _MOST_FEATURES) + 1)]
     ]
+    effects = _effects(record, shown.index, smallest) if has_actions else pd.DataFrame()
+    largest = (
+        effects.index
+        if len(effects) <= _MOST_GROUPS
+        else effects["rejected"].nlargest(_MOST_GROUPS).index
+    )
     return render(
         "subgroups.html",
         info=record.info,
         subgroups=pd.DataFrame(table),
         others=len(subgroups) - len(shown),
+        most=_MOST_SUBGROUPS,
         smallest=smallest,
+        effects=effects.loc[largest.sort_values()],
+        other_groups=len(effects) - len(largest),
         pictures=pictures,
     )
+
+
+def _effects(record: Record, shown: pd.Index, smallest: int) -> pd.DataFrame:
+    """A row for each group with someone rejected, and a column for each action."""
+    table = record.action_effects.reset_index().query("n_affected > 0")
+    first = table[table["subgroup"] == shown[0]]
+    columns = {
+        "group": list(map(words.group_name, first["feature"], first["group"])),
+        "rejected": first["n_affected"].tolist(),
+    }
+    for at in shown:
+        columns[f"action {at}"] = [
+            "-"
+            if pd.isna(row.n_works)
+            else f"{row.n_works:,} ({words.percent(row.share)})"
+            + (f" at {words.number(row.mean_burden, 2)}" if row.n_works >= smallest else "")
+            for row in table[table["subgroup"] == at].itertuples()
+        ]
+    return pd.DataFrame(columns)

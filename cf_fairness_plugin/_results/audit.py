@@ -11,7 +11,7 @@ from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
 from cf_fairness_adapters.results import explanations
 from cf_fairness_plugin._core.checks import check_whole
-from cf_fairness_plugin._results import actions, advice, subgroups, summary
+from cf_fairness_plugin._results import actions, advice, subgroup_words, subgroups, summary
 from cf_fairness_plugin._results.changes import with_advice
 from cf_fairness_plugin._results.record import AuditInfo, Record
 
@@ -198,4 +198,4 @@ class AuditTables:
 
     @cached_property
     def _subgroups(self) -> pd.DataFrame:
-        return subgroups.summary(self._record, self._profiles)
+        return subgroup_words.summary(self._record, self._profiles)

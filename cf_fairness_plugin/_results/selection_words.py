@@ -2,8 +2,18 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from cf_fairness_plugin._core.uncertainty import Tally, exact_test, holm
+from cf_fairness_plugin._results.privacy import FEWEST
 from cf_fairness_plugin._results.record import Record, compared_levels
-from cf_fairness_plugin._results.words import counted, measure_name, number
+from cf_fairness_plugin._results.words import counted, group_name, measure_name, number, percent
+
+# An action is uneven where it works for one group under four fifths as often as for another,
+# which is the usual line for adverse impact.
+_UNEVEN = 0.8
+# The largest actions are examined, and the most uneven of those are named.
+_EXAMINED, _NAMED = 10, 3
 
 
 def sentences(record: Record) -> list[str]:
@@ -12,6 +22,8 @@ def sentences(record: Record) -> list[str]:
     served = int((people["status"] == "found").sum())
     if info.is_least_burden or not served:
         return []
+    if info.share == "actions":
+        return [_served_by_actions(record), *_uneven_actions(record)]
     first = record.by_group.index.get_level_values("feature") == record.groups.columns[0]
     groups = record.by_group[first]
     added = (groups["added_burden"] * (groups["n_affected"] - groups["n_no_recourse"])).sum()
@@ -38,3 +50,46 @@ def sentences(record: Record) -> list[str]:
         if left_out := int(own.sum()) - len(compared):
             said.append(f"Parity and that gap leave out {counted(left_out, 'small group')}.")
     return said
+
+
+def _served_by_actions(record: Record) -> str:
+    people, inside = record.people, record.people.dropna(subset="subgroup")
+    found, count = int((people["status"] == "found").sum()), inside["subgroup"].nunique()
+    if not count:
+        return "This selection has no shared action, so everyone keeps their own advice."
+    said = (
+        f"{counted(count, 'shared action serves', 'shared actions serve')} {len(inside):,} of the "
+        f"{counted(found, 'person', 'people')} with recourse"
+    )
+    burden, least = inside["burden"].mean(), inside["least_burden"].mean()
+    if len(inside) >= FEWEST and least > 0:
+        said += f", at a mean burden of {number(burden)}, or {burden / least:.2f} times their least"
+    if rest := found - len(inside):
+        said += f". The other {'keeps' if rest == 1 else f'{rest:,} keep'} their own advice"
+    return f"{said}."
+
+
+def _uneven_actions(record: Record) -> list[str]:
+    """The actions that work far less often for one large group than another, beyond chance."""
+    table = record.action_effects.dropna(subset="n_works").reset_index()
+    large = table["n_affected"] >= max(record.info.min_group_size, FEWEST)
+    table = table[large & (table["subgroup"] <= _EXAMINED)]
+    pairs = table.merge(table, on=["subgroup", "feature"], suffixes=("", "_other"))
+    pairs = pairs[pairs["share"] > pairs["share_other"]]
+
+    def tally(side: str) -> Tally:
+        names = [f"{name}{side}" for name in ("n_affected", "n_works", "n_works")]
+        return Tally(*(pairs[[name]].to_numpy(np.float64) for name in names))
+
+    beyond_chance = holm(exact_test(tally(""), tally("_other"))[1]) < 1 - record.info.confidence
+    found = pairs[beyond_chance & (pairs["share_other"] < _UNEVEN * pairs["share"])]
+    found = found.assign(gap=found["share_other"] - found["share"]).sort_values(
+        "gap", kind="stable"
+    )
+    return [
+        f"Action {row.subgroup} works for {row.n_works:,} of the {row.n_affected:,} with "
+        f"{group_name(row.feature, row.group)} ({percent(row.share)}), but for "
+        f"{row.n_works_other:,} of the {row.n_affected_other:,} with "
+        f"{group_name(row.feature, row.group_other)} ({percent(row.share_other)})."
+        for row in found.drop_duplicates("subgroup")[:_NAMED].itertuples()
+    ]

@@ -1,44 +1,63 @@
-"""Describe the people who share a counterfactual (Kuratomi et al. 2025, 5.2.4 and 5.3).
+"""Describe those who share a counterfactual or an action (Kuratomi et al. 2025, 5.2.4 and 5.3).
 
 The optimiser chose these subgroups, so nothing here is tested for significance.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from itertools import combinations, groupby
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
+from cf_fairness_plugin._core.arrays import BoolArray, IntArray
 from cf_fairness_plugin._inputs.sensitive import MISSING_GROUP
 from cf_fairness_plugin._results.record import Record
 from cf_fairness_plugin._results.tables import key_index
-from cf_fairness_plugin._results.words import counted, number
-
-_TRAITS = 3
-_CHANGES = 4
 
 
-def _served(record: Record) -> tuple[pd.Series, pd.Series]:
-    """Who has recourse, and those people's subgroups, by position."""
+def members(record: Record) -> tuple[BoolArray, pd.Series]:
+    """Who is in a subgroup, and those people's subgroups, by position."""
     subgroup = record.people["subgroup"].reset_index(drop=True)
     return subgroup.notna().to_numpy(), subgroup.dropna().astype("int64").reset_index(drop=True)
 
 
+def first_members(record: Record) -> IntArray:
+    """The position in `people` of one member of each subgroup."""
+    inside, subgroup = members(record)
+    return np.flatnonzero(inside)[np.unique(subgroup, return_index=True)[1]]
+
+
+def is_one_members(share: pd.Series, size: pd.Series) -> pd.Series:
+    """Whether a profile's commonest label is that of just one of several members."""
+    return ((share * size).round() == 1) & (size > 1)
+
+
 def shared_counterfactuals(record: Record, frame: pd.DataFrame) -> pd.DataFrame:
-    """Each subgroup's row of a frame that has one for everyone with recourse."""
-    numbers, first = np.unique(_served(record)[1], return_index=True)
-    return frame.iloc[first].set_axis(pd.Index(numbers, name="subgroup"))
+    """Each subgroup's row of a frame that has one for everyone with recourse.
+
+    An action's row holds only the values that it names, by feature.
+    """
+    first = first_members(record)
+    index = pd.Index(np.arange(len(first)) + 1, name="subgroup")
+    if record.info.share == "actions":
+        named = record.actions["value"].to_dict()
+        columns = {
+            name: pd.Series([named.get((at, name)) for at in index], index, column.dtype)
+            for name, column in record.before.items()
+        }
+        return pd.DataFrame(columns)
+    row = np.cumsum(record.people["status"].to_numpy() == "found") - 1
+    return frame.iloc[row[first]].set_axis(index)
 
 
 def profiles(record: Record) -> pd.DataFrame:
     """What is typical of each subgroup in each feature, beside all affected people."""
-    served, subgroup = _served(record)
+    inside, subgroup = members(record)
     after, parts = shared_counterfactuals(record, record.after), []
     for name in record.before:
         everyone = record.before[name]
-        values = everyone[served].reset_index(drop=True)
+        values = everyone[inside].reset_index(drop=True)
         part = pd.DataFrame(index=after.index)
         if everyone.dtype.kind == "f":
             by_subgroup, middle = values.groupby(subgroup), everyone.median()
@@ -57,7 +76,7 @@ def profiles(record: Record) -> pd.DataFrame:
             part["share"] = top["count"] / subgroup.value_counts()
             overall = everyone.fillna(MISSING_GROUP).value_counts(normalize=True)
             part["contrast"] = part["share"] - part["typical"].map(overall).astype(float)
-        burden = record.feature_burden[name][served].reset_index(drop=True)
+        burden = record.feature_burden[name][inside].reset_index(drop=True)
         part["target"], part["burden"] = after[name].astype(object), burden.groupby(subgroup).mean()
         parts.append(part.assign(feature=name))
     table = pd.concat(parts).sort_index(kind="stable")
@@ -66,9 +85,9 @@ def profiles(record: Record) -> pd.DataFrame:
 
 def against_groups(record: Record) -> pd.DataFrame:
     """Each subgroup's mean burden beside that of each group it draws on, in one selection."""
-    served, subgroup = _served(record)
-    burden = record.people["burden"][served].reset_index(drop=True)
-    member = record.groups.to_numpy()[served]
+    inside, subgroup = members(record)
+    burden = record.people["burden"][inside].reset_index(drop=True)
+    member = record.groups.to_numpy()[inside]
     pairs = np.column_stack([np.repeat(subgroup.to_numpy(), member.shape[1]), member.ravel()])
     pairs, counts = np.unique(pairs, axis=0, return_counts=True)
     own = burden.groupby(subgroup).mean().loc[pairs[:, 0]].to_numpy()
@@ -94,53 +113,3 @@ def between_subgroups(summary: pd.DataFrame, largest: int) -> pd.DataFrame:
         "n_other": other["size"].to_numpy(),
     }
     return pd.DataFrame(columns, index=key_index(pairs, ["subgroup", "other"]))
-
-
-def summary(record: Record, profile: pd.DataFrame) -> pd.DataFrame:
-    """One row for each shared counterfactual, largest first."""
-    served, subgroup = _served(record)
-    burden = record.people["burden"][served].reset_index(drop=True).groupby(subgroup)
-    table = pd.DataFrame({"size": burden.size(), "mean_burden": burden.mean()})
-    sizes = table["size"].to_dict()
-
-    make_up, traits, changes = defaultdict(list), defaultdict(list), defaultdict(list)
-    counts = against_groups(record)["n"].items()
-    for (at, feature), own in groupby(counts, key=lambda item: item[0][:2]):
-        parts = [f"{key[2]}" if n == sizes[at] else f"{n} {key[2]}" for key, n in own]
-        make_up[at].append(f"{feature} {' / '.join(parts)}")
-    profile = profile.reset_index()
-    telling = profile[~profile["feature"].isin(record.groups.columns)]
-    telling = telling.assign(size=telling["contrast"].abs().round(9)).query("size >= 0.15")
-    for row in _leading(telling, "size", _TRAITS).itertuples():
-        if np.isnan(row.share):
-            traits[row.subgroup].append(f"{row.feature} about {number(row.typical, 3)}")
-        else:
-            share = "" if row.share == 1 else f" ({row.share:.0%})"
-            traits[row.subgroup].append(f"{row.feature} {row.typical}{share}")
-    changed = profile[profile["burden"] > 0].round({"burden": 12})
-    for row in _leading(changed, "burden", _CHANGES).itertuples():
-        verb, target = "change", row.target
-        if np.isnan(row.share):
-            verb = "raise" if target > row.high else "lower" if target < row.low else "bring"
-            target = number(target, 7)
-        changes[row.subgroup].append(f"{verb} {row.feature} to {target}")
-    for at, count in changed["subgroup"].value_counts().items():
-        if count > _CHANGES:
-            changes[at].append(f"and make {counted(count - _CHANGES, 'smaller change')}")
-
-    for name, words in (("make_up", make_up), ("profile", traits), ("changes", changes)):
-        table[name] = pd.Series([", ".join(words[at]) for at in table.index], table.index, str)
-    table["description"] = pd.Series(
-        [
-            f"{counted(row.size, 'person', 'people')} "
-            f"({'; '.join(filter(None, [row.make_up, row.profile]))}) would {row.changes}."
-            for row in table.itertuples()
-        ],
-        table.index,
-        str,
-    )
-    return table.rename_axis("subgroup")
-
-
-def _leading(profile: pd.DataFrame, by: str, count: int) -> pd.DataFrame:
-    return profile.sort_values(by, ascending=False, kind="stable").groupby("subgroup").head(count)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, members_of, slices
+from cf_fairness_plugin._core.arrays import FloatArray, distinct_rows, members_of, slices
 from cf_fairness_plugin._core.recourse import Recourse
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Gate
@@ -30,20 +30,3 @@ def recourse_among(
             points[who], holds[who] = own[np.where(firm < 0, cheapest, firm)], firm >= 0
             found[who] = np.isfinite(burden.min(axis=1))
     return replace(Recourse.unproven(people, points, found), holds=holds & found).take(inverse)
-
-
-def nearest_feasible(
-    space: FeatureSpace, people: FloatArray, points: FloatArray
-) -> tuple[IntArray, FloatArray]:
-    """Each person's position in `points`, and its burden: infinite where none is feasible."""
-    first, inverse = distinct_rows(people)
-    people = people[first]
-    nearest, cost = np.zeros(len(people), dtype=np.intp), np.full(len(people), np.inf)
-    for rows in members_of(space.blocks(np.vstack([people, points]))):
-        who, own = rows[rows < len(people)], rows[rows >= len(people)] - len(people)
-        for part in slices(len(own) if len(who) else 0, len(who)):
-            burden = space.burden_matrix(people[who], points[own[part]])
-            better = burden.min(axis=1) < cost[who]
-            nearest[who[better]] = own[part][burden.argmin(axis=1)[better]]
-            cost[who[better]] = burden.min(axis=1)[better]
-    return nearest[inverse], cost[inverse]

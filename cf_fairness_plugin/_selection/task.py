@@ -14,6 +14,7 @@ from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.request import Effort
+from cf_fairness_plugin._selection.actions.action import SharedActions
 
 OPTIMAL_WITHIN = 1e-4
 
@@ -63,10 +64,8 @@ class Selection:
     """The objective over those with recourse: Z1, or Z3 for effectiveness."""
     bound: float
     model_rows: int = 0
-    actions: Any = None
-    """The shared actions, where people share those in place of points."""
-    subgroup: IntArray | None = None
-    """With `actions`: each person's position among them, or -1."""
+    shared: SharedActions | None = None
+    """Where people share actions in place of points."""
 
     @property
     def gap(self) -> float:

@@ -20,10 +20,16 @@ from cf_fairness_plugin.plots._other import (
     quality_by_round,
     score_gap,
 )
-from cf_fairness_plugin.plots._subgroups import subgroup_burdens, subgroup_profiles, subgroup_sizes
+from cf_fairness_plugin.plots._subgroups import (
+    action_effects,
+    subgroup_burdens,
+    subgroup_profiles,
+    subgroup_sizes,
+)
 
 __all__ = [
     "accepted_by_round",
+    "action_effects",
     "burden",
     "changed_features",
     "comparison",

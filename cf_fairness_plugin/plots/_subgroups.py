@@ -2,53 +2,82 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.checks import check_whole
 from cf_fairness_plugin._results.audit import AuditTables
 from cf_fairness_plugin._results.checks import check_result
-from cf_fairness_plugin._results.words import number
+from cf_fairness_plugin._results.discretion import Discretion
+from cf_fairness_plugin._results.subgroups import is_one_members
+from cf_fairness_plugin._results.words import group_name
 from cf_fairness_plugin.plots import _style as style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# Beyond this, colours repeat and the legend outgrows the plot.
+_MOST_GROUPS = 7
+
 
 def subgroup_sizes(
     audit: AuditTables, *, largest: int = 10, min_size: int = 1, ax: Axes | None = None
 ) -> Axes:
-    """The sizes of the largest subgroups (the paper's figure 6)."""
+    """The sizes of the largest subgroups (the paper's figure 6).
+
+    Parameters
+    ----------
+    audit
+        A result of `cfp.audit` or `Audit.select`.
+    largest, min_size
+        The most subgroups to show, and the fewest members that one needs.
+    ax
+        The axes to draw on. By default, new ones.
+    """
     shown = _largest(audit, largest, min_size)
     ax = style.axes(ax, style.rows_height(len(shown) + 1))
     rest = audit.people["subgroup"].count() - shown["size"].sum()
-    names = [f"{at}: {words}" for at, words in shown["make_up"].items()]
+    shared = "action" if audit.info.share == "actions" else "counterfactual"
+    names = [f"{at}: {words.split('; ')[0]}" for at, words in shown["make_up"].items()]
     bars = ax.barh(range(len(shown)), shown["size"], **style.bar(0))
     ax.bar_label(bars, padding=3)
     if rest:
         ax.bar_label(ax.barh([len(shown)], [rest], **style.bar(6)), padding=3)
     style.name_rows(ax, [*names, *(["all others"] if rest else [])])
-    ax.set_xlabel("people who share the counterfactual")
+    ax.set_xlabel(f"people who share the {shared}")
     return ax
 
 
 def subgroup_burdens(
     audit: AuditTables, *, largest: int = 10, min_size: int = 1, ax: Axes | None = None
 ) -> Axes:
-    """Each subgroup's mean burden, with marks for its groups' (the paper's figures 8 to 31)."""
+    """Each subgroup's mean burden, with marks for its groups' (the paper's figures 8 to 31).
+
+    Of many groups, only those with the most members in these subgroups are marked.
+
+    Parameters
+    ----------
+    audit
+        A result of `cfp.audit` or `Audit.select`.
+    largest, min_size
+        The most subgroups to show, and the fewest members that one needs.
+    ax
+        The axes to draw on. By default, new ones.
+    """
     shown = _largest(audit, largest, min_size)
     ax = style.axes(ax, style.rows_height(len(shown)))
     handles = [ax.barh(range(len(shown)), shown["mean_burden"], color="#c8c8c8")]
     table = audit.subgroups_against_groups.reset_index()
     table = table[table["subgroup"].isin(shown.index)]
     labels = ["subgroup"]
-    for series, (key, own) in enumerate(table.groupby(["feature", "group"], sort=False)):
+    for series, (key, own) in enumerate(_largest_groups(table, "n")):
         rows = shown.index.get_indexer(own["subgroup"])
         look = style.line(series) | {"linestyle": "none", "markeredgecolor": "black"}
         handles += ax.plot(own["group_burden"], rows, **look)  # type: ignore[arg-type]
-        labels.append(f"all {style.group_name(*key)}")
+        labels.append(f"all with {group_name(*key)}")
     style.legend(ax, handles if len(shown) else [], labels)
     style.name_rows(ax, (f"subgroup {at} (n={size:,})" for at, size in shown["size"].items()))
     ax.set_xlabel("mean burden in this selection")
@@ -65,13 +94,26 @@ def subgroup_profiles(
 ) -> Axes:
     """What sets the largest subgroups apart (the paper's figures 4 and 5).
 
-    A cell names the median or the commonest value. It is darker the more that differs from all
-    affected people, and only the most telling `features` are shown.
+    A cell names the commonest label, or the median: where few people have that value, as the round
+    numbers around it. It is darker the more that differs from all affected people.
+
+    Parameters
+    ----------
+    audit
+        A result of `cfp.audit` or `Audit.select`.
+    largest, min_size
+        The most subgroups to show, and the fewest members that one needs.
+    features
+        How many of the most telling features to show.
+    ax
+        The axes to draw on. By default, new ones.
     """
     check_whole("features", features, 1)
     shown = _largest(audit, largest, min_size)
     table = audit.subgroup_profiles.reset_index()
     table = table[table["subgroup"].isin(shown.index)].assign(depth=lambda t: t["contrast"].abs())
+    table["lone"] = is_one_members(table["share"], table["subgroup"].map(shown["size"]))
+    discreet = Discretion(audit._record.before)
     names = table.groupby("feature", sort=False)["depth"].max().nlargest(features).index
     ax = style.axes(ax, style.rows_height(len(names)) + 0.4)
     for cell in table[table["feature"].isin(names)].itertuples():
@@ -79,7 +121,9 @@ def subgroup_profiles(
         depth = min(np.nan_to_num(cell.depth), 1)
         ax.barh(y, 0.97, 0.92, x - 0.485, color=style.line(0)["color"], alpha=0.04 + 0.5 * depth)
         if np.isnan(cell.share):
-            words = number(cell.typical)
+            words = "\N{EN DASH}".join(discreet.ends(cell.feature, cell.typical))
+        elif cell.lone:
+            words = "all differ"
         else:
             words = f"{style.printable(cell.typical, 10)} ({cell.share:.0%})"
         ax.text(x, y, words, ha="center", va="center", size=7.5, parse_math=False)
@@ -89,6 +133,46 @@ def subgroup_profiles(
     ax.set_xlim(-0.5, max(len(shown), 1) - 0.5)
     ax.grid(visible=False)
     return ax
+
+
+def action_effects(
+    audit: AuditTables, *, largest: int = 10, min_size: int = 1, ax: Axes | None = None
+) -> Axes:
+    """The share of each group's affected people for whom each shared action works.
+
+    Of many groups, only the largest are shown.
+
+    Parameters
+    ----------
+    audit
+        A result of ``Audit.select(share="actions")``.
+    largest, min_size
+        The most subgroups to show, and the fewest members that one needs.
+    ax
+        The axes to draw on. By default, new ones.
+    """
+    shown = _largest(audit, largest, min_size)
+    if audit.info.share != "actions":
+        raise InputError(
+            "audit has no shared actions. Give audit.select(share='actions', max_subgroups=5)."
+        )
+    table = audit.action_effects.reset_index()
+    groups = _largest_groups(table[table["subgroup"].isin(shown.index)], "n_affected")
+    ax = style.axes(ax, style.rows_height(len(shown) * (len(groups) + 1) // 2))
+    shares = np.reshape([100 * own["share"] for _, own in groups], (len(groups), len(shown)))
+    bars, _ = style.clustered(ax, shares.T, horizontal=True)
+    labels = (f"{group_name(*key)} (n={own['n_affected'].iloc[0]:,})" for key, own in groups)
+    style.legend(ax, bars, labels)
+    style.name_rows(ax, (f"action {at}" for at in shown.index))
+    ax.set(xlabel="% of the group's rejected for whom it works", xlim=(0, 100))
+    return ax
+
+
+def _largest_groups(table: pd.DataFrame, count: str) -> list[tuple[Any, pd.DataFrame]]:
+    """Each group's key and rows, in the table's order, for the groups that `count` most."""
+    groups = list(table.groupby(["feature", "group"], sort=False))
+    ranked = np.argsort([-own[count].sum() for _, own in groups], kind="stable")
+    return [groups[at] for at in np.sort(ranked[:_MOST_GROUPS])]
 
 
 def _largest(audit: AuditTables, count: int, min_size: int) -> pd.DataFrame:

@@ -1,9 +1,14 @@
+import html
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import cf_fairness_plugin as cfp
-from builders import Formula, audit, jobs, pipeline
+from builders import AUTHORS, Formula, audit, jobs, picture_text, pipeline
+from cf_fairness_plugin._results.discretion import Discretion
 
 
 def test_each_person_counts_once_and_members_share_their_counterfactual(shared):
@@ -47,14 +52,14 @@ def two_kinds():
             "y": 1,
         }
     )
-    rules = cfp.Rules(immutable=["town"], max_change={"pay": 5_000})
+    rules = cfp.Rules(immutable=["town"], max_change={"pay": 5_000}, **AUTHORS)
     return audit(train, Formula("pay >= 6000"), rows, ["pay"], rules=rules).select(alpha=0.1)
 
 
 def test_the_sentence_says_who_they_are_and_what_they_would_change(two_kinds):
     assert two_kinds.subgroups.description.tolist() == [
-        "3 people (sex 2 f / 1 m; town north) would raise pay to 6,000.",
-        "2 people (sex m; pay about 5,100, town south) would raise pay to 6,000.",
+        "3 people (2 with sex = f, 1 with sex = m; town = north) would raise pay to 6,000.",
+        "2 people (all with sex = m; median pay 5,100, town = south) would raise pay to 6,000.",
     ]
 
 
@@ -83,3 +88,143 @@ def test_a_sweep_trades_burden_for_subgroups(least, shared):
     assert sweep.loc["alpha 0.3"].awb.tolist() == shared.by_group.awb.tolist()
     assert (sweep.loc["alpha 0.3"].awb > sweep.loc["alpha 1"].awb).all()
     assert sweep.n_subgroups.unique().tolist() == [len(shared.subgroups), len(least.subgroups)]
+
+
+@pytest.mark.parametrize(
+    "goal", [{"alpha": 0.1}, {"share": "actions", "max_subgroups": 1}], ids=str
+)
+def test_match_gives_nothing_that_fails_to_hold_or_breaks_a_joint_rule(goal):
+    train = pd.DataFrame({"pay": [0, 100], "y": [0, 1]})
+    model, rules = Formula("60 <= pay <= 80"), cfp.Rules(require=["pay - @before.pay != 13"])
+    rows = pd.DataFrame({"pay": [50, 52, 55], "sex": list("ffm"), "y": 1})
+    shared = audit(train, model, rows, ["pay"], rules=rules).select(**goal)
+    assert set(shared.counterfactuals.pay) == {60}
+    # From 30, going twice as far ends at 90.
+    matched = shared.match(pd.DataFrame({"pay": [45, 30, 47, 70, 45]}, index=list("aabcd")))
+    assert matched.status.tolist() == ["matched", "unmatched", "unmatched", "accepted", "matched"]
+    assert shared.match(rows[:0]).empty
+
+
+def test_match_serves_an_unseen_category_where_the_model_copes():
+    table = jobs(80)
+    shared = audit(table, Formula("age >= 50")).select(share="actions", max_subgroups=1)
+    matched = shared.match(table[:2].assign(age=[30, 60], job="astronaut"))
+    assert matched.status.tolist() == ["matched", "accepted"]
+
+
+@pytest.fixture(scope="module")
+def two_ways():
+    """Those with SEX 1 mostly lack savings, and the others mostly have too much debt."""
+    rng, sex = np.random.default_rng(0), np.repeat([1, 2], 40)
+    indebted = np.r_[[False] * 36, [True] * 40, [False] * 4]
+    rows = pd.DataFrame(
+        {
+            "savings": np.where(
+                indebted, rng.integers(5_000, 9_000, 80), rng.integers(1, 5_000, 80)
+            ),
+            "debt": np.where(indebted, rng.integers(3_001, 9_000, 80), rng.integers(1, 3_000, 80)),
+            "y": 1,
+        }
+    )
+    train = pd.DataFrame({"savings": [0, 10_000], "debt": [10_000, 0], "y": [0, 1]})
+    model, table = Formula("(savings >= 5000) & (debt <= 3000)"), rows.assign(SEX=sex)
+    least = audit(
+        train,
+        model,
+        table,
+        ["savings", "debt"],
+        sensitive_features=["SEX"],
+        rules=cfp.Rules(cost="range"),
+    )
+    return table, least.select(share="actions", max_subgroups=2, max_changes=1)
+
+
+def test_actions_read_as_sentences_and_show_for_whom_they_work(two_ways):
+    table, result = two_ways
+    assert result.subgroups.changes.to_dict() == {
+        1: "lower debt to at most 3,000",
+        2: "raise savings to at least 5,000",
+    }
+    assert result.subgroups.make_up[1] == "36 with SEX = 2, 4 with SEX = 1"
+    assert result.subgroup_counterfactuals.fillna(0).to_numpy().tolist() == [[0, 3_000], [5_000, 0]]
+    effects, indebted = result.action_effects, table[table.debt > 3_000]
+    assert effects.n_works.tolist() == effects.n_members.tolist() == [4, 36, 36, 4]
+    expected = ((indebted.debt - 3_000) / 10_000).groupby(indebted.SEX).mean()
+    assert effects.mean_burden[1].tolist() == pytest.approx(expected.tolist())
+    said = " ".join(str(result).split())
+    assert "2 shared actions serve 80 of the 80 people" in said
+    assert "Action 1 works for 36 of the 40 with SEX = 2 (90%), but for 4 of the 40" in said
+    bars = cfp.plots.action_effects(result, ax=Figure().subplots()).patches
+    assert [bar.get_width() for bar in bars] == [10, 90, 90, 10]
+
+
+def test_match_gives_an_audits_own_people_their_actions(two_ways):
+    table, result = two_ways
+    columns = ["subgroup", "burden"]
+    pd.testing.assert_frame_equal(result.match(table)[columns], result.people[columns])
+
+
+def test_the_report_leads_with_actions_and_a_loaded_audit_gives_the_same(two_ways, tmp_path):
+    _, result = two_ways
+    page = result.to_html()
+    assert page.index("<h2") == page.index("<h2>Shared actions")
+    assert "lower debt to at most 3,000" in page
+    # The burden of four people is not given.
+    assert "<td>4 (10%)</td>" in page
+    assert "<td>36 (90%) at 0." in page
+    result.save(tmp_path / "audit.json")
+    loaded = cfp.Audit.load(tmp_path / "audit.json")
+    for name in ("actions", "action_effects", "subgroups", "subgroup_profiles"):
+        pd.testing.assert_frame_equal(getattr(loaded, name), getattr(result, name))
+    assert loaded.to_html() == page
+
+
+def test_shap_context_explains_an_actions_members(two_ways):
+    _, result = two_ways
+    assert len(cfp.shap_context(result).subgroup(1)) == 40
+
+
+def test_the_plot_of_actions_says_how_to_get_some(two_kinds):
+    with pytest.raises(cfp.InputError, match="share='actions'"):
+        cfp.plots.action_effects(two_kinds)
+
+
+def test_the_report_has_no_section_without_a_subgroup_to_show(two_kinds):
+    assert "Subgroups" not in two_kinds.to_html()
+
+
+def test_no_figure_in_the_section_or_its_plots_is_one_persons_value():
+    rng = np.random.default_rng(1)
+    rows = pd.DataFrame(
+        {
+            "pay": rng.uniform(1_000, 5_000, 31).round(2),
+            "age": 101 + 3 * rng.permutation(31),
+            "rate": rng.uniform(0.2, 0.9, 31).round(3),
+            "sex": np.resize(["f", "m"], 31),
+        }
+    )
+    train = pd.DataFrame({"pay": [0.01, 9_000], "age": [0, 250], "rate": [0.001, 1], "y": [0, 1]})
+    numbers, rules = ["pay", "age", "rate"], cfp.Rules(increase_only=["age"], **AUTHORS)
+    shared = audit(train, Formula("pay >= 6000"), rows, numbers, rules=rules).select(alpha=0)
+    assert shared.subgroup_counterfactuals.age.tolist() == [rows.age.max()]
+    page = shared.to_html()
+    section = re.search("<h2>Subgroups.*?(?=<h2>)", page, re.S)[0]
+    text = html.unescape(re.sub("<[^>]*>", " ", section)) + " ".join(picture_text(section))
+    printed = {float(one.replace(",", "")) for one in re.findall(r"\d[\d,]*(?:\.\d+)?", text)}
+    assert "raise age to between" in text
+    assert not (printed - {float(f"{shared.people.burden.mean():.3g}")}) & set(
+        rows[numbers].stack()
+    )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_discreet_figure_is_true_and_names_no_one(seed):
+    rng = np.random.default_rng(seed)
+    values = (rng.lognormal(size=41) * 10.0 ** (seed // 2 - 1) - seed % 2).round(seed % 4)
+    column = pd.Series([*values, *[values[0]] * 10])
+    discreet, counts = Discretion(column.to_frame("x")), column.value_counts()
+    for value, count in counts.items():
+        ends = [float(end.replace(",", "")) for end in discreet.ends("x", value)]
+        assert ends[0] <= value <= ends[-1]
+        assert (len(ends) == 1) == (count >= 10)
+        assert not {end for end in ends if counts.get(end) == 1}

@@ -40,6 +40,16 @@ Action = tuple[Change, ...]
 """Changes of different features, in the order of the features."""
 
 
+class SharedActions(NamedTuple):
+    """The chosen actions, in the order of the subgroups, and who takes them."""
+
+    actions: tuple[Action, ...]
+    burdens: tuple[FloatArray | None, ...]
+    """Each person's burden, infinite where the action fails. None if it was not tried on all."""
+    taken: IntArray
+    """Each person's position among the actions, or -1."""
+
+
 def burdens(space: FeatureSpace, people: FloatArray, actions: Sequence[Action]) -> FloatArray:
     """Each person's burden under each action, whether or not it would work."""
     burden = np.zeros((len(actions), len(people)))

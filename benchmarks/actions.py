@@ -1,0 +1,131 @@
+"""Shared actions on Taiwan credit and raw Adult: against baselines, on new people, and at scale."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+import cf_fairness_plugin as cfp
+from benchmarks.measure import Rows, timed
+from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._selection.actions.action import changes_between
+from cf_fairness_plugin._selection.actions.trials import ACCEPTED, HOLDS, Trials
+
+TABLES = ("taiwan", "adult_raw")
+ACTIONS, CHANGES, MARGIN = 5, 3, 0.62
+
+
+@cache
+def _case(name: str, folder: str | None) -> tuple[tuple[Any, Any, pd.DataFrame], dict[str, Any]]:
+    """A booster that never sees sex, its test rows, and the options of an audit."""
+    dataset = cfp.datasets.load(name, folder=folder)
+    inputs = dataset.fit(HistGradientBoostingClassifier(), hidden=["sex"])
+    options = {"favorable_label": dataset.favorable_label, "rules": dataset.rules}
+    return inputs, options | {"sensitive_features": ["sex"], "progress": False}
+
+
+def _five_actions(least: cfp.Audit) -> tuple[cfp.Audit, float]:
+    return timed(least.select, share="actions", max_subgroups=ACTIONS)
+
+
+def _greedy(least: cfp.Audit, safer: cfp.Audit) -> np.ndarray:
+    """Each person's burden when the best of people's own advice is added, one action at a time.
+
+    The candidates are each person's dearest changes, with and without a margin.
+    """
+    searched, actions = least._run.searched, set()
+    space, people = searched.space, searched.people
+    for audit in (least, safer):
+        for person, point in zip(people, audit._run.searched.least.points, strict=True):
+            cost = space.feature_burden(person, point)
+            changes = sorted(changes_between(space, person, point), key=lambda c: -cost[c.feature])
+            actions.add(tuple(sorted(changes[:CHANGES])))
+    trials = Trials(Gate(space, Meter(searched.scorer)), people)
+    candidates, weight = trials.candidates(sorted(actions)), searched.task.weight[searched.back]
+    trials.ask(candidates, ACCEPTED)
+    burden, chosen = np.full(len(people), np.inf), 0
+    while chosen < ACTIONS:
+        after = np.minimum(trials.burden(candidates), burden[:, None])
+        at = (weight @ np.minimum(after, space.max_burden)).argmin()
+        if trials.settled(candidates)[at]:
+            burden, chosen = after[:, at], chosen + 1
+        trials.ask(candidates.take(np.array([at])), HOLDS)
+    return np.where(np.isfinite(burden), burden, np.nan)
+
+
+def against_baselines(folder: str | None) -> Rows:
+    """Five actions against a greedy choice of five, and against AReS with five rules.
+
+    AReS's advice counts wherever it is accepted and obeys the rules, whether or not it holds.
+    """
+    for name in TABLES:
+        inputs, options = _case(name, folder)
+        least = cfp.audit(*inputs, **options)
+        margin = {"rules": replace(options["rules"], min_probability=MARGIN)}
+        shared, seconds = _five_actions(least)
+        ares = cfp.compare(*inputs, methods={"ares": cfp.Ares(max_rules=ACTIONS)}, **options)
+        ours = shared.people["burden"].where(shared.people["subgroup"].notna())
+        greedy = _greedy(least, cfp.audit(*inputs, **options | margin))
+        methods = {
+            f"actions ({seconds:.0f} s, gap {shared.info.solver_gap:.1%})": ours,
+            "greedy": pd.Series(greedy, ours.index),
+            "AReS": ares.burdens["ares"],
+        }
+        cheapest, most = least.people["least_burden"].dropna(), options["rules"].max_burden
+        for method, burden in methods.items():
+            served = burden[cheapest.index].dropna()
+            both = served.index.intersection(ours.dropna().index)
+            yield {
+                "table": f"{name}, {len(cheapest)} people",
+                "method": method,
+                "served": f"{len(served) / len(cheapest):.1%}",
+                "mean burden": float(served.mean()),
+                "times their least": float(served.mean() / cheapest[served.index].mean()),
+                "times ours, where both serve": float(served[both].mean() / ours[both].mean()),
+                "with the unserved charged": float(
+                    burden[cheapest.index].fillna(most).clip(upper=most).mean()
+                ),
+            }
+
+
+def held_out(folder: str | None) -> Rows:
+    """Five actions chosen on half of the test rows, and matched to the other half."""
+    for name in TABLES:
+        (data, model, test), options = _case(name, folder)
+        shared, _ = _five_actions(cfp.audit(data, model, test[::2], **options))
+        others = cfp.audit(data, model, test[1::2], **options).people.query("status == 'found'")
+        matched, own = (
+            shared.match(test.loc[others.index]),
+            shared.people.query("status == 'found'"),
+        )
+        yield {
+            "table": name,
+            "people": f"{len(own)} and {len(others)}",
+            "served": f"{own['subgroup'].notna().mean():.1%}",
+            "held out: served": f"{matched['subgroup'].notna().mean():.1%}",
+            "mean burden": float(own.dropna(subset="subgroup")["burden"].mean()),
+            "held out: mean burden": float(matched["burden"].mean()),
+        }
+
+
+def growth(folder: str | None) -> Rows:
+    """Five actions for 300 and for 3,000 of the people rejected in the whole Taiwan table."""
+    (data, model, _), options = _case("taiwan", folder)
+    rows = cfp.datasets.load("taiwan", folder=folder).table.drop(columns=data.outcome_name)
+    rejected = rows[model.model.predict(rows[data.feature_names]) != options["favorable_label"]]
+    for count in (300, 3_000):
+        least = cfp.audit(data, model, rejected[:count], **options)
+        shared, seconds = _five_actions(least)
+        yield {
+            "people": len(shared.people),
+            "served": f"{shared.people['subgroup'].notna().mean():.1%}",
+            "seconds": seconds,
+            "model rows": shared.info.model_rows - least.info.model_rows,
+            "`match` seconds": timed(shared.match, rejected[:count])[1],
+        }

@@ -1,0 +1,139 @@
+"""Subgroups and shared actions in sentences."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_plugin._results import actions, subgroups
+from cf_fairness_plugin._results.discretion import Discretion
+from cf_fairness_plugin._results.record import Record
+from cf_fairness_plugin._results.words import counted, group_name, number, percent
+
+# The most groups of a feature, traits and changes that a sentence names.
+_GROUPS, _TRAITS, _CHANGES = 3, 3, 4
+# A trait sets a subgroup apart from this contrast on: 15 points of share, or 0.3 deviations.
+_TELLING = 0.15
+_EXACT_DIGITS = 12
+_VERBS = {
+    actions.AT_LEAST: ("raise", "at least "),
+    actions.AT_MOST: ("lower", "at most "),
+    actions.EQUAL: ("change", ""),
+}
+
+Figure = Callable[[str, float], str]
+Phrases = dict[int, list[str]]
+
+
+def summary(record: Record, profile: pd.DataFrame) -> pd.DataFrame:
+    """One row for each subgroup, largest first. Its `description` holds no one person's value."""
+    inside, subgroup = subgroups.members(record)
+    burden = record.people["burden"][inside].reset_index(drop=True).groupby(subgroup)
+    table = pd.DataFrame({"size": burden.size(), "mean_burden": burden.mean()})
+    sizes, discreet = table["size"].to_dict(), Discretion(record.before)
+    profile = profile.reset_index()
+
+    def column(phrases: Phrases, join: Callable[[list[str]], str]) -> pd.Series:
+        return pd.Series([join(phrases[at]) for at in table.index], table.index, str)
+
+    def exact(feature: str, value: float) -> str:
+        return number(value, _EXACT_DIGITS)
+
+    traits = _telling(record, profile, sizes)
+    changes, target = (
+        (_action_changes, discreet.threshold)
+        if record.info.share == "actions"
+        else (_point_changes, discreet.figure)
+    )
+    table["make_up"] = column(_make_up(record, sizes), "; ".join)
+    table["profile"] = column(_traits(traits, exact), ", ".join)
+    table["changes"] = column(changes(record, profile, exact), _listed)
+    who, what = _traits(traits, discreet.figure), changes(record, profile, target)
+    sentences = {
+        at: [
+            counted(sizes[at], "person", "people"),
+            f"({'; '.join(filter(None, [make_up, ', '.join(who[at])]))})",
+            f"would {_listed(what[at])}.",
+        ]
+        for at, make_up in table["make_up"].items()
+    }
+    table["description"] = column(sentences, " ".join)
+    return table.rename_axis("subgroup")
+
+
+def _make_up(record: Record, sizes: dict[int, int]) -> Phrases:
+    phrases = defaultdict(list)
+    counts = subgroups.against_groups(record)["n"].items()
+    for (at, feature), own in groupby(counts, key=lambda item: item[0][:2]):
+        ranked = sorted(own, key=lambda item: -item[1])
+        named = ranked if len(ranked) <= _GROUPS + 1 else ranked[:_GROUPS]
+        parts = [
+            f"{'all' if n == sizes[at] > 1 else f'{n:,}'} with {group_name(feature, key[2])}"
+            for key, n in named
+        ]
+        if rest := ranked[len(named) :]:
+            parts.append(f"{sum(n for _, n in rest):,} in {len(rest):,} other groups")
+        phrases[at].append(", ".join(parts))
+    return phrases
+
+
+def _telling(record: Record, profile: pd.DataFrame, sizes: dict[int, int]) -> pd.DataFrame:
+    """The traits that set each subgroup apart. A label that only one member has is no trait."""
+    rows = profile.assign(strength=profile["contrast"].abs().round(9))
+    lone = subgroups.is_one_members(rows["share"], rows["subgroup"].map(sizes))
+    kept = (rows["strength"] >= _TELLING) & ~lone & ~rows["feature"].isin(record.groups.columns)
+    return _leading(rows[kept], "strength", _TRAITS)
+
+
+def _traits(telling: pd.DataFrame, figure: Figure) -> Phrases:
+    phrases = defaultdict(list)
+    for row in telling.itertuples():
+        if np.isnan(row.share):
+            phrases[row.subgroup].append(f"median {row.feature} {figure(row.feature, row.typical)}")
+        else:
+            share = "" if row.share == 1 else f" for {percent(row.share)}"
+            phrases[row.subgroup].append(group_name(row.feature, row.typical) + share)
+    return phrases
+
+
+def _point_changes(record: Record, profile: pd.DataFrame, figure: Figure) -> Phrases:
+    inside, subgroup = subgroups.members(record)
+    numbers = record.before[inside].select_dtypes("float").groupby(subgroup.to_numpy())
+    lowest, highest = numbers.min().to_dict(), numbers.max().to_dict()
+    changed = profile[profile["burden"] > 0].round({"burden": 12})
+    phrases = defaultdict(list)
+    for row in _leading(changed, "burden", _CHANGES).itertuples():
+        at, name, verb, target = row.subgroup, row.feature, "change", row.target
+        if name in lowest:
+            rises, falls = target >= highest[name][at], target <= lowest[name][at]
+            verb, target = "raise" if rises else "lower" if falls else "bring", figure(name, target)
+        phrases[at].append(f"{verb} {name} to {target}")
+    for at, count in changed["subgroup"].value_counts().items():
+        if count > _CHANGES:
+            phrases[at].append(f"make {counted(count - _CHANGES, 'smaller change')}")
+    return phrases
+
+
+def _action_changes(record: Record, profile: pd.DataFrame, figure: Figure) -> Phrases:
+    """Every change of each action, the dearest first."""
+    relations, phrases = record.actions["relation"].to_dict(), defaultdict(list)
+    named = profile[profile["target"].notna()].round({"burden": 12})
+    for row in _leading(named, "burden", len(record.before.columns)).itertuples():
+        verb, limit = _VERBS[relations[row.subgroup, row.feature]]
+        value: Any = row.target if isinstance(row.target, str) else figure(row.feature, row.target)
+        phrases[row.subgroup].append(f"{verb} {row.feature} to {limit}{value}")
+    return phrases
+
+
+def _listed(phrases: list[str]) -> str:
+    *first, last = phrases or ["make only changes that cost nothing"]
+    return f"{', '.join(first)}, and {last}" if first else last
+
+
+def _leading(profile: pd.DataFrame, by: str, count: int) -> pd.DataFrame:
+    return profile.sort_values(by, ascending=False, kind="stable").groupby("subgroup").head(count)
