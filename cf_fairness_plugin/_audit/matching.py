@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -27,13 +28,14 @@ def match(
 ) -> pd.DataFrame:
     """Each row's cheapest subgroup whose advice obeys their rules, is accepted and holds."""
     searched.verify(recourse)
-    scorer = searched.scorer
-    everyone = scorer.codec.encode("rows", rows)
-    accepted = scorer.accepts(everyone)
+    problem = searched.problem.with_table("rows", rows)
+    scorer, everyone = replace(searched.scorer, codec=problem.codec), problem.rows
+    # A margin is asked of advice, and not of someone whom the model accepts as they are.
+    accepted = problem.predicted == scorer.target
     rejected = np.flatnonzero(~accepted)
     first, inverse = distinct_rows(everyone[rejected])
     people = everyone[rejected[first]]
-    gate = Gate(searched.space, Meter(scorer, edge=searched.task.edge))
+    gate = Gate(problem.space, Meter(scorer, edge=searched.task.edge))
     if record.info.share == "actions":
         taken, cost = _to_actions(gate, people, recorded_actions(record))
     else:

@@ -54,9 +54,6 @@ class Audit(AuditTables):
         objective: Objective = "burden",
         parity_by: ParityBy = "awb",
         parity_tolerance: float = 0.01,
-        share: Share = "points",
-        max_subgroups: int | None = None,
-        max_changes: int = 3,
         solver: Any = None,
     ) -> Audit:
         """Choose other counterfactuals for the same people, starting from the least burden.
@@ -77,13 +74,6 @@ class Audit(AuditTables):
             Equalise ``"awb"``, or ``"distance"``: the mean burden of those with recourse.
         parity_tolerance
             The gap to allow, as a share of the highest group's level at the least burden.
-        share
-            ``"points"``, for people to share whole counterfactuals, or ``"actions"``, which name
-            only what to change and move a feature only for those who fall short.
-        max_subgroups
-            The most actions, up to 100. Those whom none serves keep their own advice.
-        max_changes
-            The most features that an action names, up to 10.
         solver
             A PuLP solver to use in place of HiGHS.
 

@@ -10,6 +10,7 @@ from cf_fairness_plugin import plots
 from cf_fairness_plugin._report.rendering import render, svg
 from cf_fairness_plugin._results import words
 from cf_fairness_plugin._results.audit import AuditTables
+from cf_fairness_plugin._results.discretion import of_enough_people
 from cf_fairness_plugin._results.record import Record
 from cf_fairness_plugin.plots._style import rows_height
 
@@ -38,11 +39,6 @@ def section(audit: AuditTables, record: Record, smallest: int) -> str:
         for plot, rows in [*drawn, (profiles, min(record.before.shape[1], _MOST_FEATURES) + 1)]
     ]
     effects = _effects(record, shown.index, smallest) if has_actions else pd.DataFrame()
-    largest = (
-        effects.index
-        if len(effects) <= _MOST_GROUPS
-        else effects["rejected"].nlargest(_MOST_GROUPS).index
-    )
     return render(
         "subgroups.html",
         info=record.info,
@@ -50,19 +46,19 @@ def section(audit: AuditTables, record: Record, smallest: int) -> str:
         others=len(subgroups) - len(shown),
         most=_MOST_SUBGROUPS,
         smallest=smallest,
-        effects=effects.loc[largest.sort_values()],
-        other_groups=len(effects) - len(largest),
+        effects=effects,
+        other_groups=int((record.by_group["n_affected"] > 0).sum()) - len(effects),
         pictures=pictures,
     )
 
 
 def _effects(record: Record, shown: pd.Index, smallest: int) -> pd.DataFrame:
-    """A row for each group with someone rejected, and a column for each action."""
-    table = record.action_effects.reset_index().query("n_affected > 0")
+    """A row for each of the groups with the most rejected, and a column for each action."""
+    table = of_enough_people(record.action_effects, record, smallest).query("n_affected > 0")
     first = table[table["subgroup"] == shown[0]]
     columns = {
         "group": list(map(words.group_name, first["feature"], first["group"])),
-        "rejected": first["n_affected"].tolist(),
+        "rejected": first["n_affected"].to_numpy(),
     }
     for at in shown:
         columns[f"action {at}"] = [
@@ -72,4 +68,4 @@ def _effects(record: Record, shown: pd.Index, smallest: int) -> pd.DataFrame:
             + (f" at {words.number(row.mean_burden, 2)}" if row.n_works >= smallest else "")
             for row in table[table["subgroup"] == at].itertuples()
         ]
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns).nlargest(_MOST_GROUPS, "rejected").sort_index()

@@ -8,6 +8,8 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from cf_fairness_plugin._results.privacy import too_few
+from cf_fairness_plugin._results.record import Record
 from cf_fairness_plugin._results.words import number
 
 COMMON = 10
@@ -16,6 +18,12 @@ COMMON = 10
 # Round numbers are multiples of the largest power of ten within this share of a feature's spread.
 _OF_SPREAD = 1 / 5
 _ROUND_THRESHOLD_DIGITS, _ALL_DIGITS = 3, 12
+
+
+def of_enough_people(table: pd.DataFrame, record: Record, smallest: int) -> pd.DataFrame:
+    """A table by (subgroup, feature, group) as columns, less the groups with `too_few` people."""
+    few = too_few(record, smallest).any(axis=1)
+    return table[~table.index.droplevel("subgroup").isin(few.index[few].tolist())].reset_index()
 
 
 class Discretion:
@@ -39,11 +47,14 @@ class Discretion:
         return ends[0] if len(ends) == 1 else f"between {ends[0]} and {ends[1]}"
 
     def threshold(self, feature: str, value: float) -> str:
-        """An action's threshold. A round one comes from a list, and not from anyone's row."""
-        if _to_digits(value, _ROUND_THRESHOLD_DIGITS) == value:
+        """An action's threshold, which is chosen for the model and not taken from anyone's row.
+
+        So it is exact, unless it is not round and happens to be the value of a few.
+        """
+        is_round = _to_digits(value, _ROUND_THRESHOLD_DIGITS) == value
+        if is_round or not 0 < self._scales[feature].holders(value) < COMMON:
             return number(value, _ALL_DIGITS)
-        ends = self.ends(feature, value)
-        return ends[0] if len(ends) == 1 else f"a level {self.figure(feature, value)}"
+        return f"a level {self.figure(feature, value)}"
 
 
 class _Scale:
@@ -53,21 +64,25 @@ class _Scale:
         self._spread = float(np.ptp(np.quantile(values, [0.1, 0.9]))) if len(values) else 0.0
         self._whole = bool((distinct == np.rint(distinct)).all())
 
+    def holders(self, value: float) -> int:
+        return int(self._holders.get(value, 0))
+
     def ends(self, value: float) -> list[float]:
-        holders = self._holders.get(value, 0)
         unit = 10 ** np.floor(np.log10((self._spread or abs(value) or 1) * _OF_SPREAD))
-        unit = max(unit, 1) if self._whole else unit
-        if holders >= COMMON or (not holders and _around(value, unit)[0] == value):
-            return [value]
         # Two whole numbers in a row would leave nothing between them but the value.
-        units = [unit * times for times in (1, 2, 5, 10) if unit * times > 1 or not self._whole]
-        bands = [_around(value, unit) for unit in units]
-        return next((band for band in bands if 1 not in map(self._holders.get, band)), bands[-1])
+        unit = max(unit, 2) if self._whole else unit
+        below = np.floor(_to_digits(value / unit, _ALL_DIGITS))
 
+        def first_discreet(start: float, way: int) -> float:
+            # There are more steps than values, so one of them is nobody's alone.
+            steps = range(len(self._holders) + 1)
+            ends = (_to_digits((start + way * step) * unit, _ALL_DIGITS) for step in steps)
+            return next((end for end in ends if self.holders(end) != 1), way * np.inf)
 
-def _around(value: float, unit: float) -> list[float]:
-    below = np.floor(_to_digits(value / unit, _ALL_DIGITS))
-    return [_to_digits(count * unit, _ALL_DIGITS) for count in (below, below + 1)]
+        low, holders = first_discreet(below, -1), self.holders(value)
+        if holders >= COMMON or (not holders and low == value):
+            return [value]
+        return [low, first_discreet(below + 1, 1)]
 
 
 def _to_digits(value: float, digits: int) -> float:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from cf_fairness_plugin._results import actions, subgroups
 from cf_fairness_plugin._results.discretion import Discretion
+from cf_fairness_plugin._results.privacy import FEWEST, too_few
 from cf_fairness_plugin._results.record import Record
 from cf_fairness_plugin._results.words import counted, group_name, number, percent
 
@@ -54,31 +55,32 @@ def summary(record: Record, profile: pd.DataFrame) -> pd.DataFrame:
     table["profile"] = column(_traits(traits, exact), ", ".join)
     table["changes"] = column(changes(record, profile, exact), _listed)
     who, what = _traits(traits, discreet.figure), changes(record, profile, target)
-    sentences = {
-        at: [
-            counted(sizes[at], "person", "people"),
-            f"({'; '.join(filter(None, [make_up, ', '.join(who[at])]))})",
-            f"would {_listed(what[at])}.",
-        ]
-        for at, make_up in table["make_up"].items()
-    }
+    sentences = {}
+    for at, make_up in table["make_up"].items():
+        about = "; ".join(filter(None, [make_up, ", ".join(who[at])]))
+        people = counted(sizes[at], "person", "people") + (f" ({about})" if about else "")
+        sentences[at] = [people, f"would {_listed(what[at])}."]
     table["description"] = column(sentences, " ".join)
     return table.rename_axis("subgroup")
 
 
 def _make_up(record: Record, sizes: dict[int, int]) -> Phrases:
-    phrases = defaultdict(list)
+    """Each subgroup's largest groups. A group of one or two people is never named."""
+    phrases, few = defaultdict(list), too_few(record, FEWEST)
+    unnamed = set(few.index[few["eligible"]])
     counts = subgroups.against_groups(record)["n"].items()
     for (at, feature), own in groupby(counts, key=lambda item: item[0][:2]):
         ranked = sorted(own, key=lambda item: -item[1])
-        named = ranked if len(ranked) <= _GROUPS + 1 else ranked[:_GROUPS]
+        named = [(key[2], n) for key, n in ranked if key[1:] not in unnamed]
+        named = named if len(ranked) <= _GROUPS + 1 else named[:_GROUPS]
         parts = [
-            f"{'all' if n == sizes[at] > 1 else f'{n:,}'} with {group_name(feature, key[2])}"
-            for key, n in named
+            f"{'all' if n == sizes[at] > 1 else f'{n:,}'} with {group_name(feature, group)}"
+            for group, n in named
         ]
-        if rest := ranked[len(named) :]:
-            parts.append(f"{sum(n for _, n in rest):,} in {len(rest):,} other groups")
-        phrases[at].append(", ".join(parts))
+        if named and (others := sizes[at] - sum(n for _, n in named)):
+            parts.append(counted(others, "other"))
+        if parts:
+            phrases[at].append(", ".join(parts))
     return phrases
 
 

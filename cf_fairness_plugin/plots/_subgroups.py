@@ -11,7 +11,7 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.checks import check_whole
 from cf_fairness_plugin._results.audit import AuditTables
 from cf_fairness_plugin._results.checks import check_result
-from cf_fairness_plugin._results.discretion import Discretion
+from cf_fairness_plugin._results.discretion import Discretion, of_enough_people
 from cf_fairness_plugin._results.subgroups import is_one_members
 from cf_fairness_plugin._results.words import group_name
 from cf_fairness_plugin.plots import _style as style
@@ -41,7 +41,9 @@ def subgroup_sizes(
     ax = style.axes(ax, style.rows_height(len(shown) + 1))
     rest = audit.people["subgroup"].count() - shown["size"].sum()
     shared = "action" if audit.info.share == "actions" else "counterfactual"
-    names = [f"{at}: {words.split('; ')[0]}" for at, words in shown["make_up"].items()]
+    names = [
+        f"{at}: {words.split('; ')[0]}".removesuffix(": ") for at, words in shown["make_up"].items()
+    ]
     bars = ax.barh(range(len(shown)), shown["size"], **style.bar(0))
     ax.bar_label(bars, padding=3)
     if rest:
@@ -70,7 +72,7 @@ def subgroup_burdens(
     shown = _largest(audit, largest, min_size)
     ax = style.axes(ax, style.rows_height(len(shown)))
     handles = [ax.barh(range(len(shown)), shown["mean_burden"], color="#c8c8c8")]
-    table = audit.subgroups_against_groups.reset_index()
+    table = of_enough_people(audit.subgroups_against_groups, audit._record, min_size)
     table = table[table["subgroup"].isin(shown.index)]
     labels = ["subgroup"]
     for series, (key, own) in enumerate(_largest_groups(table, "n")):
@@ -156,7 +158,7 @@ def action_effects(
         raise InputError(
             "audit has no shared actions. Give audit.select(share='actions', max_subgroups=5)."
         )
-    table = audit.action_effects.reset_index()
+    table = of_enough_people(audit.action_effects, audit._record, min_size)
     groups = _largest_groups(table[table["subgroup"].isin(shown.index)], "n_affected")
     ax = style.axes(ax, style.rows_height(len(shown) * (len(groups) + 1) // 2))
     shares = np.reshape([100 * own["share"] for _, own in groups], (len(groups), len(shown)))

@@ -40,13 +40,15 @@ def search_actions(
     rng: np.random.Generator,
     heartbeat: Callable[[float], object] | None,
 ) -> tuple[ActionMaster, float]:
-    """The master with its final choice, and a lower bound among the actions in it."""
+    """The master with its final choice, and a lower bound for any actions at all."""
     count = len(demand.people)
     listed = every_action(gate.space, max_changes, min(_LISTED_ACTIONS, _LISTED_PAIRS // count))
     if listed is not None:
         master = ActionMaster(gate, demand, listed)
         master.choose()
-        return master, master.close(solver)
+        bound = master.close(solver)
+        # A budget that ran out leaves actions untried.
+        return master, demand.floor if gate.meter.ran_out else bound
 
     def improve(master: ActionMaster, rounds: int, width: int, budget: float) -> None:
         idle, meter, part = 0, gate.meter, master.demand
@@ -62,6 +64,8 @@ def search_actions(
             master.choose()
             master.keep(min(_SPARE, width))
             idle = 0 if master.value < before * (1 - _WORTHWHILE) else idle + 1
+            if not idle:
+                proposer.forget()
             if heartbeat is not None and rounds == _ROUNDS:
                 heartbeat(done / rounds * len(part.people) / count)
 
@@ -76,4 +80,6 @@ def search_actions(
         width = int(np.clip(_ADJUSTING_PAIRS // count, _FEWEST_PROPOSALS, _PROPOSALS))
         improve(master, _ADJUSTING_ROUNDS, width, budget)
         master.keep(finalists)
-    return master, master.close(solver)
+    master.close(solver)
+    # Being the best of a shortlist says nothing of the actions that were never proposed.
+    return master, demand.floor

@@ -37,6 +37,11 @@ class Demand:
     opening: float
     most: int | None
 
+    @property
+    def floor(self) -> float:
+        """The value if one action gave everyone their least burden, or if none were opened."""
+        return float(min(self.opening + np.minimum(self.alone, 0).sum(), self.alone.sum()))
+
     def sample(self, who: IntArray) -> Demand:
         """These people, standing for everyone."""
         columns = self.people, self.own, self.least, self.weight, self.alone

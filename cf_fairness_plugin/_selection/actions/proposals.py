@@ -25,7 +25,7 @@ _DRAWS = 3
 
 
 class Proposer:
-    """Draws actions of at most `max_changes` changes, none of them twice."""
+    """Draws actions of at most `max_changes` changes, none of them twice until `forget`."""
 
     def __init__(
         self,
@@ -43,6 +43,10 @@ class Proposer:
         self._values = {j: values for j, values in listed.items() if len(values)}
         self._features = list(self._values)
         self._seen: set[Action] = {()}
+
+    def forget(self) -> None:
+        """Let earlier proposals be drawn again: what they would save depends on what is open."""
+        self._seen = {()}
 
     def propose(
         self, parents: Sequence[Action], demand: Demand, need: FloatArray, count: int

@@ -100,10 +100,6 @@ def _choose(
     if demand.opening or demand.most is not None:
         rng = np.random.default_rng([task.effort.seed, 6])
         master, bound = search_actions(gate, demand, max_changes, task.solver, rng, heartbeat)
-        # Among the few actions that a small budget verified, being the best means nothing.
-        bound = (
-            min(bound, float(np.minimum(demand.alone, 0).sum())) if gate.meter.ran_out else bound
-        )
     trials, chosen = master.trials, master.chosen
     # Without a limit, whoever pays for an opening takes nothing dearer than their own advice.
     goes_alone = (master.paid >= demand.alone) & (demand.most is None)

@@ -59,7 +59,7 @@ def every_action(space: FeatureSpace, max_changes: int, most: int) -> list[Actio
 
 def _all_values(feature: Feature, most: float) -> FloatArray | None:
     first, last = feature.index_span(np.array([feature.low]), np.array([feature.high]))
-    if last[0] - first[0] >= most:
+    if last[0] - first[0] >= most or feature.unrounded:
         return None
     values = feature.value_at(np.arange(first[0], last[0] + 1))
     return values[feature.possible(values)]
