@@ -1,12 +1,16 @@
-"""Fit a copy of a scikit-learn estimator."""
+"""Fit a copy of a scikit-learn estimator, and wrap one for DiCE."""
 
 from __future__ import annotations
 
+from copy import deepcopy
 from typing import Any
 
+import dice_ml
 import pandas as pd
+from dice_ml.model_interfaces.base_model import BaseModel
 from sklearn.base import clone
 
+from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.seeding import borrowed_global_state
 
 
@@ -14,10 +18,25 @@ def fitted_copy(estimator: Any, rows: pd.DataFrame, labels: pd.Series, seed: int
     """A copy that `seed` alone decides, fitted without a trace in the global random state."""
     # Some parts, such as a shuffling splitter, have a seed that is no parameter.
     with borrowed_global_state(seed):
-        copy = clone(estimator)
-        unset = [
-            name
-            for name, value in copy.get_params().items()
-            if name.split("__")[-1] == "random_state" and value is None
-        ]
-        return copy.set_params(**dict.fromkeys(unset, seed)).fit(rows, labels)
+        try:
+            copy = clone(estimator)
+        except RuntimeError:
+            # CatBoost copies its list of cat_features, which `clone` takes for a fault.
+            copy = deepcopy(estimator)
+        for name, value in copy.get_params().items():
+            if name.split("__")[-1] == "random_state" and value is None:
+                copy.set_params(**{name: seed})
+        copy.fit(rows, labels)
+        return copy
+
+
+def dice_model(argument: str, model: Any) -> Any:
+    """A `dice_ml.Model` as it is, or one around anything that has `predict`."""
+    if isinstance(model, BaseModel):
+        return model
+    if not hasattr(model, "predict"):
+        raise InputError(
+            f"{argument} is a {type(model).__name__}. Give a fitted classifier or a "
+            "dice_ml.Model. cfp.as_model makes one from any function that scores rows."
+        )
+    return dice_ml.Model(model=model, backend="sklearn")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -13,30 +12,28 @@ import pandas as pd
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, sorted_order
 from cf_fairness_plugin._core.checks import check_choice, check_whole
-from cf_fairness_plugin._debias.flips import (
-    find_flips,
-    flips_alone,
-    sensitive_values,
-    set_free,
-)
-from cf_fairness_plugin._debias.history import Holdout, correlations
+from cf_fairness_plugin._debias.flips import sensitive_values, set_free
+from cf_fairness_plugin._debias.history import Holdout
 from cf_fairness_plugin._debias.leaks import held_out, without_holdout
-from cf_fairness_plugin._debias.trainer import Trainer
+from cf_fairness_plugin._debias.refit_checks import check_refit_is_alike, check_refit_learns
+from cf_fairness_plugin._debias.rounds import FlipSearch, Rounds
+from cf_fairness_plugin._debias.trainer import Recipe, Refit, Trainer
 from cf_fairness_plugin._debias.twins import TwinRule, Twins
 from cf_fairness_plugin._inputs.changes import counting_changes, nominal_steps
 from cf_fairness_plugin._inputs.dummies import find_dummies
 from cf_fairness_plugin._inputs.options import checked_effort
-from cf_fairness_plugin._inputs.outcomes import read_labels
-from cf_fairness_plugin._inputs.problem import Encoded, Problem, encode
+from cf_fairness_plugin._inputs.problem import Encoded, encode
 from cf_fairness_plugin._inputs.rules import Rules
-from cf_fairness_plugin._inputs.scorer import in_batches
-from cf_fairness_plugin._inputs.sensitive import read_groups, sensitive_names
+from cf_fairness_plugin._inputs.sensitive import sensitive_names
 from cf_fairness_plugin._inputs.tables import check_table
 from cf_fairness_plugin._results.debiasing import Debiasing
 from cf_fairness_plugin._search.methods import Method, searcher_for
 from cf_fairness_plugin._search.progress import progress_bar
 
-_SEARCH_ROWS_A_PERSON = 500
+_PROXIES = (
+    "Other features can still carry bias. Audit the model, find the proxies with shap_context, "
+    "and compare alternatives with cfp.compare_models (see docs/fairer-model.md)."
+)
 
 
 def debias(
@@ -53,6 +50,7 @@ def debias(
     max_changes: int = 2,
     rules: Rules | None = None,
     steps: Mapping[str, float] | None = None,
+    refit: Refit | None = None,
     method: Method = "counterfair",
     random_state: int | None = 0,
     progress: bool = True,
@@ -63,17 +61,29 @@ def debias(
     ----------
     estimator
         A scikit-learn classifier or pipeline. It is copied, and fitted first if it is not yet.
+        With `refit`, anything that has ``predict``, or a ``dice_ml.Model``.
     data
         The ``dice_ml.Data`` with its training rows. Any that are held out are left out.
     pool, holdout
         Unseen rows to learn from, which need no labels, and labelled rows to measure on.
+    sensitive_features, favorable_label
+        The features that decisions should not turn on, and the outcome that people want.
     rounds, batch_size
         Each round takes up to `batch_size` new rows of `pool`.
     rule
         ``"twins"`` adds rows in every sensitive group under one label. ``"paper"`` adds each row
         that flips within `max_changes` under the flipped label, which can ruin accuracy.
+    refit
+        ``refit(X, y)`` trains and returns a new model on any rows. Give it where that takes more
+        than ``fit(X, y)``, such as sample weights or early stopping. A model that differs from
+        its refit on the unchanged rows, or whose refit cannot learn, is refused.
+    max_changes, rules, steps, method, random_state, progress
+        As in `fragility`.
 
-    The other arguments are those of `fragility`.
+    Returns
+    -------
+    Debiasing
+        The retrained `estimator`, the `added` rows, and the `history` on the held-out rows.
 
     Examples
     --------
@@ -88,53 +98,70 @@ def debias(
     check_whole("rounds", rounds, 1, 100)
     check_whole("batch_size", batch_size, 1, 100_000)
     check_whole("max_changes", max_changes, 1, 1_000)
-    searcher, effort = (
-        searcher_for(method),
-        checked_effort(None, random_state, None, False),
-    )
+    recipe, searcher = Recipe(estimator, refit), searcher_for(method)
+    effort = checked_effort(None, random_state, None, False)
     sensitive = sensitive_names(sensitive_features, required=True)
+    rng = np.random.default_rng(effort.seed)
     notes: list[str] = []
-    encoded = encode(data, pool, rules, argument="pool")
-    codec, outcome = encoded.codec, encoded.training.outcome
-    held_rows = codec.encode("holdout", holdout)
-    check_table("holdout", holdout, [outcome])
-    # The pool need not have the sensitive columns, so their dummies may show only in the holdout.
-    encoded = replace(
-        encoded, dummies={**find_dummies(encoded.training, holdout), **encoded.dummies}
-    )
-    encoded = without_holdout(set_free(encoded, sensitive), holdout, held_rows, notes)
+
+    given, held_rows = _encode(data, pool, holdout, rules, sensitive)
+    encoded = without_holdout(given, holdout, held_rows, notes)
     if rule == "twins" and (assumed := nominal_steps(encoded, steps)):
         steps = {**assumed, **(steps or {})}
         notes.append(f"Changes are counted with steps={assumed}, which bears on no added row.")
     encoded = counting_changes(encoded, steps)
-    training = encoded.training_rows
-    trainer = Trainer.of(estimator, data, encoded, effort.seed)
-    problem = Problem.of(encoded, trainer.first)
-    target, values = (
-        problem.class_of("favorable_label", favorable_label),
-        sensitive_values(encoded, sensitive),
+    values = sensitive_values(encoded, sensitive)
+    batches = _batches(encoded, holdout, held_rows, rounds, batch_size, rng, notes)
+
+    trainer = Trainer.of(recipe, data, encoded, effort.seed)
+    target = trainer.problem.class_of("favorable_label", favorable_label)
+    twins = Twins.of(encoded.space, values, encoded.training_rows)
+    run = Rounds(trainer, Holdout.of(trainer.problem, holdout, sensitive, twins, target))
+    twin_rule = TwinRule(trainer, twins, target, np.concatenate(batches), rng)
+    if not _has_work(encoded, sensitive, twin_rule, notes):
+        return run.result([*notes, _PROXIES])
+
+    # The checks draw from their own stream, so that passing them early or late changes nothing.
+    check_rng = np.random.default_rng([effort.seed, 1])
+    if recipe.is_fitted:
+        kept = len(encoded.training_rows) / len(given.training_rows)
+        check_refit_is_alike(trainer, twins, twin_rule.rows, target, kept, check_rng)
+    check_refit_learns(trainer, twins, twin_rule.rows, target, check_rng)
+
+    search = FlipSearch(values, max_changes, searcher, effort)
+    with progress_bar("Debiasing", rounds, "rounds", progress) as bar:
+        for batch in batches:
+            if rule == "paper":
+                run.add_fragile_rows(batch, search)
+            else:
+                run.add_twins(batch, search, twin_rule)
+            bar.update(1)
+    return run.result(
+        [*notes, "Fewer flips do not remove bias that proxies carry. An audit measures that."]
     )
 
-    held = Holdout(
-        codec,
-        held_rows,
-        read_labels("holdout", holdout[outcome], problem.model.classes),
-        read_groups(replace(encoded, argument="holdout"), holdout, sensitive),
-        Twins.of(values, training),
-        target,
-    )
-    rng = np.random.default_rng(effort.seed)
-    batches = _batches(encoded, holdout, held.rows, rounds, batch_size, rng, notes)
-    twin_rule = TwinRule(trainer, problem, held.twins, target, np.concatenate(batches), rng)
-    model, fitted, rows, labels = problem.model, trainer.first.model, training, trainer.labels
 
-    def measured() -> tuple[dict[str, float], pd.DataFrame]:
-        matrix = correlations(encoded.space, rows, labels == target, outcome)
-        with_label = matrix[outcome].iloc[:-1].add_prefix("correlation: ")
-        return held.measure(model) | with_label.to_dict(), matrix
+def _encode(
+    data: Any,
+    pool: pd.DataFrame,
+    holdout: pd.DataFrame,
+    rules: Rules | None,
+    sensitive: Sequence[str],
+) -> tuple[Encoded, FloatArray]:
+    """The pool in a space where sensitive features may change, and the held-out rows."""
+    encoded = encode(data, pool, rules, argument="pool")
+    # Only to find copies. Values that nothing else has are checked once there is a model.
+    held_rows = encoded.codec.encode("holdout", holdout, strict=False)
+    check_table("holdout", holdout, [encoded.training.outcome])
+    # The pool need not have the sensitive columns, so their dummies may show only in the holdout.
+    dummies = {**find_dummies(encoded.training, holdout), **encoded.dummies}
+    return set_free(replace(encoded, dummies=dummies), sensitive), held_rows
 
-    first, before = measured()
-    history, after, changed = [{"generated": 0, "accepted": 0, "added": 0} | first], before, {}
+
+def _has_work(
+    encoded: Encoded, sensitive: Sequence[str], twin_rule: TwinRule, notes: list[str]
+) -> bool:
+    """Whether any decision turns on a sensitive feature. The notes say what is left alone."""
     inputs = [name for name in sensitive if encoded.fields_of(name)]
     notes += [
         f"{name} is not an input of the model, so it was not tested or changed. If it holds bands "
@@ -142,59 +169,15 @@ def debias(
         for name in sensitive
         if name not in inputs
     ]
-    if not inputs:
-        batches = []
-        notes.append("The model is returned as it was.")
-    elif not twin_rule.is_needed():
-        batches = []
-        notes.append(
-            f"No decision on the training or pool rows changes with {', '.join(inputs)} alone, "
-            "so there is nothing to remove and the model is returned as it was."
-        )
-    elif rule == "twins" and twin_rule.trust < 0.5:
-        notes.append(
-            "The pool is small, or far from the training rows in its approvals or groups, so the "
-            "approval rate is held mostly on the training rows."
-        )
-    with progress_bar("Debiasing", len(batches), "rounds", progress) as bar:
-        for number, batch in enumerate(batches, 1):
-            part = replace(encoded, table=encoded.table.iloc[batch], rows=encoded.rows[batch])
-            now = Problem(
-                **vars(part), model=model, predicted=in_batches(model.predict, codec, part.rows)
-            )
-            alone = {j: flips_alone(now, j, own) for j, own in values.items()}
-            budget = replace(effort, budget=_SEARCH_ROWS_A_PERSON * max(len(batch), 100))
-            flips = find_flips(now, alone, max_changes, searcher, budget)
-            if rule == "paper":
-                new = part.rows[flips.fragile]
-                taught = in_batches(model.predict, codec, flips.recourse.points[flips.fragile])
-            else:
-                new, taught = twin_rule.lesson(model, len(batch))
-            if len(new):
-                rows, labels = np.vstack([rows, new]), np.append(labels, taught).astype(np.intp)
-                fitted, model = trainer.fit(rows, labels)
-            latest, after = measured()
-            counts = {
-                "generated": int(flips.recourse.found.sum()),
-                "accepted": int(flips.fragile.sum()),
-            }
-            history.append(counts | {"added": len(new)} | latest)
-            changed[number] = flips.by_feature(part)
-            bar.update(1)
-
-    table = pd.DataFrame(history).rename_axis("round")
-    in_round = pd.Index(np.repeat(table.index, table["added"]), name="round")
-    added = codec.restore(rows[len(training) :], encoded.training.frame, in_round)
-    added[outcome] = trainer.spelt(labels[len(training) :]).array
-    return Debiasing(
-        estimator=copy.deepcopy(fitted) if fitted is estimator else fitted,
-        added=added,
-        history=table,
-        changed_features=pd.concat(changed, names=["round"]) if changed else pd.DataFrame(),
-        correlations_before=before,
-        correlations_after=after,
-        notes=(*notes, *_verdict(table)),
+    if inputs and twin_rule.is_needed():
+        return True
+    notes.append(
+        f"No decision on the training or pool rows changes with {', '.join(inputs)} alone, "
+        "so there is nothing to remove and the model is returned as it was."
+        if inputs
+        else "The model is returned as it was."
     )
+    return False
 
 
 def _batches(
@@ -218,17 +201,3 @@ def _batches(
         )
     in_order = usable[sorted_order(encoded.rows[usable])]
     return np.array_split(rng.permutation(in_order)[: rounds * size], rounds)
-
-
-def _verdict(history: pd.DataFrame) -> list[str]:
-    first, last = history.iloc[0], history.iloc[-1]
-    moved = [
-        f"{words} went from {first[name]:.1%} to {last[name]:.1%}"
-        for name, words in (
-            ("flips", "flips"),
-            ("balanced_accuracy", "balanced accuracy"),
-            ("approval_rate", "approvals"),
-        )
-    ]
-    summary = [f"On held-out rows, {', '.join(moved)}."] if len(history) > 1 else []
-    return [*summary, "Fewer flips do not remove bias that proxies carry. An audit measures that."]

@@ -12,12 +12,13 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, distinct_rows
 from cf_fairness_plugin._core.recourse import Recourse, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._inputs.dummies import complete_dummies
 from cf_fairness_plugin._inputs.fields import OneHot
-from cf_fairness_plugin._inputs.labels import UNKNOWN, positions
 from cf_fairness_plugin._inputs.problem import Encoded, Problem
 from cf_fairness_plugin._inputs.scorer import in_batches
 from cf_fairness_plugin._pipeline import verify
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep
+from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.request import Effort, Request, Searcher
@@ -63,7 +64,7 @@ def set_free(encoded: Encoded, sensitive: Sequence[str]) -> Encoded:
     for j in {j for name in sensitive for j in encoded.fields_of(name)}:
         if len(features[j].trained) > 1 and features[j].low <= features[j].high:
             features[j] = replace(features[j], mutable=True, direction=0)
-    return replace(encoded, space=FeatureSpace(tuple(features)))
+    return replace(encoded, space=replace(encoded.space, features=tuple(features)))
 
 
 def sensitive_values(encoded: Encoded, sensitive: Sequence[str]) -> dict[int, FloatArray]:
@@ -83,8 +84,11 @@ def sensitive_values(encoded: Encoded, sensitive: Sequence[str]) -> dict[int, Fl
 
 def _check_one_field(encoded: Encoded, name: str) -> None:
     """Refuse a feature spread over several fields, since changing one would make a false row."""
-    own = encoded.fields_of(name)
-    together = sorted({*own, *(k for j in own for k in _fellow_dummies(encoded, j))})
+    codec, own = encoded.codec, encoded.fields_of(name)
+    rows = encoded.training.frame if encoded.training.has_rows else encoded.table
+    alone = [codec.fields[j].name for j in own if not isinstance(codec.fields[j], OneHot)]
+    fellows = [fellow for column in alone for fellow in complete_dummies(rows, column)]
+    together = sorted({*own, *codec.fields_named(fellows)})
     if len(together) > 1:
         columns = [column for j in together for column in encoded.codec.fields[j].columns]
         dummies = [column for column in columns if column != name or name not in encoded.dummies]
@@ -95,21 +99,22 @@ def _check_one_field(encoded: Encoded, name: str) -> None:
         )
 
 
-def _fellow_dummies(encoded: Encoded, j: int) -> list[int]:
-    """The 0/1 fields that mirror field `j`, or share its prefix and are never set with it."""
-    fields = encoded.codec.fields
-    if isinstance(fields[j], OneHot):
-        return []
-    frame = encoded.training.frame if encoded.training.has_rows else encoded.table
-    own, prefix = positions(frame[fields[j].name], (0, 1)), fields[j].name.rpartition("_")[0]
-    fellows = []
-    for k, field in enumerate(fields if UNKNOWN not in own else ()):
-        other = positions(frame[field.columns[0]], (0, 1))
-        if k != j and UNKNOWN not in other and 1 in other and not (own + other > 1).any():
-            mirrors = 1 in own and 0 not in own + other
-            if mirrors or (prefix and field.columns[0].startswith(f"{prefix}_")):
-                fellows.append(k)
-    return fellows
+def twins_of(
+    space: FeatureSpace, rows: FloatArray, features: list[int], values: FloatArray
+) -> FloatArray:
+    """The rows with these features set to `values`, and with derived columns that follow.
+
+    A row stands in for its twin where the change breaks a requirement or a derived column.
+    """
+    twins = rows.copy()
+    twins[:, features] = values
+    twins = space.complete(rows, twins)
+    undefined = ((twins == MISSING) & (rows != MISSING) & space.derived).any(axis=1)
+    twins[undefined] = rows[undefined]
+    for rule in space.requirements if len(rows) else ():
+        broken = rule.obeyed(rows, rows) & ~rule.obeyed(rows, twins)
+        twins[broken] = rows[broken]
+    return twins
 
 
 def flips_alone(problem: Problem, j: int, values: FloatArray) -> FloatArray:
@@ -119,8 +124,8 @@ def flips_alone(problem: Problem, j: int, values: FloatArray) -> FloatArray:
     nearest: FloatArray = rows[first, j]
     least = np.full(len(first), np.inf)
     for value in values:
-        twins = rows[first]
-        cost, twins[:, j] = feature.cost(twins[:, j], np.array(value)), value
+        twins = twins_of(problem.space, rows[first], [j], np.array(value))
+        cost = feature.cost(rows[first, j], twins[:, j])
         answers = in_batches(problem.model.predict, problem.codec, twins)
         better = (
             (answers != problem.predicted[first]) & (cost < least) & (rows[first, j] != MISSING)
@@ -143,8 +148,7 @@ def find_flips(
         best = Incumbents.none(regions)
         # These go first, so that a tie is put down to the sensitive feature.
         for j, values in alone.items():
-            twins = people.copy()
-            twins[:, j] = values[who]
+            twins = twins_of(space, people, [j], values[who, None])
             at = np.flatnonzero((twins != people).any(axis=1) & space.feasible(people, twins))
             best.keep(at, twins[at], regions.cost(at, twins[at]))
         proven[who] = best.cost < 1.5
@@ -164,14 +168,15 @@ def find_flips(
         reach = most + 0.5 - space.burden(people, regions.start)
         doubt = everyone[~proven[who] & (best.cost > reach) & (reach > 0)]
         part, within = regions.take(doubt), Incumbents(best.points[doubt], reach[doubt])
-        swept = sweep(
-            part, Meter(scorer), within, count_points(part, within.cost, _POINTS_WITHIN_REACH)
-        )
+        count = count_points(part, within.cost, _POINTS_WITHIN_REACH)
+        swept = sweep(part, Gate(space, Meter(scorer)), within, count)
         hit = within.cost < reach[doubt]
         best.keep(doubt[hit], within.points[hit], within.cost[hit])
         certain[who[doubt]], proven[who[doubt[hit]]] = swept, True
-        points[who[best.found]], found[who] = best.points[best.found], best.found
-        verify(problem, scorer, who, who[best.found], best.points[best.found])
+        served = who[best.found]
+        points[served] = regions.complete(everyone[best.found], best.points[best.found])
+        found[served] = True
+        verify(problem, scorer, who, served, points[served])
     changes = np.where(found, np.rint(space.burden(encoded.rows, points)), np.nan)
     fragile = changes <= most
     return Flips(

@@ -47,9 +47,27 @@ def fragility(
 ) -> Fragility:
     """Find which of the model's decisions, good or bad, flip within `max_changes` changes.
 
-    One change is one category, or one step of a number. `steps` gives the size of a step: it is
-    1 for whole numbers, and must be stated for others. Sensitive features are free to change,
-    whatever `rules` says. The other arguments are those of `audit`.
+    Parameters
+    ----------
+    data, model
+        A ``dice_ml.Data`` with the training rows, and a ``dice_ml.Model`` with a classifier.
+    rows
+        The people whose decisions are tested. They need no labels.
+    max_changes
+        One change is one category, or one step of a number.
+    sensitive_features
+        Columns of `rows` that define groups. They are free to change, even if `rules` fixes them.
+    rules
+        What may change. The cost, weights, overshoot and `min_probability` play no part.
+    steps
+        The size of a step of each number. It is 1 for whole numbers, and must be stated for others.
+    method, budget, random_state, n_jobs, progress
+        As in `audit`.
+
+    Returns
+    -------
+    Fragility
+        The `share` of fragile decisions, by group and by person, and the changes that flip them.
 
     Examples
     --------

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,10 @@ from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._debias.twins import Twins
 from cf_fairness_plugin._inputs.codec import Codec
 from cf_fairness_plugin._inputs.model import UserModel
+from cf_fairness_plugin._inputs.outcomes import read_labels
+from cf_fairness_plugin._inputs.problem import Problem
 from cf_fairness_plugin._inputs.scorer import in_batches
+from cf_fairness_plugin._inputs.sensitive import read_groups
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,16 @@ class Holdout:
     groups: Groups
     twins: Twins
     target: int
+
+    @classmethod
+    def of(
+        cls, pool: Problem, table: pd.DataFrame, sensitive: Sequence[str], twins: Twins, target: int
+    ) -> Holdout:
+        """Read the user's table, which may have categories that the pool and training lack."""
+        held = pool.with_table("holdout", table)
+        labels = read_labels("holdout", table[held.training.outcome], held.model.classes)
+        groups = read_groups(held, table, sensitive)
+        return cls(held.codec, held.rows, labels, groups, replace(twins, space=held.space), target)
 
     def measure(self, model: UserModel) -> dict[str, float]:
         """Flips, accuracy and approval rates."""

@@ -1,4 +1,4 @@
-"""Keep held-out rows out of training, telling copies of them from rows that are equal by chance."""
+"""Keep held-out rows out of training."""
 
 from __future__ import annotations
 
@@ -6,24 +6,40 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binom, hypergeom
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._core.arrays import (
-    BoolArray,
-    FloatArray,
-    IntArray,
-    distinct_rows,
-    in_32_bits,
-    runs,
-)
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, distinct_rows, in_32_bits
 from cf_fairness_plugin._inputs.labels import positions
 from cf_fairness_plugin._inputs.problem import Encoded
 
-_RARE_REPEATS = 0.01
-"""Where a smaller share of rows repeats within the tables, any row in both counts as a copy."""
-_DEVIATIONS = 4
-_CHANCE = 1e-4
+_RARE_REPEATS = 0.05
+"""The share of held-out rows that equal another is also about the share of other people who
+equal one of them by chance. Up to this, losing those people is the lesser harm."""
+
+
+def held_out(
+    rows: FloatArray, index: pd.Index, held: FloatArray, held_index: pd.Index
+) -> BoolArray:
+    """Which rows are copies of `held` rows.
+
+    Every equal row is, unless held-out rows often equal each other: then it takes the same index
+    label too, or a table that has all of them.
+    """
+    first, kinds = distinct_rows(in_32_bits(np.vstack([rows, held])))
+    kind, held_kind = kinds[: len(rows)], kinds[len(rows) :]
+    in_holdout = np.bincount(held_kind, minlength=len(first))
+    if np.mean(in_holdout[held_kind] > 1) <= _RARE_REPEATS:
+        equal: BoolArray = in_holdout[kind] > 0
+        return equal
+    pairs, labels = set(zip(held_index, held_kind.tolist(), strict=True)), set(held_index)
+    same = np.array([pair in pairs for pair in zip(index, kind.tolist(), strict=True)])
+    # Where most shared labels hold other values, both tables just count from zero.
+    if 2 * same.sum() > sum(label in labels for label in index):
+        return same
+    has_all = (np.bincount(kind, minlength=len(first)) >= in_holdout).all()
+    turn = pd.Series(kind).groupby(kind).cumcount().to_numpy()
+    copies: BoolArray = has_all & (turn < in_holdout[kind])
+    return copies
 
 
 def without_holdout(
@@ -55,51 +71,3 @@ def without_holdout(
     )
     rest = replace(training, frame=training.frame[~shared], labels=training.labels[~shared])
     return replace(encoded, training=rest, training_rows=encoded.training_rows[~shared])
-
-
-def held_out(
-    rows: FloatArray, index: pd.Index, held: FloatArray, held_index: pd.Index
-) -> BoolArray:
-    """Which rows are copies of `held` rows, under the same index label or another."""
-    first, kinds = distinct_rows(in_32_bits(np.vstack([rows, held])))
-    kind, held_kind = kinds[: len(rows)], kinds[len(rows) :]
-    in_holdout = np.bincount(held_kind, minlength=len(first))
-    shared = _under_one_label(kind, index, held_kind, held_index, in_holdout[kind] / len(held))
-    # Each pass takes one copy of each held-out row, since resampling may have made several.
-    while True:
-        left = np.flatnonzero(~shared)
-        counts = np.bincount(kind[left], minlength=len(first))
-        if not _overlap_is_beyond_chance(counts, in_holdout):
-            return shared
-        own, turn = runs(counts)
-        shared[left[np.argsort(kind[left], kind="stable")]] = turn < in_holdout[own]
-
-
-def _under_one_label(
-    kind: IntArray, index: pd.Index, held_kind: IntArray, held_index: pd.Index, chance: FloatArray
-) -> BoolArray:
-    """Rows with a held-out row's label and values, unless both tables just count from zero."""
-    labels, pairs = set(held_index), set(zip(held_index, held_kind.tolist(), strict=True))
-    named = np.array([label in labels for label in index])
-    same: BoolArray = np.array([pair in pairs for pair in zip(index, kind.tolist(), strict=True)])
-    if same.sum() < named.sum():
-        same &= binom.sf(same.sum() - 1, named.sum(), chance[named].mean()) < _CHANCE
-    return same
-
-
-def _overlap_is_beyond_chance(one: IntArray, other: IntArray) -> bool:
-    """Whether two tables, as counts of each distinct row, share more than a random split would."""
-    overlap, both = np.minimum(one, other).sum(), one + other
-    if not overlap:
-        return False
-    repeats = both.sum() - np.count_nonzero(one) - np.count_nonzero(other)
-    if repeats < _RARE_REPEATS * both.sum():
-        return True
-    mean = variance = 0.0
-    for copies, kinds in zip(*np.unique(both[both > 1], return_counts=True), strict=True):
-        taken = np.arange(copies + 1)
-        chance = np.exp(hypergeom.logpmf(taken, both.sum(), copies, other.sum()))
-        common = np.minimum(taken, copies - taken)
-        mean += kinds * (chance @ common)
-        variance += kinds * (chance @ (common - chance @ common) ** 2)
-    return bool(overlap > mean + _DEVIATIONS * np.sqrt(variance) + 0.5)

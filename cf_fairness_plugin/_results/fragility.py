@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from cf_fairness_plugin._results.notebook import notebook_html
+from cf_fairness_plugin._results.words import counted
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fragility:
@@ -35,9 +38,17 @@ class Fragility:
     features: pd.DataFrame
 
     def __repr__(self) -> str:
+        return f"{self._finding}\n\n{self.by_group.round(3)}\n\n{self.features}"
+
+    def _repr_html_(self) -> str:
+        tables = {"By group": self.by_group, "Solutions that change each feature": self.features}
+        return notebook_html(tables, lead=[self._finding])
+
+    @property
+    def _finding(self) -> str:
         doubt = int((~self.people["certain"]).sum())
         return (
-            f"{self.share:.1%} of {len(self.people):,} decisions flip within {self.max_changes} "
-            f"changes.{f' For {doubt:,} more, a flip is not ruled out.' if doubt else ''}\n\n"
-            f"{self.by_group.round(3)}\n\n{self.features}"
+            f"{self.share:.1%} of {len(self.people):,} decisions flip within "
+            f"{counted(self.max_changes, 'change')}."
+            + (f" For {doubt:,} more, a flip is not ruled out." if doubt else "")
         )

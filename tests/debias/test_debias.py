@@ -55,6 +55,8 @@ def test_the_history_matches_what_the_returned_estimator_does(run):
         assert last[f"correlation: {name}"] == pytest.approx(
             np.corrcoef(values, rows.y == "yes")[0, 1]
         )
+    assert (run.history.accepted <= run.history.searched).all()
+    assert run.history.searched.max() < 300
     assert run.added.index.value_counts().to_dict() == run.history.added[1:].to_dict()
     np.testing.assert_allclose(
         clone(run.estimator).fit(rows[FEATURES], rows.y)[-1].coef_, run.estimator[-1].coef_
@@ -142,7 +144,6 @@ def test_a_skewed_or_tiny_pool_leaves_the_model_useful(estimator, which):
     assert after == pytest.approx(before, abs=0.05)
     # The training rows lack approved women, so others' approvals move towards the true rate.
     assert first.approval_rate < last.approval_rate < np.mean(HOLDOUT.y == "yes") + 0.05
-    assert "held mostly on the training rows" in str(result)
 
 
 def test_a_shuffling_splitter_follows_the_seed_and_leaves_global_state_alone():
@@ -162,6 +163,7 @@ def test_a_column_that_is_no_input_is_said_to_be_untested():
     )
     assert "band is not an input of the model" in str(result)
     assert "nothing to remove" not in str(result)
+    assert "compare_models" in str(result)
     assert result.history.flips.isna().tolist() == [True]
 
 
@@ -180,6 +182,49 @@ def test_dummies_are_debiased_as_one_feature_and_never_apart():
             debias(fitted, train, sensitive_features=[name], **options)
 
 
+def test_flags_that_are_never_set_together_are_not_taken_for_dummies():
+    def flagged(rows):
+        pregnant = (rows.sex == "f") & (rows.age < 30)
+        return rows.assign(is_male=1 * (rows.sex == "m"), is_pregnant=1 * pregnant).drop(
+            columns="sex"
+        )
+
+    train, pool, holdout = map(flagged, (TRAIN, POOL, HOLDOUT))
+    options = {"pool": pool, "holdout": holdout, "sensitive_features": ["is_male"], "rounds": 1}
+    free = debias(pipeline(train), train, **options).added
+    assert (free.is_male + free.is_pregnant).max() == 2
+    rules = cfp.Rules(require=["is_male + is_pregnant <= 1"])
+    possible = debias(pipeline(train), train, rules=rules, **options).added
+    assert (possible.is_male + possible.is_pregnant).max() == 1
+
+
+def test_derived_columns_follow_the_sensitive_feature_in_twins():
+    def derived(rows):
+        return rows.assign(male_income=rows.income * (rows.sex == "m"))
+
+    train, pool, holdout = map(derived, (TRAIN, POOL, HOLDOUT))
+    numbers = [*NUMBERS, "male_income"]
+    rules = cfp.Rules(derived={"male_income": "income * (sex == 'm')"})
+    fitted = pipeline(train, numbers=numbers)
+    result = debias(fitted, train, numbers, pool=pool, holdout=holdout, rules=rules, rounds=1)
+    np.testing.assert_allclose(result.added.male_income, derived(result.added).male_income)
+    swapped = derived(holdout.assign(sex=holdout.sex.map({"f": "m", "m": "f"})))
+    assert result.history.flips[0] == np.mean(fitted.predict(holdout) != fitted.predict(swapped))
+
+
+def test_the_pool_and_the_holdout_may_have_categories_that_training_lacks():
+    pool = POOL.assign(job=POOL.job.mask(POOL.index % 9 == 0, "pilot"))
+    holdout = HOLDOUT.assign(job=HOLDOUT.job.mask(HOLDOUT.index % 9 == 0, "diver"))
+    lenient = clone(pipeline(TRAIN)).set_params(
+        columntransformer__onehotencoder__handle_unknown="ignore"
+    )
+    result = debias(lenient, pool=pool, holdout=holdout, rounds=1)
+    assert "pilot" in set(result.added.job)
+    assert result.history.accuracy[1] == np.mean(result.estimator.predict(holdout) == holdout.y)
+    with pytest.raises(cfp.InputError, match=r"holdout has 'diver'"):
+        debias(pipeline(TRAIN), holdout=holdout)
+
+
 def test_the_papers_rule_adds_the_original_rows_under_the_flipped_label():
     fitted, steps = pipeline(TRAIN), {"income": 1}
     result = debias(fitted, rule="paper", rounds=1, pool=POOL[:200], steps=steps)
@@ -189,6 +234,7 @@ def test_the_papers_rule_adds_the_original_rows_under_the_flipped_label():
     expected = fragile.assign(y=np.where(fitted.predict(fragile) == "yes", "no", "yes"))
     assert sorted(result.added.to_numpy().tolist()) == sorted(expected.to_numpy().tolist())
     assert result.history.accepted.tolist() == [0, len(fragile)]
+    assert result.history.searched.tolist() == [0, 200]
 
 
 def test_a_model_that_ignores_the_sensitive_feature_is_said_to_and_left_alone():
@@ -196,6 +242,7 @@ def test_a_model_that_ignores_the_sensitive_feature_is_said_to_and_left_alone():
     result = debias(blind)
     assert (len(result.added), result.history.flips.tolist()) == (0, [0])
     assert "nothing to remove" in str(result)
+    assert "compare_models" in str(result)
     assert result.estimator is not blind
     assert result.estimator.predict(HOLDOUT).tolist() == blind.predict(HOLDOUT).tolist()
 

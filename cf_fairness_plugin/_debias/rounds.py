@@ -1,0 +1,123 @@
+"""The rounds of debiasing: add rows, refit and measure."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray
+from cf_fairness_plugin._debias.flips import Flips, find_flips, flips_alone
+from cf_fairness_plugin._debias.history import Holdout, correlations
+from cf_fairness_plugin._debias.trainer import Trainer
+from cf_fairness_plugin._debias.twins import TwinRule
+from cf_fairness_plugin._inputs.problem import Problem
+from cf_fairness_plugin._inputs.scorer import in_batches
+from cf_fairness_plugin._results.debiasing import Debiasing
+from cf_fairness_plugin._search.request import Effort, Searcher
+
+_SEARCH_ROWS_A_PERSON = 500
+"""Flips within reach are enumerated anyway, so the search only has to find the further ones."""
+_DIAGNOSED_ROWS = 50
+"""Under the twins rule the search only fills diagnostics, and would take most of the time."""
+
+
+@dataclass(frozen=True)
+class FlipSearch:
+    """How to look for flips. `values` are the sensitive features', by position."""
+
+    values: Mapping[int, FloatArray]
+    max_changes: int
+    searcher: Searcher
+    effort: Effort
+
+    def __call__(self, problem: Problem) -> Flips:
+        alone = {j: flips_alone(problem, j, own) for j, own in self.values.items()}
+        budget = _SEARCH_ROWS_A_PERSON * max(len(problem.rows), _DIAGNOSED_ROWS)
+        effort = replace(self.effort, budget=budget)
+        return find_flips(problem, alone, self.max_changes, self.searcher, effort)
+
+
+class Rounds:
+    """The training rows so far, the model that was fitted on them, and each round's figures."""
+
+    def __init__(self, trainer: Trainer, holdout: Holdout) -> None:
+        self._trainer, self._holdout, self._pool = trainer, holdout, trainer.problem
+        self._fitted, self._model = trainer.first, trainer.problem.model
+        self._rows, self._labels = trainer.problem.training_rows, trainer.labels
+        self._history: list[dict[str, float]] = []
+        self._changed: dict[int, pd.DataFrame] = {}
+        self._correlations: list[pd.DataFrame] = []
+        self._measure(searched=0, generated=0, accepted=0, added=0)
+
+    def add_twins(self, batch: IntArray, search: FlipSearch, rule: TwinRule) -> None:
+        """A round of the twins rule. `batch` is in a random order, so its start is a sample."""
+        sample = self._decided(batch[:_DIAGNOSED_ROWS])
+        self._add(*rule.lesson(self._model, len(batch)), sample, search(sample))
+
+    def add_fragile_rows(self, batch: IntArray, search: FlipSearch) -> None:
+        """A round of the paper's rule: each fragile row as it is, under the flipped label."""
+        part = self._decided(batch)
+        flips = search(part)
+        labels = in_batches(self._model.predict, part.codec, flips.recourse.points[flips.fragile])
+        self._add(part.rows[flips.fragile], labels, part, flips)
+
+    def result(self, notes: Sequence[str]) -> Debiasing:
+        """All that the rounds so far have made."""
+        training, known = self._pool.training, len(self._pool.training_rows)
+        history = pd.DataFrame(self._history).rename_axis("round")
+        in_round = pd.Index(np.repeat(history.index, history["added"]), name="round")
+        added = self._pool.codec.restore(self._rows[known:], training.frame, in_round)
+        added[training.outcome] = self._trainer.spelt(self._labels[known:]).array
+        changed = pd.concat(self._changed, names=["round"]) if self._changed else pd.DataFrame()
+        return Debiasing(
+            estimator=self._fitted,
+            added=added,
+            history=history,
+            changed_features=changed,
+            correlations_before=self._correlations[0],
+            correlations_after=self._correlations[-1],
+            notes=(*_summary(history), *notes),
+        )
+
+    def _decided(self, batch: IntArray) -> Problem:
+        """These rows of the pool, with the latest model's decisions."""
+        pool, rows = self._pool, self._pool.rows[batch]
+        predicted = in_batches(self._model.predict, pool.codec, rows)
+        table = pool.table.iloc[batch]
+        return replace(pool, table=table, rows=rows, model=self._model, predicted=predicted)
+
+    def _add(self, rows: FloatArray, labels: IntArray, searched: Problem, flips: Flips) -> None:
+        if len(rows):
+            self._rows = np.vstack([self._rows, rows])
+            self._labels = np.append(self._labels, labels).astype(np.intp)
+            self._fitted, self._model = self._trainer.fit(self._rows, self._labels)
+        self._changed[len(self._history)] = flips.by_feature(searched)
+        self._measure(
+            searched=len(searched.rows),
+            generated=int(flips.recourse.found.sum()),
+            accepted=int(flips.fragile.sum()),
+            added=len(rows),
+        )
+
+    def _measure(self, **counts: float) -> None:
+        outcome, favoured = self._pool.training.outcome, self._labels == self._holdout.target
+        matrix = correlations(self._pool.space, self._rows, favoured, outcome)
+        with_label = matrix[outcome].iloc[:-1].add_prefix("correlation: ").to_dict()
+        self._history.append(counts | self._holdout.measure(self._model) | with_label)
+        self._correlations[1:] = [matrix]
+
+
+def _summary(history: pd.DataFrame) -> list[str]:
+    first, last = history.iloc[0], history.iloc[-1]
+    moved = [
+        f"{words} went from {first[name]:.1%} to {last[name]:.1%}"
+        for name, words in (
+            ("flips", "flips"),
+            ("balanced_accuracy", "balanced accuracy"),
+            ("approval_rate", "approvals"),
+        )
+    ]
+    return [f"On held-out rows, {', '.join(moved)}."] if len(history) > 1 else []
