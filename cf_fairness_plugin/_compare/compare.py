@@ -10,14 +10,22 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._audit.evaluation import group_levels
-from cf_fairness_plugin._compare.job import Answer, Clock, Job, Method, failure_words
+from cf_fairness_plugin._compare.job import (
+    Answer,
+    Clock,
+    Job,
+    Method,
+    failure_words,
+    is_defined,
+    is_known,
+)
 from cf_fairness_plugin._compare.methods import METHODS, READY_MADE, by_name, method_for
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, unique_rows
 from cf_fairness_plugin._core.checks import check_number
 from cf_fairness_plugin._core.metrics import effectiveness
-from cf_fairness_plugin._core.recourse import Recourse, judge
+from cf_fairness_plugin._core.recourse import Recourse
 from cf_fairness_plugin._inputs.options import checked_effort
-from cf_fairness_plugin._inputs.population import Population, read_population
+from cf_fairness_plugin._inputs.population import Affected, Population, read_population
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._results.comparison import Comparison
 from cf_fairness_plugin._search.gate import Gate
@@ -33,6 +41,7 @@ def compare(
     sensitive_features: Sequence[str],
     favorable_label: Any,
     rules: Rules | None = None,
+    affected: Affected = "auto",
     time_limit: float = 300.0,
     budget: int | None = None,
     random_state: int | None = 0,
@@ -43,16 +52,17 @@ def compare(
 
     Parameters
     ----------
-    data, model, table, sensitive_features, favorable_label, rules
+    data, model, table, sensitive_features, favorable_label, rules, affected
         As for `audit`.
     methods
         A list, or a dict by the names to show. Each is a name (``counterfair``, ``pymoo``,
-        DiCE's ``random``, ``genetic`` or ``kdtree``, ``nearest``, ``facts``, ``ares``); a `Facts`,
-        `Ares` or `Cloud` with other settings; a frame of counterfactuals indexed like `table`; a
-        DiCE result; or a function from the affected people's frame to either of those.
+        DiCE's ``random``, ``genetic`` or ``kdtree``, ``nearest``, ``facts``, ``ares``); a value
+        of `audit`'s `search`; a `Facts`, `Ares` or `Cloud` with other settings; a frame of
+        counterfactuals indexed like `table`; a DiCE result; or a function from the affected
+        people's frame to either of those.
     time_limit
         The seconds that each of DiCE's methods, FACTS and AReS may take. A method that reaches
-        it says so in its note, and its figures then depend on the machine.
+        it says so in its note and has no AWB. Its other figures then depend on the machine.
     budget, random_state, n_jobs, progress
         As for `audit`. Only the plugin's own searches have a `budget` and `n_jobs`.
 
@@ -75,7 +85,9 @@ def compare(
     runs = {name: method_for(name, method) for name, method in given.items()}
     effort = checked_effort(budget, random_state, n_jobs, progress)
     check_number("time_limit", time_limit, 0, np.inf)
-    population = read_population(data, model, table, sensitive_features, favorable_label, rules)
+    population = read_population(
+        data, model, table, sensitive_features, favorable_label, rules, affected
+    )
 
     judged = {}
     # Ready-made tables go first, so that a mistake in one is told at once.
@@ -115,8 +127,11 @@ def _judge(job: Job, answer: Answer, seconds: float) -> _Judged:
     """Check an answer with the user's model and rules, taking none of its claims on trust."""
     population, people = job.population, job.people
     space, found, points = population.space, answer.recourse.found, answer.recourse.points
-    valid, feasible = np.zeros((2, len(people)), dtype=bool)
-    valid[found], feasible[found] = judge(space, population.scorer, people[found], points[found])
+    gate, (valid, feasible) = Gate(space, Meter(population.scorer)), np.zeros((2, len(found)), bool)
+    shown = found & is_known(space, points) & is_defined(people, points)
+    # The gate's two conditions are taken apart, to show which of them a method fails.
+    valid[shown] = gate.meter.accepts(points[shown])
+    feasible[shown] = space.feasible(people[shown], points[shown])
     usable, attempted = valid & feasible, np.broadcast_to(answer.attempted, len(people))
     served, advice = people[usable], points[usable]
     burdens = np.full(len(people), np.nan)
@@ -126,7 +141,7 @@ def _judge(job: Job, answer: Answer, seconds: float) -> _Judged:
         "valid": _mean(valid[attempted]),
         "feasible": _mean(feasible[attempted]),
         "usable": _mean(usable[attempted]),
-        "holds": _mean(Gate(space, Meter(population.scorer)).admits(served, advice)),
+        "holds": _mean(gate.holds(served, advice)),
         "mean_burden": _mean(burdens[usable]),
         "features_changed": _mean(((advice != served) & ~space.derived).sum(axis=1)),
         "n_counterfactuals": len(unique_rows(advice)),
@@ -136,8 +151,10 @@ def _judge(job: Job, answer: Answer, seconds: float) -> _Judged:
         "note": "; ".join(job.clock.notes),
     }
     by_group = group_levels(population, answer.recourse, usable)
+    # Someone whom a method had no time for is not someone without recourse.
+    finished = attempted.all() and not job.clock.ran_out
     frame = population.frame(advice, population.affected[usable])
-    return _Judged(answer, figures, by_group * (1 if attempted.all() else np.nan), burdens, frame)
+    return _Judged(answer, figures, by_group * (1 if finished else np.nan), burdens, frame)
 
 
 def _tabulate(population: Population, judged: dict[str, _Judged]) -> Comparison:

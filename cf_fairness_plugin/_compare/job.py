@@ -13,6 +13,7 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, distinct_rows
 from cf_fairness_plugin._core.feature import Feature
 from cf_fairness_plugin._core.recourse import Recourse
+from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._inputs.population import Population
 from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.request import Effort
@@ -27,6 +28,7 @@ class Clock:
     seconds: float
     started: float = field(default_factory=time.perf_counter)
     notes: list[str] = field(default_factory=list)
+    ran_out: bool = False
 
     @property
     def elapsed(self) -> float:
@@ -36,6 +38,7 @@ class Clock:
         """Whether this share of the time has gone, which is then noted."""
         late = self.elapsed >= share * self.seconds
         if late:
+            self.ran_out = True
             self.note("stopped by the time limit")
         return late
 
@@ -98,6 +101,13 @@ def is_defined(people: FloatArray, points: FloatArray) -> BoolArray:
     """Whether each point has no new gap, as a derived column has after a division by zero."""
     defined: BoolArray = ((points == MISSING) <= (people == MISSING)).all(axis=-1)
     return defined
+
+
+def is_known(space: FeatureSpace, points: FloatArray) -> BoolArray:
+    """Whether each point has only categories that can be decoded, and so shown to the model."""
+    coded = np.array([feature.coded for feature in space.features])
+    known: BoolArray = ~(coded & (points < 0) & (points != MISSING)).any(axis=1)
+    return known
 
 
 def failure_words(error: Exception) -> str:

@@ -18,8 +18,8 @@ from cf_fairness_plugin._compare.ares import Ares, run_ares
 from cf_fairness_plugin._compare.dice import run_dice
 from cf_fairness_plugin._compare.facts import Facts, run_facts
 from cf_fairness_plugin._compare.itemsets import Mining, require_mlxtend
-from cf_fairness_plugin._compare.job import Answer, Job, Method, is_defined, on_grid
-from cf_fairness_plugin._core.arrays import MISSING, IntArray
+from cf_fairness_plugin._compare.job import Answer, Job, Method, is_defined, is_known, on_grid
+from cf_fairness_plugin._core.arrays import IntArray
 from cf_fairness_plugin._core.checks import check_choice
 from cf_fairness_plugin._inputs.counterfactuals import read_counterfactuals
 from cf_fairness_plugin._inputs.options import Goal
@@ -60,10 +60,7 @@ def _read(given: Any, job: Job, among: IntArray) -> Answer:
     population = job.population
     own = replace(population, table=population.table.iloc[among], rows=population.rows[among])
     owner, points = read_counterfactuals(f"methods[{job.name!r}]", own, given)
-    # An unknown category cannot be decoded, and makes its point unusable anyway.
-    coded = [feature.coded for feature in population.space.features]
-    known = ~(coded & (points < 0) & (points != MISSING)).any(axis=1)
-    points = points.copy()
+    known, points = is_known(population.space, points), points.copy()
     points[known] = population.space.complete(own.rows[owner[known]], points[known])
     return Answer(best_of(population, among[owner], points)[0])
 
@@ -74,6 +71,10 @@ METHODS: dict[str, Method] = {
     "nearest": _nearest,
     "facts": partial(run_facts, Facts()),
     "ares": partial(run_ares, Ares()),
+}
+"""What runs by default."""
+_BY_NAME = METHODS | {
+    name: partial(_search, searcher) for name, searcher in SEARCHERS["counterfair"].items()
 }
 _BY_TYPE: dict[Any, Any] = {
     Cloud: _search,
@@ -89,8 +90,8 @@ def method_for(name: str, given: Any) -> Method:
     if isinstance(given, Mining) or (isinstance(given, str) and given in ("facts", "ares")):
         require_mlxtend(name)
     if isinstance(given, str):
-        check_choice("methods", given, METHODS)
-        return METHODS[given]
+        check_choice("methods", given, _BY_NAME)
+        return _BY_NAME[given]
     for kind, run in _BY_TYPE.items():
         if isinstance(given, kind):
             return partial(run, given)

@@ -24,7 +24,7 @@ class Comparison:
         that served no one.
     by_group
         AWB by method and group, charging for anything unusable as for no recourse. NaN where a
-        method failed, or a time limit kept it from some people.
+        method failed, or was stopped by the time limit.
     burdens
         Each affected person's burden under each method, or NaN where nothing was usable.
     counterfactuals

@@ -33,8 +33,8 @@ def _as_coded(name: str, *columns: str) -> dict[str, list[str]]:
     return {column: list((SOURCES[name].categories[column] or {}).values()) for column in columns}
 
 
-def name_of_education_num(rows: pd.DataFrame) -> pd.Series:
-    return rows["education_num"].map(dict(enumerate(_EDUCATION, 1)))
+def rank_of_education(rows: pd.DataFrame) -> pd.Series:
+    return rows["education"].map({level: rank for rank, level in enumerate(_EDUCATION, 1)})
 
 
 def code_of_education_number(rows: pd.DataFrame) -> pd.Series:
@@ -88,9 +88,10 @@ _RULES = {
         derived={"EducationLevel": name_of_education_number},
     ),
     "adult_raw": replace(
-        _adult("education_num", "capital_gain", "capital_loss", "hours_per_week", "workclass"),
+        _adult("education", "capital_gain", "capital_loss", "hours_per_week", "workclass"),
         immutable=["age", "marital_status", "relationship", "native_country"],
-        derived={"education": name_of_education_num},
+        ordinal={"education": _EDUCATION},
+        derived={"education_num": rank_of_education},
     ),
     "athlete": Rules(
         immutable=["Age"],

@@ -92,7 +92,7 @@ def test_dices_endless_loop_and_a_time_limit_are_bounded_and_told():
     late = compare(["random", "facts"], time_limit=0)
     assert late.table.attempted["random"] == 1
     assert late.table.note.str.contains("time limit").all()
-    assert late.by_group.loc["random"].isna().all()
+    assert late.by_group.isna().all(axis=None)
 
 
 @pytest.mark.parametrize(
@@ -184,6 +184,28 @@ def test_holds_tells_a_pocket_from_advice_that_can_be_overshot():
     assert "<b>mixed" not in page
     relaxed = compare(methods, fitted=model, rows=people, rules=cfp.Rules(overshoot=0))
     assert (relaxed.table.holds.tolist(), relaxed.notes) == ([1, 1, 1], ())
+
+
+def test_a_margin_and_joint_rules_bind_every_method():
+    rules = cfp.Rules(min_probability=0.7, max_features=1, require="age - @before.age <= 5")
+    rich = PEOPLE.assign(income=TABLE.income.max())
+    methods = {name: name for name in ("batched", "facts")}
+    methods |= {"rich": rich, "older": rich.assign(age=69), "both": rich.assign(age=rich.age + 1)}
+    result = compare(methods, rules=rules, budget=5_000)
+    likely = MODEL.predict_proba(rich)[:, 1] >= 0.7
+    assert 0 < likely.mean() < 1
+    assert result.table.loc["rich", ["valid", "feasible"]].tolist() == [likely.mean(), 1]
+    assert result.table.feasible[["older", "both"]].tolist() == [0, 0]
+    for new in (result.counterfactuals[name] for name in ("batched", "facts")):
+        assert (MODEL.predict_proba(new)[:, 1] >= 0.7).all()
+        assert ((new != PEOPLE.loc[new.index]).sum(axis=1) == 1).all()
+        assert (new.age - PEOPLE.age[new.index] <= 5).all()
+
+
+def test_everyone_rejected_can_be_compared_on():
+    result = compare(["nearest"], affected="rejected")
+    assert result.burdens.index.equals(ROWS.index[MODEL.predict(ROWS) == 0])
+    assert result.measure == "burden_per_person"
 
 
 def test_baselines_get_derived_columns_worked_out_and_numbers_in_steps():
