@@ -34,7 +34,8 @@ def _as_coded(name: str, *columns: str) -> dict[str, list[str]]:
 
 
 def rank_of_education(rows: pd.DataFrame) -> pd.Series:
-    return rows["education"].map({level: rank for rank, level in enumerate(_EDUCATION, 1)})
+    ranks = {level: rank for rank, level in enumerate(_EDUCATION, 1)}
+    return rows["education"].astype(object).map(ranks)
 
 
 def code_of_education_number(rows: pd.DataFrame) -> pd.Series:
