@@ -20,7 +20,7 @@ from cf_fairness_plugin._search.request import Effort, Searcher
 
 _SEARCH_ROWS_A_PERSON = 500
 """Flips within reach are enumerated anyway, so the search only has to find the further ones."""
-_DIAGNOSED_ROWS = 50
+_DIAGNOSED_ROWS, _DIAGNOSIS_BUDGET = 50, 1_500
 """Under the twins rule the search only fills diagnostics, and would take most of the time."""
 
 
@@ -33,9 +33,8 @@ class FlipSearch:
     searcher: Searcher
     effort: Effort
 
-    def __call__(self, problem: Problem) -> Flips:
+    def __call__(self, problem: Problem, budget: int) -> Flips:
         alone = {j: flips_alone(problem, j, own) for j, own in self.values.items()}
-        budget = _SEARCH_ROWS_A_PERSON * max(len(problem.rows), _DIAGNOSED_ROWS)
         effort = replace(self.effort, budget=budget)
         return find_flips(problem, alone, self.max_changes, self.searcher, effort)
 
@@ -55,12 +54,13 @@ class Rounds:
     def add_twins(self, batch: IntArray, search: FlipSearch, rule: TwinRule) -> None:
         """A round of the twins rule. `batch` is in a random order, so its start is a sample."""
         sample = self._decided(batch[:_DIAGNOSED_ROWS])
-        self._add(*rule.lesson(self._model, len(batch)), sample, search(sample))
+        flips = search(sample, _DIAGNOSIS_BUDGET)
+        self._add(*rule.lesson(self._model, len(batch)), sample, flips)
 
     def add_fragile_rows(self, batch: IntArray, search: FlipSearch) -> None:
         """A round of the paper's rule: each fragile row as it is, under the flipped label."""
         part = self._decided(batch)
-        flips = search(part)
+        flips = search(part, _SEARCH_ROWS_A_PERSON * len(batch))
         labels = in_batches(self._model.predict, part.codec, flips.recourse.points[flips.fragile])
         self._add(part.rows[flips.fragile], labels, part, flips)
 
@@ -112,12 +112,9 @@ class Rounds:
 
 def _summary(history: pd.DataFrame) -> list[str]:
     first, last = history.iloc[0], history.iloc[-1]
-    moved = [
-        f"{words} went from {first[name]:.1%} to {last[name]:.1%}"
-        for name, words in (
-            ("flips", "flips"),
-            ("balanced_accuracy", "balanced accuracy"),
-            ("approval_rate", "approvals"),
-        )
-    ]
-    return [f"On held-out rows, {', '.join(moved)}."] if len(history) > 1 else []
+    flips, accuracy, approvals = (
+        f"from {first[name]:.1%} to {last[name]:.1%}"
+        for name in ("flips", "balanced_accuracy", "approval_rate")
+    )
+    said = f"flips went {flips}, balanced accuracy {accuracy} and approvals {approvals}"
+    return [f"On held-out rows, {said}."] if len(history) > 1 else []
