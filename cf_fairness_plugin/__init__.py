@@ -12,6 +12,7 @@ from cf_fairness_plugin._audit.result import Audit
 from cf_fairness_plugin._compare.ares import Ares
 from cf_fairness_plugin._compare.compare import compare
 from cf_fairness_plugin._compare.facts import Facts
+from cf_fairness_plugin._compare.models import ModelComparison, compare_models
 from cf_fairness_plugin._debias.debias import debias
 from cf_fairness_plugin._debias.fragility import fragility
 from cf_fairness_plugin._explainers.counterfair import CounterFairExplainer
@@ -37,6 +38,7 @@ __all__ = [
     "Facts",
     "Fragility",
     "InputError",
+    "ModelComparison",
     "ModelError",
     "PymooExplainer",
     "Rules",
@@ -49,6 +51,7 @@ __all__ = [
     "burden",
     "changes",
     "compare",
+    "compare_models",
     "datasets",
     "debias",
     "fragility",

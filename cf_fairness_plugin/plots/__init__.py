@@ -11,6 +11,7 @@ Examples
 """
 
 from cf_fairness_plugin.plots._audit import burden, recourse_curve, sensitivity, tradeoff
+from cf_fairness_plugin.plots._models import accuracy_and_disparity
 from cf_fairness_plugin.plots._other import (
     accepted_by_round,
     changed_features,
@@ -29,6 +30,7 @@ from cf_fairness_plugin.plots._subgroups import (
 
 __all__ = [
     "accepted_by_round",
+    "accuracy_and_disparity",
     "action_effects",
     "burden",
     "changed_features",
