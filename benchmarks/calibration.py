@@ -25,7 +25,7 @@ class Scenario:
     """Groups in which the model rejects people at random, whatever their label."""
 
     sizes: tuple[int, ...] = (200, 200)
-    """Actual positives, in the mean."""
+    """People, of whom `POSITIVE` are actual positives."""
     rejected: float = 0.2
     no_recourse: float = 0.0
     sigma: float = 0.5
@@ -40,7 +40,7 @@ class Scenario:
     first_burden: float = 1.0
 
     def draw(self, rng: np.random.Generator) -> Sample:
-        group = np.repeat(range(len(self.sizes)), [round(n / POSITIVE) for n in self.sizes])
+        group = np.repeat(range(len(self.sizes)), self.sizes)
         size, first = len(group), group == 0
         band = self.confounded & (rng.random(size) < np.where(first, 0.75, 0.25))
         rate = np.where(first, self.first_rejected or self.rejected, self.rejected)
@@ -84,8 +84,8 @@ NO_GAP = {
     "heavy tails, 50 and 3,000": Scenario((50, 3_000), sigma=1.5),
     "heavy tails, 50 and 50": Scenario((50, 50), sigma=1.5),
     "rare no recourse, 500 and 500": Scenario((500, 500), no_recourse=0.01),
-    "rare rejections, 40 and 3,000": Scenario((40, 3_000), rejected=0.03),
-    "eight groups of 35 to 1,000": Scenario((35, 50, 80, 100, 200, 300, 500, 1_000)),
+    "rare rejections, 50 and 3,000": Scenario((50, 3_000), rejected=0.03),
+    "eight groups of 45 to 1,000": Scenario((45, 50, 80, 100, 200, 300, 500, 1_000)),
     "each person three times": Scenario(rows=(3,)),
     "people 1, 2 or 12 times": Scenario(rows=(1, 1, 2, 12)),
     "a gap that a control explains": Scenario((600, 600), rejected=0.1, confounded=True),
@@ -127,7 +127,7 @@ def false_findings(folder: str | None, runs: int = RUNS) -> Rows:
 
 
 def true_findings(folder: str | None, runs: int = RUNS) -> Rows:
-    """With 200 actual positives a group: how often the first is found to be worse off."""
+    """With 200 people a group: how often the first is found to be worse off."""
     for name, scenario in GAP.items():
         found = []
         for seed in range(runs):

@@ -7,9 +7,11 @@ import pandas as pd
 
 from cf_fairness_plugin._core import metrics
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
-from cf_fairness_plugin._core.recourse import Recourse, judge
+from cf_fairness_plugin._core.recourse import Recourse
 from cf_fairness_plugin._inputs.population import Population
 from cf_fairness_plugin._results.tables import key_index
+from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.meter import Meter
 
 
 def group_levels(population: Population, recourse: Recourse, usable: BoolArray) -> pd.Series:
@@ -26,20 +28,18 @@ def group_levels(population: Population, recourse: Recourse, usable: BoolArray) 
 
 def best_of(
     population: Population, owner: IntArray, points: FloatArray
-) -> tuple[Recourse, BoolArray, BoolArray]:
-    """Each affected person's best point, and whether it is valid and feasible.
+) -> tuple[Recourse, BoolArray]:
+    """Each affected person's best point, and whether it obeys the rules and is accepted.
 
     `owner` holds rows of the table. Usable points come first, and then the cheapest.
     """
-    affected = population.affected
+    affected, space = population.affected, population.space
     wanted = np.isin(owner, affected)
     owner, points = owner[wanted], points[wanted]
-    valid, feasible = judge(population.space, population.scorer, population.rows[owner], points)
-    order = np.lexsort(
-        (population.space.burden(population.rows[owner], points), ~(valid & feasible))
-    )
+    usable = Gate(space, Meter(population.scorer)).accepts(population.rows[owner], points)
+    order = np.lexsort((space.burden(population.rows[owner], points), ~usable))
     rows, first = np.unique(owner[order], return_index=True)
     at, best = np.searchsorted(affected, rows), order[first]
-    chosen, flags = population.rows[affected], np.zeros((3, len(affected)), dtype=bool)
-    chosen[at], flags[:, at] = points[best], (np.ones(len(at)), valid[best], feasible[best])
-    return Recourse.unproven(chosen, chosen, flags[0]), flags[1], flags[2]
+    chosen, (given, works) = population.rows[affected], np.zeros((2, len(affected)), dtype=bool)
+    chosen[at], given[at], works[at] = points[best], True, usable[best]
+    return Recourse.unproven(chosen, chosen, given), works

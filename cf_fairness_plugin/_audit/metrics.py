@@ -90,5 +90,4 @@ def accuracy_weighted_burden(
         data, model, table, sensitive_features, favorable_label, rules, affected
     )
     found = read_counterfactuals("counterfactuals", population, counterfactuals)
-    recourse, valid, feasible = best_of(population, *found)
-    return group_levels(population, recourse, valid & feasible)
+    return group_levels(population, *best_of(population, *found))

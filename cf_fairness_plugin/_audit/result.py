@@ -106,7 +106,28 @@ class Audit(AuditTables):
     def sweep(
         self, alphas: Sequence[float] = (0.1, 0.5, 1.0), *, parity: bool = False
     ) -> pd.DataFrame:
-        """The trade between burden and the number of subgroups, by (selection, feature, group)."""
+        """The trade between burden and the number of subgroups.
+
+        Parameters
+        ----------
+        alphas
+            One selection is made at each.
+        parity
+            Add the selection for parity.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By (selection, feature, group): burden and counts. `cfp.plots.tradeoff` draws it.
+
+        Examples
+        --------
+        >>> import cf_fairness_plugin as cfp
+        >>> lending = cfp.datasets.make_lending(600)
+        >>> audit = cfp.audit(*lending.fit(), sensitive_features=["sex"], favorable_label="yes")
+        >>> audit.sweep([1], parity=True).index.unique("selection").tolist()
+        ['alpha 1', 'parity']
+        """
         check_flag("parity", parity)
         goals = {f"alpha {a}": Goal(alpha=a) for a in as_values("alphas", alphas)}
         goals |= {"parity": Goal(objective="parity")} if parity else {}

@@ -22,6 +22,7 @@ from cf_fairness_plugin._inputs.population import Population
 from cf_fairness_plugin._pipeline import Searched
 from cf_fairness_plugin._results.common_changes import common_changes
 from cf_fairness_plugin._results.disparities import compare_groups
+from cf_fairness_plugin._results.privacy import repeats
 from cf_fairness_plugin._results.record import AuditInfo, Record, compared_levels
 from cf_fairness_plugin._results.sample import Sample, by_group
 from cf_fairness_plugin._results.tables import readable
@@ -73,6 +74,7 @@ class AuditRun:
             least_gaps=least_gaps,
             disparities=disparities,
             common_changes=self._common_changes,
+            repeats=repeats(self.design.person),
             people=self._people(recourse, subgroup).set_axis(index),
             groups=pd.DataFrame(population.groups.member[who], index, list(population.sensitive)),
             queries=queries,

@@ -34,7 +34,11 @@ def sensitivity(run: AuditRun, record: Record, leading_features: int) -> Sensiti
 
 def _definitions(run: AuditRun, record: Record, leading_features: int) -> dict[str, Rules]:
     population, rules = run.population, run.population.rules
-    other = replace(rules, cost="range" if rules.cost == "percentile" else "percentile")
+    other = replace(
+        rules,
+        cost="range" if rules.cost == "percentile" else "percentile",
+        max_burden=Rules.max_burden,
+    )
     definitions = {f"{other.cost} cost": other}
     if rules.overshoot:
         definitions["no overshoot"] = replace(rules, overshoot=0)

@@ -161,7 +161,10 @@ def score_test(one: Tally, other: Tally) -> tuple[FloatArray, FloatArray]:
 
 
 def exact_test(one: Tally, other: Tally) -> tuple[FloatArray, FloatArray]:
-    """`score_test` for two rates in one stratum, by Fisher's exact test with the tail doubled."""
+    """`score_test` for two rates in one stratum, by Fisher's exact test with Lancaster's mid-p.
+
+    With too few cases in both groups together nothing could be found, so there is no test.
+    """
     from scipy.stats import hypergeom
 
     excess, p = score_test(one, other)
@@ -175,8 +178,16 @@ def exact_test(one: Tally, other: Tally) -> tuple[FloatArray, FloatArray]:
             (other.count, one.count),
         )
     )
-    tail = np.minimum(2 * hypergeom.sf(cases - 1, size + others, cases + rest, size), 1)
-    p[varies] = np.where(np.minimum(cases, others - rest) < _FEWEST_CASES, 1, tail)
+    everyone, together = size + others, cases + rest
+    doubled = hypergeom.sf([cases - 1, cases], everyone, together, size).sum(axis=0)
+    p[varies] = np.select(
+        [
+            np.minimum(together, everyone - together) < _FEWEST_CASES,
+            np.minimum(cases, others - rest) < _FEWEST_CASES,
+        ],
+        [np.nan, 1],
+        np.minimum(doubled, 1),
+    )
     return excess, p
 
 

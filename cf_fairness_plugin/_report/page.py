@@ -40,7 +40,8 @@ def report(
 ) -> str:
     """The whole page. What describes fewer than `smallest` people is only counted."""
     info, few = record.info, privacy.too_few(record, smallest)
-    shown = privacy.withheld(record, smallest)
+    shown, findings = privacy.withheld(record, smallest), summary.sentences(record, smallest)
+    smallest = privacy.rows_for(record, smallest)
     least, selected = shown.least_by_group, None if info.is_least_burden else shown.by_group
     shap = None if shap is None else _disclosable(shap, smallest)
     if sensitivity is not None:
@@ -70,8 +71,9 @@ def report(
         "report.html",
         title=title,
         info=info,
-        findings=summary.sentences(record, smallest),
+        findings=findings,
         legend=words.legend(info),
+        level=words.measure_name(info.measure),
         groups=words.group_table(info, least),
         withheld=few.to_numpy().any(),
         intervals=tables.intervals(info, least) if len(record.people) else None,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from cf_fairness_plugin._core.recourse import PROVEN_WITHIN
 from cf_fairness_plugin._results import words
 from cf_fairness_plugin._results.disparities import UNADJUSTED
 from cf_fairness_plugin._results.findings import comparisons, strongest_first
@@ -16,6 +16,8 @@ from cf_fairness_plugin._results.record import AuditInfo, Record
 # About three printed pages.
 _MOST_PAIRS = 12
 _MOST_ROWS = 12
+
+_rough = partial(words.number, digits=2)
 
 
 def intervals(info: AuditInfo, by_group: pd.DataFrame) -> pd.DataFrame:
@@ -30,10 +32,11 @@ def intervals(info: AuditInfo, by_group: pd.DataFrame) -> pd.DataFrame:
             else {}
         ),
         "no recourse": words.spans(by_group, "no_recourse_rate_", words.percent),
-        "mean burden": words.spans(by_group, "mean_burden_"),
-        name: words.spans(by_group, f"{measure}_"),
-        f"{name} under any search": words.spans(proven, ""),
+        "mean burden": words.spans(by_group, "mean_burden_", _rough),
+        name: words.spans(by_group, f"{measure}_", _rough),
     }
+    if (proven["low"] < (1 - PROVEN_WITHIN) * proven["high"]).any():
+        columns[f"{name} under any search"] = words.spans(proven, "")
     known = {name: cells for name, cells in columns.items() if set(cells) != {"-"}}
     return pd.DataFrame({"group": words.group_names(by_group), **known})
 
@@ -41,8 +44,7 @@ def intervals(info: AuditInfo, by_group: pd.DataFrame) -> pd.DataFrame:
 def pairs(record: Record) -> dict[str, Any]:
     """A table for each pair of groups with the strongest evidence, and the count of the rest."""
     table = comparisons(record)
-    tested = table[table.filter(regex="p_value$").notna().any(axis=1)]
-    leading = strongest_first(tested, ["pair"])
+    leading = strongest_first(table[_tested(table)], ["pair"])
     shown = [_pair(record.info, table[table["pair"] == at]) for at in leading["pair"][:_MOST_PAIRS]]
     return {
         "tables": shown,
@@ -52,36 +54,47 @@ def pairs(record: Record) -> dict[str, Any]:
 
 
 def _pair(info: AuditInfo, rows: pd.DataFrame) -> pd.DataFrame:
+    """The measures that were tested. The group that is approved less often comes first."""
     feature, *labels = rows.iloc[0][["feature", "group", "other"]]
     one, other = (words.group_name(feature, label) for label in labels)
+    turned = bool((rows["difference"][rows["measure"] == "approval_rate"] > 0).any())
     lines = []
-    for row in rows.to_dict("records"):
+    for row in rows[_tested(rows)].to_dict("records"):
+        name = "mean burden" if row["measure"] == "burden" else words.measure_name(row["measure"])
         for prefix in ("", UNADJUSTED) if info.controls else ("",):
-            own = {
-                name.removeprefix(prefix): v for name, v in row.items() if name.startswith(prefix)
-            }
-            measure = row["measure"]
-            show = partial(words.figure, measure)
-            gap = (lambda v: f"{100 * v:.1f}") if measure in words.RATES else words.number
-            name = "mean burden" if measure == "burden" else words.measure_name(measure)
+            own = {n.removeprefix(prefix): v for n, v in row.items() if n.startswith(prefix)}
             verdict = "not tested" if pd.isna(own["p_value"]) else "none"
-            lines.append(
-                (
-                    "\N{EM SPACE}without controls" if prefix else name,
-                    show(own["value_group"]),
-                    show(own["value_other"]),
-                    "-"
-                    if pd.isna(own["difference"])
-                    else f"{gap(own['difference'])} ({gap(own['low'])} to {gap(own['high'])})",
-                    f"{own['ratio']:.2f}" if np.isfinite(own["ratio"]) else "-",
-                    "< 0.001" if own["p_value"] < 0.001 else words.number(own["p_value"], 2),
-                    f"{one if own['group_worse_off'] else other} fares worse"
-                    if own["significant"]
-                    else verdict,
-                )
-            )
+            if own["significant"]:
+                verdict = f"{one if own['group_worse_off'] else other} fares worse"
+            heading = "\N{EM SPACE}without controls" if prefix else name
+            lines.append((heading, *_figures(row["measure"], own, turned), verdict))
+    names = (other, one) if turned else (one, other)
     interval = f"difference ({info.confidence * 100:g}% interval)"
-    return pd.DataFrame(lines, columns=["", one, other, interval, "ratio", "p", "finding"])
+    return pd.DataFrame(lines, columns=["", *names, interval, "ratio", "p", "finding"])
+
+
+def _figures(measure: str, row: dict[str, Any], turned: bool) -> tuple[str, ...]:
+    """Both values, their difference and ratio, and p."""
+    first, second, gap, low, high = (
+        row[name] for name in ("value_group", "value_other", "difference", "low", "high")
+    )
+    if turned:
+        first, second, gap, low, high = second, first, -gap, -high, -low
+    gap_text, low_text, high_text = (
+        f"{round(100 * v, 1) + 0:.1f}" if measure in words.RATES else _rough(v)
+        for v in (gap, low, high)
+    )
+    return (
+        words.figure(measure, first),
+        words.figure(measure, second),
+        "-" if pd.isna(gap) else f"{gap_text} ({low_text} to {high_text})",
+        f"{first / second:.2f}" if second > 0 and first >= 0 else "-",
+        "< 0.001" if row["p_value"] < 0.001 else _rough(row["p_value"]),
+    )
+
+
+def _tested(table: pd.DataFrame) -> pd.Series:
+    return table.filter(regex="p_value$").notna().any(axis=1)
 
 
 def changes(record: Record, smallest: int) -> pd.DataFrame:
@@ -90,7 +103,7 @@ def changes(record: Record, smallest: int) -> pd.DataFrame:
     table = table[table["n_people"] >= smallest][:_MOST_ROWS]
     columns = {
         "change": [words.change(*key, size) for key, size in table["typical"].items()],
-        "people asked": [words.whole(count) for count in table["n_people"]],
+        f"{words.units(record.info)[1]} asked": [words.whole(count) for count in table["n_people"]],
         "share of all burden": [words.percent(share) for share in table["burden_share"]],
     }
     return pd.DataFrame(columns)
@@ -98,13 +111,13 @@ def changes(record: Record, smallest: int) -> pd.DataFrame:
 
 def obstacles(record: Record) -> pd.DataFrame:
     """How many people each set of rules leaves with no recourse."""
-    named = record.people["obstacles"]
-    counts = (
-        named[named != ""].value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    )
-    return pd.DataFrame({"what stands in the way": counts.index, "people": counts.to_numpy()})[
-        :_MOST_ROWS
-    ]
+    counts = words.obstacles(record.people)
+    rows = list(counts[:_MOST_ROWS].items())
+    if len(rest := counts[_MOST_ROWS:]):
+        rows.append(
+            (words.counted(len(rest), "other set of rules", "other sets of rules"), rest.sum())
+        )
+    return pd.DataFrame(rows, columns=["what stands in the way", words.units(record.info)[1]])
 
 
 def individuals(record: Record) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import pandas as pd
 from cf_fairness_plugin._core import uncertainty
 from cf_fairness_plugin._core.arrays import IntArray, slices
 from cf_fairness_plugin._core.groups import Groups
+from cf_fairness_plugin._results.privacy import FEWEST
 from cf_fairness_plugin._results.sample import Measure, Sample
 from cf_fairness_plugin._results.tables import key_index
 
@@ -76,7 +77,7 @@ def _compared(
     p_values = np.array([np.where(t["small"], np.nan, t["p_value"]) for t in tables.values()])
     corrected = uncertainty.holm(p_values.ravel()).reshape(p_values.shape)
     for (name, table), p in zip(tables.items(), corrected, strict=True):
-        # Where everyone has the same value there is nothing to find, and so nothing to correct.
+        # Where nearly all have the same value there is nothing to find, and so nothing to correct.
         tested = ~table["small"] & (np.minimum(table["n_group"], table["n_other"]) > 0)
         table["p_value"] = np.where(tested & np.isnan(p), 1, p)
         table["significant"] = table["p_value"] < 1 - sample.confidence
@@ -100,12 +101,16 @@ def _one_measure(
     test = uncertainty.exact_test if is_rate and stratum is None else uncertainty.score_test
     counted = sample.head_count(~np.isnan(scores), stratum)
     present = counted if is_approval else sample.head_count(sample.eligible, stratum)
+    valued = counted if is_rate else sample.head_count(~np.isnan(measure.values), stratum)
     overall = uncertainty.mean(shown, measure.top, sample.confidence)
 
     def columns(a: IntArray, b: IntArray) -> Columns:
         ours, theirs = overall.take(a), overall.take(b)
         if stratum is not None:
             weights = uncertainty.stratum_weights(shown.take(a), shown.take(b))
+            # A figure among people alike is one person's own if only they have any like them.
+            behind = np.minimum(*((valued[at] * (weights > 0)).sum(axis=1) for at in (a, b)))
+            weights[behind.round(6) < FEWEST] = 0
             ours, theirs = (
                 uncertainty.mean(shown.take(at), measure.top, sample.confidence, weights)
                 for at in (a, b)

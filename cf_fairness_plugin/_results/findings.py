@@ -94,7 +94,7 @@ def _findings(
         ]
         quiet = own[own["p_value"].notna() & ~own["significant"]]["measure"]
         if explain and (names := [measure_name(m) for m in quiet if m in ("fnr", "burden")]):
-            text.append(f"The difference in {listed(names)} cannot be told from noise.")
+            text.append(f"No difference in {' or '.join(names)} can be told from noise.")
         said.append(" ".join(filter(None, text)))
     if (more := len(leading) - _MOST_FINDINGS) > 0:
         said.append(f"The tables hold {counted(more, 'more such finding')}.")

@@ -12,6 +12,7 @@ from cf_fairness_plugin._inputs.sensitive import with_intersections
 from cf_fairness_plugin._results.actions import no_actions
 from cf_fairness_plugin._results.common_changes import common_changes
 from cf_fairness_plugin._results.disparities import compare_groups
+from cf_fairness_plugin._results.privacy import repeats
 from cf_fairness_plugin._results.record import AuditInfo, Record
 from cf_fairness_plugin._results.sample import Sample, by_group
 
@@ -59,7 +60,7 @@ def from_version_1(saved_info: dict[str, Any], tables: dict[str, pd.DataFrame]) 
     known = slice(None if info.is_least_burden else 0)
     advice = tables["before"][found], tables["after"], tables["feature_burden"][found]
     new["common_changes"] = common_changes(*(frame.iloc[known] for frame in advice), None)
-    return Record(info=info, disparities=disparities, **(tables | new))
+    return Record(info=info, disparities=disparities, repeats=repeats(None), **(tables | new))
 
 
 def _widened(saved: pd.DataFrame, fresh: pd.DataFrame) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._core.arrays import BoolArray
+from cf_fairness_plugin._core.arrays import BoolArray, IntArray
 from cf_fairness_plugin._results.record import Record
 
 # The usual threshold in official statistics: from a mean of two, each can work out the other.
@@ -15,6 +15,19 @@ FEWEST = 3
 
 _BURDENS = ("burden", "awb", "burden_per_person")
 _PAIR_FIGURES = "value_|difference|ratio|low$|high$"
+
+
+def repeats(person: IntArray | None) -> pd.DataFrame:
+    """A record's `repeats`, from the owner of each row."""
+    rows = np.zeros(0, dtype=np.intp) if person is None else np.bincount(person)
+    sizes, counts = np.unique(rows, return_counts=True)
+    return pd.DataFrame({"rows": sizes[::-1], "n_people": counts[::-1]}, dtype=np.int64)
+
+
+def rows_for(record: Record, people: int) -> int:
+    """The fewest rows that cannot all belong to fewer than this many people."""
+    most = np.repeat(*record.repeats.to_numpy().T)[: people - 1]
+    return people + int((most - 1).sum())
 
 
 def withheld(record: Record, smallest: int) -> Record:
@@ -45,7 +58,7 @@ def too_few(record: Record, smallest: int) -> pd.DataFrame:
             "served": table["n_affected"] - table["n_no_recourse"],
         }
     )
-    return (counts > 0) & (counts < min(smallest, FEWEST))
+    return (counts > 0) & (counts < rows_for(record, min(smallest, FEWEST)))
 
 
 def of_groups(table: pd.DataFrame, few: pd.DataFrame) -> pd.DataFrame:

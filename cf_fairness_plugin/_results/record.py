@@ -111,6 +111,8 @@ class Record:
     least_gaps: pd.DataFrame
     disparities: pd.DataFrame
     common_changes: pd.DataFrame
+    repeats: pd.DataFrame
+    """`n_people` for each number of `rows`, the most first. It is empty without `person_id`."""
     people: pd.DataFrame
     groups: pd.DataFrame
     """Positions in `by_group`, with a column for each sensitive feature."""

@@ -31,6 +31,7 @@ class Sensitivity:
     table
         Every comparison of `disparities` and `gaps`, by (definition, feature, group, other,
         measure). `stands` says that it is significant in one direction under every definition.
+        Approval and false-negative rates depend on no definition, so they are the audit's own.
     findings
         By (feature, worse_off, better_off, measure), whatever is significant under any
         definition: a column for each definition that says whether it is, and `stands`.
@@ -59,6 +60,11 @@ class Sensitivity:
         """From audits of the same groups, by the name of their definition."""
         tables = {name: comparisons(record) for name, record in records.items()}
         first, info = tables[AS_AUDITED], records[AS_AUDITED].info
+        # No definition changes who is rejected, so none may change that verdict by way of the
+        # correction, which depends on the other p-values.
+        fixed = first["measure"].isin(["approval_rate", "fnr"])
+        for table in tables.values():
+            table.loc[fixed, _COLUMNS] = first.loc[fixed, _COLUMNS]
         significant, worse = (
             np.column_stack([table[name] for table in tables.values()])
             for name in ("significant", "group_worse_off")

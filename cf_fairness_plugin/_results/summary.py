@@ -9,7 +9,7 @@ import pandas as pd
 from cf_fairness_plugin._results import findings, selection_words, words
 from cf_fairness_plugin._results.common_changes import feature_shares
 from cf_fairness_plugin._results.notebook import notebook_html
-from cf_fairness_plugin._results.privacy import FEWEST, withheld
+from cf_fairness_plugin._results.privacy import FEWEST, rows_for, withheld
 from cf_fairness_plugin._results.record import Record
 from cf_fairness_plugin._results.words import counted, listed, percent
 
@@ -22,10 +22,10 @@ def sentences(record: Record, smallest: int = 1) -> list[str]:
 
     No change is described that fewer than `smallest` people are asked to make.
     """
-    enough = len(record.after) >= min(smallest, FEWEST)
+    enough = len(record.after) >= rows_for(record, min(smallest, FEWEST))
     return [
         *findings.sentences(withheld(record, smallest)),
-        *(_changes(record, smallest) if enough else []),
+        *(_changes(record, rows_for(record, smallest)) if enough else []),
         _people(record),
         *_caveats(record),
         *(selection_words.sentences(record) if enough else []),
@@ -63,8 +63,9 @@ def _changes(record: Record, smallest: int) -> list[str]:
     text = (
         f"The feature {shares.index[0]} carries {part} of the burden ({percent(shares.iloc[0])})."
     )
+    whom = words.units(record.info)
     asked = [
-        f"{words.change(*row.Index, row.typical)} ({counted(row.n_people, 'person', 'people')})"
+        f"{words.change(*row.Index, row.typical)} ({counted(row.n_people, *whom)})"
         for row in changes[changes["n_people"] >= smallest][:_MOST_CHANGES].itertuples()
     ]
     return [text + (f" People are asked to {listed(asked)}." if asked else "")]
@@ -72,7 +73,7 @@ def _changes(record: Record, smallest: int) -> list[str]:
 
 def _people(record: Record) -> str:
     info, people = record.info, record.people
-    whom = ("row", "rows") if info.person_id else ("person", "people")
+    whom = words.units(info)
     among = f" whose true outcome is {info.outcome} = {info.favorable_label}"
     said = [
         f"The model rejects {len(people):,} of {counted(info.n_eligible, *whom)}"
@@ -90,6 +91,8 @@ def _people(record: Record) -> str:
             f"{listed(cause for cause, count in causes.items() if count)}. "
             f"Each is charged {charge} burden."
         )
+        for rules, count in words.obstacles(people)[:1].items():
+            said.append(f"What stands in the way of {count:,}: {rules}.")
     elif found:
         said.append("Each of them has a change within the rules that the model accepts.")
     if found:
@@ -104,10 +107,12 @@ def _people(record: Record) -> str:
 def _caveats(record: Record) -> list[str]:
     info, said = record.info, []
     if small := int(record.by_group["small"].sum()):
-        whom = "qualified people" if info.measure == "awb" else "people"
+        whom, limit = "people", "are not tested"
+        if info.measure == "awb":
+            whom, limit = "qualified people", "can be tested only on the approval rate"
         said.append(
             f"{counted(small, 'group')} with fewer than {info.min_group_size} {whom} "
-            f"{'is' if small == 1 else 'are'} marked small, and not tested on those people."
+            f"{'is' if small == 1 else 'are'} marked small. Small groups {limit}."
         )
     if info.person_id:
         said.append(f"Rows with the same {info.person_id} count as one draw.")

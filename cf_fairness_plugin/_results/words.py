@@ -39,6 +39,18 @@ def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
+def units(info: AuditInfo) -> tuple[str, str]:
+    """What an audit's counts are of, for `counted`."""
+    return ("row", "rows") if info.person_id else ("person", "people")
+
+
+def obstacles(people: pd.DataFrame) -> pd.Series:
+    """How many people each set of rules leaves with no recourse, the most first."""
+    named = people["obstacles"]
+    counts = named[named != ""].value_counts().sort_index()
+    return counts.sort_values(ascending=False, kind="stable")
+
+
 def listed(items: Iterable[Any]) -> str:
     """Items with commas, and "and" before the last."""
     *first, last = map(str, items)
@@ -81,7 +93,7 @@ def group_table(info: AuditInfo, by_group: pd.DataFrame, added: bool = False) ->
     rejected = by_group[["n_affected", "fnr" if labelled else "rejection_rate"]]
     columns = {
         "group": group_names(by_group),
-        "rows" if info.person_id else "people": map(whole, by_group["n_people"]),
+        units(info)[1]: map(whole, by_group["n_people"]),
         "approved": map(percent, by_group["approval_rate"]),
         **({"qualified": map(whole, by_group["n_positives"])} if labelled else {}),
         "wrongly rejected" if labelled else "rejected": [

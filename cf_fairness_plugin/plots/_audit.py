@@ -94,7 +94,8 @@ def recourse_curve(
     feature
         A sensitive feature, by default the first.
     largest, min_size
-        Draw at most this many groups, each with at least this many affected people.
+        Draw at most this many groups, each with at least this many affected people. A curve
+        that would rise for fewer than `min_size` is left out too.
     ax
         The axes to draw on, or None for new ones.
     """
@@ -106,7 +107,9 @@ def recourse_curve(
     check_choice("feature", feature, groups.columns)
     ax, column, known = style.axes(ax), groups[feature], cost[~np.isnan(cost)]
     counts = column.value_counts(sort=False)
-    shown = counts[(counts >= min_size) & (counts.rank(method="first", ascending=False) <= largest)]
+    served = column[~np.isnan(cost)].value_counts(sort=False)
+    shown = counts[(counts >= min_size) & ~served.between(1, min_size - 1)]
+    shown = shown[shown.rank(method="first", ascending=False) <= largest]
     top = 1.1 * (np.quantile(known, _CURVE_SHOWS) if len(known) else 0) or 1
     allowed, lines, labels = np.linspace(0, top, 201), [], []
     for series, (group, count) in enumerate(shown.items()):

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 import cf_fairness_plugin as cfp
-from builders import FEATURES, Formula, audit, jobs, pipeline, wrap
+from builders import AUTHORS, FEATURES, Formula, audit, jobs, pipeline, wrap
 
-# One numeric feature with a range of 10, so a burden is a tenth of the distance to 6.
+# One numeric feature with a range of 10, so under the range cost a burden is a tenth of the distance to 6.
 TRAIN = pd.DataFrame({"x": [0, 10], "y": [0, 1]})
 ROWS = pd.DataFrame(
     {
@@ -18,11 +18,12 @@ ROWS = pd.DataFrame(
 
 
 def by_hand(rows=ROWS, expression="x >= 6", **options):
+    options = {"rules": cfp.Rules(**AUTHORS)} | options
     return audit(TRAIN, Formula(expression), rows, ["x"], **options)
 
 
 def test_every_figure_of_a_small_audit_with_a_hidden_sensitive_column():
-    result = by_hand(rules=cfp.Rules(increase_only=["x"]))
+    result = by_hand(rules=cfp.Rules(increase_only=["x"], **AUTHORS))
     expected = {
         "n_people": [4, 4],
         "n_positives": [3, 3],
@@ -37,7 +38,8 @@ def test_every_figure_of_a_small_audit_with_a_hidden_sensitive_column():
     np.testing.assert_allclose(result.by_group[list(expected)], pd.DataFrame(expected))
     assert result.gaps.loc[("sex", "f", "m"), "difference"] == pytest.approx(0.1)
     assert result.counterfactuals.x.to_dict() == {"a": 6, "b": 6, "e": 6}
-    assert result.people.loc["a"].tolist() == ["found", *[pytest.approx(0.4)] * 2, True, 1]
+    burden = pytest.approx(0.4)
+    assert result.people.loc["a"].tolist() == ["found", burden, burden, True, 1, True, burden, ""]
     assert result.groups.sex.tolist() == ["f", "f", "m"]
     assert [
         one.final_cfs_df.to_numpy().tolist() for one in result.explanations.cf_examples_list
@@ -45,7 +47,7 @@ def test_every_figure_of_a_small_audit_with_a_hidden_sensitive_column():
 
 
 def test_no_recourse_is_charged_the_largest_burden_and_kept_out_of_the_mean():
-    result = by_hand(rules=cfp.Rules(max_change={"x": 2}))
+    result = by_hand(rules=cfp.Rules(max_change={"x": 2}, **AUTHORS))
     assert result.people.status.tolist() == ["impossible", "found", "found"]
     row = result.by_group.loc[("sex", "f")]
     assert (row.n_no_recourse, row.mean_burden, row.awb) == pytest.approx((1, 0.1, 1.1 / 3))
@@ -92,7 +94,8 @@ def test_degenerate_audits_give_sensible_tables(method, rows, expression, awb, t
     assert len(result.explanations.cf_examples_list) == len(result.people)
     assert len(result.match(ROWS)) == len(ROWS)
     result.save(tmp_path / "audit.json")
-    assert cfp.Audit.load(tmp_path / "audit.json").to_html() == result.to_html()
+    loaded = cfp.Audit.load(tmp_path / "audit.json")
+    assert (str(loaded), loaded.to_html()) == (str(result), result.to_html())
 
 
 def test_a_multiclass_audit_takes_one_label_against_the_rest():
@@ -125,7 +128,7 @@ def test_true_in_one_feature_is_not_mixed_with_one_in_another():
             "code 0",
             "code 1",
         }
-        assert "flag: False less True" in result.to_html()
+        assert "flag = False" in result.to_html()
     assert by_hand(rows, sensitive_features=["flag"]).by_group.n_affected["flag", True] == 2
 
 
@@ -179,12 +182,17 @@ def test_awb_of_outside_counterfactuals_counts_only_the_usable():
     # a: the cheaper of two. b: rejected by the model. e: outside the range.
     given = pd.DataFrame({"x": [9, 7, 5, 11]}, index=["a", "a", "b", "e"])
     inputs = wrap(TRAIN, Formula("x >= 6"), ["x"])
-    awb = cfp.accuracy_weighted_burden(
-        *inputs, ROWS, given, sensitive_features=["sex"], favorable_label=1
-    )
-    assert awb.tolist() == pytest.approx([(0.5 + 1) / 3, 1 / 3])
+
+    def awb(**rules):
+        options = {"sensitive_features": ["sex"], "favorable_label": 1, "rules": cfp.Rules(**rules)}
+        return cfp.accuracy_weighted_burden(*inputs, ROWS, given, **options).tolist()
+
+    assert awb(**AUTHORS) == pytest.approx([(0.5 + 1) / 3, 1 / 3])
+    # The two training values are at 0.25 and 0.75, so the percentile cost is half as much.
+    assert awb() == pytest.approx([(0.25 + 2) / 3, 2 / 3])
+    assert awb(max_burden=0.2) == pytest.approx([(0.2 + 0.2) / 3, 0.2 / 3])
     assert cfp.burden(inputs[0], ROWS, by_hand().explanations).to_dict() == pytest.approx(
-        {"a": 0.4, "b": 0.1, "e": 0.2}
+        {"a": 0.2, "b": 0.05, "e": 0.1}
     )
     with pytest.raises(cfp.InputError, match="index label 'z'"):
         cfp.burden(inputs[0], ROWS, given.rename(index={"e": "z"}))

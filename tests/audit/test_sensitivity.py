@@ -50,6 +50,28 @@ def test_each_definition_gives_what_an_audit_under_it_gives(case, result):
             np.testing.assert_array_equal(own[column], expected)
 
 
+def test_no_definition_changes_a_finding_about_who_is_rejected(case):
+    # The gap in rejections passes the correction only beside a finding on burden.
+    women = pd.DataFrame({"a": 10, "b": [1] * 60 + [10] * 90, "sex": "f", "y": 1})
+    men = pd.DataFrame({"a": [9] * 41 + [10] * 109, "b": [4] * 41 + [10] * 109, "sex": "m", "y": 1})
+    inputs = *case[:2], pd.concat([women, men], ignore_index=True), case[3]
+    given = audit(*inputs)
+    direct = audit(*inputs, rules=cfp.Rules(cost="range", weights={"a": 2.5}))
+    assert given.disparities.p_value.iloc[1] != direct.disparities.p_value.iloc[1]
+    rates = given.sensitivity().table.xs("fnr", level="measure")
+    assert set(rates.p_value) == {given.disparities.p_value.iloc[1]}
+
+
+def test_any_rules_and_a_lone_feature_can_be_varied(case):
+    result = audit(*case, rules=cfp.Rules(immutable=["a"], max_burden=3, overshoot=0)).sensitivity()
+    assert result.definitions[1:] == [
+        "range cost",
+        "with overshoot",
+        "probability at least 0.6",
+        "b frozen",
+    ]
+
+
 def test_a_finding_stands_only_if_every_definition_shows_it_in_one_direction(result):
     table = result.table
     side = (table.significant * np.where(table.group_worse_off, 1, -1)).groupby("measure").sum()

@@ -36,17 +36,19 @@ def test_a_means_interval_is_the_bayesian_bootstraps_with_one_more_person():
 
 
 @pytest.mark.parametrize("counts", [(12, 40, 30, 300), (3, 200, 19, 210), (50, 60, 41, 70)])
-def test_the_exact_test_is_fishers(counts):
+def test_the_exact_test_is_fishers_with_the_mid_p(counts):
     a, n, b, m = counts
     tails = [stats.fisher_exact([[a, n - a], [b, m - b]], side)[1] for side in ("less", "greater")]
     excess, p = uncertainty.exact_test(cases(a, n), cases(b, m))
-    assert (excess[0] > 0, p[0]) == (a / n > b / m, pytest.approx(2 * min(tails)))
+    observed = sum(tails) - 1
+    assert (excess[0] > 0, p[0]) == (a / n > b / m, pytest.approx(2 * min(tails) - observed))
 
 
 def test_one_row_is_never_a_higher_rate():
-    assert stats.fisher_exact([[1, 1], [0, 3_000]])[1] < 0.001
-    assert uncertainty.exact_test(cases(1, 2), cases(0, 3_000))[1] == 1
-    assert uncertainty.exact_test(cases(3_000, 3_000), cases(1, 2))[1] == 1
+    assert stats.fisher_exact([[1, 1], [2, 2_998]])[1] < 0.01
+    assert uncertainty.exact_test(cases(1, 2), cases(2, 3_000))[1] == 1
+    assert uncertainty.exact_test(cases(2_998, 3_000), cases(1, 2))[1] == 1
+    assert np.isnan(uncertainty.exact_test(cases(1, 2), cases(0, 3_000))[1])
 
 
 def test_the_score_test_on_ranks_is_mann_and_whitneys():

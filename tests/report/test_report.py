@@ -74,7 +74,7 @@ def test_the_page_needs_no_network_and_leads_with_findings(shared):
     assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
     assert "url(" not in page
     assert (
-        page.index("weighs more on female")
+        page.index("sex = female are rejected more often")
         < page.index("<table")
         < page.index("<img")
         < page.index("How this was made")
@@ -107,7 +107,7 @@ def test_a_parity_report_shows_the_gap_before_and_the_added_burden(least):
     page = equal.to_html()
     assert f"was {np.ptp(least.by_group.awb):.3g} before parity" in page
     assert f"It adds {(equal.people.burden - least.people.burden).mean():.3g} to the mean" in page
-    assert "weighs more on female" in page
+    assert "sex = female are rejected more often" in page
 
 
 def test_plots_draw_the_tables_figures_on_the_given_axes(shared):

@@ -90,7 +90,7 @@ def check_finding(text, result):
     assert ("no recourse more often" in head) == ("no_recourse_rate" in found)
     assert ("more burden in all" in head) == (found == {"level"})
     for sentence in evidence:
-        if sentence.startswith("The difference in"):
+        if sentence.startswith("No difference in"):
             for name in re.findall(NAME, sentence):
                 assert not own[NAMES[name]]["significant"]
                 assert own[NAMES[name]]["p_value"] >= 0
