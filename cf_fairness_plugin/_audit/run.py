@@ -26,6 +26,7 @@ from cf_fairness_plugin._results.privacy import repeats
 from cf_fairness_plugin._results.record import AuditInfo, Record, compared_levels
 from cf_fairness_plugin._results.sample import Sample, by_group
 from cf_fairness_plugin._results.tables import readable
+from cf_fairness_plugin._results.words import listed
 from cf_fairness_plugin._search.request import Searcher
 from cf_fairness_plugin._selection.task import Selection
 
@@ -109,7 +110,7 @@ class AuditRun:
             n_rows=len(population.rows),
             n_eligible=int(population.eligible.sum()),
             rules=str(replace(rules, immutable=[*frozen, *rules.immutable]))
-            + "".join(f"\n{name}: within {list(ends)}" for name, ends in ranges.items()),
+            + "".join(f"\n{name}: {_permitted(population, name)}" for name in ranges),
             cost=rules.cost,
             overshoot=float(rules.overshoot),
             max_burden=searched.space.max_burden,
@@ -223,6 +224,14 @@ class AuditRun:
             design.confidence,
             design.min_group_size,
         )
+
+
+def _permitted(population: Population, name: str) -> str:
+    """A `permitted_range` of DiCE's `Data`, in words."""
+    values = population.training.permitted_range[name]
+    if name in population.training.continuous:
+        return f"changes to values from {values[0]} to {values[-1]}"
+    return f"changes only to one of {listed(values)}"
 
 
 @cache

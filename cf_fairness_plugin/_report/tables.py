@@ -88,7 +88,9 @@ def _figures(measure: str, row: dict[str, Any], turned: bool) -> tuple[str, ...]
         words.figure(measure, first),
         words.figure(measure, second),
         "-" if pd.isna(gap) else f"{gap_text} ({low_text} to {high_text})",
-        f"{first / second:.2f}" if second > 0 and first >= 0 else "-",
+        f"{first / second:.{2 if first < 10 * second else 0}f}"
+        if second > 0 and first >= 0
+        else "-",
         "< 0.001" if row["p_value"] < 0.001 else _rough(row["p_value"]),
     )
 

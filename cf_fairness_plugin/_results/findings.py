@@ -37,10 +37,16 @@ def comparisons(record: Record) -> pd.DataFrame:
 
 
 def strongest_first(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """The strongest row for each value of `by`. Features take turns, so that none is left out."""
+    """The strongest row for each value of `by`.
+
+    Features take turns, and within them the worse-off groups, so that a short list leaves few out.
+    """
     rows = table.sort_values("p_value", kind="stable").drop_duplicates(by)
-    turn = rows.groupby(["significant", "feature"], sort=False).cumcount()
-    return rows.iloc[np.lexsort((turn, ~rows["significant"]))]
+    worse = rows["group"].where(rows["group_worse_off"], rows["other"])
+    for turns in (["significant", "feature", worse], ["significant", "feature"]):
+        turn = rows.groupby(turns, sort=False).cumcount()
+        rows = rows.iloc[np.lexsort((turn, ~rows["significant"]))]
+    return rows
 
 
 def sentences(record: Record) -> list[str]:

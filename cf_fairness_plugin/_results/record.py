@@ -39,7 +39,7 @@ class AuditInfo:
         is None or empty.
     solver_status, solver_gap
         ``"optimal"`` or ``"feasible"``, and how far above the best choice the selection may be,
-        as a share of its objective. Both speak of the candidates found, not of all points.
+        as a share of its objective. For shared points, both speak of the candidates found.
     gap_before, gap_after
         The highest group's level less the lowest's, at the least burden and in this selection.
         The level is the `measure`, or the mean burden for ``parity_by="distance"``.

@@ -120,5 +120,7 @@ def _caveats(record: Record) -> list[str]:
         said.append(
             "This audit was made by an earlier release, under the CounterFair authors' definition "
             "of burden: the range cost, with no overshoot."
+            + " Its approval rates were not saved, so they are not compared."
+            * (info.measure == "awb")
         )
     return said

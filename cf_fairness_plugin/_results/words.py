@@ -89,12 +89,12 @@ def group_names(by_group: pd.DataFrame) -> list[str]:
 
 def group_table(info: AuditInfo, by_group: pd.DataFrame, added: bool = False) -> pd.DataFrame:
     """`by_group` for reading."""
-    labelled, measure = info.measure == "awb", info.measure
+    labelled, measure, approved = info.measure == "awb", info.measure, by_group["approval_rate"]
     rejected = by_group[["n_affected", "fnr" if labelled else "rejection_rate"]]
     columns = {
         "group": group_names(by_group),
         units(info)[1]: map(whole, by_group["n_people"]),
-        "approved": map(percent, by_group["approval_rate"]),
+        **({"approved": map(percent, approved)} if approved.notna().any() else {}),
         **({"qualified": map(whole, by_group["n_positives"])} if labelled else {}),
         "wrongly rejected" if labelled else "rejected": [
             whole(count) + ("" if pd.isna(rate) else f" ({percent(rate)})")

@@ -5,7 +5,7 @@ import pytest
 import cf_fairness_plugin as cfp
 from builders import AUTHORS, FEATURES, Formula, audit, jobs, pipeline, wrap
 
-# One numeric feature with a range of 10, so under the range cost a burden is a tenth of the distance to 6.
+# One numeric feature with a range of 10, so the range cost is a tenth of the distance to 6.
 TRAIN = pd.DataFrame({"x": [0, 10], "y": [0, 1]})
 ROWS = pd.DataFrame(
     {

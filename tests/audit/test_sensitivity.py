@@ -51,15 +51,15 @@ def test_each_definition_gives_what_an_audit_under_it_gives(case, result):
 
 
 def test_no_definition_changes_a_finding_about_who_is_rejected(case):
-    # The gap in rejections passes the correction only beside a finding on burden.
+    # This gap in rejections passes the correction only beside a finding on burden.
     women = pd.DataFrame({"a": 10, "b": [1] * 60 + [10] * 90, "sex": "f", "y": 1})
     men = pd.DataFrame({"a": [9] * 41 + [10] * 109, "b": [4] * 41 + [10] * 109, "sex": "m", "y": 1})
     inputs = *case[:2], pd.concat([women, men], ignore_index=True), case[3]
-    given = audit(*inputs)
-    direct = audit(*inputs, rules=cfp.Rules(cost="range", weights={"a": 2.5}))
-    assert given.disparities.p_value.iloc[1] != direct.disparities.p_value.iloc[1]
-    rates = given.sensitivity().table.xs("fnr", level="measure")
-    assert set(rates.p_value) == {given.disparities.p_value.iloc[1]}
+    free, frozen = (audit(*inputs, rules=cfp.Rules(immutable=names)) for names in ([], ["a", "b"]))
+    fnr = "sex", "f", "m", "fnr"
+    assert [one.disparities.significant[fnr] for one in (free, frozen)] == [True, False]
+    both = cfp.Sensitivity.of({"as audited": free._record, "frozen": frozen._record}, [])
+    assert both.findings.stands[fnr]
 
 
 def test_any_rules_and_a_lone_feature_can_be_varied(case):

@@ -34,7 +34,9 @@ def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path):
 
 
 def test_the_readmes_first_command_prints_a_finding(tmp_path):
-    assert "weighs more on female than on male" in run("-m", "cf_fairness_plugin", folder=tmp_path)
+    assert "sex = female are rejected more often" in run(
+        "-m", "cf_fairness_plugin", folder=tmp_path
+    )
 
 
 @pytest.mark.parametrize(

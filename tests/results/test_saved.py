@@ -15,7 +15,7 @@ from cf_fairness_plugin._results.frames import read_frame, write_frame
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "audit_v1.json"
 TABLES = (
     "by_group gaps people groups counterfactuals feature_burden subgroups subgroup_profiles "
-    "subgroup_counterfactuals subgroups_against_groups"
+    "subgroup_counterfactuals subgroups_against_groups disparities common_changes advice"
 ).split()
 
 
@@ -128,3 +128,17 @@ def test_a_failed_save_leaves_the_old_file_whole(least, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         least.save(tmp_path / "audit.json")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_loading_never_evaluates_a_rule(tmp_path, monkeypatch):
+    result = small_audit(["a", "b"], rules=cfp.Rules(require=["x - @before.x <= 4"]))
+    result.save(tmp_path / "audit.json")
+
+    def refuse(*_, **__):
+        raise AssertionError("a rule was evaluated")
+
+    for owner in (pd, pd.DataFrame, pd.core.computation.eval):
+        monkeypatch.setattr(owner, "eval", refuse)
+    loaded = cfp.Audit.load(tmp_path / "audit.json")
+    assert "Required: x - @before.x &lt;= 4" in loaded.to_html()
+    assert loaded.advice.to.tolist() == [6]

@@ -1,0 +1,45 @@
+"""What an audit says of its own search: which ran, what it proved, and what stands in the way."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.tree import DecisionTreeClassifier
+
+import cf_fairness_plugin as cfp
+from builders import Formula, audit, jobs, pipeline
+
+
+def test_the_rules_that_make_recourse_impossible_are_named():
+    train = pd.DataFrame({"x": range(21), "y": [0] * 10 + [1] * 11})
+    tree = DecisionTreeClassifier().fit(train[["x"]], train.y)
+    rows = pd.DataFrame({"x": [1, 8, 2], "sex": list("fmm"), "y": 1})
+    result = audit(train, tree, rows, ["x"], rules=cfp.Rules(max_change={"x": 3}))
+    rule = "x may change by at most 3"
+    assert (result.info.search, "was read" in result.info.search_reason) == ("exact", True)
+    assert result.people.obstacles.tolist() == [rule, "", rule]
+    assert result.people.lower_bound.tolist() == pytest.approx([np.inf, 2 / 21, np.inf], rel=1e-3)
+    assert f"What stands in the way of 2: {rule}." in " ".join(str(result).split())
+    assert f">{rule}</td><td>2<" in result.to_html()
+
+
+def test_a_weak_searchs_range_holds_the_awb_of_a_full_one():
+    table = jobs(200)
+    full, weak = (
+        audit(table, pipeline(table), **options)
+        for options in ({}, {"search": "batched", "budget": 3_000})
+    )
+    assert full.people.proven_minimal.all()
+    np.testing.assert_allclose(full.by_group.awb_min, full.by_group.awb_max, rtol=1e-3)
+    assert (weak.by_group.awb_min < 0.99 * full.by_group.awb).all()
+    assert (full.by_group.awb <= weak.by_group.awb_max).all()
+    assert ["under any search" in one.to_html() for one in (full, weak)] == [False, True]
+
+
+def test_dices_result_says_which_advice_holds():
+    train = pd.DataFrame({"x": range(21), "y": [0] * 10 + [1] * 11})
+    rows = pd.DataFrame({"x": [2, 17], "sex": ["f", "m"], "y": 1})
+    result = audit(
+        train, Formula("x == 5 or x >= 18"), rows, ["x"], rules=cfp.Rules(max_change={"x": 6})
+    )
+    assert result.people.holds.tolist() == [False, True]
+    assert [one.holds for one in result.explanations.cf_examples_list] == [[False], [True]]
