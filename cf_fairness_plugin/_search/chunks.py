@@ -53,8 +53,6 @@ def search_in_chunks(search: ChunkSearch, request: Request) -> Found:
     first, inverse = distinct_rows(people)
     distinct = people[first]
     budget = effort.rows_for(len(distinct), len(space.movable))
-    if space.overshoot and effort.budget is None:
-        budget = int(budget / _FIRST_PASS)
     meter = Meter(scorer, budget)
     rng = np.random.default_rng([effort.seed, 0])
     known = survey(space, meter, request.training, distinct, min(_SURVEY_ROWS, budget // 20), rng)
