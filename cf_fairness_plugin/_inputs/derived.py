@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
@@ -56,6 +57,9 @@ class Derived:
         if not isinstance(field, Number):
             codes = positions(result, field.labels)
             return np.where(codes < 0, MISSING, codes)
+        if isinstance(result.dtype, pd.CategoricalDtype):
+            # Mapping an ordinal column to numbers gives categories.
+            result = result.astype(object).infer_objects()
         if result.dtype.kind not in "biuf":
             raise InputError(
                 f"{self.expression.argument} gives {result.dtype} values, but the column is "

@@ -19,6 +19,13 @@ from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import random_points
 
+_LISTED_A_RESULT = 50
+"""Someone with about this many points for each one wanted has them all tried."""
+_DRAWN_A_RESULT = 10
+_WIDENINGS = (1, 4, 16, np.inf)
+"""How far random points lie from the first, as multiples of its burden."""
+_SEARCHES = 8, 24
+
 
 def alternatives(
     gate: Gate,
@@ -48,17 +55,18 @@ def alternatives(
     found.append(regions.complete(owners[-1], best.points[best.found]))
 
     # Then fill up: with everything where there is little, and else with random points.
-    small = np.isfinite(count_points(regions, unbounded, 50 * count + 500))
-    for part in slices(int(small.sum()), (50 * count + 500) * people.shape[1]):
+    listed = _LISTED_A_RESULT * (count + 10)
+    small = np.isfinite(count_points(regions, unbounded, listed))
+    for part in slices(int(small.sum()), listed * people.shape[1]):
         who = everyone[small][part]
         owner, points = enumerate_points(regions.take(who), unbounded[who])
         attempt(who[owner], points)
     around = regions.around(first)
     scale = np.maximum(space.burden(people, first), 0.02 * space.breadth)
-    for widening in (1, 4, 16, np.inf):
+    for widening in _WIDENINGS:
         owner, points = np.concatenate(owners), np.vstack(found)
         have = np.bincount(owner[distinct_rows(np.column_stack([owner, points]))[0]])
-        owner = np.repeat(everyone[(have < count) & ~small], 10 * count)
+        owner = np.repeat(everyone[(have < count) & ~small], _DRAWN_A_RESULT * count)
         radius = (scale[owner] + 1e-12) * widening * rng.uniform(0.1, 1, len(owner))
         attempt(owner, regions.few_enough(owner, random_points(around, owner, radius, rng), rng))
     return np.concatenate(owners), np.vstack(found)
@@ -68,7 +76,7 @@ def _held_still(
     free: BoolArray, changed: BoolArray, count: int, rng: np.random.Generator
 ) -> tuple[IntArray, BoolArray]:
     """Sets of features to do without in further searches, and whose they are."""
-    turns = np.arange(int(np.clip(2 * count, 8, 24)))[:, None, None]
+    turns = np.arange(int(np.clip(2 * count, *_SEARCHES)))[:, None, None]
     luck = rng.random(free.shape)
 
     def turn_of(cells: BoolArray) -> IntArray:

@@ -39,6 +39,12 @@ from cf_fairness_plugin._search.seeds import nearest_rows, random_points
 _POPULATION = 8
 _GENERATIONS = 40
 _FRONT_GENERATIONS = 12
+_BROOD, _PATIENCE = (24, 200), (3, 9)
+"""The most mutants of a child, and idle generations: by default, and with a budget to spend."""
+_PROGRESS = 0.99
+"""A generation is idle unless it brings the cost below this share of itself."""
+_STRAY = 1.25
+"""Mutants dearer than this many times the best are not shown to the model."""
 _BROKEN_RULE = 2
 """The factor on the fitness of a point that breaks a requirement, and would need mending."""
 
@@ -58,12 +64,12 @@ def evolve(
     gate.offer(regions, best, who, regions.start[who])
     who = who[best.cost[who] > 0]
     allowance = meter.left / max(len(who), 1)
-    brood = int(np.clip(allowance / (_POPULATION * _GENERATIONS), 2, 200 if spend_all else 24))
+    brood = int(np.clip(allowance / (_POPULATION * _GENERATIONS), 2, _BROOD[spend_all]))
     for part in slices(len(who), 4 * _POPULATION * brood * regions.start.shape[1], 16_000_000):
         own = best.take(who[part])
-        _minimise(regions.take(who[part]), gate, own, accepted, brood, 9 if spend_all else 3, rng)
+        _minimise(regions.take(who[part]), gate, own, accepted, brood, _PATIENCE[spend_all], rng)
         best.keep(who[part], own.points, own.cost)
-    shrink(regions, gate, best, rounds=6, width=8)
+    shrink(regions, gate, best, width=8)
 
     # A genetic search cannot tell impossible from not found, but trying everything can.
     lost = np.flatnonzero(~best.found & ~proven)
@@ -87,7 +93,7 @@ def _minimise(
     def fitness(owner: IntArray, points: FloatArray) -> FloatArray:
         """The cost, raised for a rejected point by how much of the way it has left to go."""
         cost = regions.cost(owner, points)
-        useful = np.flatnonzero(cost < best.cost[owner] * 1.25)
+        useful = np.flatnonzero(cost < best.cost[owner] * _STRAY)
         margin = np.full(len(owner), -np.inf)
         margin[useful] = gate.margin(regions, owner[useful], points[useful])
         near = np.flatnonzero(margin > -0.01 * lacking[owner])
@@ -131,7 +137,7 @@ def _minimise(
             active, offspring, np.split(fittest, eldest[1:]), strict=True
         ):
             _tell(islands[at], children, points[rows], score[rows, None], None)
-        idle = np.where(best.cost < before * 0.99, 0, idle + 1)
+        idle = np.where(best.cost < before * _PROGRESS, 0, idle + 1)
 
 
 def front(

@@ -8,6 +8,13 @@ from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._search.regions import Regions
 from cf_fairness_plugin._search.seeds import affordable
 
+_SAVINGS, _SPENDINGS = (0.85, 0.3), (0.4, 0.85)
+"""The chances of a first and a second saving, and likewise of spending."""
+_UNDONE = 0.45
+"""The chance that a saving undoes a change, and does not just shrink it."""
+_SAME_FEATURE = 0.3
+"""The chance that spending goes to a feature that has changed already."""
+
 
 def mutate(
     regions: Regions,
@@ -24,23 +31,22 @@ def mutate(
     low, high = regions.low[owner], regions.high[owner]
     free, points = low <= high, points.copy()
 
-    for chance in (0.85, 0.3):
+    for chance in _SAVINGS:
         j, does = _pick(points != start, rng)
         does &= rng.random(len(rows)) < chance
-        undone = space.categorical[j] | (rng.random(len(rows)) < 0.45)
+        undone = space.categorical[j] | (rng.random(len(rows)) < _UNDONE)
         kept = np.where(undone, 0, 1 - rng.random(len(rows)) ** 2)
         at = rows[does], j[does]
         points[at] = start[at] + (points[at] - start[at]) * kept[does]
 
-    for chance, share in ((0.4, 0.5), (0.85, 1.0)):
+    for chance, share in zip(_SPENDINGS, (0.5, 1.0), strict=True):
         spent = space.burden(start, points)
         left = np.where(
             np.isinf(bound), (spent + 0.05) * rng.standard_exponential(len(rows)), bound
         )
         left = np.maximum(left - spent * np.isfinite(bound), 0)
         allowed = free & ((points != start) | affordable(space, start, left))
-        # Half the time, prefer a feature that has changed already.
-        preferred = (points != start) & (rng.random(len(rows)) < 0.3)[:, None]
+        preferred = (points != start) & (rng.random(len(rows)) < _SAME_FEATURE)[:, None]
         j, does = _pick(allowed & (preferred | ~preferred.any(axis=1)[:, None]), rng)
         does &= rng.random(len(rows)) < chance
         at = rows[does], j[does]

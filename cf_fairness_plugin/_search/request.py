@@ -13,6 +13,13 @@ from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._core.recourse import Found, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
 
+_SMALL_AUDIT_ROWS, _LARGE_AUDIT_ROWS = 2_400_000, 40_000_000
+_LEAST_ROWS_A_PERSON = 1_500, 4_000
+"""In the largest audits, and in all others."""
+_MOST_ROWS_A_PERSON = 60_000
+_NARROW_TABLE = 10
+"""With more features than this, the least rows grow with the square root of their number."""
+
 
 @dataclass(frozen=True)
 class Effort:
@@ -34,8 +41,9 @@ class Effort:
 
 def default_budget(people: int, features: int) -> int:
     """Model rows for this many distinct people. Small audits and wide tables get more for each."""
-    least = np.clip(40_000_000 / people, 1_500, 4_000) * np.sqrt(max(features / 10, 1))
-    return people * int(np.clip(2_400_000 / people, least, 60_000))
+    least = np.clip(_LARGE_AUDIT_ROWS / people, *_LEAST_ROWS_A_PERSON)
+    least *= np.sqrt(max(features / _NARROW_TABLE, 1))
+    return people * int(np.clip(_SMALL_AUDIT_ROWS / people, least, _MOST_ROWS_A_PERSON))
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from cf_fairness_plugin._search.seeds import random_points, sample_rows
 
 # Matrix routines treat a lone row, and the last few of a batch, unlike the rest.
 _SMALL_BATCHES = np.cumsum([1, 1, 3, 7])
+_CLEARANCE = 20
+"""The least distance from the boundary, in multiples of the rounding that was seen."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def _clearance(scorer: Scorer, rows: FloatArray, margin: FloatArray, offset: flo
     # More than rounding is a model that changes its answers, which the last check reports.
     if not 0 < noise < 1e-3 * np.abs(margin).max():
         return 0.0
-    return float(10 ** np.ceil(np.log10(20 * noise)))
+    return float(10 ** np.ceil(np.log10(_CLEARANCE * noise)))
 
 
 def _offset(

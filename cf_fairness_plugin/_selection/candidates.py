@@ -19,6 +19,11 @@ SMALL = 3_000
 
 _CANDIDATES_A_PERSON = 20
 _POINTS_A_PART = 3_000
+_DRAWN, _DRAWN_A_POINT = 6_000, (6, 60)
+_OCTAVES = -3, 6
+"""How far dearer points lie, as powers of two of what each person would have to add."""
+_ANYWHERE = 0.15
+"""The share that is drawn from everything reachable."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +66,12 @@ def dearer_points(
         around = replace(
             around, low=low, high=np.where(trend < 0, np.minimum(around.high, origin), around.high)
         )
-    each = int(np.clip(6_000 / len(first), 6, 60))
+    each = int(np.clip(_DRAWN / len(first), *_DRAWN_A_POINT))
     found = []
     for batch in slices(len(first), each * people.shape[1]):
         owner = np.repeat(np.arange(len(first))[batch], each)
-        radius = reach * 2 ** rng.uniform(-3, 6, len(owner))
-        radius[rng.random(len(owner)) < 0.15] = np.inf
+        radius = reach * 2 ** rng.uniform(*_OCTAVES, len(owner))
+        radius[rng.random(len(owner)) < _ANYWHERE] = np.inf
         points = random_points(around, owner, radius, rng)
         points = probe_rows(task.space, origin[owner], cluster.few_enough(owner, points, rng))
         found.append(points[gate.meter.accepts(points)])

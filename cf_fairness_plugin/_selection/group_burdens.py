@@ -21,6 +21,9 @@ from cf_fairness_plugin._selection.program import Program
 from cf_fairness_plugin._selection.solvers import solve
 from cf_fairness_plugin._selection.task import Task
 
+_ATTEMPTS, _SINGLE_OPENINGS, _GROWTH = 40, 8, 1.4
+"""Dearer points are opened one at a time at first, and then ever more at once."""
+
 
 @dataclass(frozen=True)
 class GroupBurdens:
@@ -63,8 +66,8 @@ class GroupBurdens:
         )
 
     def at(self, burden: FloatArray) -> FloatArray:
-        burdens: FloatArray = self.fixed + self.factor @ np.minimum(burden, self.cap)
-        return burdens
+        levels: FloatArray = self.fixed + self.factor @ np.minimum(burden, self.cap)
+        return levels
 
     def gap(self, burden: FloatArray) -> float:
         """Z2 (equation 17)."""
@@ -116,7 +119,7 @@ def spread_evenly(
     base = np.flatnonzero(options.is_base)
     burden, edges = options.burden[base], np.searchsorted(options.person, np.arange(len(base) + 1))
     extra, usable = options.burden - burden[options.person], usable.copy()
-    for attempt in range(40):
+    for attempt in range(_ATTEMPTS):
         room = np.maximum.reduceat(np.where(usable[options.point], extra, 0), edges[:-1])
         wanted, gap = added_burden(burdens, burden, room, weight, allowed)
         share = wanted / np.maximum(np.bincount(burdens.membership, room), 1e-300)
@@ -126,7 +129,9 @@ def spread_evenly(
         merit = np.bincount(options.point, helps, minlength=len(usable))
         if gap <= allowed or not merit.any():
             break
-        best = np.argsort(-merit, kind="stable")[: int(1.4 ** max(attempt - 8, 0))]
+        best = np.argsort(-merit, kind="stable")[
+            : int(_GROWTH ** max(attempt - _SINGLE_OPENINGS, 0))
+        ]
         usable[best[merit[best] > 0]] = True
 
     choice = base.copy()

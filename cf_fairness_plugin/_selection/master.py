@@ -28,6 +28,11 @@ from cf_fairness_plugin._selection.facility import (
 # A point this near to paying for itself can still improve the whole-number solution.
 _NEARLY_PROFITABLE = -0.15
 _SPARE_POINTS = 250
+_MOST_RECALLED = 2_000
+_ASCENT_STEPS = 100, 300
+"""In each round, and at the close."""
+_ROUNDED_UP = 0.4
+"""A point this far open in the relaxation is tried as open."""
 _RESERVE_CELLS = 1_000_000
 _SCREENED_A_PERSON = 64
 """The pairs of one person that are screened each time points are added, cheapest first."""
@@ -97,12 +102,12 @@ class RestrictedMaster:
         self.opened = np.append(self.opened, np.zeros(len(points), dtype=bool))
         self.openness = np.append(self.openness, np.zeros(len(points)))
 
-    def settle(self, steps: int = 100) -> None:
+    def settle(self, steps: int = _ASCENT_STEPS[0]) -> None:
         """Choose among the points in play, renew the duals, and retire the least useful."""
         pairs = Pairs.of(self.cost)
         self.opened = self._improved()
         self.duals, self.openness = ascend(pairs, self.duals, pairs.value(self.opened), steps)
-        rounded = interchange(pairs, self.openness > 0.4)
+        rounded = interchange(pairs, self.openness > _ROUNDED_UP)
         self.opened = min(self.opened, rounded, key=pairs.value)
         pairs = self._confirmed(pairs)
         self.value = pairs.value(self.opened)
@@ -125,7 +130,7 @@ class RestrictedMaster:
 
     def close(self, solver: Any, most_pairs: int) -> tuple[FloatArray, float]:
         """Each person's final point, and a bound over every point that this master has seen."""
-        self.settle(300)
+        self.settle(_ASCENT_STEPS[1])
         reserve = self._unseen(self.reserve if self.gate is None else self.reserve[:0])
         before = self.opened
         profit = self.profit(reserve, self.duals)
@@ -135,7 +140,7 @@ class RestrictedMaster:
         left = np.maximum(self.profit(reserve[profit > 0], lower), 0).sum()
         cautious = Pairs.of(self.cost).bound(lower) - left
         order = np.argsort(-profit, kind="stable")
-        recalled = order[:2_000][-profit[order[:2_000]] <= self.value - bound]
+        recalled = order[:_MOST_RECALLED][-profit[order[:_MOST_RECALLED]] <= self.value - bound]
         self.add(reserve[recalled])
         pairs = Pairs.of(self.cost)
         self.opened, among_these = solve_exactly(pairs, self.opened, self.duals, solver, most_pairs)
@@ -175,7 +180,7 @@ class RestrictedMaster:
             self.opened = interchange(pairs, self.opened)
         return pairs
 
-    def _improved(self) -> Any:
+    def _improved(self) -> BoolArray:
         return interchange(Pairs.of(self.cost), self.opened)
 
     def _unseen(self, points: FloatArray) -> FloatArray:

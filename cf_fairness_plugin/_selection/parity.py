@@ -27,6 +27,9 @@ from cf_fairness_plugin._selection.task import OPTIMAL_WITHIN, Selection, Task, 
 _PAIRS_A_PASS = 600
 _PASSES = 6
 _STRESSES = (4.0, 20.0, 1e6)
+"""Factors on the burdens of groups that sharing has put beyond the others' reach."""
+_AIM = 0.95
+"""The share of the tolerance to aim for, since burden comes in lumps."""
 _SLACK = 2e-6
 """How far a solver may overstep a constraint."""
 
@@ -88,7 +91,7 @@ def _level_up(
     options, weight = options.up_to(burdens.cap), task.weight[served]
     rows += 0 if gate is None else gate.meter.spent
     usable = np.isin(np.arange(len(options.points)), options.point[options.is_base]) | (alpha == 1)
-    choice = spread_evenly(burdens, options, weight, usable, 0.95 * tolerance)
+    choice = spread_evenly(burdens, options, weight, usable, _AIM * tolerance)
 
     cost = max(alpha, 1e-9) * weight[options.person] * options.burden
     opening = (1 - alpha) / len(served)

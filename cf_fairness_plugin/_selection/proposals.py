@@ -16,6 +16,10 @@ from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._selection.master import RestrictedMaster
 
 _CELLS_AT_ONCE = 4_000_000
+_VARIATIONS_DRAWN, _VARIATIONS_ASKED, _VARIATIONS_KEPT = 200, 400, 150
+"""For one master in one round. More are drawn for more people, and for a small audit."""
+_WIDTH = 4, 24
+_DONORS = 6
 _ROWS_A_CLUSTER = 50
 """About how many rows a search holds for each cluster, beside its members."""
 
@@ -32,15 +36,16 @@ def propose(
     """
     variations = [
         master.promising(
-            _variations(master, int((200 + 2 * len(master.people)) * intensity), rng), 400
+            _variations(master, int((_VARIATIONS_DRAWN + 2 * len(master.people)) * intensity), rng),
+            _VARIATIONS_ASKED,
         )
         for master in masters
     ]
     accepted = np.split(gate.meter.accepts(np.vstack(variations)), _edges(variations))
     proposed = [_clusters(master, intensity, rng) for master in masters]
-    shared = _best_points(masters, proposed, gate, int(np.clip(4 * intensity, 4, 24)), rng)
+    shared = _best_points(masters, proposed, gate, int(np.clip(4 * intensity, *_WIDTH)), rng)
     for master, tried, passed, found in zip(masters, variations, accepted, shared, strict=True):
-        master.add(np.vstack([tried[passed][:150], found]))
+        master.add(np.vstack([tried[passed][:_VARIATIONS_KEPT], found]))
 
 
 def _edges(parts: list[FloatArray] | list[list[Cluster]]) -> IntArray:
@@ -58,7 +63,7 @@ def _variations(master: RestrictedMaster, count: int, rng: np.random.Generator) 
     space, chosen = master.space, _favourites(master, count, rng)
     points = master.points[chosen]
     # The nearest of a few random people, so that the donor usually lies in the same block.
-    drawn = rng.integers(len(master.people), size=(count, 6))
+    drawn = rng.integers(len(master.people), size=(count, _DONORS))
     reachable = np.isfinite(master.cost[drawn, chosen[:, None]])
     reachable[:, 0] |= rng.random(count) < 0.3
     donor = drawn[np.arange(count), reachable.argmax(axis=1)]
@@ -116,7 +121,7 @@ def _best_points(
     width: int,
     rng: np.random.Generator,
 ) -> list[FloatArray]:
-    """For each master, the cheapest accepted point found for each of its proposed."""
+    """For each master, the cheapest accepted point found for each of its clusters."""
     flat = [(m, *cluster) for m, own in zip(masters, proposed, strict=True) for cluster in own]
     space, found, points = gate.space, [np.zeros(0, dtype=bool)], [masters[0].points[:0]]
     cells = np.cumsum([len(who) + _ROWS_A_CLUSTER for _, who, _ in flat]) * len(space.features)

@@ -32,7 +32,12 @@ _PEOPLE_A_BATCH = 2_000
 _CHOICES_ACROSS_PARTS = 12
 _LARGE_AUDIT = 1_200
 """With fewer distinct people, more points are proposed for each."""
+_MOST_INTENSITY = 8
 _MOST_ROUNDS = 25
+_PATIENCE = 1, 3
+"""Rounds without a gain, in part of a block and in a whole one."""
+_RECALLED_A_ROUND = 300
+_CLOSING_ROUNDS = 50
 _WORTHWHILE = 5e-3, 1e-4
 """The gain that earns another round, in part of a block and in a whole one."""
 _PAIRS_FOR_THE_SOLVER = 1_500, 6_000
@@ -69,7 +74,7 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
     sizes = np.array([len(part.people) for part in parts])
     batches = members_of(np.unique(np.cumsum(sizes) // _PEOPLE_A_BATCH, return_inverse=True)[1])
     share = task.effort.rows_for(len(first)) / len(first)
-    intensity = float(np.clip(_LARGE_AUDIT / len(first), 1, 8))
+    intensity = float(np.clip(_LARGE_AUDIT / len(first), 1, _MOST_INTENSITY))
     run = partial(
         _solve_parts,
         task.space,
@@ -147,7 +152,7 @@ def _solve_parts(
     idle = np.zeros(len(masters), dtype=np.intp)
     # Parts of a block are revised when they are joined, so their last digits are not worth it.
     rough = np.array(partial_blocks)
-    patience, worthwhile = np.where(rough, 1, 3), np.where(rough, *_WORTHWHILE)
+    patience, worthwhile = np.where(rough, *_PATIENCE), np.where(rough, *_WORTHWHILE)
     for _ in range(_MOST_ROUNDS):
         active = np.flatnonzero(idle < patience)
         if not len(active):
@@ -157,7 +162,7 @@ def _solve_parts(
         for at in active:
             master, before = masters[at], masters[at].value
             if proposer is None or len(parts[at][1]):
-                master.add(master.promising(master.reserve, 300))
+                master.add(master.promising(master.reserve, _RECALLED_A_ROUND))
             master.settle()
             idle[at] = 0 if master.value < before * (1 - worthwhile[at]) else idle[at] + 1
     outcomes = []
@@ -194,7 +199,7 @@ def _rejoin(
         pairs = pairs.only(held)
 
     opened = np.ones(len(points), dtype=bool)
-    for _ in range(50):
+    for _ in range(_CLOSING_ROUNDS):
         point, paid, next_cost = pairs.assign(opened)
         loss = np.bincount(point + 1, next_cost - paid, minlength=len(points) + 1)[1:]
         saving = np.where(opened, 1 - loss, 0)

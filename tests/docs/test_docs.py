@@ -29,8 +29,11 @@ def run(*arguments, folder):
 
 
 @pytest.mark.parametrize("page", [name for name, blocks in CODE.items() if blocks])
-def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path):
-    run("-c", "\n".join(CODE[page]), folder=tmp_path)
+def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path, request):
+    code = "\n".join(CODE[page])
+    if "datasets.load(" in code:
+        request.getfixturevalue("data_folder")
+    run("-c", code, folder=tmp_path)
 
 
 def test_the_readmes_first_command_prints_a_finding(tmp_path):

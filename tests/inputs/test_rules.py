@@ -167,6 +167,15 @@ def test_a_derived_column_follows_its_parts_rounded_as_it_is_and_costs_nothing(m
     assert paid[0] == pytest.approx(TABLE.income.between(20.7, 31).mean(), abs=0.005)
 
 
+def test_a_number_may_be_derived_from_an_ordinal():
+    grades = {"clerk": 1, "smith": 2, "manager": 5}
+    rules = cfp.Rules(ordinal=JOBS, derived={"grade": lambda rows: rows.job.map(grades)})
+    table, numbers = TABLE.assign(grade=TABLE.job.map(grades)), ["age", "income", "grade"]
+    dice = explainer("counterfair", table, Formula("grade > 3"), numbers, rules=rules)
+    new = found(dice.generate_counterfactuals(PERSON.assign(grade=1), 1, 1))
+    assert (new.job[0], new.grade[0]) == ("manager", 5)
+
+
 def test_features_that_can_only_move_together_do(method):
     rules = cfp.Rules(require=["income - @before.income == 2 * (age - @before.age)"])
     dice = explainer(method, TABLE.round(), Formula("income > 50"), rules=rules)

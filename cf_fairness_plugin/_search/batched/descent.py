@@ -20,6 +20,9 @@ from cf_fairness_plugin._search.regions import Incumbents, Regions
 WORTHWHILE = 0.999
 """A cost must fall below this share of itself for another round to be worth its rows."""
 
+_BUCKETS = 24, 96
+_PATIENCE = 3
+"""Rounds in a row without a gain."""
 _STATES_AT_ONCE = 4_000_000
 """Of the knapsack, which bounds the memory of a wide table."""
 
@@ -53,7 +56,7 @@ def descend(
 
 
 def _buckets(width: int) -> int:
-    return int(np.clip(2 * width, 24, 96))
+    return int(np.clip(2 * width, *_BUCKETS))
 
 
 def _descend(
@@ -82,7 +85,7 @@ def _descend(
         again = improved | retry | (part.found & ~was_at_best & (failures[who] == 1))
         # A restart that has led back to the point already known has nothing more to find.
         again &= ~(improved & before.found & (part.points == before.points).all(axis=1))
-        who = who[again & (failures[who] < 3) & (part.cost > 0)]
+        who = who[again & (failures[who] < _PATIENCE) & (part.cost > 0)]
 
 
 def improve(

@@ -20,6 +20,9 @@ from cf_fairness_plugin._search.seeds import random_points
 _FEATURES_AT_ONCE = 10
 # A restart may land this far above the best cost, since shrinking often brings it below.
 _LEEWAY = 1.25
+_STAKES = 0.15, 12
+"""The fewest and the most rows for one person, as multiples of the mean."""
+_ROWS_A_RESTART, _MOST_RESTARTS = 400, 6
 
 
 def probe(
@@ -35,11 +38,9 @@ def probe(
     regions = regions.frozen(_left_out(regions, best, rng))
     # Where the burden is high, a pocket is both likelier to be missed and dearer to miss.
     stake = np.minimum(best.cost[who], best.cost[best.found].max(initial=1e-9)) ** 2
-    stake = np.clip(stake / (stake.mean() or 1), 0.15, 12)
-    counts, restarts = (
-        np.ceil(rows * stake / stake.mean()).astype(np.intp),
-        int(np.clip(rows / 400, 1, 6)),
-    )
+    stake = np.clip(stake / (stake.mean() or 1), *_STAKES)
+    counts = np.ceil(rows * stake / stake.mean()).astype(np.intp)
+    restarts = int(np.clip(rows / _ROWS_A_RESTART, 1, _MOST_RESTARTS))
     hits, anchors = [], []
     for part in slices(len(who), rows * regions.start.shape[1]):
         owner = np.repeat(who[part], counts[part])

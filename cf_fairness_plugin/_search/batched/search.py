@@ -30,6 +30,13 @@ _FIRST_SWEEP = 200
 """A person with no more points than this is swept before anything else is tried."""
 _SWEEP_SHARE = 1 / 8
 """The share of a person's budget that a sweep may take while other ways are still open."""
+_WIDTH = 2, 64
+"""The fewest and the most values of a number that one round of descent measures."""
+_SEEDS = 2, 32
+_DESCENT_ROUNDS = 5
+_TRIAL_WALK, _LEAST_WALK = 1_000, 2_400
+"""A person's rows in one walk, before and after walks have paid."""
+_MOST_PROBE = 20_000
 _IDLE_PROBES = 7
 _FEW_PEOPLE = 100
 _FEWEST_ROWS = 20
@@ -90,12 +97,12 @@ class _Search:
     def run(self, spend_all: bool) -> None:
         allowance = self.gate.meter.left / len(self.regions)
         numeric = sum(not self.regions.space.categorical[j] for j in self.regions.space.movable)
-        width = int(np.clip(allowance / (_ROWS_A_VALUE * max(numeric, 1)), 2, 64))
-        self._seed(int(np.clip(allowance / _ROWS_A_SEED, 2, 32)))
+        width = int(np.clip(allowance / (_ROWS_A_VALUE * max(numeric, 1)), *_WIDTH))
+        self._seed(int(np.clip(allowance / _ROWS_A_SEED, *_SEEDS)))
         self._sweep(min(allowance / 2, _FIRST_SWEEP))
         self._descend(width, rounds=1, from_best=False)
         self._sweep(allowance * _SWEEP_SHARE)
-        self._descend(width, rounds=5, from_best=True)
+        self._descend(width, rounds=_DESCENT_ROUNDS, from_best=True)
         shrink_some(self.regions, self.gate, self.best, self._open(), width)
         self._sweep(allowance * _SWEEP_SHARE, narrow_too=True)
 
@@ -124,11 +131,12 @@ class _Search:
                 who = who[best.found[who]]
                 # Smooth models gain nothing from a walk, which a sample of people can tell.
                 who = who if walks.rounds or spend_all else who[:: 1 + len(who) // _PILOT]
-                rows = int(min(max(2_400, share / 5) if walks.has_paid else 1_000, share * 0.95))
+                wanted = max(_LEAST_WALK, share / 5) if walks.has_paid else _TRIAL_WALK
+                rows = int(min(wanted, share * 0.95))
                 walk(self.regions, self.gate, best, who, rows, gains, self.rng)
                 shrink_some(self.regions, self.gate, best, np.flatnonzero(best.cost < before), 6)
             else:
-                rows = int(min(max(allowance / 25, share / 40), share / 2, 20_000))
+                rows = int(min(max(allowance / 25, share / 40), share / 2, _MOST_PROBE))
                 probe(self.regions, self.gate, best, who, rows, width, self.rng)
             way.record(before[who], best.cost[who], self.gate.meter.spent - spent)
             if spend_all or not way.idle:

@@ -15,24 +15,25 @@ from cf_fairness_plugin._search.repair import cheapest_repair
 # A change is settled once what is left to gain is below this share of the region's cost.
 _SETTLED = 2e-4
 _CHANGES_A_ROUND = 32
+_ROUNDS, _LEAST_WIDTH = 6, 6
 
 
-def shrink(regions: Regions, gate: Gate, best: Incumbents, *, rounds: int, width: int) -> None:
+def shrink(regions: Regions, gate: Gate, best: Incumbents, *, width: int) -> None:
     """Improve `best` by a `width`-way bisection on every changed feature at once."""
     changes = min(int((best.points != regions.start).sum(axis=1).max(initial=1)), _CHANGES_A_ROUND)
     for part in slices(len(regions), changes * width * best.points.shape[1], 4_000_000):
         who = np.arange(len(regions))[part]
         own = best.take(who)
-        _shrink(regions.take(who), gate, own, rounds, width)
+        _shrink(regions.take(who), gate, own, width)
         best.keep(who, own.points, own.cost)
 
 
-def _shrink(regions: Regions, gate: Gate, best: Incumbents, rounds: int, width: int) -> None:
+def _shrink(regions: Regions, gate: Gate, best: Incumbents, width: int) -> None:
     space = regions.space
     # How far back from its present value each cell may still be worth moving.
     window = np.where(best.found[:, None], np.abs(best.points - regions.start), 0)
     steps = np.arange(1, width + 1) / width
-    for _ in range(rounds):
+    for _ in range(_ROUNDS):
         back = best.points + np.sign(regions.start - best.points) * window
         saving = space.feature_burden(back, best.points)
         owner, feature = np.nonzero(saving > _SETTLED * best.cost[:, None])
@@ -72,9 +73,9 @@ def _shrink(regions: Regions, gate: Gate, best: Incumbents, rounds: int, width: 
 
 
 def shrink_some(regions: Regions, gate: Gate, best: Incumbents, who: IntArray, width: int) -> None:
-    """Shrink these regions' points, by at least six ways at a time."""
+    """Shrink these regions' points."""
     part = best.take(who)
-    shrink(regions.take(who), gate, part, rounds=6, width=max(width, 6))
+    shrink(regions.take(who), gate, part, width=max(width, _LEAST_WIDTH))
     best.keep(who, part.points, part.cost)
 
 

@@ -19,7 +19,14 @@ from cf_fairness_plugin._search.regions import Incumbents, Regions
 # A move's cost, and how far above the best cost a walk may stray, as shares of the best cost.
 _MOVE = (0.02, 0.7)
 _STRAY = 1.75
-_RATE_STEP = 1.3
+_RATE, _RATE_LIMITS, _RATE_STEP = 0.7, (0.1, 2), 1.3
+"""The price of cost in margin, as a share of what the best point paid on average."""
+_MOVES_A_STEP = 24, 256
+_MOST_STEPS = 128
+_BACK, _CHANGED, _PAIRED = 0.2, 0.3, 0.15
+"""The chances that a move goes back, takes a changed feature, and comes with a move back."""
+_PLATEAU = 0.005
+"""A loss this slight is taken too, which lets the walk cross a plateau."""
 _STEPS_BETWEEN_CHECKS = 8
 
 
@@ -57,8 +64,10 @@ def walk(
 ) -> None:
     """Improve `best` for `who`, who all have a point, with at most `rows` rows each."""
     # A call to the model is dear too, so a few regions take fewer and wider steps.
-    steps = int(np.clip(rows / 24, 1, min(4 * len(who) * max(rows // 2_000, 1), 128)))
-    tries = min(max(rows // steps - 1, 1), 256)
+    steps = int(
+        np.clip(rows / _MOVES_A_STEP[0], 1, min(4 * len(who) * max(rows // 2_000, 1), _MOST_STEPS))
+    )
+    tries = min(max(rows // steps - 1, 1), _MOVES_A_STEP[1])
     for part in slices(len(who), tries * regions.start.shape[1]):
         own = best.take(who[part])
         _Walk(regions.take(who[part]), gate, own, gains, rng).run(steps, tries)
@@ -84,8 +93,7 @@ class _Walk:
             2,
         )
         self.lacking = np.maximum(-at_start, 1e-9)
-        # The price of cost in margin, as a share of what the best point paid on average.
-        self.rate = np.full(len(regions), 0.7)
+        self.rate = np.full(len(regions), _RATE)
 
     def run(self, steps: int, tries: int) -> None:
         everyone = np.arange(len(self.regions))
@@ -122,12 +130,11 @@ class _Walk:
             again, runner_up = region * tries + place, ranked[region, 1 + place]
             cells = np.where(moved[runner_up], points[runner_up], np.nan)
 
-            # A slight loss is taken too, which lets the walk cross a plateau.
-            goes = merit.flat[ranked[:, 0]] > -0.005
+            goes = merit.flat[ranked[:, 0]] > -_PLATEAU
             top = ranked[goes, 0]
             self.at[goes], self.margin[goes], self.cost[goes] = points[top], margin[top], cost[top]
             self.rate *= np.where(self.margin >= 0, _RATE_STEP, 1 / _RATE_STEP)
-            self.rate = self.rate.clip(0.1, 2)
+            self.rate = self.rate.clip(*_RATE_LIMITS)
             if step % _STEPS_BETWEEN_CHECKS == 0 or step == steps:
                 self.gate.offer(self.regions, self.best, everyone, likely.points)
                 likely = self.best.take(everyone)
@@ -136,9 +143,9 @@ class _Walk:
         """A neighbour for each owner, and its feature where that was drawn by gains alone."""
         points, luck = self.at[owner], self.rng.random((2, len(owner)))
         drawn = self.gains.draw(np.array(self.regions.space.movable), len(owner), self.rng)
-        own, back = luck[0] < 0.3, luck[0] < 0.2
+        own, back = luck[0] < _CHANGED, luck[0] < _BACK
         self._shift(points, owner, np.where(own, self._changed(owner), drawn), back, bound)
-        paired = ~back & (luck[1] < 0.15)
+        paired = ~back & (luck[1] < _PAIRED)
         pairs, who = points[paired], owner[paired]
         self._shift(pairs, who, self._changed(who), np.ones(len(who), dtype=bool), bound[paired])
         points[paired] = pairs
