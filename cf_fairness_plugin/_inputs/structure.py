@@ -11,10 +11,12 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.reading.fitted import Reading, read_fitted
-from cf_fairness_adapters.reading.forms import SINGLE, Trees, Unreadable
+from cf_fairness_adapters.reading.forms import SINGLE, Input, Trees, Unreadable
+from cf_fairness_adapters.reading.steps import unordered
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._inputs.problem import Problem
 from cf_fairness_plugin._inputs.scorer import ModelScorer
+from cf_fairness_plugin._inputs.sources import Sources
 from cf_fairness_plugin._search.exact.structure import Structure
 
 
@@ -39,8 +41,12 @@ def read_structure(problem: Problem, scorer: ModelScorer) -> Structure:
     )
     precision = SINGLE if short else estimator.precision
     sign, low, high, blur, strict = _wanted(reading, scorer, precision)
-    view = _View(reading, scorer, columns, sign, precision)
-    features = [codec.field_of("model", name) for name in columns]
+    sources = Sources.of(problem.space, problem.rows)
+    view = _View(reading, scorer, sources, columns, sign, precision)
+    features, inputs = [codec.field_of("model", name) for name in columns], []
+    for one in reading.inputs:
+        j = sources.source_of(features[one.column])
+        inputs.append(replace(one, column=j) if j == features[one.column] else unordered(Input(j)))
     return Structure(
         reading.name,
         replace(terms, value=sign * terms.value) if isinstance(terms, Trees) else sign * terms,
@@ -50,7 +56,8 @@ def read_structure(problem: Problem, scorer: ModelScorer) -> Structure:
         strict,
         precision,
         blur,
-        tuple(replace(one, column=features[one.column]) for one in reading.inputs),
+        tuple(inputs),
+        sources.parts,
         view.numbers,
         view.agrees,
     )
@@ -59,7 +66,7 @@ def read_structure(problem: Problem, scorer: ModelScorer) -> Structure:
 def _wanted(
     reading: Reading, scorer: ModelScorer, precision: float
 ) -> tuple[int, float, float, float, bool]:
-    """The sign that turns the raw score towards the target, and `Structure`'s terms for its range."""
+    """The sign that turns the raw score towards the target, and the range for `Structure`."""
     if isinstance(scorer.target, tuple):
         low, high = map(reading.raw, scorer.target)
         blur = max(_blur(reading, end, precision) for end in (low, high))
@@ -92,12 +99,13 @@ class _View:
 
     reading: Reading
     scorer: ModelScorer
+    sources: Sources
     columns: list[str]
     sign: int
     precision: float
 
     def numbers(self, points: FloatArray, inputs: IntArray) -> FloatArray:
-        frame: pd.DataFrame = self.scorer.codec.decode(points)
+        frame: pd.DataFrame = self.scorer.codec.decode(self.sources.worked_out(points))
         with _any_doubt():
             numbers = self.reading.numbers(frame[self.columns])[:, inputs]
             dense = numbers if isinstance(numbers, np.ndarray) else numbers.toarray()

@@ -58,7 +58,7 @@ class AdditiveSolver:
         self._movable = {j: space.features[j] for j in space.movable}
         used = np.flatnonzero(self.weights)
         column = np.array([one.column for one in structure.inputs])
-        self.follows = bool(space.derived[column[used]].any())
+        self.follows = bool(structure.loose(space)[column[used]].any())
         moving = np.isin(column[used], space.movable)
         self.fixed, self.sloped = used[~moving], np.zeros(len(space.features), dtype=bool)
         cuts: dict[int, FloatArray | None] = {}

@@ -68,6 +68,21 @@ class Cells:
         return nearest
 
 
+def every_value(feature: Feature) -> FloatArray | None:
+    """All values that advice, or going further than it, can lead to. None if they are too many."""
+    if feature.values is not None:
+        return feature.values
+    grid = feature.without_step
+    first, last = grid.index_span(np.array(grid.low), np.array(grid.high))
+    if _leaves_its_grid(feature) or last - first >= MOST_LISTED:
+        return None
+    return grid.value_at(np.arange(first, last + 1))
+
+
+def _leaves_its_grid(feature: Feature) -> bool:
+    return feature.unrounded or bool((feature.step or 0) * Fraction(10) ** feature.decimals % 1)
+
+
 def find_cells(
     structure: Structure,
     space: FeatureSpace,
@@ -82,8 +97,8 @@ def find_cells(
     for at in cuts:
         inputs[structure.inputs[at].column].append(at)
     probes = [
-        _Probe(feature, structure, {at: cuts[at] for at in some}, own)
-        for feature, some, own in zip(space.features, inputs, people.T, strict=True)
+        _Probe(space.features[j], structure, {at: cuts[at] for at in inputs[j]}, people[:, j], loose)
+        for j, loose in enumerate(structure.loose(space).tolist())
     ]
     for turn in range(_MOST_ROUNDS):
         wanted = {j: probe.wanted for j, probe in enumerate(probes) if len(probe.wanted)}
@@ -132,11 +147,11 @@ class _Probe:
         structure: Structure,
         cuts: Mapping[int, FloatArray | None],
         own: FloatArray,
+        loose: bool,
     ) -> None:
         self.feature, self.grid, self.cuts = feature, feature.without_step, cuts
-        off_grid = (feature.step or 0) * Fraction(10) ** feature.decimals % 1
-        self.any_float = feature.unrounded or feature.derived or bool(off_grid)
-        self.ranges = (feature.mutable or feature.derived) and not feature.coded
+        self.loose, self.any_float = loose, loose or _leaves_its_grid(feature)
+        self.ranges = (feature.mutable or loose) and not feature.coded
         self.values, self.numbers = np.zeros(0), np.zeros((0, len(cuts)))
         self.wanted = np.unique(np.concatenate([own, self._seeds(structure)]))
 
@@ -177,7 +192,7 @@ class _Probe:
     def _seeds(self, structure: Structure) -> FloatArray:
         feature, grid = self.feature, self.grid
         inputs = [structure.inputs[at] for at in self.cuts]
-        if feature.derived:
+        if self.loose:
             ends = [] if feature.coded else [-_ANY_NUMBER, _ANY_NUMBER]
             if inputs and (feature.coded or not all(one.monotone for one in inputs)):
                 raise Unreadable(f"it treats the derived column {feature.name!r} as a category")
@@ -187,10 +202,9 @@ class _Probe:
         if feature.values is not None:
             return feature.values
         if any(not one.monotone and one.knots is None for one in inputs):
-            first, last = grid.index_span(np.array(grid.low), np.array(grid.high))
-            if self.any_float or last - first >= MOST_LISTED:
+            if (values := every_value(feature)) is None:
                 raise Unreadable(f"its use of the number {feature.name!r} follows no order")
-            return grid.value_at(np.arange(first, last + 1))
+            return values
         knots = [one.knots for one in inputs if one.knots is not None]
         marks = np.unique(np.concatenate([feature.special, [grid.low, grid.high], *knots]))
         marks = np.concatenate([marks, (marks[1:] + marks[:-1]) / 2])
@@ -232,7 +246,7 @@ class _Probe:
         beyond = np.nextafter(values, way * np.inf)
         if self.any_float:
             return (
-                beyond if self.feature.derived else np.clip(beyond, self.grid.low, self.grid.high)
+                beyond if self.loose else np.clip(beyond, self.grid.low, self.grid.high)
             )
         return self._onto(self.grid.value_at(self.grid.index_span(beyond, beyond)[way < 0]))
 

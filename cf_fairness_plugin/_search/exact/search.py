@@ -40,7 +40,7 @@ def prove(request: Request, structure: Structure, fallback: Searcher) -> Found:
     edge = survey(space, meter, request.training, people, size, rng).edge
     solver = solver_for(structure, space, people, edge.clearance)
     if checked := int(min(_CHECKED_ROWS, budget / 10)):
-        check_reading(structure, solver, scorer, people, checked, rng)
+        check_reading(structure, solver, space, scorer, people, checked, rng)
     spent = meter.spent + 2 * checked
 
     parts = np.array_split(np.arange(len(people)), -(-len(people) // _CHUNK))

@@ -11,6 +11,7 @@ from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.exact.additive import AdditiveSolver
 from cf_fairness_plugin._search.exact.structure import Solver, Structure
 from cf_fairness_plugin._search.exact.trees import TreeSolver
+from cf_fairness_plugin._search.holding import probe_rows
 
 
 def solver_for(
@@ -29,6 +30,7 @@ def solver_for(
 def check_reading(
     structure: Structure,
     solver: Solver,
+    space: FeatureSpace,
     scorer: Scorer,
     people: FloatArray,
     count: int,
@@ -36,7 +38,7 @@ def check_reading(
 ) -> None:
     """Raise `Unreadable` unless the model agrees on `count` points, each asked about twice."""
     owners = people[rng.integers(len(people), size=count)]
-    points = solver.samples(owners, rng)
+    points = probe_rows(space, owners, solver.samples(owners, rng))
     points[: count // 4] = owners[: count // 4]
     scores, slack = solver.scores(points), solver.slack
     beyond = np.minimum(scores - structure.low, structure.high - scores)

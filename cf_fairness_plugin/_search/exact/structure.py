@@ -31,10 +31,19 @@ class Structure:
     """How far the model's rounding of probabilities may move `low` and `high`."""
     inputs: tuple[Input, ...]
     """Each one's `column` is a position in the feature space."""
+    parts: Mapping[int, tuple[int, ...]]
+    """The features that each derived column may follow."""
     numbers: Callable[[FloatArray, IntArray], FloatArray]
     """For points and positions in `inputs`, the values of those inputs."""
     agrees: Callable[[FloatArray, FloatArray, FloatArray], BoolArray]
     """For points, whether the model's own output is that of a score between two others."""
+
+    def loose(self, space: FeatureSpace) -> BoolArray:
+        """The derived columns that can change. To keep bounds true, they may take any value."""
+        loose = np.zeros(len(space.features), dtype=bool)
+        for j, parts in self.parts.items():
+            loose[j] = any(space.features[part].mutable for part in parts)
+        return loose
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ class TreeSolver:
         self.starts = np.cumsum([0, *map(len, self.cells)])
         self.visits, self.value, self.bias = int(effort * VISITS), trees.value, structure.bias
         self.largest = int(np.diff(trees.roots, append=len(trees.left)).max())
-        self.follows = any(len(self.cells[j].inputs) for j in np.flatnonzero(space.derived))
+        self._loose = [j for j in np.flatnonzero(structure.loose(space)) if len(self.cells[j].inputs)]
+        self.follows = bool(self._loose)
         self.slack = rounding(structure, trees) + structure.blur + 1e-300
         # Whatever rounding may let through counts as accepted, so that bounds stay true.
         value, low = trees.value, structure.low - structure.bias - self.slack
@@ -157,7 +158,7 @@ class TreeSolver:
         root, dearest = np.repeat(home[:, None], 3, axis=1), np.zeros(len(people))
         cost = np.zeros((len(people), self.starts[-1]))
         far = np.tile(np.arange(self.starts[-1], dtype=np.int32), (len(people), 1))
-        for j in np.flatnonzero(space.derived):
+        for j in self._loose:
             root[:, branch.LOW, j], root[:, branch.HIGH, j] = self.starts[j], self.starts[j + 1] - 1
         for j in space.movable:
             feature, cells, start = space.features[j], self.cells[j], self.starts[j]
