@@ -14,7 +14,6 @@ from typing import Any
 
 import dice_ml
 import numpy as np
-import pandas as pd
 from joblib import parallel_config
 from lightgbm import LGBMClassifier
 from sklearn.base import clone
@@ -56,7 +55,9 @@ def credit(folder: str | None, model: str, *, scaled: bool = False) -> Case:
     train = train.drop(columns=hidden)
     features = train.drop(columns=outcome)
     data = dice_ml.Data(dataframe=train, continuous_features=list(features), outcome_name=outcome)
-    fitted = dice_ml.Model(model=clone(MODELS[model]).fit(features, train[outcome]), backend="sklearn")
+    fitted = dice_ml.Model(
+        model=clone(MODELS[model]).fit(features, train[outcome]), backend="sklearn"
+    )
     return _case((data, fitted, test), hidden, 1, rules)
 
 

@@ -59,6 +59,10 @@ def _scaled(inputs: Inputs, centre: Any, scale: Any) -> Inputs:
     ]
 
 
+def _clipped(step: Any, inputs: Inputs) -> Inputs:
+    return list(map(_curved, inputs)) if getattr(step, "clip", False) else inputs
+
+
 def _spread(inputs: Inputs, widths: Iterable[int]) -> Inputs:
     return [unordered(one) for one, n in zip(inputs, widths, strict=True) for _ in range(n)]
 
@@ -135,8 +139,10 @@ _STEPS: dict[str, Callable[[Any, Inputs], Inputs]] = {
         inputs, step.mean_ if step.with_mean else None, step.scale_
     ),
     "RobustScaler": lambda step, inputs: _scaled(inputs, step.center_, step.scale_),
-    "MaxAbsScaler": lambda step, inputs: _scaled(inputs, None, step.scale_),
-    "MinMaxScaler": lambda step, inputs: _scaled(inputs, -step.min_ / step.scale_, 1 / step.scale_),
+    "MaxAbsScaler": lambda step, inputs: _clipped(step, _scaled(inputs, None, step.scale_)),
+    "MinMaxScaler": lambda step, inputs: _clipped(
+        step, _scaled(inputs, -step.min_ / step.scale_, 1 / step.scale_)
+    ),
     "PowerTransformer": lambda _, inputs: list(map(_curved, inputs)),
     "QuantileTransformer": lambda _, inputs: list(map(_curved, inputs)),
     "SimpleImputer": _imputer,

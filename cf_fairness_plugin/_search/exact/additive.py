@@ -7,7 +7,6 @@ stretches. The knapsack says which of them could matter, and only those are cut 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,11 +14,11 @@ from cf_fairness_adapters.reading.forms import DOUBLE, SINGLE, Unreadable
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray, slices
 from cf_fairness_plugin._core.feature import Feature
 from cf_fairness_plugin._core.space import FeatureSpace
-from cf_fairness_plugin._search.exact.cells import Cells, find_cells, push
+from cf_fairness_plugin._search.exact.cells import find_cells, push
 from cf_fairness_plugin._search.exact.knapsack import CHANGES, MOST_GAIN, TOLERANCE, pack, workspace
+from cf_fairness_plugin._search.exact.stretches import Stretches, finer, first_stretches
 from cf_fairness_plugin._search.exact.structure import Solved, Structure
 
-_PARTS = 6
 _MOST_ROUNDS = 40
 _MOST_OPTIONS = 20_000
 """For one person. Beyond it the stretches are cut no finer."""
@@ -27,18 +26,6 @@ _ALLOWANCE = 20_000_000
 """The options that one person's knapsacks may look through, which takes under a second."""
 _EXACT = 2.0**-8
 """Weights and inputs that are multiples of this, as on a scorecard, add up without rounding."""
-
-
-@dataclass(frozen=True)
-class _Stretches:
-    """One feature's options for many people: the values from `near` to `far`, by person."""
-
-    person: IntArray
-    near: FloatArray
-    far: FloatArray
-
-    def take(self, which: BoolArray | IntArray) -> _Stretches:
-        return _Stretches(self.person[which], self.near[which], self.far[which])
 
 
 class AdditiveSolver:
@@ -76,32 +63,35 @@ class AdditiveSolver:
         terms += [self._terms(people[part], self.fixed) for part in self._parts(people)]
         if not all(np.isfinite(some).all() for some in terms):
             raise Unreadable("its inputs are not finite for every value that the rules allow")
-        self.simple = (
-            {j for j, some in seen.items() if np.count_nonzero(np.ptp(some, axis=0)) < 2}
-            if all(map(len, ends.values()))
-            else set()
-        )
-        largest = [np.abs(some).sum(axis=1).max(initial=0) for some in terms]
-        size = abs(structure.bias) + sum(largest[: len(seen)]) + max(largest[len(seen) :])
-        self.slack = float(
-            max(structure.precision, DOUBLE) * (len(used) + 4) * size + structure.blur
-        )
-        raw = all(
-            structure.inputs[at].line == (1, 0) for at, cut in cuts.items() if cut is not None
-        )
-        whole = all(_on_whole_numbers(space.features[j]) for j in np.flatnonzero(self.sloped))
+        varies = {j: (some != some[:1]).any(axis=0) for j, some in seen.items()}
+        self.simple = {j for j in seen if varies[j].sum() < 2}
+        self.lines, size = {}, abs(structure.bias) + max(map(_largest_sum, terms[len(seen) :]))
+        for j, numbers in seen.items():
+            inputs, weights = self.cells[j].inputs, self.weights[self.cells[j].inputs]
+            size += _largest_sum(numbers * weights)
+            lines = [
+                structure.inputs[at].line if moves else (0, value)
+                for at, moves, value in zip(inputs, varies[j], numbers[:1].ravel(), strict=False)
+            ]
+            if self.sloped[j] and lines and None not in lines:
+                slope, intercept = np.array(lines).T * weights
+                # Scaling may cancel most digits of a value, and rounds before it does.
+                size += _largest_sum(ends[j][:, None] * slope) + np.abs(intercept).sum()
+                if structure.precision == DOUBLE:
+                    self.lines[j] = slope, intercept
+        self.slack = float(structure.precision * (len(used) + 4) * size + structure.blur)
         own = people[:, self.sloped]
-        numbers = [
+        added = [
             *terms,
             self.weights,
             own[own != MISSING],
             np.array([structure.bias, structure.low]),
         ]
         self.exact = (
-            raw
-            and whole
-            and size < _EXACT / SINGLE / 4
-            and not any((x % _EXACT).any() for x in numbers)
+            all(structure.inputs[at].line == (1, 0) for at, cut in cuts.items() if cut is not None)
+            and all(_on_whole_numbers(space.features[j]) for j in np.flatnonzero(self.sloped))
+            and max(size * SINGLE, structure.blur) < _EXACT / 4
+            and not any((some % _EXACT).any() for some in added)
         )
 
     def samples(self, people: FloatArray, rng: np.random.Generator) -> FloatArray:
@@ -120,11 +110,17 @@ class AdditiveSolver:
             scores += terms.sum(axis=1)
         return scores
 
-    def holds(self, space: FeatureSpace, people: FloatArray, points: FloatArray) -> BoolArray:
+    def surely_holds(
+        self, space: FeatureSpace, people: FloatArray, points: FloatArray
+    ) -> BoolArray:
+        # The cheapest points lie on the edge, where only the model can tell.
+        return np.zeros(len(points), dtype=bool)
+
+    def may_hold(self, space: FeatureSpace, people: FloatArray, points: FloatArray) -> BoolArray:
         if self.follows or not (space.overshoot and len(points)):
             return np.ones(len(points), dtype=bool)
         everyone = np.arange(len(points))
-        options = {j: _Stretches(everyone, points[:, j], points[:, j]) for j in self._movable}
+        options = {j: Stretches(everyone, points[:, j], points[:, j]) for j in self._movable}
         tables = self._priced(space, people, options, np.ones(len(points)))
         worst = self._fixed(points) + sum(table[:, MOST_GAIN] for table in tables.values())
         holds: BoolArray = worst >= self.structure.low - self.slack
@@ -154,14 +150,19 @@ class AdditiveSolver:
         sign, fixed = np.where(above, -1.0, 1.0), self._fixed(people)
         edge = np.where(above, fixed - structure.high, structure.low - fixed)
         needed, wanted = edge - self.slack, edge + self.slack + 2 * self.clearance
-        if self.exact and not structure.blur > _EXACT / 4:
+        if self.exact:
             needed = wanted = edge + _EXACT / 2 * (structure.strict or -1)
         points, best, bound = people.copy(), np.full(count, np.inf), np.zeros(count)
         if not movable:
             return points, wanted <= 0, np.where(needed <= 0, 0, np.inf)
         most = len(movable) + 1 if space.max_features is None else space.max_features
         left, answer = np.full(count, self.allowance), np.empty(len(movable), dtype=np.int64)
-        options = {j: self._first(space.features[j], j, people[:, j]) for j in movable}
+        options = {
+            j: first_stretches(
+                space.features[j], self.cells[j], people[:, j], sloped=self.sloped[j]
+            )
+            for j in movable
+        }
         todo, work = np.arange(count), workspace(len(movable))
         for _ in range(_MOST_ROUNDS):
             tables = self._priced(space, people, options, sign)
@@ -197,29 +198,16 @@ class AdditiveSolver:
             if not len(todo := np.flatnonzero(going)):
                 break
             options = {
-                j: _cut(space.features[j], some.take(going[some.person]))
+                j: finer(space.features[j], some.take(going[some.person]))
                 for j, some in options.items()
             }
         return points, best < np.inf, bound
-
-    def _first(self, feature: Feature, j: int, own: FloatArray) -> _Stretches:
-        """Staying, and each cell on each side: whole where the gain slopes, or else its near end."""
-        (first, last), (low, high) = self.cells[j].spans(feature), feature.limits(own)
-        below, above = (_next(feature, own, way)[:, None] for way in (-1, 1))
-        low, high = np.maximum(first, low[:, None]), np.minimum(last, high[:, None])
-        stay = np.where(feature.may_stay(own), own, np.nan)[:, None]
-        lows = np.hstack([low, stay, np.maximum(low, above)])
-        highs = np.hstack([np.minimum(high, below), stay, high])
-        person, at = np.nonzero(lows <= highs)
-        lows, highs, down = lows[person, at], highs[person, at], at < len(first)
-        near, far = np.where(down, highs, lows), np.where(down, lows, highs)
-        return _Stretches(person, near, far if self.sloped[j] else near)
 
     def _priced(
         self,
         space: FeatureSpace,
         people: FloatArray,
-        options: Mapping[int, _Stretches],
+        options: Mapping[int, Stretches],
         sign: FloatArray,
     ) -> dict[int, FloatArray]:
         """The knapsack's columns for each feature's options."""
@@ -231,6 +219,7 @@ class AdditiveSolver:
             if space.overshoot and self.sloped[j] and j in self.simple:
                 forced[j] = at = np.flatnonzero(np.tile(~feature.may_stay(own), 2))
                 beyond = feature.overshot(np.tile(own, 2)[at], ends[j][at], space.overshoot)
+                beyond = np.where(np.isin(beyond, feature.special), ends[j][at], beyond)
                 ends[j] = np.append(ends[j], beyond)
         tables = {}
         for j, terms in self._gains(people[0], ends).items():
@@ -266,17 +255,19 @@ class AdditiveSolver:
 
     def _gains(self, row: FloatArray, values: Mapping[int, FloatArray]) -> dict[int, FloatArray]:
         """For each feature's values, the terms that add up to its part of the score."""
-        sloped = {j: some for j, some in values.items() if self.sloped[j]}
+        sloped = {j: some for j, some in values.items() if self.sloped[j] and j not in self.lines}
         pushed = push(self.structure, row, sloped, [cells.inputs for cells in self.cells])
         gains = {}
         for j, some in values.items():
-            cells: Cells = self.cells[j]
-            weights = self.weights[cells.inputs]
-            gains[j] = (
-                pushed[j] * weights
-                if j in pushed
-                else (cells.numbers @ weights)[cells.of(some), None]
-            )
+            cells, weights = self.cells[j], self.weights[self.cells[j].inputs]
+            if j in self.lines:
+                slope, intercept = self.lines[j]
+                gains[j] = np.where(some == MISSING, 0, some)[:, None] * slope + intercept
+                gains[j][some == MISSING] = cells.numbers[0] * weights
+            elif j in pushed:
+                gains[j] = pushed[j] * weights
+            else:
+                gains[j] = (cells.numbers @ weights)[cells.of(some), None]
         return gains
 
     def _fixed(self, points: FloatArray) -> FloatArray:
@@ -298,31 +289,5 @@ def _on_whole_numbers(feature: Feature) -> bool:
     return not feature.unrounded and feature.decimals <= 0 and not (feature.step or 0) % 1
 
 
-def _next(feature: Feature, values: FloatArray, way: int | FloatArray) -> FloatArray:
-    """The possible value just beyond each, or an infinity where there is none."""
-    beyond = np.nextafter(values, way * np.inf)
-    if feature.unrounded:
-        return beyond
-    up, down = feature.index_span(beyond, beyond)
-    following = feature.value_at(np.where(np.greater(way, 0), up, down))
-    return np.where((following - values) * way > 0, following, way * np.inf)
-
-
-def _cut(feature: Feature, some: _Stretches) -> _Stretches:
-    """Each stretch in several parts, still in the order of the values."""
-    low, high = np.minimum(some.near, some.far)[:, None], np.maximum(some.near, some.far)[:, None]
-    even = low + (high - low) * np.arange(1, _PARTS) / _PARTS
-    cuts = feature.value_at(feature.nearest_index(even))
-    if feature.unrounded:
-        cuts = np.where(
-            (np.diff(np.hstack([low, cuts, high])) > 0).all(axis=1)[:, None], cuts, even
-        )
-    # A part ends on its cut, as seen from the person, so that offers have few digits.
-    down = (some.far < some.near)[:, None]
-    cuts = np.clip(cuts, low, high)
-    beside = _next(feature, cuts, np.where(down, -1.0, 1.0))
-    lows = np.hstack([low, np.where(down, cuts, beside)])
-    highs = np.hstack([np.where(down, beside, cuts), high])
-    row, at = np.nonzero(lows <= highs)
-    lows, highs, down = lows[row, at], highs[row, at], down[row, 0]
-    return _Stretches(some.person[row], np.where(down, highs, lows), np.where(down, lows, highs))
+def _largest_sum(terms: FloatArray) -> float:
+    return float(np.abs(terms).sum(axis=1).max(initial=0))

@@ -97,7 +97,9 @@ def find_cells(
     for at in cuts:
         inputs[structure.inputs[at].column].append(at)
     probes = [
-        _Probe(space.features[j], structure, {at: cuts[at] for at in inputs[j]}, people[:, j], loose)
+        _Probe(
+            space.features[j], structure, {at: cuts[at] for at in inputs[j]}, people[:, j], loose
+        )
         for j, loose in enumerate(structure.loose(space).tolist())
     ]
     for turn in range(_MOST_ROUNDS):
@@ -245,9 +247,7 @@ class _Probe:
         """The next value that the feature can have, upwards or downwards."""
         beyond = np.nextafter(values, way * np.inf)
         if self.any_float:
-            return (
-                beyond if self.loose else np.clip(beyond, self.grid.low, self.grid.high)
-            )
+            return beyond if self.loose else np.clip(beyond, self.grid.low, self.grid.high)
         return self._onto(self.grid.value_at(self.grid.index_span(beyond, beyond)[way < 0]))
 
     def _sections(self, low: FloatArray, high: FloatArray, shares: FloatArray) -> FloatArray:

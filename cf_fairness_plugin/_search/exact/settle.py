@@ -13,6 +13,7 @@ from cf_fairness_plugin._core.recourse import PROVEN_WITHIN, Recourse
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.exact.structure import Solved, Solver, Structure
 from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.meter import Meter
 
 _MOST_REFUSALS = 8
 """How many points the model may reject by rounding before a person is left unproven."""
@@ -51,7 +52,7 @@ class Standing:
     ) -> None:
         """Take another search's points and bounds for `who`, where they are better."""
         own, holds = people[who], other.holds & other.found
-        holds[holds] = solver.holds(space, own[holds], other.points[holds])
+        holds[holds] = solver.may_hold(space, own[holds], other.points[holds])
         cheaper = space.burden(own, other.points) < space.burden(own, self.points[who])
         better = other.found & np.where(holds == self.holds[who], cheaper | ~self.found[who], holds)
         at = who[better]
@@ -71,20 +72,27 @@ def settle(
     standing = Standing(
         first.points, first.found, first.found.copy(), first.bound, first.bound.copy()
     )
-    if space.overshoot:
-        standing.holds[first.found] = gate.holds(people[first.found], first.points[first.found])
-        standing.accepted_bound[:] = 0
-        if len(rest := np.flatnonzero(~standing.holds)):
-            plain = Gate(replace(space, overshoot=0), gate.meter)
-            second = _accepted(structure, solver, plain, people[rest], lambda: None)
-            standing.accepted_bound[rest], at = second.bound, rest[second.found]
-            standing.points[at], standing.found[at] = second.points[second.found], True
-            # Where the first search ran out of work, this point may hold after all.
-            at = at[
-                (first.bound[at] < np.inf) & solver.holds(space, people[at], standing.points[at])
-            ]
-            standing.holds[at] = gate.holds(people[at], standing.points[at])
-            standing.holding_bound[rest] = np.maximum(first.bound[rest], second.bound)
+    if not space.overshoot:
+        return standing
+
+    def note_holding(at: IntArray) -> None:
+        standing.holds[at] = solver.surely_holds(space, people[at], standing.points[at])
+        at = at[~standing.holds[at]]
+        standing.holds[at] = unmetered.holds(people[at], standing.points[at])
+
+    # This check is outside the budget, so that `holds` never depends on what is left of it.
+    unmetered = Gate(space, Meter(gate.meter.scorer, edge=gate.meter.edge))
+    note_holding(np.flatnonzero(first.found))
+    standing.accepted_bound[:] = 0
+    if len(rest := np.flatnonzero(~standing.holds)):
+        plain = Gate(replace(space, overshoot=0), gate.meter)
+        second = _accepted(structure, solver, plain, people[rest], lambda: None)
+        standing.accepted_bound[rest], at = second.bound, rest[second.found]
+        standing.points[at], standing.found[at] = second.points[second.found], True
+        standing.holding_bound[rest] = np.maximum(first.bound[rest], second.bound)
+        # Where the first search ran out of work, this point may hold after all.
+        at = at[first.bound[at] < np.inf]
+        note_holding(at[solver.may_hold(space, people[at], standing.points[at])])
     return standing
 
 

@@ -73,7 +73,12 @@ class Solver(Protocol):
     def scores(self, points: FloatArray) -> FloatArray:
         """The score of each point, as the search sees it."""
 
-    def holds(self, space: FeatureSpace, people: FloatArray, points: FloatArray) -> BoolArray:
+    def surely_holds(
+        self, space: FeatureSpace, people: FloatArray, points: FloatArray
+    ) -> BoolArray:
+        """True where the structure shows that all points that go further are accepted."""
+
+    def may_hold(self, space: FeatureSpace, people: FloatArray, points: FloatArray) -> BoolArray:
         """False where the structure shows a rejected point among those that go further."""
 
     def solve(

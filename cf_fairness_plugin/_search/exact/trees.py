@@ -59,13 +59,18 @@ class TreeSolver:
         self.starts = np.cumsum([0, *map(len, self.cells)])
         self.visits, self.value, self.bias = int(effort * VISITS), trees.value, structure.bias
         self.largest = int(np.diff(trees.roots, append=len(trees.left)).max())
-        self._loose = [j for j in np.flatnonzero(structure.loose(space)) if len(self.cells[j].inputs)]
+        self._loose = [
+            j for j in np.flatnonzero(structure.loose(space)) if len(self.cells[j].inputs)
+        ]
         self.follows = bool(self._loose)
         self.slack = rounding(structure, trees) + structure.blur + 1e-300
         # Whatever rounding may let through counts as accepted, so that bounds stay true.
         value, low = trees.value, structure.low - structure.bias - self.slack
+        self._surely_accepted = float(low + 2 * self.slack)
         if structure.strict and structure.low == structure.bias and self.slack < _EXACT / 4:
+            # A tie of whole votes is rejected for certain, so only other leaves get the benefit.
             value, low = value + 2 * self.slack * (value % _EXACT != 0), self.slack / 2
+            self._surely_accepted += 2 * self.slack * len(trees.roots)
         nodes, tables, two_way = on_cells(trees, splits, space, self.cells)
         spans = [c.spans(f.without_step) for c, f in zip(self.cells, space.features, strict=True)]
         self.forest = Forest(
@@ -78,8 +83,8 @@ class TreeSolver:
             two_way,
             ~space.derived,
             np.concatenate([np.where(first <= last, 0, np.inf) for first, last in spans]),
-            low,
-            structure.high - structure.bias + self.slack,
+            float(low),
+            float(structure.high - structure.bias + self.slack),
         )
         self._ends = [np.concatenate(ends)[np.isfinite(np.concatenate(ends))] for ends in spans]
         self._movable = space.movable
@@ -97,16 +102,25 @@ class TreeSolver:
         scores: FloatArray = self.bias + self.value[self._leaves(points)].sum(axis=1)
         return scores
 
-    def holds(self, space: FeatureSpace, people: FloatArray, points: FloatArray) -> BoolArray:
+    def surely_holds(
+        self, space: FeatureSpace, people: FloatArray, points: FloatArray
+    ) -> BoolArray:
+        return self._rejections(space, people, points, self._surely_accepted) == 0
+
+    def may_hold(self, space: FeatureSpace, people: FloatArray, points: FloatArray) -> BoolArray:
+        return self._rejections(space, people, points, self.forest.low) <= 0
+
+    def _rejections(
+        self, space: FeatureSpace, people: FloatArray, points: FloatArray, low: float
+    ) -> Any:
+        """1 where going further can score below `low`, 0 where it cannot, and else -1."""
         if self.follows or not space.overshoot:
-            return np.ones(len(points), dtype=bool)
-        low, high = space.overshoot_box(people, points)
-        boxes = zip(
-            self._cells(points), self._cells(np.where(low < points, low, high)), strict=True
-        )
-        forest, work = self._forest(), scratch(self.forest, self.largest)
-        found = [branch.find_rejected(forest, work, *box, self.visits)[0] for box in boxes]
-        return np.array(found) <= 0
+            return np.full(len(points), -1)
+        below, above = space.overshoot_box(people, points)
+        far = self._cells(np.where(below < points, below, above))
+        forest, work = self._forest()._replace(low=low), scratch(self.forest, self.largest)
+        boxes = zip(self._cells(points), far, strict=True)
+        return np.array([branch.find_rejected(forest, work, *box, self.visits)[0] for box in boxes])
 
     def solve(
         self,
