@@ -46,16 +46,14 @@ def name_of_education_number(rows: pd.DataFrame) -> pd.Series:
     return code_of_education_number(rows).map(SOURCES["adult"].categories["EducationLevel"])
 
 
-def _adult(education: str, gain: str, loss: str, hours: str, work: str) -> Rules:
+def _adult(education: str, gain: str, hours: str, work: str) -> Rules:
     """People may study for up to four more levels, work and invest more, and change jobs."""
     return Rules(
         increase_only=[education, gain, hours],
-        # In this table a large loss marks the rich, which is no reason to make one.
-        decrease_only=[loss],
         max_change={education: 4, hours: 20},
         allowed_values={hours: _WORKING_HOURS, work: _PAID_WORK},
         special_values={gain: [_TOP_CODED_GAIN]},
-        steps={gain: 100, loss: 100},
+        steps={gain: 100},
     )
 
 
@@ -81,16 +79,17 @@ _GERMAN_RAW = _german(
     [*_GERMAN_RISKS, "NumberOfOtherLoansAtBank"],
 )
 
-# No one is told to grow older, to marry or to move house.
+# No one is told to grow older, to marry or to move house. Nor to make a capital loss, which in
+# Adult marks the rich.
 _RULES = {
     "adult": replace(
-        _adult("EducationNumber", "CapitalGain", "CapitalLoss", "HoursPerWeek", "WorkClass"),
-        immutable=["NativeCountry", "MaritalStatus", "Relationship"],
+        _adult("EducationNumber", "CapitalGain", "HoursPerWeek", "WorkClass"),
+        immutable=["NativeCountry", "MaritalStatus", "Relationship", "CapitalLoss"],
         derived={"EducationLevel": name_of_education_number},
     ),
     "adult_raw": replace(
-        _adult("education", "capital_gain", "capital_loss", "hours_per_week", "workclass"),
-        immutable=["age", "marital_status", "relationship", "native_country"],
+        _adult("education", "capital_gain", "hours_per_week", "workclass"),
+        immutable=["age", "marital_status", "relationship", "native_country", "capital_loss"],
         ordinal={"education": _EDUCATION},
         derived={"education_num": rank_of_education},
     ),
@@ -105,8 +104,12 @@ _RULES = {
         decrease_only=["PriorsCount", "ChargeDegree"],
         ordinal=_as_coded("compas", "ChargeDegree"),
     ),
+    # The codes of the last two are not explained, so no one could act on them.
     "dutch": Rules(
-        immutable=["Age", "Country", "MaritalStatus", "HouseholdPosition", "HouseholdSize"],
+        immutable=(
+            "Age Country MaritalStatus HouseholdPosition HouseholdSize EconomicStatus "
+            "CurEcoActivity"
+        ).split(),
         increase_only=["EducationLevel"],
         ordinal=_as_coded("dutch", "EducationLevel"),
     ),
@@ -131,16 +134,19 @@ _RULES = {
         decrease_only=["GoOut"],
         allowed_values=dict.fromkeys(_STUDENT_HELP, ("yes",)),
     ),
-    # The six months are a moving window, so advice describes the record to build up.
+    # Only the latest month is open. The five before it are history.
     "taiwan": Rules(
-        immutable=["education", "marital_status", "age", "credit_limit"],
-        increase_only=PAYMENTS,
-        decrease_only=[*MONTHS_LATE, *BILLS],
+        immutable=[
+            *("education", "marital_status", "age", "credit_limit"),
+            *(*MONTHS_LATE[1:], *BILLS[1:], *PAYMENTS[1:]),
+        ],
+        increase_only=["payment_sep"],
+        decrease_only=["months_late_sep", "bill_sep"],
         # Like 0, these mean "not late". They are no fewer months than none.
-        special_values=dict.fromkeys(MONTHS_LATE, (-2, -1)),
+        special_values={"months_late_sep": [-2, -1]},
         # A bill can fall to nothing, and no further.
-        max_relative_change=dict.fromkeys(BILLS, 1),
-        steps=dict.fromkeys([*BILLS, *PAYMENTS], 100),
+        max_relative_change={"bill_sep": 1},
+        steps={"bill_sep": 100, "payment_sep": 100},
     ),
 }
 

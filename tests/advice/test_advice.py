@@ -51,8 +51,12 @@ def test_one_persons_advice_is_a_sentence(audit):
             audit.advice_for(nobody)
 
 
-def test_following_the_advice_gives_the_counterfactuals_and_their_burdens(lending, shared):
-    rows = lending[0][2].loc[shared.counterfactuals.index, shared.counterfactuals.columns]
+def test_following_the_advice_gives_the_counterfactuals_and_their_burdens():
+    lending = cfp.datasets.make_lending(300)
+    data, model, test = lending.fit()
+    options = {"sensitive_features": ["sex"], "favorable_label": "yes", "budget": 10_000}
+    shared = cfp.audit(data, model, test, rules=lending.rules, **options).select(alpha=0.3)
+    rows = test.loc[shared.counterfactuals.index, shared.counterfactuals.columns]
     for person, feature, old, new in cells(shared.advice):
         assert rows.loc[person, feature] == old != new
         assert type(new) in (int, str)

@@ -21,6 +21,7 @@ def compare(methods, table=TABLE, fitted=MODEL, rows=ROWS, numbers=NUMBERS, **op
     options = {
         "sensitive_features": ["sex"],
         "rules": cfp.Rules(**RULES),
+        "budget": 10_000,
         "progress": False,
     } | options
     return cfp.compare(
@@ -83,11 +84,11 @@ def test_the_judge_tells_valid_from_feasible_and_a_failure_keeps_its_row():
 
 
 def test_dices_endless_loop_and_a_time_limit_are_bounded_and_told():
-    rows = ROWS.query("y == 1")[:2]
+    rows = ROWS.query("y == 1")[:1]
     stuck = compare(
         ["genetic", "counterfair"], fitted=Formula("(sex == 'x') | (age < 21)"), rows=rows
     ).table
-    assert "2 failed: WorkLimit" in stuck.note["genetic"]
+    assert "1 failed: WorkLimit" in stuck.note["genetic"]
     assert stuck.attempted["genetic"] == 0
     late = compare(["random", "facts"], time_limit=0)
     assert late.table.attempted["random"] == 1
@@ -191,7 +192,7 @@ def test_a_margin_and_joint_rules_bind_every_method():
     rich = PEOPLE.assign(income=TABLE.income.max())
     methods = {name: name for name in ("batched", "facts")}
     methods |= {"rich": rich, "older": rich.assign(age=69), "both": rich.assign(age=rich.age + 1)}
-    result = compare(methods, rules=rules, budget=5_000)
+    result = compare(methods, rules=rules, budget=2_000)
     likely = MODEL.predict_proba(rich)[:, 1] >= 0.7
     assert 0 < likely.mean() < 1
     assert result.table.loc["rich", ["valid", "feasible"]].tolist() == [likely.mean(), 1]

@@ -131,7 +131,7 @@ def test_a_file_that_cannot_be_read_right_names_the_cause(tmp_path, text, messag
         ("taiwan", 30_000, 0.779),
     ],
 )
-def test_each_published_set_loads_and_can_be_audited(data_folder, name, rows, favourable):
+def test_each_published_set_is_read_whole(data_folder, name, rows, favourable):
     source, dataset = SOURCES[name], cfp.datasets.load(name, folder=data_folder)
     assert (
         hashlib.sha256((data_folder / Path(source.path).name).read_bytes()).hexdigest()
@@ -140,12 +140,49 @@ def test_each_published_set_loads_and_can_be_audited(data_folder, name, rows, fa
     assert len(dataset.table) == rows
     share = (dataset.table[dataset.outcome] == dataset.favorable_label).mean()
     assert favourable is None or share == pytest.approx(favourable, abs=0.001)
-    data, model, test = dataset.fit()
+
+
+def advice_on(name, folder, readable=True):
+    """A linear model's least-burden advice to a few people, and their rows before and after."""
+    dataset = cfp.datasets.load(name, folder=folder, readable=readable)
+    data, model, test = replace(
+        dataset, table=dataset.table[:: len(dataset.table) // 3_000 + 1]
+    ).fit()
     options = {
         key: getattr(dataset, key) for key in ("sensitive_features", "favorable_label", "rules")
     }
-    new = cfp.audit(data, model, test[:300], **options).counterfactuals
+    rejected = test[model.model.predict(test) != dataset.favorable_label][:8]
+    audit = cfp.audit(data, model, rejected, affected="rejected", budget=4_000, **options)
+    new = audit.counterfactuals
     assert set(model.model.predict(new)) == {dataset.favorable_label}
+    return audit, test.loc[new.index], new
+
+
+SENSE = {
+    "adult": "CapitalGain >= @old.CapitalGain and CapitalLoss == @old.CapitalLoss",
+    "adult_raw": "education_num >= @old.education_num and age == @old.age",
+    "athlete": "SleepHours >= @old.SleepHours and Age == @old.Age",
+    "compas": "PriorsCount <= @old.PriorsCount and AgeGroup == @old.AgeGroup",
+    "dutch": "EducationLevel != @old.EducationLevel and Age == @old.Age",
+    "german": "@old.Credit / 2 <= Credit <= @old.Credit and Age == @old.Age",
+    "german_raw": "LoanAmount / LoanDuration <= @old.LoanAmount / @old.LoanDuration and "
+    "(SavingsAccountBalance_geq_500 == 'no' or SavingsAccountBalance_geq_100 == 'yes')",
+    "student": "GoOut <= @old.GoOut and MotherEducation == @old.MotherEducation",
+    "taiwan": "payment_sep >= @old.payment_sep and bill_sep <= @old.bill_sep and "
+    "months_late_aug == @old.months_late_aug and bill_apr == @old.bill_apr",
+}
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_each_published_sets_advice_is_something_a_person_could_do(data_folder, name):
+    _, old, new = advice_on(name, data_folder)
+    assert new.eval(SENSE[name], local_dict={"old": old}, engine="python").all()
+
+
+@pytest.mark.parametrize("name", ["adult", "german_raw", "student"])
+def test_codes_and_labels_have_the_same_rules(data_folder, name):
+    labels, codes = (advice_on(name, data_folder, readable)[0] for readable in (True, False))
+    assert labels.advice.feature.tolist() == codes.advice.feature.tolist()
 
 
 def test_compas_gives_the_papers_false_negatives_and_the_proven_optimum(data_folder, monkeypatch):

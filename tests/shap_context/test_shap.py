@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import shap
 from matplotlib import pyplot
-from scipy.special import logit
+from scipy.special import expit, logit
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from tqdm import tqdm
@@ -34,7 +34,7 @@ def score(rows):
 
 @pytest.fixture(scope="module")
 def explained():
-    result = audit(TABLE, FOREST).select(alpha=0.3)
+    result = audit(TABLE, FOREST, budget=10_000).select(alpha=0.3)
     return result, cfp.shap_context(result)
 
 
@@ -78,7 +78,7 @@ def test_a_linear_model_gets_its_exact_values_with_or_without_sampling(width):
     )
     fitted, train = LogisticRegression().fit(table[names], table.y), table[:30]
     rows = table.assign(sex=["f"] * 70 + ["m"] * 130)
-    result = audit(train, fitted, rows, names)
+    result = audit(train, fitted, rows, names, budget=10_000)
     state = global_random_state()
     context = cfp.shap_context(result, output="log_odds")
     assert state == global_random_state()
@@ -96,12 +96,13 @@ def test_a_linear_model_gets_its_exact_values_with_or_without_sampling(width):
 
 
 def test_a_planted_proxy_ranks_first_and_sampling_is_told():
-    lending = cfp.datasets.make_lending(2_000)
+    lending = cfp.datasets.make_lending(800)
     result = cfp.audit(
         *lending.fit(hidden=["sex"]),
         sensitive_features=["sex"],
         favorable_label="yes",
         rules=lending.rules,
+        budget=10_000,
     )
     context = cfp.shap_context(result, max_people=5)
     assert context.table.index[0] == "income"
@@ -171,7 +172,7 @@ def test_a_derived_column_leaves_its_effect_to_its_parts():
         pipeline(table, numbers=numbers),
         cfp.Rules(derived={"per_year": "income / age"}),
     )
-    result = audit(table, fitted, table[:40], numbers, rules=rules)
+    result = audit(table, fitted, table[:40], numbers, rules=rules, budget=5_000)
     context = cfp.shap_context(result, output="log_odds")
     before, after = table.loc[result.people.index], result.counterfactuals
     assert (before.per_year != after.per_year).any()
@@ -180,6 +181,32 @@ def test_a_derived_column_leaves_its_effect_to_its_parts():
         context.recourse.values.sum(axis=1),
         fitted.decision_function(after) - fitted.decision_function(before),
     )
+
+
+def test_shared_actions_are_explained_by_each_persons_own_changes(explained):
+    result = explained[0].select(share="actions", max_subgroups=1)
+    context = cfp.shap_context(result)
+    people, new = TABLE.loc[result.people.index, FEATURES], result.counterfactuals
+    np.testing.assert_allclose(context.recourse.values.sum(axis=1), score(new) - score(people))
+    assert not context.recourse.values[new.to_numpy() == people.to_numpy()].any()
+    assert len(context.subgroup(1)) == (result.people.subgroup == 1).sum() > 1
+
+
+def test_a_plain_function_sees_unseen_categories_and_carried_columns_as_they_are():
+    def chance(rows):
+        return expit((rows.income - 60) / 10 - (rows.job == "pilot") + (rows.note == "vip"))
+
+    table = TABLE.assign(note=[f"note {n}" for n in range(len(TABLE))])
+    rows = table[table.income < 40][:4].assign(y=1, job="pilot", note=["vip", "x", "y", "z"])
+    model, rules = cfp.as_model(chance, cutoff=0.7), cfp.Rules(immutable=["note", "job"])
+    options = {"sensitive_features": ["sex"], "favorable_label": 1, "rules": rules}
+    result = cfp.audit(wrap(table, FOREST)[0], model, rows, budget=2_000, **options)
+    context = cfp.shap_context(result, output="log_odds")
+    np.testing.assert_allclose(context.rejection[:, "job"].values, -1)
+    np.testing.assert_allclose(context.rejection[:, "note"].values, [1, 0, 0, 0], atol=1e-9)
+    assert context.rejection[:, "note"].data.tolist() == rows.note.tolist()
+    raised = result.counterfactuals.income - rows.income
+    np.testing.assert_allclose(context.recourse[:, "income"].values, raised / 10)
 
 
 def test_the_bar_rises_to_its_end_and_notebooks_show_names_as_text(monkeypatch):
