@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, TypeVar
 
-import dice_ml
 import numpy as np
 import pandas as pd
 
@@ -31,32 +30,10 @@ def timed(work: Callable[..., T], *args: Any, **options: Any) -> tuple[T, float]
     return work(*args, **options), time.perf_counter() - started
 
 
-class Stopwatch:
-    """A model that adds up the rows, calls and seconds spent inside it."""
-
-    def __init__(self, model: Any) -> None:
-        self.model, self.rows, self.calls, self.seconds = model, 0, 0, 0.0
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self.model, name)
-        if name not in ("predict", "predict_proba", "decision_function"):
-            return found
-
-        def call(rows: pd.DataFrame) -> Any:
-            answer, seconds = timed(found, rows)
-            self.rows, self.calls = self.rows + len(rows), self.calls + 1
-            self.seconds += seconds
-            return answer
-
-        return call
-
-
-def watched_audit(case: Case, **options: Any) -> tuple[cfp.Audit, float, Stopwatch]:
-    """A least-burden audit, its seconds, and what the model did in it."""
-    data, model, table = case.inputs
-    watch = Stopwatch(model.model)
-    watched = dice_ml.Model(model=watch, backend="sklearn")
-    return *timed(cfp.audit, data, watched, table, **case.options | options), watch
+def cpu_timed(work: Callable[..., T], *args: Any, **options: Any) -> tuple[T, float]:
+    """The result of a call, and its seconds of processor time."""
+    started = time.process_time()
+    return work(*args, **options), time.process_time() - started
 
 
 def synthetic(estimator: Any, features: int, rows: int) -> Case:

@@ -11,14 +11,10 @@ from typing import Any
 
 import dice_ml
 import numpy as np
-from lightgbm import LGBMClassifier
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.neural_network import MLPClassifier
 
 import cf_fairness_plugin as cfp
-from benchmarks.measure import Rows, cases, synthetic, timed, watched_audit
-from examples.paper_cases import Case, counterfair_case
+from benchmarks.measure import Rows, cases, timed
+from examples.paper_cases import Case
 
 
 def dice_seconds(case: Case, people: Any, method: str) -> float:
@@ -27,7 +23,7 @@ def dice_seconds(case: Case, people: Any, method: str) -> float:
         cfp.compare(
             *case.inputs[:2], people, methods=[method], time_limit=limit, **case.options
         ).table.iloc[0]
-        for limit in (0, 20)
+        for limit in (0, 4)
     ]
     return float((runs[1]["seconds"] - runs[0]["seconds"]) / max(runs[1]["attempted"] - 1, 1))
 
@@ -43,9 +39,8 @@ def against_dice(folder: str | None) -> Rows:
     """Least-burden audits (the median of three), and one person through DiCE's call."""
     for name, case in cases(folder):
         data, model, table = case.inputs
-        audit, seconds, watch = sorted(
-            (watched_audit(case) for _ in range(3)), key=lambda run: run[1]
-        )[1]
+        runs = [timed(cfp.audit, *case.inputs, **case.options) for _ in range(3)]
+        audit, seconds = sorted(runs, key=lambda run: run[1])[1]
         count = len(audit.people)
         sample = table.loc[audit.people.index].sample(20, random_state=0)
         dice = {
@@ -56,13 +51,11 @@ def against_dice(folder: str | None) -> Rows:
         plain = one_at_a_time(dice_ml.Dice(data, model, method="random"), sample)
         dice["random"] = min(dice["random"], plain)
         fastest = min(dice, key=dice.__getitem__)
-        _, genetic, _ = watched_audit(case, method="pymoo")
+        genetic = timed(cfp.audit, *case.inputs, **case.options, method="pymoo")[1]
         yield {
             "case": name,
+            "search": audit.info.search,
             "audit, s": seconds,
-            "in the model": f"{watch.seconds / seconds:.0%}",
-            "model rows a person": round(watch.rows / count),
-            "model calls a person": watch.calls / count,
             "DiCE's fastest, s a person": f"{dice[fastest]:.2g} ({fastest})",
             "times faster": dice[fastest] * count / seconds,
             "one person, times `random`": ours / plain,
@@ -79,10 +72,10 @@ def selections(folder: str | None) -> Rows:
     )
     for name, case in named.items():
         audit = cfp.audit(*case.inputs, **case.options)
-        alphas = 0, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99
+        alphas = 0, 0.1, 0.5, 0.9
         yield {
             "case": name,
-            "slowest of 7 alphas": max(timed(audit.select, alpha=alpha)[1] for alpha in alphas),
+            "slowest of 4 alphas": max(timed(audit.select, alpha=alpha)[1] for alpha in alphas),
             "parity": timed(audit.select, objective="parity")[1],
             "parity, slower of alpha 0.1 and 0.5": max(
                 timed(audit.select, objective="parity", alpha=alpha)[1] for alpha in (0.1, 0.5)
@@ -90,35 +83,6 @@ def selections(folder: str | None) -> Rows:
             "effectiveness": timed(audit.select, objective="effectiveness")[1],
             "SHAP context": timed(cfp.shap_context, audit)[1],
         }
-
-
-def models(folder: str | None) -> Rows:
-    """Four kinds of model on three kinds of table, and what ten times the rows would gain."""
-    estimators = {
-        "logistic": LogisticRegression(max_iter=1_000),
-        "forest": RandomForestClassifier(50, max_depth=10),
-        "MLP": MLPClassifier((32,), max_iter=60),
-        "LightGBM": LGBMClassifier(verbose=-1),
-    }
-    for table in ("adult", "10 features", "100 features"):
-        for kind, estimator in estimators.items():
-            if table == "adult":
-                case = counterfair_case(table, folder, estimator)
-            else:
-                case = synthetic(estimator, int(table.split()[0]), 300)
-            audit, seconds, watch = watched_audit(case)
-            longer = watched_audit(case, budget=10 * audit.info.model_rows)[0].people["burden"]
-            excess = audit.people["burden"].mean() / longer.mean() - 1
-            yield {
-                "table": table,
-                "model": kind,
-                "people": len(audit.people),
-                "served": f"{audit.people['burden'].notna().mean():.0%}",
-                "s": seconds,
-                "in the model": f"{watch.seconds / seconds:.0%}",
-                "model rows a person": round(watch.rows / len(audit.people)),
-                "mean burden above 10 times the rows": f"{excess:+.1%}",
-            }
 
 
 def latency(folder: str | None) -> Rows:
@@ -131,13 +95,13 @@ def latency(folder: str | None) -> Rows:
     start = (
         # A job in the background inherits an order to ignore Ctrl-C.
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
-        "import cf_fairness_plugin as cfp; from benchmarks.scale import people; case = people(4000)"
+        "import cf_fairness_plugin as cfp; from benchmarks.scale import people; case = people(2000)"
     )
-    audit = "cfp.audit(*case.inputs, **case.options, n_jobs={})"
+    audit = "cfp.audit(*case.inputs, **case.options, search='batched', n_jobs={})"
     for what, before, work in (
-        ("search", "pass", audit.format("1, budget=10**9")),
-        ("search with two workers", "pass", audit.format("2, budget=10**9")),
-        ("selection", f"audit = {audit.format(1)}", "audit.select(alpha=0.1)"),
+        ("batched search", "pass", audit.format("1, budget=10**9")),
+        ("batched search with two workers", "pass", audit.format("2, budget=10**9")),
+        ("selection", f"audit = {audit.format('1, budget=10**6')}", "audit.select(alpha=0.1)"),
     ):
         command = [sys.executable, "-c", f"{start}; {before}; print(flush=True); {work}"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
