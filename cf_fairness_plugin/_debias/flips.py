@@ -73,6 +73,11 @@ def sensitive_values(encoded: Encoded, sensitive: Sequence[str]) -> dict[int, Fl
     for name in sensitive:
         _check_one_field(encoded, name)
         for j in encoded.fields_of(name):
+            if encoded.space.derived[j]:
+                raise InputError(
+                    f"sensitive_features names {name!r}, which cannot change alone, since "
+                    "rules.derived works it out. Name its parts, or take it out of rules.derived."
+                )
             values[j] = encoded.space.features[j].trained
             if len(values[j]) > MAX_SENSITIVE_VALUES:
                 raise InputError(

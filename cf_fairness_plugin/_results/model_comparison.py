@@ -125,22 +125,25 @@ def level(measure: str) -> Callable[[float], str]:
     return words.number
 
 
-def signed(measure: str, value: float) -> str:
-    """A difference of two figures. Rates are in points."""
+def signed(measure: str, value: float, beside: float = 0.0) -> str:
+    """A difference of two figures. Rates are in points, and burdens have `beside`'s decimals."""
     if pd.isna(value):
         return "-"
     if _is_rate(measure):
         return f"{round(100 * value, 1) + 0.0:+.1f}"
     if measure == "adverse_impact_ratio":
         return f"{round(value, 2) + 0.0:+.2f}"
-    return "+" * bool(value >= 0) + words.number(value, 2)
+    size = max(abs(value), beside) or 1
+    decimals = int(np.clip(1 - np.floor(np.log10(size)), 0, 8))
+    return f"{round(value, decimals) + 0.0:+.{decimals}f}"
 
 
 def change(measure: str, value: float, low: float, high: float) -> str:
     """A difference with its interval."""
     if pd.isna(value):
         return "-"
-    return f"{signed(measure, value)} ({signed(measure, low)} to {signed(measure, high)})"
+    widest = max(abs(low), abs(high))
+    return "{} ({} to {})".format(*(signed(measure, one, widest) for one in (value, low, high)))
 
 
 def findings(result: ModelTables) -> list[str]:

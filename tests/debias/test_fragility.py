@@ -78,3 +78,18 @@ def test_a_sensitive_feature_given_as_dummies_is_flipped_as_one(drop_first):
         assert set(result.counterfactuals.sex_f + result.counterfactuals.sex_m) == {1}
         with pytest.raises(cfp.InputError, match=r"Give Rules\(one_hot="):
             cfp.fragility(*inputs, rows, **options)
+
+
+def test_flips_obey_joint_rules_and_need_no_margin():
+    table = jobs().assign(twice=lambda t: 2 * t.age)
+    inputs = wrap(table, Formula("twice == 82"), ["age", "income", "twice"])
+    rows = table[:3].assign(age=[39, 42, 41], twice=[78, 84, 82])
+    rules = cfp.Rules(
+        immutable=["income"], derived={"twice": "2 * age"}, require=["age >= @before.age"]
+    )
+    result = cfp.fragility(*inputs, rows, rules=rules)
+    assert result.people.status.tolist() == ["found", "impossible", "found"]
+    assert result.people.changes.dropna().tolist() == [2, 1]
+    assert result.counterfactuals[["age", "twice"]].to_numpy().tolist() == [[41, 82], [42, 84]]
+    with pytest.raises(cfp.InputError, match="'twice', which cannot change alone"):
+        cfp.fragility(*inputs, rows, rules=rules, sensitive_features=["twice"])
