@@ -45,6 +45,7 @@ def ask_in_own_order(
     estimator: Any, ask: Callable[[pd.DataFrame], Any], frame: pd.DataFrame
 ) -> Any:
     """`ask` about the columns that the estimator was fitted on, in their order."""
+    frame = _with_constant(estimator, frame)
     columns, lacking = match_columns(estimator, list(frame.columns))
     try:
         # With too few columns, only a model that picks them by name can answer.
@@ -54,8 +55,8 @@ def ask_in_own_order(
             raise
         raise ModelError(
             f"model was fitted on the columns [{some(lacking)}], which are not among data's "
-            f"[{some(list(frame.columns))}]. Name them alike, or give dice_ml.Model a func "
-            "that makes the model's columns."
+            f"[{some(list(frame.columns))}]. Name them alike, or make the model's columns in "
+            "dice_ml.Model's func or in the function that you give to cfp.as_model."
         ) from error
 
 
@@ -81,10 +82,8 @@ def _fitted_columns(estimator: Any) -> list[Any]:
         names = estimator.feature_names
     elif is_a(estimator, "catboost", "CatBoost"):
         names = estimator.feature_names_
-    elif is_a(estimator, "statsmodels", "ResultsWrapper"):
-        # A formula picks its columns by name.
-        names = getattr(getattr(estimator.model.data, "orig_exog", None), "columns", None)
-        names = None if hasattr(estimator.model, "formula") else names
+    elif (regression := _without_formula(estimator)) is not None:
+        names = regression.exog_names if is_a(regression.data, "statsmodels", "PandasData") else []
     else:
         names = getattr(estimator, "feature_names_in_", None)
     if names is not None:
@@ -92,6 +91,23 @@ def _fitted_columns(estimator: Any) -> list[Any]:
     # scikit-learn's wrappers pass on only the names that it knows, and so not CatBoost's.
     inner = _fed_first(estimator)
     return [] if inner is None else _fitted_columns(inner)
+
+
+def _without_formula(estimator: Any) -> Any:
+    """The model of a statsmodels result, unless a formula picks and makes its columns."""
+    if is_a(estimator, "statsmodels", "Results") and not getattr(estimator.model, "formula", None):
+        return estimator.model
+    return None
+
+
+def _with_constant(estimator: Any, frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame, with the column of ones that a statsmodels result was fitted with."""
+    regression = _without_formula(estimator)
+    if regression is None or "const" in frame or "const" not in regression.exog_names:
+        return frame
+    frame = frame.copy()
+    frame.insert(min(regression.exog_names.index("const"), frame.shape[1]), "const", 1.0)
+    return frame
 
 
 def _fed_first(estimator: Any) -> Any:

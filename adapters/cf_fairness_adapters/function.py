@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,13 +57,13 @@ class FunctionModel(BaseModel):  # type: ignore[misc]
 
     def scores(self, rows: pd.DataFrame) -> NDArray[np.float64]:
         """The function's score for each row."""
-        output = np.asarray(self._output(rows))
+        output = _as_array(self._output(rows))
         shapes = [(len(rows),), (len(rows), 1), (len(rows), 2)]
         if output.dtype.kind not in "biuf" or output.shape not in shapes:
             raise ModelError(
                 f"as_model's function returned {output.dtype} values of shape {output.shape} for "
                 f"{len(rows):,} rows. It must return one number for each row, such as the "
-                "probability of the favourable class."
+                "probability of the favourable class. Of ONNX's outputs, return only that one."
             )
         scores = (output if output.ndim == 1 else output[:, -1]).astype(np.float64)
         if np.isnan(scores).any():
@@ -78,11 +79,23 @@ class FunctionModel(BaseModel):  # type: ignore[misc]
 
     def _output(self, rows: pd.DataFrame) -> Any:
         """A fitted model's own method gets its own columns, since Boosters go by position."""
-        owner = getattr(self.function, "__self__", None)
-        if is_a(owner, "xgboost", "Booster") and self.function.__name__ == "predict":
+        method = self.function.func if isinstance(self.function, partial) else self.function
+        owner = getattr(method, "__self__", None)
+        if is_a(owner, "xgboost", "Booster") and method.__name__ == "predict":
             from xgboost import DMatrix
 
             return ask_in_own_order(
                 owner, lambda own: self.function(DMatrix(own, enable_categorical=True)), rows
             )
         return ask_in_own_order(owner, self.function, rows)
+
+
+def _as_array(output: Any) -> NDArray[Any]:
+    """Numbers in whatever holds them, such as ONNX's one dict of probabilities for each row."""
+    array = np.atleast_1d(np.asarray(output, dtype=object if isinstance(output, list) else None))
+    if array.dtype != object or array.ndim > 2:
+        return array
+    if any(isinstance(cell, list | np.ndarray) for cell in array.flat[:1]):
+        return array
+    table: NDArray[Any] = pd.DataFrame(array.tolist()).infer_objects().to_numpy()
+    return table

@@ -131,7 +131,8 @@ class HostModel:
             foreign = self.estimator is not None and not hasattr(self.estimator, "classes_")
             raise ModelError(
                 f"model raised {type(error).__name__}: {error}\n"
-                "It must accept a frame with the columns and types of data's dataframe."
+                "It must accept a frame with the columns and types of data's dataframe, even "
+                "one with a single row or a constant column."
                 + (f" {USE_AS_MODEL}" if foreign else "")
             ) from error
 

@@ -1,4 +1,4 @@
-"""Add methods to DiCE, which has no registry. These are the only two changes made to it."""
+"""Add methods to DiCE, which has no registry. No other module changes it."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from raiutils.exceptions import UserConfigValidationException
 
 from cf_fairness_adapters.data import forget_removed_rows, note_what_is_lost
 from cf_fairness_adapters.errors import InputError
+from cf_fairness_adapters.model import check_model
 
 _METHODS: dict[str, type] = {}
 
@@ -36,7 +37,17 @@ def _extend_methods() -> None:
         except UserConfigValidationException as error:
             raise InputError(f"{error}, or {' or '.join(_METHODS)}") from None
 
+    choose = dice_ml.Dice.decide_implementation_type
+
+    @functools.wraps(choose)
+    def check_and_choose(self: Any, data: Any, model: Any, method: Any, **options: Any) -> None:
+        # DiCE reads the model's back end before any explainer can say that it has none.
+        if isinstance(method, str) and method in _METHODS:
+            check_model(model)
+        choose(self, data, model, method, **options)
+
     dice_ml.dice.decide = decide
+    dice_ml.Dice.decide_implementation_type = check_and_choose
 
 
 def _keep_what_is_lost() -> None:

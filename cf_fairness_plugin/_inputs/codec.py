@@ -12,7 +12,7 @@ import pandas as pd
 from cf_fairness_adapters.errors import InputError, suggestion
 from cf_fairness_plugin._core.arrays import FloatArray
 from cf_fairness_plugin._inputs.categories import Category
-from cf_fairness_plugin._inputs.fields import Field, Number, OneHot, is_short_float
+from cf_fairness_plugin._inputs.fields import Field, Number, OneHot, as_float64, is_short_float
 from cf_fairness_plugin._inputs.labels import in_order, positions
 from cf_fairness_plugin._inputs.tables import cast, check_table, dense
 from cf_fairness_plugin._inputs.training import Training
@@ -69,6 +69,9 @@ class Codec:
         for field, values in zip(self.fields, points.T, strict=True):
             if all(frame[name].dtype == like[name].dtype for name in field.columns):
                 continue
+            if isinstance(field, Number) and is_short_float(field.dtype):
+                # Widened, the model's float32 would gain digits that the point does not have.
+                frame[field.name] = as_float64(frame[field.name])
             try:
                 retyped = pd.DataFrame({n: cast(frame[n], like[n].dtype) for n in field.columns})
             except (TypeError, ValueError, OverflowError):

@@ -25,7 +25,8 @@ def as_model(
     ----------
     function : callable
         Takes a frame of the features, and returns a score for each row or two columns of
-        probabilities. It may be the `predict` of a native Booster or of a statsmodels result.
+        probabilities. It may be the `predict` of a native Booster or of a statsmodels result,
+        which gets its own columns in its own order, with a `DMatrix` or a constant if it needs one.
     cutoff : float, default 0.5
         A row whose score is at least this gets the second class. With a cutoff between 0 and 1,
         the scores count as probabilities.

@@ -202,7 +202,7 @@ def _cell_at_fault(encoded: Encoded, works: Callable[[FloatArray], bool]) -> Inp
     for j, field in enumerate(encoded.codec.fields):
         if isinstance(field, Category):
             unseen[:, j] = np.isin(rows[:, j], field.unseen)
-    ordinary = np.where(absent | unseen, [f.trained[0] for f in encoded.space.features], rows)
+    ordinary = encoded.space.filled(np.where(unseen, MISSING, rows))
 
     def fails_on(flagged: BoolArray, j: int) -> bool:
         points = ordinary[flagged]

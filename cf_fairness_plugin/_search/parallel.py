@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from threading import Event, Thread
 from typing import Any, TypeVar
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objects
+from joblib.parallel import BACKENDS, get_active_backend
 from sklearn import config_context, get_config
 
 from cf_fairness_plugin._search.progress import progress_bar
@@ -35,18 +37,43 @@ def in_parallel(
     """
     with progress_bar(task, int(sum(people)), "people", effort.progress) as bar:
         tally, config = _Tally(bar, people), get_config()
-        # joblib's Dask back end would send even these away.
-        if len(jobs) < 2 or effort.n_jobs == 1 or effective_n_jobs(effort.n_jobs) == 1:
+        # joblib's Dask back end would send even a single job away.
+        parallel = _workers(run, effort.n_jobs) if len(jobs) > 1 and effort.n_jobs != 1 else None
+        if parallel is None:
             return [
                 _run(run, job, None if bar.disable else partial(tally.note, at), config)
                 for at, job in enumerate(jobs)
             ]
         with _heartbeats_from_workers(tally) as heartbeats:
             calls = zip(jobs, heartbeats, strict=True)
-            results: list[T] = Parallel(n_jobs=effort.n_jobs)(
-                delayed(_run)(run, job, heartbeat, config) for job, heartbeat in calls
-            )
+            results: list[T] = []
+            for result in parallel(delayed(_run)(run, job, beat, config) for job, beat in calls):
+                if (heartbeat := heartbeats[len(results)]) is not None:
+                    heartbeat(1.0)
+                results.append(result)
             return results
+
+
+def _workers(run: Callable[..., Any], n_jobs: int | None) -> Any:
+    """joblib's `Parallel` for the active back end, or None if the work must stay here."""
+    if (count := effective_n_jobs(n_jobs)) == 1:
+        return None
+    backend = get_active_backend()[0]
+    if not getattr(backend, "uses_threads", False) and not _can_be_sent(run):
+        return None
+    if type(backend) is BACKENDS["multiprocessing"]:
+        # A forked worker hangs in a model that has used OpenMP, as boosters do.
+        return Parallel(count, backend="loky", return_as="generator")
+    return Parallel(n_jobs, return_as="generator" if backend.supports_return_generator else "list")
+
+
+def _can_be_sent(run: Callable[..., Any]) -> bool:
+    """Whether it pickles, which an ONNX session, a TorchScript module or a lock does not."""
+    try:
+        pickle.dumps(wrap_non_picklable_objects(run))
+    except Exception:
+        return False
+    return True
 
 
 def _run(
@@ -82,7 +109,7 @@ class _Report:
     def __call__(self, share: float = 0.0) -> None:
         if (step := int(min(share, 1) * _STEPS)) > self.written:
             self.written = step
-            # A worker on another machine has no such file, and works on unheard.
+            # A worker on another machine has no such file, and is heard only when it ends.
             with suppress(OSError), self.path.open("r+b") as file:
                 file.seek(self.job)
                 file.write(bytes([step]))

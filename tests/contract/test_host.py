@@ -65,7 +65,8 @@ def test_an_unknown_method_lists_ours_too():
 def test_an_explainer_is_a_dice_explainer_that_pickles_and_copies(method):
     table = jobs()
     fitted = pipeline(table)
-    original = explainer(method, table, fitted, rules=cfp.Rules(increase_only=["age"]))
+    rules = cfp.Rules(increase_only=["age"])
+    original = explainer(method, table, fitted, rules=rules, budget=1_000)
     assert type(original) is {"pymoo": cfp.PymooExplainer}.get(method, cfp.CounterFairExplainer)
     queries = rejected(table, fitted, 2)
     expected = found(original.generate_counterfactuals(queries, 1))

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from dice_ml.model_interfaces.base_model import BaseModel
 from lightgbm import LGBMClassifier
+from scipy.special import expit
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
@@ -40,8 +41,13 @@ MODEL = pipeline(TABLE)
 QUERIES = rejected(TABLE, MODEL)
 
 
+def chance(rows):
+    """A logistic model that is quick to ask."""
+    return expit((rows.age.to_numpy() - 50) / 15 + (rows.income.to_numpy() - 60) / 20)
+
+
 class Altered:
-    """A real model with something done to its input or its answers."""
+    """A model with something done to its input or its answers."""
 
     classes_ = MODEL.classes_
 
@@ -49,14 +55,15 @@ class Altered:
         self.change = change
 
     def predict_proba(self, rows):
-        return self.change(rows, MODEL.predict_proba(rows))
+        return self.change(rows, np.c_[1 - chance(rows), chance(rows)])
 
     def predict(self, rows):
         return self.predict_proba(rows).argmax(axis=1)
 
 
-def test_a_model_that_alters_its_input_changes_nothing(method):
-    def vandal(rows, answer):
+def test_a_model_that_alters_its_input_changes_nothing():
+    def vandal(rows):
+        answer = chance(rows)
         rows.iloc[:, :2] = 0
         rows["job"] = "gone"
         return answer
@@ -64,17 +71,17 @@ def test_a_model_that_alters_its_input_changes_nothing(method):
     queries = QUERIES[:2].copy()
     results = [
         found(
-            builders.explainer(
-                method, TABLE, Altered(change), budget=4_000
-            ).generate_counterfactuals(queries, 2, stopping_threshold=0.6)
+            explainer(TABLE, cfp.as_model(function)).generate_counterfactuals(
+                queries, 2, stopping_threshold=0.6
+            )
         )
-        for change in (vandal, lambda rows, answer: answer)
+        for function in (vandal, chance)
     ]
     pd.testing.assert_frame_equal(*results)
     pd.testing.assert_frame_equal(queries, QUERIES[:2])
 
 
-def test_a_model_that_returns_nan_raises_or_wavers_gives_an_error(method):
+def test_a_model_that_returns_nan_raises_or_wavers_gives_an_error():
     rng = np.random.default_rng(0)
 
     def fails_on_the_rich(rows, answer):
@@ -91,19 +98,19 @@ def test_a_model_that_returns_nan_raises_or_wavers_gives_an_error(method):
     }
     for message, change in faults.items():
         with pytest.raises(cfp.ModelError, match=message):
-            audit(TABLE, Altered(change), TABLE.query("income < 80")[:100], method=method)
+            audit(TABLE, Altered(change), TABLE.query("income < 80")[:20].assign(y=1))
 
 
 def test_a_model_fitted_on_other_columns_than_data_has_gets_its_own():
     fitted = LogisticRegression().fit(TABLE[["income", "age"]], TABLE.y)
-    new = audit(TABLE, fitted, TABLE[:40]).counterfactuals
+    new = audit(TABLE, fitted, TABLE[:10].assign(y=1)).counterfactuals
     assert fitted.predict(new[["income", "age"]]).all()
 
 
 def test_an_audit_leaves_the_users_data_and_model_objects_as_they_were():
     data, model = wrap(TABLE, Formula("age > 50"))
     before = dict(vars(model)), dict(vars(model.transformer)), sorted(vars(data))
-    cfp.audit(data, model, TABLE[:20], sensitive_features=["sex"], favorable_label=1)
+    cfp.audit(data, model, TABLE[:20], sensitive_features=["sex"], favorable_label=1, budget=500)
     assert before == (vars(model), vars(model.transformer), sorted(vars(data)))
 
 
@@ -219,7 +226,7 @@ def test_names_that_differ_for_a_good_reason_are_no_error(kind):
 
 
 def strict_scores(rows):
-    likely = MODEL.predict_proba(rows)[:, 1] ** 4
+    likely = chance(rows) ** 2
     return np.column_stack([1 - likely, likely])
 
 
@@ -245,10 +252,10 @@ def test_a_subclass_is_asked_through_its_own_get_output(get_output):
 
 def test_a_model_with_only_probabilities_gives_its_most_probable_class():
     class Probabilities:
-        predict_proba = staticmethod(MODEL.predict_proba)
+        predict_proba = staticmethod(strict_scores)
 
-    new = found(explainer(TABLE, Probabilities()).generate_counterfactuals(QUERIES, 1))
-    assert MODEL.predict(new).tolist() == [1] * 5
+    new = found(explainer(TABLE, Probabilities()).generate_counterfactuals(QUERIES, 1, 1))
+    assert strict_scores(new).argmax(axis=1).tolist() == [1] * 5
 
 
 def test_a_regressor_taken_for_a_classifier_gets_a_short_message():

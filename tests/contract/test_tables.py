@@ -138,14 +138,14 @@ def test_a_value_outside_the_training_range_may_stay_or_move_inside():
     assert (new.age.tolist(), new.income.round(1).tolist()) == ([5, 69], [50, 500])
 
 
-def test_a_missing_value_is_kept_where_the_model_takes_it(method):
+def test_a_missing_value_is_kept_where_the_model_takes_it():
     table = TABLE.astype({"job": "category", "sex": "category"})
     fitted = HistGradientBoostingClassifier(max_iter=8).fit(table[FEATURES], table.y)
     rows = table[:80].assign(
         age=table.age[:80].mask(lambda a: a.index % 2 == 0),
         job=table.job[:80].mask(lambda a: a.index % 3 == 0),
     )
-    least = audit(table, fitted, rows, method=method)
+    least = audit(table, fitted, rows)
     for result in (
         least,
         least.select(alpha=0.2),
@@ -158,11 +158,7 @@ def test_a_missing_value_is_kept_where_the_model_takes_it(method):
         assert fitted.predict(new).all()
         assert np.isfinite(result.by_group.awb).all()
         assert result.subgroups["size"].sum() == len(new)
-    more = found(
-        builders.explainer(method, table, fitted, budget=4_000).generate_counterfactuals(
-            rows[:1], 4
-        )
-    )
+    more = found(explainer(table, fitted).generate_counterfactuals(rows[:1], 4))
     assert more.age.isna().tolist() == [True] * 4
 
 

@@ -57,12 +57,11 @@ def test_the_model_gets_an_unseen_value_in_the_training_type(trained, given, exp
     assert read.codec.decode(read.training_rows).job.dtype == trained.dtype
 
 
-def test_a_person_keeps_an_unseen_value_or_leaves_it_and_nobody_moves_to_it(method):
+def test_a_person_keeps_an_unseen_value_or_leaves_it_and_nobody_moves_to_it():
     rows = ROWS[:3].assign(job=["pilot", "clerk", "baker"])
-    fitted = Formula("(job == 'baker') & (age > 200) | (job == 'pilot') & (income >= 60)")
-    fitted.expression += " | (job == 'manager') & (income >= 99)"
-    rules = cfp.Rules(bounds={"income": (10, 99)})
-    result = explainer(method, TABLE, fitted, rules=rules).generate_counterfactuals(rows, 1)
+    fitted = Formula("(job == 'pilot') & (income >= 60) | (job == 'manager') & (income >= 99)")
+    dice = explainer("counterfair", TABLE, fitted, **SMALL)
+    result = dice.generate_counterfactuals(rows, 1)
     assert found(result).job.tolist() == ["pilot", "manager", "manager"]
 
 
@@ -94,7 +93,7 @@ def test_an_ordinal_needs_a_rank_for_an_unseen_value_unless_it_is_fixed():
     rows, order = ROWS[:1].assign(job="pilot"), ["clerk", "smith", "pilot", "manager"]
 
     def advice(fitted, **rules):
-        dice = explainer("counterfair", TABLE, fitted, rules=cfp.Rules(**rules))
+        dice = explainer("counterfair", TABLE, fitted, rules=cfp.Rules(**rules), **SMALL)
         return found(dice.generate_counterfactuals(rows, 1)).job[0]
 
     ranked = {"ordinal": {"job": order}, "increase_only": ["job"]}

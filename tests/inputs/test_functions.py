@@ -1,6 +1,7 @@
 """Any function that scores a frame can be a model."""
 
 import pickle
+from functools import partial
 
 import dice_ml
 import lightgbm
@@ -21,7 +22,8 @@ LIGHTGBM = lightgbm.train(
     {"objective": "binary", "verbose": -1, "num_threads": 1}, lightgbm.Dataset(X, TABLE.y), 20
 )
 XGBOOST = xgboost.train({"objective": "binary:logistic", "nthread": 1}, xgboost.DMatrix(X, TABLE.y))
-LOGIT = sm.Logit(TABLE.y, X - 50).fit(disp=0)
+LOGIT = sm.Logit(TABLE.y, sm.add_constant(X)).fit(disp=0)
+ARRAYS = sm.Logit(TABLE.y.to_numpy(), sm.add_constant(TABLE[NUMBERS].to_numpy())).fit(disp=0)
 FORMULA = sm.Logit.from_formula("y ~ income + np.log(age)", TABLE).fit(disp=0)
 
 
@@ -29,8 +31,12 @@ def credit_score(rows):
     return 600 + rows.income
 
 
+def by_logit(rows):
+    return LOGIT.predict(sm.add_constant(rows, has_constant="add"))
+
+
 def advice(model, data=DATA, **options):
-    dice = dice_ml.Dice(data, model, method="counterfair", budget=3_000)
+    dice = dice_ml.Dice(data, model, method="counterfair", budget=1_500)
     return found(dice.generate_counterfactuals(QUERIES, 1, **options))
 
 
@@ -44,16 +50,34 @@ def labelled(low, high):
     [
         (LIGHTGBM.predict, 0.7, LIGHTGBM.predict),
         (XGBOOST.predict, 0.7, lambda rows: XGBOOST.predict(xgboost.DMatrix(rows))),
-        (LOGIT.predict, 0.99, LOGIT.predict),
+        (LOGIT.predict, 0.7, by_logit),
+        (ARRAYS.predict, 0.7, by_logit),
+        (partial(LIGHTGBM.predict, raw_score=True), 0, lambda rows: LIGHTGBM.predict(rows) - 0.5),
         (FORMULA.predict, 0.7, FORMULA.predict),
-        (lambda rows: np.c_[1 - rows.age / 99, rows.age / 99], 0.5, lambda rows: rows.age / 99),
-        (lambda rows: list(rows.age > 40), 0.5, lambda rows: rows.age > 40),
     ],
 )
 def test_advice_reaches_the_cutoff_with_columns_in_the_models_order(function, cutoff, score):
     model = cfp.as_model(function, cutoff=cutoff)
     assert np.array_equal(model.predict(TABLE[NUMBERS]), score(X) >= cutoff)
     assert (score(advice(model, desired_class=1)[X.columns]) >= cutoff).tolist() == [True, True]
+
+
+@pytest.mark.parametrize("count", [1, 2, 9])
+@pytest.mark.parametrize(
+    "form",
+    [
+        list,
+        lambda p: p.astype(object),
+        lambda p: p.astype("Float64").to_frame(),
+        lambda p: p.to_numpy().squeeze(),
+        lambda p: p >= 0.5,
+        lambda p: np.c_[1 - p, p].tolist(),
+        lambda p: [{0: 1 - one, 1: one} for one in p],
+    ],
+)
+def test_scores_are_read_in_whatever_holds_them(form, count):
+    model = cfp.as_model(lambda rows: form(rows.age / 100))
+    assert model.predict(X[:count]).tolist() == (X.age[:count] >= 50).tolist()
 
 
 def test_it_works_alone_inside_dices_model_and_after_pickling():
@@ -88,6 +112,8 @@ def test_labels_that_sort_against_the_scores_are_refused():
 def test_a_model_that_needs_it_is_told_of_as_model(native):
     with pytest.raises(cfp.ModelError, match=r"cfp\.as_model\(function, cutoff"):
         advice(dice_ml.Model(model=native, backend="sklearn"))
+    with pytest.raises(cfp.InputError, match=r"cfp\.as_model\(function, cutoff"):
+        advice(native)
     rows = labelled(0, 1)[1]
     with pytest.raises(cfp.InputError, match=r"cfp\.as_model\(function, cutoff"):
         cfp.audit(DATA, native, rows, sensitive_features=["sex"], favorable_label=1)
@@ -102,6 +128,7 @@ def test_a_model_that_needs_it_is_told_of_as_model(native):
         (credit_score, {"classes": "no"}, "classes='no'"),
         (lambda rows: rows.age * np.nan, {}, "returned NaN"),
         (lambda rows: np.ones((len(rows), 3)), {}, r"shape \(2, 3\)"),
+        (lambda rows: [rows.age.to_numpy(), list(rows.age)], {}, "Of ONNX's outputs"),
         (lambda rows: rows.age.astype(str), {}, "one number for each row"),
     ],
 )

@@ -88,25 +88,28 @@ def test_a_bar_shows_in_terminals_and_notebooks_only(
     monkeypatch.setattr(sys, "stderr", stream())
     if notebook:
         monkeypatch.setattr("IPython.get_ipython", lambda: SimpleNamespace(kernel=object()))
-    audit(jobs(), Formula("age > 60"), jobs(20), progress=progress, budget=2_000)
+    audit(jobs(), Formula("age > 60"), jobs(20), progress=progress, budget=300)
     assert ("Searching" in sys.stderr.getvalue()) == bool(sys.stderr.getvalue()) == shown
-
-
-def where_and_how(at, heartbeat):
-    heartbeat(0.5)
-    return at, (os.getpid(), threading.get_ident()), sklearn.get_config()["transform_output"]
 
 
 @pytest.mark.parametrize("backend", ["threading", "multiprocessing"])
 def test_workers_get_scikit_learns_settings(monkeypatch, backend):
     watch(monkeypatch)
-    # Forked workers cannot import a test module, but they have whatever the parent had.
-    monkeypatch.setattr(where_and_how, "__module__", parallel.__name__)
-    monkeypatch.setattr(parallel, "where_and_how", where_and_how, raising=False)
+
+    # Only workers that were started afresh, and not forked, can be sent a local function.
+    def job(at, heartbeat):
+        heartbeat(0.5)
+        return at, (os.getpid(), threading.get_ident()), sklearn.get_config()["transform_output"]
+
     with joblib.parallel_config(backend=backend), sklearn.config_context(transform_output="pandas"):
-        order, places, outputs = zip(*run(where_and_how, 3, n_jobs=2), strict=True)
+        order, places, outputs = zip(*run(job, 3, n_jobs=2), strict=True)
     assert (order, set(outputs)) == ((0, 1, 2), {"pandas"})
     assert (os.getpid(), threading.get_ident()) not in places
+
+
+def test_a_model_that_cannot_be_pickled_runs_in_this_process():
+    lock = threading.Lock()
+    assert run(lambda *_: (lock.locked(), os.getpid()), 2, n_jobs=2) == [(False, os.getpid())] * 2
 
 
 def test_dask_gets_several_jobs_but_never_a_single_one(monkeypatch):
@@ -118,9 +121,11 @@ def test_dask_gets_several_jobs_but_never_a_single_one(monkeypatch):
         return threading.get_ident(), sklearn.get_config()["transform_output"]
 
     here = (threading.get_ident(), "pandas")
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
     with (
-        distributed.LocalCluster(n_workers=1, threads_per_worker=2, **options) as cluster,
+        distributed.LocalCluster(
+            n_workers=1, threads_per_worker=2, processes=False, **options
+        ) as cluster,
         distributed.Client(cluster),
         joblib.parallel_config(backend="dask"),
         sklearn.config_context(transform_output="pandas"),
