@@ -33,6 +33,8 @@ class Category:
     """Whether `labels` begin with the order in `rules.ordinal`, trained or not."""
     like_identifier: bool = False
     """Whether nearly every training row has a value of its own, as with free text."""
+    declared: tuple[Any, ...] = ()
+    """The categories of the training column's dtype, which may be more than its rows have."""
     unseen: tuple[int, ...] = ()
     """The codes that only the user's tables have. People may keep these, and never move to one."""
 
@@ -68,9 +70,13 @@ class Category:
             return self
         new = pd.Series(in_order(column[unknown].unique()), dtype=object)
         rank = positions(new, self.labels)
-        unlisted = list(new[rank < 0])
-        if mistakes := self._mistakes(unlisted):
-            raise self.refusal(argument, column, column.isin(mistakes).to_numpy(dtype=bool))
+        unlisted, declared = list(new[rank < 0]), set(self.declared)
+        if mistakes := self._mistakes([label for label in unlisted if label not in declared]):
+            error = self.refusal(argument, column, column.isin(mistakes).to_numpy(dtype=bool))
+            raise InputError(
+                f"{error} If it is a category of its own, give the training column a "
+                "CategoricalDtype that lists it."
+            )
         if unlisted and self.ranked and mutable:
             raise InputError(
                 f"{argument} has {cell(column, column.isin(unlisted).to_numpy(dtype=bool))}, which "
@@ -93,8 +99,7 @@ class Category:
             return [label for label in new if isinstance(meaning(label), str)]
         if self.like_identifier or not len(self.typed):
             return []
-        declared = getattr(self.typed.dtype, "categories", ())
-        wrong: list[Any] = misspelt(new, self.labels[: self._listed], declared)
+        wrong: list[Any] = misspelt(new, self.labels[: self._listed])
         if all(isinstance(meaning(label), str) for label in self.typed):
             wrong += [label for label in new if isinstance(label, Real)]
         return wrong

@@ -169,7 +169,8 @@ def _category(
         typed = typed if typed.dtype == "category" else cast(typed, given.dtype)
     gaps = trained[trained.isna()]
     gap = gaps.iloc[0] if len(gaps) else np.nan
-    return Category(name, tuple(labels), typed, gap, order is not None, like_identifier)
+    declared = tuple(getattr(trained.dtype, "categories", ()))
+    return Category(name, tuple(labels), typed, gap, order is not None, like_identifier, declared)
 
 
 def _by_rank(name: str, labels: list[Any], order: Sequence[Any]) -> dict[int, Any]:

@@ -17,11 +17,11 @@ _SHORTEST_WORD = 4
 _VOWELS = "aeiou"
 
 
-def misspelt(new: Sequence[Any], known: Sequence[Any], declared: Sequence[Any]) -> list[str]:
+def misspelt(new: Sequence[Any], known: Sequence[Any]) -> list[str]:
     """The `new` texts that look like a `known` one.
 
     They differ from it only in case, accents, spaces or how a number is written, or, among few
-    categories, by one slip in one word. A `declared` text is never taken for a slip.
+    categories, by one slip in one word.
     """
     texts = [label for label in known if isinstance(label, str)]
     folded = set(map(_folded, texts))
@@ -34,8 +34,7 @@ def misspelt(new: Sequence[Any], known: Sequence[Any], declared: Sequence[Any]) 
     return [
         label
         for label in new
-        if isinstance(label, str)
-        and (_folded(label) in folded or (_words(label) in slips and label not in declared))
+        if isinstance(label, str) and (_folded(label) in folded or _words(label) in slips)
     ]
 
 

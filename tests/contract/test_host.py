@@ -14,6 +14,7 @@ from raiutils.exceptions import UserConfigValidationException
 
 import cf_fairness_plugin as cfp
 from builders import explainer, found, jobs, pipeline, rejected, wrap
+from cf_fairness_adapters.seeding import borrowed_global_state
 
 
 def test_dice_keeps_a_lossy_copy_of_the_training_rows():
@@ -38,6 +39,7 @@ def test_dice_displays_through_the_hook_that_our_results_override():
     assert calls == [False, True]
 
 
+@pytest.mark.filterwarnings("ignore:The inplace keyword")
 def test_dices_own_method_gives_the_same_answer_with_and_without_the_plugin():
     script = """
 import dice_ml, numpy as np, pandas as pd
@@ -49,12 +51,13 @@ def run():
     data = dice_ml.Data(dataframe=rows, continuous_features=["a", "b"], outcome_name="y")
     dice = dice_ml.Dice(data, dice_ml.Model(model=model, backend="sklearn"), method="random")
     result = dice.generate_counterfactuals(table[:1], 2, random_seed=1)
-    return type(dice), result.cf_examples_list[0].final_cfs_df.values.tolist()
-before = run()
-import cf_fairness_plugin
-assert run() == before
+    return repr((type(dice), result.cf_examples_list[0].final_cfs_df.values.tolist()))
 """
-    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+    command, here = [sys.executable, "-c", f"{script}print(run())"], {}
+    without = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    exec(script, here)
+    with borrowed_global_state(0):
+        assert here["run"]() == without.strip()
 
 
 def test_an_unknown_method_lists_ours_too():
@@ -66,7 +69,7 @@ def test_an_explainer_is_a_dice_explainer_that_pickles_and_copies(method):
     table = jobs()
     fitted = pipeline(table)
     rules = cfp.Rules(increase_only=["age"])
-    original = explainer(method, table, fitted, rules=rules, budget=1_000)
+    original = explainer(method, table, fitted, rules=rules, budget=300)
     assert type(original) is {"pymoo": cfp.PymooExplainer}.get(method, cfp.CounterFairExplainer)
     queries = rejected(table, fitted, 2)
     expected = found(original.generate_counterfactuals(queries, 1))

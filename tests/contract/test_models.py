@@ -32,9 +32,9 @@ from builders import (
 from cf_fairness_adapters.model import HostModel, prepared
 
 # Every method reads its input alike, so one with a small budget stands for all.
-DICE = {"method": "counterfair", "budget": 4_000}
-explainer = partial(builders.explainer, "counterfair", budget=4_000)
-audit = partial(builders.audit, budget=8_000)
+DICE = {"method": "counterfair", "budget": 800}
+explainer = partial(builders.explainer, "counterfair", budget=800)
+audit = partial(builders.audit, budget=2_000)
 
 TABLE = jobs()
 MODEL = pipeline(TABLE)

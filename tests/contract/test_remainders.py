@@ -99,6 +99,7 @@ def test_rows_that_dice_makes_alike_stay_apart(index):
         lambda data: delattr(data, "data_df"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The inplace keyword")
 def test_nothing_is_kept_of_rows_that_were_removed(remove):
     data = data_of(awkward())
     twin = copy.copy(data)

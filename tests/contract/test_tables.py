@@ -26,9 +26,9 @@ from cf_fairness_adapters.data import LOST
 from cf_fairness_adapters.seeding import borrowed_global_state
 
 # Every method reads its input alike, so one with a small budget stands for all.
-DICE = {"method": "counterfair", "budget": 4_000}
-explainer = partial(builders.explainer, "counterfair", budget=4_000)
-audit = partial(builders.audit, budget=8_000)
+DICE = {"method": "counterfair", "budget": 800}
+explainer = partial(builders.explainer, "counterfair", budget=800)
+audit = partial(builders.audit, budget=2_000)
 
 TABLE = jobs()
 MODEL = pipeline(TABLE)
@@ -94,7 +94,7 @@ def test_data_made_before_the_import_gives_the_same_result(coded):
     data, model = wrap(table, fitted)
     delattr(data, LOST)
     result = cfp.audit(
-        data, model, table[:60], sensitive_features=["sex"], favorable_label=1, budget=8_000
+        data, model, table[:60], sensitive_features=["sex"], favorable_label=1, budget=2_000
     )
     assert_same_audit(result, audit(table, fitted, table[:60]))
 

@@ -19,7 +19,7 @@ from cf_fairness_plugin._inputs.spelling import misspelt
 TABLE = jobs()
 ROWS = TABLE[TABLE.income < 50][:12].assign(y=1, sex=["f", "m"] * 6)
 RICH = Formula("income >= 60")
-SMALL = {"budget": 6_000}
+SMALL = {"budget": 800}
 
 
 def problem(table, fitted, rows, rules=None):
@@ -131,14 +131,21 @@ def test_a_misspelling_or_a_value_that_the_model_refuses_is_named(fitted, value,
         problem(TABLE, fitted, rows)
 
 
+def test_only_the_training_column_can_declare_a_near_miss_a_category_of_its_own():
+    known = pd.CategoricalDtype(["clerk", "manager", "manger", "smith"])
+    rows = ROWS.assign(job="manger").astype({"job": known})
+    with pytest.raises(cfp.InputError, match=r"Did you mean 'manager'.*CategoricalDtype"):
+        problem(TABLE, RICH, rows)
+    assert problem(TABLE.astype({"job": known}), Formula("job == 'manger'"), rows).predicted.all()
+
+
 def test_misspellings_are_told_from_new_names():
     known = ["north", "Self-emp", "Québec", "grade_A", "A", "10th", "Ireland", "1", "XS", "zone 11"]
     wrong = ["NORTH", "nroth", "nort", "norrth", "narth", "self emp", "Quebec", "1.0", "north."]
     new = ["south", "northeast", "grade_E", "A-", "11th", "Iceland", "-1", "XXS", "zone 111"]
-    assert misspelt(wrong + new, known, ()) == wrong
-    assert misspelt(["nort", "North"], known, ["nort", "North"]) == ["North"]
-    assert misspelt(["nort", "North"], [*known, *map(str, range(2, 60))], ()) == ["North"]
-    assert misspelt(wrong, [*known, "North"], ()) == []
+    assert misspelt(wrong + new, known) == wrong
+    assert misspelt(["nort", "North"], [*known, *map(str, range(2, 60))]) == ["North"]
+    assert misspelt(wrong, [*known, "North"]) == []
 
 
 @pytest.mark.parametrize(

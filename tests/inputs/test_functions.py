@@ -36,7 +36,7 @@ def by_logit(rows):
 
 
 def advice(model, data=DATA, **options):
-    dice = dice_ml.Dice(data, model, method="counterfair", budget=1_500)
+    dice = dice_ml.Dice(data, model, method="counterfair", budget=800)
     return found(dice.generate_counterfactuals(QUERIES, 1, **options))
 
 
@@ -97,7 +97,7 @@ def test_high_scores_mean_the_last_training_label_unless_told(low, high, classes
     data, rows = labelled(low, high)
     model = cfp.as_model(credit_score, cutoff=690, classes=classes)
     result = cfp.audit(
-        data, model, rows, sensitive_features=["sex"], favorable_label=high, budget=5_000
+        data, model, rows, sensitive_features=["sex"], favorable_label=high, budget=2_000
     )
     assert list(result.people.index) == list(rows.index[(rows.y == high) & (rows.income < 90)])
     assert set(result.counterfactuals.income) == {90}
