@@ -174,7 +174,7 @@ def _labelled(
     kept = kept.cat.remove_unused_categories()
     texts, codes = pd.Series(kept.cat.categories, dtype=object), kept.cat.codes.to_numpy()
     values = np.fromiter([*_parsed(texts, dtype), np.nan], dtype=object)[codes]
-    turns = labels.groupby(level=0).cumcount().to_numpy()
+    turns = labels.groupby(labels.index.to_numpy()).cumcount().to_numpy()
     for turn in np.unique(turns):
         known = labels[turns == turn]
         at = np.append(known.index.get_indexer(texts), -1)[codes]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.errors import InputError, suggestion
+from cf_fairness_adapters.errors import InputError, some, suggestion
 from cf_fairness_plugin._core.arrays import FloatArray
 from cf_fairness_plugin._inputs.categories import Category
 from cf_fairness_plugin._inputs.fields import Field, Number, OneHot, as_float64, is_short_float
@@ -126,15 +126,20 @@ def fit_codec(
 
 def check_categories(codec: Codec, movable: Sequence[int], rows: int) -> None:
     """Refuse a category that may change, if it has too many values to choose among."""
-    for field in (codec.fields[j] for j in movable):
-        if isinstance(field, Category) and (
-            field.like_identifier or len(field.typed) > MAX_CATEGORIES
-        ):
-            raise InputError(
-                f"data treats {field.name!r} as a category, but it has {len(field.typed):,} "
-                f"different values in {rows:,} rows. List it in rules.immutable if it may not "
-                "change, or in continuous_features if it is a number, or merge its rare values."
-            )
+    many = [
+        field
+        for field in (codec.fields[j] for j in movable)
+        if isinstance(field, Category)
+        and (field.like_identifier or len(field.typed) > MAX_CATEGORIES)
+    ]
+    if many:
+        others = f" The same goes for {some([field.name for field in many[1:]])}."
+        raise InputError(
+            f"data treats {many[0].name!r} as a category, but it has {len(many[0].typed):,} "
+            f"different values in {rows:,} rows. List it in rules.immutable if it may not "
+            "change, or in continuous_features if it is a number, or merge its rare values."
+            + (others if many[1:] else "")
+        )
 
 
 def _number(trained: pd.Series, given: pd.Series) -> Number:

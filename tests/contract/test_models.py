@@ -322,15 +322,22 @@ def test_a_model_tells_its_name_its_cutoff_and_the_estimator_that_is_asked():
 def test_a_compiled_pytorch_module_answers_as_its_source(form):
     torch = pytest.importorskip("torch")
     network = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Dropout()).eval()
+    weights = {"weight": torch.tensor([[0.0, 0], [1, 0]]), "bias": torch.tensor([50.5, 0])}
+    network[0].load_state_dict(weights)
     rows = torch.tensor(TABLE[NUMBERS].to_numpy(np.float32))
+    any_size = ({0: torch.export.Dim("rows")},)
     compiled = {
         "scripted": lambda: torch.jit.script(network).train(),
         "frozen": lambda: torch.jit.freeze(torch.jit.script(network)),
-        "exported": lambda: torch.export.export(network, (rows,)).module(),
+        "exported": lambda: torch.export.export(network, (rows,), dynamic_shapes=any_size).module(),
         "function": lambda: network.forward,
     }[form]()
-    answer = host(dice_ml.Model(model=compiled, backend="PYT")).call("predict", TABLE[NUMBERS])
+    model = dice_ml.Model(model=compiled, backend="PYT")
+    answer = host(model).call("predict", TABLE[NUMBERS])
     np.testing.assert_allclose(answer, network(rows).detach(), atol=1e-4)
+    dice = dice_ml.Dice(wrap(TABLE[[*NUMBERS, "y"]], object())[0], model, **DICE)
+    new = found(dice.generate_counterfactuals(TABLE[TABLE.age < 50][:1], 1))
+    assert (new.age[0], new.income[0]) == (51, TABLE.income[TABLE.age < 50].iloc[0])
 
 
 @pytest.mark.heavy

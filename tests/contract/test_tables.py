@@ -199,8 +199,9 @@ def test_a_bad_table_is_refused(queries, message):
 
 
 def test_an_identifier_or_too_many_features_are_refused_before_the_model_is_asked():
-    table = TABLE.assign(id=[f"P{at}" for at in TABLE.index])
-    with pytest.raises(cfp.InputError, match="treats 'id' as a category, but it has 400 different"):
+    table = TABLE.assign(id=[f"P{at}" for at in TABLE.index], phone=TABLE.index)
+    message = r"treats 'id' as a category, but it has 400 different.*same goes for 'phone'"
+    with pytest.raises(cfp.InputError, match=message):
         explainer(table, object()).generate_counterfactuals(table[:1], 1)
     wide = dice_ml.Data(features={f"x{j}": [0, 1] for j in range(1_001)}, outcome_name="y")
     with pytest.raises(cfp.InputError, match="1,001 features"):
