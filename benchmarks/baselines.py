@@ -1,4 +1,4 @@
-"""All eight methods on the paper's six cases, and a check of our FACTS."""
+"""All eight methods on the paper's six cases and on boosted models, and a check of our FACTS."""
 
 from __future__ import annotations
 
@@ -12,6 +12,9 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import cf_fairness_plugin as cfp
 from benchmarks.measure import Rows, cases
+from cf_fairness_plugin._results.words import percent
+
+_PEOPLE, _SECONDS = 30, 60
 
 
 def all_methods(folder: str | None) -> Rows:
@@ -30,6 +33,41 @@ def all_methods(folder: str | None) -> Rows:
             row[f"`{method}`"] = f"{own['common_burden']:.3g}, {own['usable']:.0%}"
         both = burdens[["pymoo", "genetic"]].dropna().mean()
         yield row | {"`pymoo` over `genetic`": float(both["pymoo"] / both["genetic"])}
+
+
+def under_the_defaults(folder: str | None) -> Rows:
+    """Every method on 30 people whom LightGBM wrongly rejects, under each data set's own rules.
+
+    Few people are served by all, so each burden is set against ours on the method's own people.
+    """
+    from lightgbm import LGBMClassifier
+
+    for name in ("taiwan", "adult_raw", "german_raw"):
+        dataset = cfp.datasets.load(name, folder=folder)
+        data, model, test = dataset.fit(LGBMClassifier(verbose=-1, n_jobs=1))
+        label, outcome = dataset.favorable_label, dataset.outcome
+        rejected = model.model.predict(test.drop(columns=outcome)) != label
+        result = cfp.compare(
+            data,
+            model,
+            test[rejected & (test[outcome] == label)][:_PEOPLE],
+            sensitive_features=dataset.sensitive_features[:1],
+            favorable_label=label,
+            rules=dataset.rules,
+            time_limit=_SECONDS,
+            progress=False,
+        )
+        for method, own in result.table.iterrows():
+            theirs, ours = result.burdens[[method, "counterfair"]].dropna().mean()
+            yield {
+                "data": name,
+                "method": f"`{method}`",
+                "attempted": own["attempted"],
+                "usable": percent(own["usable"]),
+                "holds": percent(own["holds"]),
+                "burden over `counterfair`'s": float(theirs / ours) if own["usable"] > 0 else "-",
+                "seconds": float(own["seconds"]),
+            }
 
 
 def against_aif360(folder: str | None) -> Rows:

@@ -1,4 +1,4 @@
-"""Audit a lending model, look for subgroups, and write the report."""
+"""Audit a lending model, read its advice, find five actions to share, and write the report."""
 
 from pathlib import Path
 
@@ -22,11 +22,13 @@ audit = cfp.audit(
 )
 print(audit, end="\n\n")
 
-shared = audit.select(alpha=0.1)
-print(*shared.subgroups["description"][:3], sep="\n")
+print(audit.advice_for(audit.people.index[0]), end="\n\n")
+
+shared = audit.select(share="actions", max_subgroups=5)
+print(*shared.subgroups["description"], sep="\n")
 
 output = Path("output")
 output.mkdir(exist_ok=True)
-shared.to_html(output / "audit.html", sweep=audit.sweep([0.1, 0.5, 1], parity=True))
+shared.to_html(output / "audit.html")
 shared.save(output / "audit.json")
 print(f"\nWrote {output / 'audit.html'} and {output / 'audit.json'}")

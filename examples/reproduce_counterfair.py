@@ -23,7 +23,7 @@ print("|---" * 10 + "|")
 for name, pair, row in zip(names, burdens, panels, strict=True):
     case, cloud = counterfair_case(name, args.data), AUTHORS_CLOUD.get(name, cfp.Cloud())
     for ax, (label, search) in zip(
-        pair, {"Algorithm 1": cloud, "default": "batched"}.items(), strict=True
+        pair, {"Algorithm 1": cloud, "default": "auto"}.items(), strict=True
     ):
         audit = cfp.audit(*case.inputs, **case.options, search=search)
         z1 = [f"{audit.select(alpha=alpha).info.objective_value:.4f}" for alpha in alphas]

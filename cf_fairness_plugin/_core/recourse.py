@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.space import FeatureSpace
 
 PROVEN_WITHIN = 1e-3
@@ -109,15 +109,3 @@ class Found:
     """Whether selection must keep to these points, as the paper's does."""
     obstacles: tuple[str, ...] = ()
     """If known, for each person: the rules that make recourse impossible, in words, or ""."""
-
-
-def judge(
-    space: FeatureSpace, scorer: Scorer, people: FloatArray, points: FloatArray
-) -> tuple[BoolArray, BoolArray]:
-    """Whether the model accepts each person's point, and whether it obeys the rules."""
-    # A point with an unknown category or a new gap cannot be shown to the model.
-    coded = np.array([feature.coded for feature in space.features])
-    readable = ~((points != people) & ((points == MISSING) | (coded & (points < 0)))).any(axis=1)
-    valid = np.zeros(len(people), dtype=bool)
-    valid[readable] = scorer.accepts(points[readable])
-    return valid, readable & space.feasible(people, points)

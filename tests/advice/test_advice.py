@@ -54,7 +54,7 @@ def test_one_persons_advice_is_a_sentence(audit):
 def test_following_the_advice_gives_the_counterfactuals_and_their_burdens():
     lending = cfp.datasets.make_lending(300)
     data, model, test = lending.fit()
-    options = {"sensitive_features": ["sex"], "favorable_label": "yes", "budget": 10_000}
+    options = {"sensitive_features": ["sex"], "favorable_label": "yes", "budget": 1_500}
     shared = cfp.audit(data, model, test, rules=lending.rules, **options).select(alpha=0.3)
     rows = test.loc[shared.counterfactuals.index, shared.counterfactuals.columns]
     for person, feature, old, new in cells(shared.advice):

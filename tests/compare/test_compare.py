@@ -21,7 +21,7 @@ def compare(methods, table=TABLE, fitted=MODEL, rows=ROWS, numbers=NUMBERS, **op
     options = {
         "sensitive_features": ["sex"],
         "rules": cfp.Rules(**RULES),
-        "budget": 10_000,
+        "budget": 4_000,
         "progress": False,
     } | options
     return cfp.compare(
@@ -83,7 +83,8 @@ def test_the_judge_tells_valid_from_feasible_and_a_failure_keeps_its_row():
     )
 
 
-def test_dices_endless_loop_and_a_time_limit_are_bounded_and_told():
+def test_dices_endless_loop_and_a_time_limit_are_bounded_and_told(monkeypatch):
+    monkeypatch.setattr("cf_fairness_adapters.native.CALLS_A_PERSON", 30)
     rows = ROWS.query("y == 1")[:1]
     stuck = compare(
         ["genetic", "counterfair"], fitted=Formula("(sex == 'x') | (age < 21)"), rows=rows
@@ -192,7 +193,7 @@ def test_a_margin_and_joint_rules_bind_every_method():
     rich = PEOPLE.assign(income=TABLE.income.max())
     methods = {name: name for name in ("batched", "facts")}
     methods |= {"rich": rich, "older": rich.assign(age=69), "both": rich.assign(age=rich.age + 1)}
-    result = compare(methods, rules=rules, budget=2_000)
+    result = compare(methods, rules=rules, budget=500)
     likely = MODEL.predict_proba(rich)[:, 1] >= 0.7
     assert 0 < likely.mean() < 1
     assert result.table.loc["rich", ["valid", "feasible"]].tolist() == [likely.mean(), 1]

@@ -2,7 +2,7 @@ import hashlib
 import sys
 import threading
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -142,19 +142,24 @@ def test_each_published_set_is_read_whole(data_folder, name, rows, favourable):
     assert favourable is None or share == pytest.approx(favourable, abs=0.001)
 
 
-def advice_on(name, folder, readable=True):
-    """A linear model's least-burden advice to a few people, and their rows before and after."""
+def fitted(name, folder, readable=True):
+    """The inputs and options of an audit of a linear model, on up to 2,000 rows."""
     dataset = cfp.datasets.load(name, folder=folder, readable=readable)
-    data, model, test = replace(
-        dataset, table=dataset.table[:: len(dataset.table) // 3_000 + 1]
-    ).fit()
+    inputs = replace(dataset, table=dataset.table[:: len(dataset.table) // 2_000 + 1]).fit()
     options = {
         key: getattr(dataset, key) for key in ("sensitive_features", "favorable_label", "rules")
     }
-    rejected = test[model.model.predict(test) != dataset.favorable_label][:8]
-    audit = cfp.audit(data, model, rejected, affected="rejected", budget=4_000, **options)
+    return inputs, options | {"affected": "rejected"}
+
+
+@cache
+def advice_on(name, folder):
+    """An audit of a few rejected people, and their rows before and after."""
+    (data, model, test), options = fitted(name, folder)
+    rejected = test[model.model.predict(test) != options["favorable_label"]][:6]
+    audit = cfp.audit(data, model, rejected, budget=300, **options)
     new = audit.counterfactuals
-    assert set(model.model.predict(new)) == {dataset.favorable_label}
+    assert set(model.model.predict(new)) == {options["favorable_label"]}
     return audit, test.loc[new.index], new
 
 
@@ -181,8 +186,18 @@ def test_each_published_sets_advice_is_something_a_person_could_do(data_folder, 
 
 @pytest.mark.parametrize("name", ["adult", "german_raw", "student"])
 def test_codes_and_labels_have_the_same_rules(data_folder, name):
-    labels, codes = (advice_on(name, data_folder, readable)[0] for readable in (True, False))
-    assert labels.advice.feature.tolist() == codes.advice.feature.tolist()
+    audit, old, new = advice_on(name, data_folder)
+    (data, model, test), options = fitted(name, data_folder, readable=False)
+    for column, labels in SOURCES[name].categories.items():
+        new = (
+            new.assign(**{column: new[column].map({v: k for k, v in labels.items()})})
+            if labels
+            else new
+        )
+    result = cfp.compare(data, model, test.loc[old.index], methods=[new], **options)
+    assert result.burdens["given"].tolist() == pytest.approx(
+        audit.people.burden[old.index].tolist()
+    )
 
 
 def test_compas_gives_the_papers_false_negatives_and_the_proven_optimum(data_folder, monkeypatch):

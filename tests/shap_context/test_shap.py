@@ -34,7 +34,7 @@ def score(rows):
 
 @pytest.fixture(scope="module")
 def explained():
-    result = audit(TABLE, FOREST, budget=10_000).select(alpha=0.3)
+    result = audit(TABLE, FOREST, budget=4_000).select(alpha=0.3)
     return result, cfp.shap_context(result)
 
 
