@@ -78,6 +78,8 @@ def against_baselines(folder: str | None) -> Rows:
             "AReS": ares.burdens["ares"],
         }
         cheapest, most = least.people["least_burden"].dropna(), options["rules"].max_burden
+        searched = least._run.searched
+        weight = pd.Series(searched.task.weight[searched.back], ours.index)
         for method, burden in methods.items():
             served = burden[cheapest.index].dropna()
             both = served.index.intersection(ours.dropna().index)
@@ -88,8 +90,8 @@ def against_baselines(folder: str | None) -> Rows:
                 "mean burden": float(served.mean()),
                 "times their least": float(served.mean() / cheapest[served.index].mean()),
                 "times ours, where both serve": float(served[both].mean() / ours[both].mean()),
-                "with the unserved charged": float(
-                    burden[cheapest.index].fillna(most).clip(upper=most).mean()
+                "total AWB, unserved charged": float(
+                    weight[cheapest.index] @ burden[cheapest.index].fillna(most).clip(upper=most)
                 ),
             }
 

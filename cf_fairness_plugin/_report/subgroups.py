@@ -23,9 +23,12 @@ def section(audit: AuditTables, record: Record, smallest: int) -> str:
     shown = subgroups[subgroups["size"] >= smallest][:_MOST_SUBGROUPS]
     if not len(shown):
         return ""
+    heading = (
+        "what, and who takes it" if has_actions else "who they are, and what they would change"
+    )
     table = {
         "action" if has_actions else "subgroup": shown.index,
-        "who they are, and what they would change": shown["description"],
+        heading: shown["description"],
         "mean burden": shown["mean_burden"].map(words.number),
     }
     profiles = partial(plots.subgroup_profiles, features=_MOST_FEATURES)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from cf_fairness_plugin._core.uncertainty import Tally, exact_test, holm
+from cf_fairness_plugin._results.discretion import COMMON
 from cf_fairness_plugin._results.privacy import FEWEST
 from cf_fairness_plugin._results.record import Record, compared_levels
+from cf_fairness_plugin._results.subgroup_words import action_names
 from cf_fairness_plugin._results.words import counted, group_name, measure_name, number, percent
 
 # An action is uneven where it works for one group under four fifths as often as for another,
@@ -23,7 +25,8 @@ def sentences(record: Record) -> list[str]:
     if info.is_least_burden or not served:
         return []
     if info.share == "actions":
-        return [_served_by_actions(record), *_uneven_actions(record)]
+        names = action_names(record)
+        return [_served_by_actions(record, names), *_uneven_actions(record, names)]
     first = record.by_group.index.get_level_values("feature") == record.groups.columns[0]
     groups = record.by_group[first]
     added = (groups["added_burden"] * (groups["n_affected"] - groups["n_no_recourse"])).sum()
@@ -52,24 +55,28 @@ def sentences(record: Record) -> list[str]:
     return said
 
 
-def _served_by_actions(record: Record) -> str:
+def _served_by_actions(record: Record, names: dict[int, str]) -> str:
     people, inside = record.people, record.people.dropna(subset="subgroup")
-    found, count = int((people["status"] == "found").sum()), inside["subgroup"].nunique()
-    if not count:
+    if not names:
         return "This selection has no shared action, so everyone keeps their own advice."
+    found = int((people["status"] == "found").sum())
+    rest = found - len(inside)
     said = (
-        f"{counted(count, 'shared action serves', 'shared actions serve')} {len(inside):,} of the "
+        f"{counted(len(names), 'shared action serves', 'shared actions serve')} "
+        f"{f'{len(inside):,} of the' if rest else 'all' if found > 1 else 'the'} "
         f"{counted(found, 'person', 'people')} with recourse"
     )
     burden, least = inside["burden"].mean(), inside["least_burden"].mean()
     if len(inside) >= FEWEST and least > 0:
         said += f", at a mean burden of {number(burden)}, or {burden / least:.2f} times their least"
-    if rest := found - len(inside):
+    if rest:
         said += f". The other {'keeps' if rest == 1 else f'{rest:,} keep'} their own advice"
+    if (largest := int((inside["subgroup"] == 1).sum())) >= COMMON:
+        said += f". Action 1, which {largest:,} take, is to {names[1]}"
     return f"{said}."
 
 
-def _uneven_actions(record: Record) -> list[str]:
+def _uneven_actions(record: Record, names: dict[int, str]) -> list[str]:
     """The actions that work far less often for one large group than another, beyond chance."""
     table = record.action_effects.dropna(subset="n_works").reset_index()
     large = table["n_affected"] >= max(record.info.min_group_size, FEWEST)
@@ -82,12 +89,14 @@ def _uneven_actions(record: Record) -> list[str]:
         return Tally(*(pairs[[name]].to_numpy(np.float64) for name in names))
 
     beyond_chance = holm(exact_test(tally(""), tally("_other"))[1]) < 1 - record.info.confidence
-    found = pairs[beyond_chance & (pairs["share_other"] < _UNEVEN * pairs["share"])]
+    uneven = pairs["share_other"] < _UNEVEN * pairs["share"]
+    found = pairs[beyond_chance & uneven & (pairs["n_works"] >= COMMON)]
     found = found.assign(gap=found["share_other"] - found["share"]).sort_values(
         "gap", kind="stable"
     )
     return [
-        f"Action {row.subgroup} works for {row.n_works:,} of the {row.n_affected:,} with "
+        f"Action {row.subgroup} ({names[row.subgroup]}) works for "
+        f"{row.n_works:,} of the {row.n_affected:,} with "
         f"{group_name(row.feature, row.group)} ({percent(row.share)}), but for "
         f"{row.n_works_other:,} of the {row.n_affected_other:,} with "
         f"{group_name(row.feature, row.group_other)} ({percent(row.share_other)})."

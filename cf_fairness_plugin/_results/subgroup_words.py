@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -46,22 +45,31 @@ def summary(record: Record, profile: pd.DataFrame) -> pd.DataFrame:
         return number(value, _EXACT_DIGITS)
 
     traits = _telling(record, profile, sizes)
-    changes, target = (
-        (_action_changes, discreet.threshold)
-        if record.info.share == "actions"
-        else (_point_changes, discreet.figure)
-    )
+    has_actions = record.info.share == "actions"
+    if has_actions:
+        changes, what = (_action_changes(record, to) for to in (exact, discreet.threshold))
+    else:
+        changes, what = (_point_changes(record, profile, to) for to in (exact, discreet.figure))
     table["make_up"] = column(_make_up(record, sizes), "; ".join)
     table["profile"] = column(_traits(traits, exact), ", ".join)
-    table["changes"] = column(changes(record, profile, exact), _listed)
-    who, what = _traits(traits, discreet.figure), changes(record, profile, target)
-    sentences = {}
+    table["changes"] = column(changes, _listed)
+    who, sentences = _traits(traits, discreet.figure), {}
     for at, make_up in table["make_up"].items():
-        about = "; ".join(filter(None, [make_up, ", ".join(who[at])]))
+        about, change = "; ".join(filter(None, [make_up, ", ".join(who[at])])), _listed(what[at])
         people = counted(sizes[at], "person", "people") + (f" ({about})" if about else "")
-        sentences[at] = [people, f"would {_listed(what[at])}."]
+        sentences[at] = (
+            [f"{change[0].upper()}{change[1:]}.", f"Taken by {people}."]
+            if has_actions
+            else [people, f"would {change}."]
+        )
     table["description"] = column(sentences, " ".join)
     return table.rename_axis("subgroup")
+
+
+def action_names(record: Record) -> dict[int, str]:
+    """Each action in words that hold no one person's value."""
+    changes = _action_changes(record, Discretion(record.before).threshold)
+    return {at: _listed(phrases) for at, phrases in changes.items()}
 
 
 def _make_up(record: Record, sizes: dict[int, int]) -> Phrases:
@@ -121,14 +129,16 @@ def _point_changes(record: Record, profile: pd.DataFrame, figure: Figure) -> Phr
     return phrases
 
 
-def _action_changes(record: Record, profile: pd.DataFrame, figure: Figure) -> Phrases:
+def _action_changes(record: Record, figure: Figure) -> Phrases:
     """Every change of each action, the dearest first."""
-    relations, phrases = record.actions["relation"].to_dict(), defaultdict(list)
-    named = profile[profile["target"].notna()].round({"burden": 12})
-    for row in _leading(named, "burden", len(record.before.columns)).itertuples():
-        verb, limit = _VERBS[relations[row.subgroup, row.feature]]
-        value: Any = row.target if isinstance(row.target, str) else figure(row.feature, row.target)
-        phrases[row.subgroup].append(f"{verb} {row.feature} to {limit}{value}")
+    inside, subgroup = subgroups.members(record)
+    paid = record.feature_burden[inside].groupby(subgroup.to_numpy()).mean().round(12).to_dict()
+    rows = record.actions[["relation", "value"]].itertuples(name=None)
+    phrases = defaultdict(list)
+    for (at, name), relation, value in sorted(rows, key=lambda row: -paid[row[0][1]][row[0][0]]):
+        verb, limit = _VERBS[relation]
+        target = value if isinstance(value, str) else figure(name, value)
+        phrases[at].append(f"{verb} {name} to {limit}{target}")
     return phrases
 
 

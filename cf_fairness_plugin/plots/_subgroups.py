@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # Beyond this, colours repeat and the legend outgrows the plot.
 _MOST_GROUPS = 7
+_CHARACTERS_ACROSS = 110
 
 
 def subgroup_sizes(
@@ -118,6 +119,7 @@ def subgroup_profiles(
     discreet = Discretion(audit._record.before)
     names = table.groupby("feature", sort=False)["depth"].max().nlargest(features).index
     ax = style.axes(ax, style.rows_height(len(names)) + 0.4)
+    room = max(_CHARACTERS_ACROSS // max(len(shown), 1) - len(" (100%)"), 10)
     for cell in table[table["feature"].isin(names)].itertuples():
         x, y = shown.index.get_loc(cell.subgroup), names.get_loc(cell.feature)
         depth = min(np.nan_to_num(cell.depth), 1)
@@ -127,7 +129,7 @@ def subgroup_profiles(
         elif cell.lone:
             words = "all differ"
         else:
-            words = f"{style.printable(cell.typical, 10)} ({cell.share:.0%})"
+            words = f"{style.printable(cell.typical, room)} ({cell.share:.0%})"
         ax.text(x, y, words, ha="center", va="center", size=7.5, parse_math=False)
     style.name_rows(ax, names)
     ax.set_xticks(range(len(shown)), [f"{at}\n(n={size:,})" for at, size in shown["size"].items()])

@@ -151,8 +151,9 @@ def test_actions_read_as_sentences_and_show_for_whom_they_work(two_ways):
     expected = ((indebted.debt - 3_000) / 10_000).groupby(indebted.SEX).mean()
     assert effects.mean_burden[1].tolist() == pytest.approx(expected.tolist())
     said = " ".join(str(result).split())
-    assert "2 shared actions serve 80 of the 80 people" in said
-    assert "Action 1 works for 38 of the 40 with SEX = 2 (95%), but for 4 of the 40" in said
+    assert "2 shared actions serve all 80 people" in said
+    assert "Action 1, which 42 take, is to lower debt to at most 3,000." in said
+    assert "3,000) works for 38 of the 40 with SEX = 2 (95%), but for 4 of the 40" in said
     bars = cfp.plots.action_effects(result, ax=Figure().subplots()).patches
     assert [bar.get_width() for bar in bars] == [10, 90, 95, 5]
 
@@ -167,7 +168,7 @@ def test_the_report_leads_with_actions_and_a_loaded_audit_gives_the_same(two_way
     _, result = two_ways
     page = result.to_html()
     assert page.index("<h2") == page.index("<h2>Shared actions")
-    assert "lower debt to at most 3,000" in page
+    assert "Lower debt to at most 3,000. Taken by 42 people (38 with SEX = 2, " in page
     # The burden of four people is not given.
     assert "<td>4 (10%)</td>" in page
     assert "<td>36 (90%) at 0." in page

@@ -18,7 +18,7 @@ _LISTED_ACTIONS, _LISTED_PAIRS = 10_000, 300_000
 _SAMPLE = 600
 # On the credit and census tables, more rounds or proposals than these gain under 2%.
 _ROUNDS, _PROPOSALS = 32, 250
-_ADJUSTING_ROUNDS, _ADJUSTING_PAIRS = 3, 300_000
+_ADJUSTING_ROUNDS, _ADJUSTING_PAIRS = 6, 300_000
 # The search ends after this many rounds that each gain less than this share.
 _PATIENCE, _WORTHWHILE = 10, 1e-3
 # Actions that stay in play beside the open ones, those that the solver finally sees, and those
