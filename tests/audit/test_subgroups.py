@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 import cf_fairness_plugin as cfp
 from builders import AUTHORS, Formula, audit, jobs, picture_text, pipeline
+from cf_fairness_plugin._report.subgroups import section
 from cf_fairness_plugin._results.discretion import Discretion
 
 
@@ -83,8 +84,9 @@ def test_nothing_is_handed_out_or_explained_once_the_model_was_refitted():
             call()
 
 
-def test_a_sweep_trades_burden_for_subgroups(least, shared):
-    sweep = least.sweep([0.3, 1])
+def test_a_sweep_trades_burden_for_subgroups():
+    least = audit(jobs(60), Formula("age + income >= 110"), budget=5_000)
+    sweep, shared = least.sweep([0.3, 1]), least.select(alpha=0.3)
     assert sweep.loc["alpha 0.3"].awb.tolist() == shared.by_group.awb.tolist()
     assert (sweep.loc["alpha 0.3"].awb > sweep.loc["alpha 1"].awb).all()
     assert sweep.n_subgroups.unique().tolist() == [len(shared.subgroups), len(least.subgroups)]
@@ -106,9 +108,19 @@ def test_match_gives_nothing_that_fails_to_hold_or_breaks_a_joint_rule(goal):
 
 def test_match_serves_an_unseen_category_where_the_model_copes():
     table = jobs(80)
-    shared = audit(table, Formula("age >= 50")).select(share="actions", max_subgroups=1)
+    least = audit(table, Formula("age >= 50"), rules=cfp.Rules(immutable=["income"]), budget=5_000)
+    shared = least.select(share="actions", max_subgroups=1, max_changes=1)
     matched = shared.match(table[:2].assign(age=[30, 60], job="astronaut"))
     assert matched.status.tolist() == ["matched", "accepted"]
+
+
+def test_match_asks_no_margin_of_someone_whom_the_model_accepts():
+    table = jobs(80)
+    fitted, rows = pipeline(table), table.drop(columns="y")
+    rules, accepted = cfp.Rules(min_probability=0.8), fitted.predict(rows) == 1
+    matched = audit(table, fitted, rules=rules, search="batched", budget=3_000).match(rows)
+    assert (fitted.predict_proba(rows)[accepted, 1] < 0.8).any()
+    assert (matched.status == "accepted").tolist() == accepted.tolist()
 
 
 @pytest.fixture(scope="module")
@@ -134,6 +146,7 @@ def two_ways():
         ["savings", "debt"],
         sensitive_features=["SEX"],
         rules=cfp.Rules(cost="range"),
+        budget=60_000,
     )
     return table, least.select(share="actions", max_subgroups=2, max_changes=1)
 
@@ -189,6 +202,16 @@ def test_the_plot_of_actions_says_how_to_get_some(two_kinds):
         cfp.plots.action_effects(two_kinds)
 
 
+@pytest.mark.parametrize("goal", [{}, {"share": "actions", "max_subgroups": 1}], ids=str)
+def test_the_section_says_nothing_of_a_group_of_one(goal):
+    train = pd.DataFrame({"pay": [0, 100], "y": [0, 1]})
+    rows = pd.DataFrame({"pay": range(30, 43), "sex": [*"fm" * 6, "lone"], "y": 1})
+    result = audit(train, Formula("pay >= 60"), rows, ["pay"], budget=2_000).select(**goal)
+    page = section(result, result._record, 10)
+    assert "6 with sex = f, 6 with sex = m, 1 other" in page
+    assert "lone" not in page + "".join(picture_text(page))
+
+
 def test_the_report_has_no_section_without_a_subgroup_to_show(two_kinds):
     assert "Subgroups" not in two_kinds.to_html()
 
@@ -205,11 +228,11 @@ def test_no_figure_in_the_section_or_its_plots_is_one_persons_value():
     )
     train = pd.DataFrame({"pay": [0.01, 9_000], "age": [0, 250], "rate": [0.001, 1], "y": [0, 1]})
     numbers, rules = ["pay", "age", "rate"], cfp.Rules(increase_only=["age"], **AUTHORS)
-    shared = audit(train, Formula("pay >= 6000"), rows, numbers, rules=rules).select(alpha=0)
+    least = audit(train, Formula("pay >= 6000"), rows, numbers, rules=rules, budget=20_000)
+    shared = least.select(alpha=0)
     assert shared.subgroup_counterfactuals.age.tolist() == [rows.age.max()]
-    page = shared.to_html()
-    section = re.search("<h2>Subgroups.*?(?=<h2>)", page, re.S)[0]
-    text = html.unescape(re.sub("<[^>]*>", " ", section)) + " ".join(picture_text(section))
+    page = section(shared, shared._record, 10)
+    text = html.unescape(re.sub("<[^>]*>", " ", page)) + " ".join(picture_text(page))
     printed = {float(one.replace(",", "")) for one in re.findall(r"\d[\d,]*(?:\.\d+)?", text)}
     assert "raise age to between" in text
     assert not (printed - {float(f"{shared.people.burden.mean():.3g}")}) & set(

@@ -109,13 +109,17 @@ def test_the_choice_is_the_best_of_every_action(small, alpha, most):
 def test_proposals_alone_reach_the_optimum_too(small, monkeypatch):
     monkeypatch.setattr(f"{SEARCH}._LISTED_ACTIONS", 0)
     result = small.least.select(share="actions", max_subgroups=2, max_changes=2)
-    assert result.info.objective_value == pytest.approx(small.minimum(1, 2))
+    best, least = small.minimum(1, 2), small.weight @ small.least.people.burden
+    assert result.info.objective_value == pytest.approx(best)
+    # Not every action was tried, so only everyone's least burden bounds the choice.
+    assert result.info.solver_gap == pytest.approx(max(1 - least / best, 0))
 
 
 @pytest.fixture(scope="module")
 def quick():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(f"{SEARCH}._ROUNDS", 4)
+        patch.setattr(f"{SEARCH}._ADJUSTING_ROUNDS", 1)
         patch.setattr(f"{SEARCH}._PROPOSALS", 60)
         patch.setattr(f"{SEARCH}._SAMPLE", 30)
         yield
@@ -145,7 +149,7 @@ def ruled():
 
 @pytest.fixture(scope="module")
 def least_ruled(ruled):
-    return ruled[2](budget=150_000)
+    return ruled[2](budget=60_000)
 
 
 @pytest.mark.parametrize(
@@ -181,7 +185,7 @@ def test_members_do_just_what_their_action_says_within_every_rule(quick, ruled, 
 def test_row_order_does_not_matter(quick, ruled, least_ruled):
     one, other = (
         least.select(share="actions", max_subgroups=2)
-        for least in (least_ruled, ruled[2](ruled[0][::-1], budget=150_000))
+        for least in (least_ruled, ruled[2](ruled[0][::-1], budget=60_000))
     )
     pd.testing.assert_frame_equal(one.action_effects, other.action_effects)
     pd.testing.assert_frame_equal(one.people, other.people.sort_index())
