@@ -128,6 +128,11 @@ def debias(
         check_refit_is_alike(trainer, twins, twin_rule.rows, target, kept, check_rng)
     check_refit_learns(trainer, twins, twin_rule.rows, target, check_rng)
 
+    if rule == "twins" and not twin_rule.counts_pool:
+        notes.append(
+            "The pool is short of a group or a decision, so the approval rate that is held is that "
+            "of the training rows."
+        )
     search = FlipSearch(values, max_changes, searcher, effort)
     with progress_bar("Debiasing", rounds, "rounds", progress) as bar:
         for batch in batches:

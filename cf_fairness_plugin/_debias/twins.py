@@ -19,7 +19,6 @@ from cf_fairness_plugin._core.arrays import (
     BoolArray,
     FloatArray,
     IntArray,
-    distinct_rows,
     sorted_order,
 )
 from cf_fairness_plugin._core.space import FeatureSpace
@@ -103,13 +102,13 @@ def cut_for(scores: FloatArray, weight: FloatArray, rate: float) -> float:
     return float(np.append(-np.inf, values)[np.abs(above - rate).argmin()])
 
 
-def like_training(kinds: FloatArray, n_training: int) -> FloatArray:
-    """Weights under which each kind of row has the share that it has in the first `n_training`."""
-    kind = distinct_rows(kinds)[1]
-    everywhere = np.bincount(kind)
-    share = np.bincount(kind[:n_training], minlength=len(everywhere)) / n_training
-    weight: FloatArray = (share / everywhere)[kind]
-    return weight
+def stands_for_everyone(pool: FloatArray, training: FloatArray) -> bool:
+    """Whether each column's values have at least half the share that they have in training."""
+    return all(
+        2 * np.mean(own == value) >= np.mean(known == value)
+        for own, known in zip(pool.T, training.T, strict=True)
+        for value in np.unique(known)
+    )
 
 
 class TwinRule:
@@ -130,9 +129,13 @@ class TwinRule:
         sample = training[rng.permutation(sorted_order(training))[:_TRAINING_ROWS_SCREENED]]
         self.rows, self._seen = np.vstack([sample, self._problem.rows[order]]), len(sample)
         approved = self._approved(self._problem.model)
-        # So a pool of only rejected people, or only men, cannot move the rate that is held.
-        kinds = np.column_stack([approved, self.rows[:, twins.features]])
-        self._weight = like_training(kinds, len(sample))
+        # A pool of only rejected people, or only men, must not move the rate that is held.
+        known, pool = np.split(
+            np.column_stack([approved, self.rows[:, twins.features]]), [self._seen]
+        )
+        self.counts_pool = stands_for_everyone(pool, known)
+        counted = (np.arange(len(self.rows)) < self._seen) | self.counts_pool
+        self._weight = counted / counted.sum()
         self._rate = self._aim = float(self._weight @ approved)
 
     def is_needed(self) -> bool:

@@ -27,7 +27,8 @@ def with_verdicts(
         return found.groupby(level="model", sort=False).any().reindex(others, fill_value=False)
 
     in_itself, in_ratio = (gaps[name] == "narrower" for name in ("trend", "relative_trend"))
-    narrows, widens = any_gap(in_itself & in_ratio), any_gap(gaps["trend"] == "wider")
+    narrows = any_gap(in_itself & in_ratio)
+    widens = any_gap((gaps[["trend", "relative_trend"]] == "wider").any(axis=1))
     moved = table["approval_rate"].iloc[1:] - first["approval_rate"]
     far = _is_far(table).iloc[1:] & ~any_gap(_beyond_a_cutoff(gaps))
     by_approvals = far & any_gap(in_itself | in_ratio)
@@ -169,9 +170,9 @@ def legend(result: ModelTables) -> list[str]:
         f"parity. The {name} gap is the highest group's {name} less the lowest's. Each is taken "
         "for the sensitive feature where it is worst.",
         f"A model is fairer if it narrows a gap in approvals or {name}, both in itself and as a "
-        "ratio, widens none, and does not owe that to approving far more or fewer people. "
-        "Significance is corrected for all the models, groups and measures, while each interval "
-        "stands alone.",
+        "ratio, widens none in either way, and does not owe that to approving far more or fewer "
+        "people. Significance is corrected for all the models, groups and measures, while each "
+        "interval stands alone.",
         f"No real cost means a loss of accuracy, in points, of at most {points:g}, with a loss of "
         f"more than {2 * points:g} outside the interval.",
     ]
@@ -180,18 +181,15 @@ def legend(result: ModelTables) -> list[str]:
 def _sentence(result: ModelTables, name: Any) -> str:
     own, first = result.table.loc[name], result.table.iloc[0]
     gaps = result.gaps[result.gaps.index.get_level_values("model").isin([name])]
-    narrower, in_ratio = (gaps[column] == "narrower" for column in ("trend", "relative_trend"))
-    # The gaps that the verdict rests on: narrower in both ways if there are any, else in either.
     beyond = _beyond_a_cutoff(gaps) & _is_far(result.table)[name]
-    chosen = next((one for one in (beyond, narrower & in_ratio, narrower) if one.any()), in_ratio)
-    moves = [
-        f"{verb} {_gap_words(gaps[found], column)}"
-        for verb, found, column in (
-            ("narrows", chosen, "p_value" if narrower.any() else "relative_p_value"),
-            ("widens", gaps["trend"] == "wider", "p_value"),
-        )
-        if found.any()
-    ]
+    moves = []
+    for verb, trend in (("narrows", "narrower"), ("widens", "wider")):
+        in_itself, in_ratio = (gaps[column] == trend for column in ("trend", "relative_trend"))
+        # The gaps that the verdict rests on come first.
+        kinds = beyond & in_itself, in_itself & in_ratio, in_itself, in_ratio
+        if (found := next((one for one in kinds if one.any()), None)) is not None:
+            column = "p_value" if in_itself.any() else "relative_p_value"
+            moves.append(f"{verb} {_gap_words(gaps[found], column)}")
     said = f"{name!r} {', and '.join(moves)}."
     rates = f"{own['approval_rate']:.1%} against {first['approval_rate']:.1%}"
     if own["verdict"].startswith("approves"):

@@ -57,6 +57,7 @@ def test_the_history_matches_what_the_returned_estimator_does(run):
         )
     assert (run.history.accepted <= run.history.searched).all()
     assert run.history.searched.max() < 300
+    assert last.approval_rate == pytest.approx(run.history.approval_rate[0], abs=0.02)
     assert run.added.index.value_counts().to_dict() == run.history.added[1:].to_dict()
     np.testing.assert_allclose(
         clone(run.estimator).fit(rows[FEATURES], rows.y)[-1].coef_, run.estimator[-1].coef_
@@ -76,7 +77,12 @@ def test_flips_fall_while_the_model_stays_useful(estimator, sensitive):
     history = debias(clone(pipeline(TRAIN, estimator)), sensitive_features=sensitive).history
     first, last = history.iloc[0], history.iloc[-1]
     assert last.flips < 0.45 * first.flips
-    assert last.balanced_accuracy > first.balanced_accuracy - 0.02
+    # The job bears on the label, so any model that ignores it loses some accuracy.
+    blind = pipeline(TRAIN.drop(columns=sensitive), clone(estimator)).predict(HOLDOUT)
+    useful = first.balanced_accuracy
+    if "job" in sensitive:
+        useful = min(useful, balanced_accuracy_score(HOLDOUT.y, blind))
+    assert last.balanced_accuracy > useful - 0.02
     assert abs(last.approval_rate - first.approval_rate) < 0.05
 
 
@@ -140,6 +146,7 @@ def test_a_skewed_or_tiny_pool_leaves_the_model_useful(estimator, which):
     first, last = result.history.iloc[0], result.history.iloc[-1]
     assert last.flips < 0.45 * first.flips
     assert last.balanced_accuracy > first.balanced_accuracy - 0.02
+    assert "is that of the training rows" in str(result) or len(pool) == 5
     before, after = (np.mean(one.predict(TRAIN) == "yes") for one in (fitted, result.estimator))
     assert after == pytest.approx(before, abs=0.05)
     # The training rows lack approved women, so others' approvals move towards the true rate.
