@@ -87,7 +87,7 @@ class Lender:
 
 
 def holding(folder: str | None) -> Rows:
-    """Each search under the defaults, with an outlier, with a margin, and as the authors have it."""
+    """Each search under the defaults, with an outlier, with a margin, and as published."""
     for name, model in (("taiwan", "LightGBM"), ("adult_raw", "LightGBM"), ("taiwan", "MLP")):
         lender = Lender(name, model, folder)
         refits, best = list(lender.refits()), None
