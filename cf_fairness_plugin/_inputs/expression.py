@@ -19,6 +19,8 @@ from cf_fairness_plugin._inputs.codec import Codec
 from cf_fairness_plugin._inputs.fields import Category, Number
 
 _NAME = re.compile(r"`([^`]*)`|'([^']*)'|\"([^\"]*)\"|(\w+)")
+_QUOTED_BEFORE = re.compile(r"@before\.`([^`]*)`")
+"""pandas reads backticks around a column, but not around an attribute."""
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,10 @@ class Expression:
             own = (
                 {"before": self._frame(people)} if people is not None and "@" in self.given else {}
             )
-            return after.eval(
-                " ".join(self.given.splitlines()), engine="python", local_dict=own, global_dict={}
+            text = _QUOTED_BEFORE.sub(
+                lambda match: f"@before[{match[1]!r}]", " ".join(self.given.splitlines())
             )
+            return after.eval(text, engine="python", local_dict=own, global_dict={})
         if people is None or self._before_at is None:
             return self.given(after)
         frames = [after]

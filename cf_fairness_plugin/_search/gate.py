@@ -142,6 +142,9 @@ class Gate:
         """A guide that rises as each point nears passing. With overshoot, it looks beyond too."""
         points, margin = regions.complete(owner, points), np.full(len(owner), UNSCORED)
         at: slice | BoolArray = slice(None)
+        if self.meter.left <= 0:
+            self.meter.ran_out = True
+            return margin
         if self.space.derivations:
             at = ((points == MISSING) <= (regions.start[owner] == MISSING)).all(axis=1)
         if not self.space.overshoot:

@@ -33,6 +33,8 @@ _CHOICES_ACROSS_PARTS = 12
 _LARGE_AUDIT = 1_200
 """With fewer distinct people, more points are proposed for each."""
 _MOST_INTENSITY = 8
+_WIDE_TABLE = 100
+"""With more features than this, the default budget is held in cells and not in rows."""
 _MOST_ROUNDS = 25
 _PATIENCE = 1, 3
 """Rounds without a gain, in part of a block and in a whole one."""
@@ -74,6 +76,8 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
     sizes = np.array([len(part.people) for part in parts])
     batches = members_of(np.unique(np.cumsum(sizes) // _PEOPLE_A_BATCH, return_inverse=True)[1])
     share = task.effort.rows_for(len(first)) / len(first)
+    if task.effort.budget is None:
+        share *= min(1, _WIDE_TABLE / len(task.space.features))
     intensity = float(np.clip(_LARGE_AUDIT / len(first), 1, _MOST_INTENSITY))
     run = partial(
         _solve_parts,

@@ -176,6 +176,15 @@ def test_a_number_may_be_derived_from_an_ordinal():
     assert (new.job[0], new.grade[0]) == ("manager", 5)
 
 
+def test_a_name_with_a_space_may_follow_before():
+    spaced = {"income": "net pay"}
+    rules = cfp.Rules(require=["`net pay` >= @before.`net pay` + (age - @before.age)"])
+    table, fitted = TABLE.rename(columns=spaced), Formula("age > 32")
+    dice = explainer("counterfair", table, fitted, ["age", "net pay"], rules=rules)
+    new = found(dice.generate_counterfactuals(PERSON.rename(columns=spaced), 1, 1))
+    assert (new["age"][0], new["net pay"][0]) == (33, 23.7)
+
+
 def test_features_that_can_only_move_together_do(method):
     rules = cfp.Rules(require=["income - @before.income == 2 * (age - @before.age)"])
     dice = explainer(method, TABLE.round(), Formula("income > 50"), rules=rules)

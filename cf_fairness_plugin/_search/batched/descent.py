@@ -71,7 +71,7 @@ def _descend(
     who = np.flatnonzero(best.cost > 0)
     failures = np.zeros(len(regions), dtype=np.intp)
     for _ in range(rounds):
-        if not len(who) or not regions.space.movable:
+        if not len(who) or not regions.space.movable or gate.meter.left <= 0:
             return
         part, before = best.take(who), best.take(who)
         was_at_best = (anchor[who] == part.points).all(axis=1)

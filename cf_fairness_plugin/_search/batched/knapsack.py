@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._search.batched.effects import HEADROOM, Options
 from cf_fairness_plugin._search.regions import Regions
 
@@ -23,14 +23,17 @@ class Plans:
     margin: FloatArray
     choice: list[IntArray]
     """For each feature, each plan's position among the options."""
+    changed: BoolArray
+    """By feature, region and bucket: whether that option is a change."""
 
     def points(
         self, regions: Regions, options: list[Options], owner: IntArray, bucket: IntArray
     ) -> FloatArray:
         """These plans as points."""
         points = regions.start[owner]
-        for option, choice in zip(options, self.choice, strict=True):
-            points[:, option.feature] = option.values[owner, choice[owner, bucket]]
+        for at in np.flatnonzero(self.changed.any(axis=(1, 2))):
+            option = options[at]
+            points[:, option.feature] = option.values[owner, self.choice[at][owner, bucket]]
         return points
 
 
@@ -76,7 +79,12 @@ def combine(
     for parents, chosen in reversed(trail):
         choices.append(np.take_along_axis(chosen, at, axis=1))
         at = np.take_along_axis(parents, at, axis=1)
-    return Plans(cost, margin, choices[::-1])
+    choices.reverse()
+    changed = [
+        np.take_along_axis(option.values, choice, axis=1) != regions.start[:, option.feature, None]
+        for option, choice in zip(options, choices, strict=True)
+    ]
+    return Plans(cost, margin, choices, np.array(changed))
 
 
 def _efficient(option: Options) -> tuple[IntArray, IntArray]:
@@ -100,17 +108,15 @@ def trim(
     cost = np.where(lacking <= 0, plans.cost, np.inf)
     moved, value = np.full(cost.shape, -1), np.zeros(cost.shape)
     filled = np.isfinite(plans.cost)
-    unchanged = [
-        np.take_along_axis(o.values, c, axis=1) == regions.start[:, o.feature, None]
-        for o, c in zip(options, plans.choice, strict=True)
-    ]
-    room = len(options) - np.sum(unchanged, axis=0) < regions.spare_changes[:, None]
-    for option, choice, stays in zip(options, plans.choice, unchanged, strict=True):
+    room = plans.changed.sum(axis=0) < regions.spare_changes[:, None]
+    # A feature that no plan finds worth changing is not worth a part of a change either.
+    for at in np.flatnonzero(plans.changed.any(axis=(1, 2))):
+        option, choice = options[at], plans.choice[at]
         j, feature = option.feature, regions.space.features[option.feature]
         if feature.categorical or option.values.shape[1] < 2:
             continue
         gain = np.take_along_axis(option.gain, choice, axis=1)
-        usable = filled & (room | ~stays)
+        usable = filled & (room | plans.changed[at])
         for side in (-1, 1):
             beside = np.clip(choice + side, 0, option.values.shape[1] - 1)
             rise = np.take_along_axis(option.gain, beside, axis=1) - gain
@@ -134,6 +140,6 @@ def trim(
             )
             better = total < cost[owner, plan]
             better &= (new >= regions.low[owner, j]) & (new <= regions.high[owner, j])
-            at = owner[better], plan[better]
-            cost[at], moved[at], value[at] = total[better], j, new[better]
+            cell = owner[better], plan[better]
+            cost[cell], moved[cell], value[cell] = total[better], j, new[better]
     return cost, moved, value
