@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import pandas as pd
@@ -32,7 +33,7 @@ def section(audit: AuditTables, record: Record, smallest: int) -> str:
         "mean burden": shown["mean_burden"].map(words.number),
     }
     profiles = partial(plots.subgroup_profiles, features=_MOST_FEATURES)
-    drawn = (
+    drawn: list[tuple[Callable[..., object], int]] = (
         [(plots.action_effects, max(2 * len(shown), 5))]
         if has_actions
         else [(plots.subgroup_sizes, len(shown) + 1), (plots.subgroup_burdens, max(len(shown), 4))]

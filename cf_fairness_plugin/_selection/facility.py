@@ -53,7 +53,8 @@ class Pairs:
         most: int | None = None,
     ) -> Pairs:
         person, point = np.nonzero(cost < np.reshape(alone, (-1, 1)))
-        return cls(person, point, cost[person, point], *cost.shape, alone, opening, most)
+        people, points = cost.shape
+        return cls(person, point, cost[person, point], people, points, alone, opening, most)
 
     def only(self, kept: BoolArray) -> Pairs:
         return replace(self, person=self.person[kept], point=self.point[kept], cost=self.cost[kept])
