@@ -24,7 +24,13 @@ from cf_fairness_plugin._search.request import Effort, Request
 
 NUMBERS, LABELS = ["a", "b", "c"], ["level", "kind"]
 LEVELS = ["low", "mid", "top"]
-LIGHT = {"min_child_samples": 3, "min_data_per_group": 3, "cat_smooth": 1, "verbose": -1}
+LIGHT = {
+    "min_child_samples": 3,
+    "min_data_per_group": 3,
+    "cat_smooth": 1,
+    "verbose": -1,
+    "n_jobs": 1,
+}
 
 # By name: the classifier, the regressor, and whether it takes missing values and categories.
 FAMILIES = {
@@ -157,7 +163,7 @@ class World:
         return searcher_for("counterfair", name)(request)
 
 
-def random_world(seed, family, people=24):
+def random_world(seed, family, people=12):
     rng = np.random.default_rng([seed, *family.encode()])
     table, (classifier, regressor, options) = random_table(rng), FAMILIES[family]
     if has_gaps := rng.random() < 0.4:

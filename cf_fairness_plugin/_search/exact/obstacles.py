@@ -54,6 +54,13 @@ def obstacles(structure: Structure, space: FeatureSpace, people: FloatArray) -> 
     return list(words)
 
 
+def joint_obstacles(space: FeatureSpace) -> str:
+    """For people who would have recourse but for the rules that link features."""
+    if space.derivations:
+        return TOGETHER if space.requirements else "rules.derived"
+    return "rules.require" if space.requirements else TOGETHER
+
+
 @dataclass(frozen=True)
 class _Breach:
     """1 for a value that lies beyond what the feature's rules allow."""

@@ -12,7 +12,7 @@ import numpy as np
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows
 from cf_fairness_plugin._core.recourse import Edge, Found, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
-from cf_fairness_plugin._search.exact.obstacles import TOGETHER, obstacles
+from cf_fairness_plugin._search.exact.obstacles import joint_obstacles, obstacles
 from cf_fairness_plugin._search.exact.settle import Standing, settle
 from cf_fairness_plugin._search.exact.solvers import check_reading, solver_for
 from cf_fairness_plugin._search.exact.structure import Solver, Structure
@@ -66,7 +66,7 @@ def prove(request: Request, structure: Structure, fallback: Searcher) -> Found:
             f", and the batched search went on for {np.isin(inverse, unsettled).sum():,} left open"
         )
     recourse = standing.recourse(space, people)
-    reasons[recourse.proven & ~recourse.found & (reasons == "")] = TOGETHER
+    reasons[recourse.proven & ~recourse.found & (reasons == "")] = joint_obstacles(space)
     words = tuple(reasons[inverse])
     return Found(recourse.take(inverse), people[:0], spent, edge, "exact", reason, obstacles=words)
 

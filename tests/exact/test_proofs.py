@@ -1,0 +1,193 @@
+"""No point, bound or proof of the exact search is wrong, by enumeration."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from lightgbm import LGBMClassifier
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+from xgboost import XGBClassifier
+
+import builders
+from cf_fairness_plugin._search.exact import additive, trees
+from oracle import Oracle
+from worlds import (
+    FAMILIES,
+    LIGHT,
+    NUMBERS,
+    World,
+    check_against_enumeration,
+    random_table,
+    random_world,
+)
+
+BOTH = {
+    "trees": LGBMClassifier(n_estimators=12, learning_rate=0.4, **LIGHT),
+    "linear": LogisticRegression(),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("seed", range(4))
+def test_random_models_pipelines_and_rules(family, seed):
+    world = random_world(seed, family)
+    assert check_against_enumeration(world).recourse.proven.all()
+
+
+@dataclass(frozen=True)
+class Uphill:
+    """Going up is dear and gets dearer, and going down is cheap."""
+
+    def cost(self, own, new):
+        return np.where(new > own, (new - own) ** 2, 0.1 * (own - new))
+
+    def reach(self, own, budget):
+        return own - 10 * budget, own + np.sqrt(budget)
+
+
+def plain_world(kind, rules, seed=0, **columns):
+    table = random_table(np.random.default_rng(seed))
+    table = table.assign(b=table.b.astype(float).round(1)).assign(**columns, y=(table.y > 0) * 1)
+    numbers = [*NUMBERS, *(name for name in columns if table[name].dtype.kind in "if")]
+    fitted = builders.pipeline(table, BOTH[kind], numbers)
+    return World.of(table, fitted, table.drop(columns="y")[:12], rules, numbers=numbers)
+
+
+@pytest.mark.parametrize("kind", BOTH)
+def test_a_cost_that_is_not_symmetric(kind):
+    world = plain_world(kind, {})
+    space = world.problem.space
+    features = (f if f.categorical else replace(f, pricing=Uphill()) for f in space.features)
+    found = check_against_enumeration(world, replace(space, features=tuple(features)))
+    assert found.recourse.proven.all()
+
+
+def band(rows):
+    return rows["a"].map(lambda a: "xyz"[int(a) // 4])
+
+
+@pytest.mark.parametrize("kind", BOTH)
+@pytest.mark.parametrize(
+    ("derived", "immutable"),
+    [({"d": "(a - 5) ** 2"}, []), ({"d": band}, []), ({"d": "a * c"}, ["a", "c"])],
+)
+def test_a_derived_column_of_one_feature_or_of_fixed_ones_leaves_no_gap(kind, derived, immutable):
+    rule = derived["d"]
+    column = rule if callable(rule) else lambda rows: rows.eval(rule)
+    world = plain_world(kind, {"derived": derived, "immutable": immutable}, d=column)
+    found = check_against_enumeration(world)
+    assert found.recourse.proven.all()
+    assert "batched" not in found.reason
+
+
+@pytest.mark.parametrize("kind", BOTH)
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"derived": {"d": "a * c"}, "overshoot": 0},
+        {"derived": {"d": lambda rows: rows["a"] * rows["c"]}, "overshoot": 0},
+        {"derived": {"d": "a * c"}, "bounds": {"d": (-10, 12)}, "overshoot": 0},
+        {"require": ["a + c == @before.a + @before.c"], "immutable": ["d", "kind", "level", "b"]},
+        {"require": ["a > 99"], "immutable": ["d", "kind", "level"]},
+    ],
+)
+def test_bounds_stay_true_under_rules_that_link_features(kind, rules):
+    found = check_against_enumeration(plain_world(kind, rules, d=lambda rows: rows.a * rows.c))
+    assert "batched" in found.reason
+
+
+@pytest.mark.parametrize("kind", BOTH)
+def test_bounds_stay_true_when_work_runs_out(kind, monkeypatch):
+    monkeypatch.setattr(trees, "VISITS", 400)
+    monkeypatch.setattr(additive, "_MOST_ROUNDS", 1)
+    world = plain_world(kind, {"overshoot": 0})
+    found, batched = check_against_enumeration(world), world.search("batched").recourse
+    burden = world.problem.space.burden
+    assert "left open" in found.reason
+    assert (
+        burden(world.people, found.recourse.points) <= burden(world.people, batched.points)
+    ).all()
+
+
+@pytest.mark.parametrize("kind", BOTH)
+@pytest.mark.parametrize(
+    "rules",
+    [{"max_features": 2, "steps": {"a": 2}}, {"cost": "range", "max_relative_change": {"a": 0.5}}],
+)
+def test_an_audit_agrees_with_the_independent_definitions(kind, rules):
+    table = random_table(np.random.default_rng(1)).drop(columns="level")
+    table = table.assign(b=(table.b * 10).round().astype(int), y=(table.y > 0) * 1)
+    fitted, rules = builders.pipeline(table, BOTH[kind], NUMBERS), rules | {"immutable": ["kind"]}
+    rows = table[:30].assign(y=1)
+    audit = builders.audit(
+        table, fitted, rows, NUMBERS, sensitive_features=["kind"], rules=builders.cfp.Rules(**rules)
+    )
+    oracle = Oracle(table, NUMBERS, rules)
+    grid = oracle.grid()
+    accepted = fitted.predict(grid) == 1
+    for at, burden in audit.people.burden[audit.people.holds].items():
+        person = rows.loc[at]
+        points = grid[accepted & oracle.feasible(person, grid)]
+        points = points[oracle.holds(person, points, grid[~accepted])]
+        assert burden == pytest.approx(oracle.burden(person, points).min(), rel=1e-4)
+    assert audit.people.holds.sum() > 5
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.parametrize(
+    "model",
+    [
+        DecisionTreeClassifier(max_depth=3),
+        RandomForestClassifier(4, max_depth=3, random_state=0),
+        HistGradientBoostingClassifier(max_iter=3, learning_rate=1, max_depth=2),
+        LGBMClassifier(n_estimators=3, learning_rate=1, max_depth=2, verbose=-1, n_jobs=1),
+        XGBClassifier(n_estimators=3, max_depth=2, n_jobs=1),
+        LogisticRegression(),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_people_on_and_beside_a_threshold(model, scaled, dtype):
+    """The model's edge is found by halving, and people stand a few bits short of it."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(40, 3, 200).astype(dtype)})
+    fitted = make_pipeline(StandardScaler() if scaled else None, model).fit(table, table.x > 40.7)
+    low, high = np.array([36, 45], dtype)
+    while np.nextafter(low, high) < high:
+        middle = low / 2 + high / 2
+        low, high = (
+            (low, middle) if fitted.predict(pd.DataFrame({"x": [middle]}))[0] else (middle, high)
+        )
+    rows = pd.DataFrame(
+        {"x": [low, np.nextafter(low, -low), low - low / 2**20, low - 1]}, dtype=dtype
+    )
+    world = World.of(table.assign(y=table.x > 40.7), fitted, rows, builders.AUTHORS, numbers=["x"])
+    result = world.search().recourse
+    least = world.problem.space.burden(world.people, np.array([[float(high)]]))
+    assert result.found.all()
+    assert world.scorer.accepts(result.points).all()
+    assert (result.lower_bound <= least * (1 + 1e-9)).all()
+    assert result.proven[-1]
+    burden = world.problem.space.burden(world.people, result.points)
+    last_bit = world.problem.space.burden(np.array([float(low)]), np.array([float(high)]))
+    assert burden[result.proven] == pytest.approx(least[result.proven], rel=1e-3, abs=last_bit)
+
+
+@pytest.mark.parametrize("target", [0, 1])
+def test_a_scorecard_whose_points_can_tie_with_its_cut_off(target):
+    table = random_table(np.random.default_rng(2)).drop(columns=["b", "level"])
+    table["y"] = (table.y > 0) * 1
+    steps = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough")
+    fitted = make_pipeline(steps, LogisticRegression()).fit(table.drop(columns="y"), table.y)
+    fitted[-1].coef_, fitted[-1].intercept_ = np.array([[0.0, 2, 4, -2, 1, -2]]), np.array([-6.0])
+    rows = table.drop(columns="y")[:12]
+    world = World.of(table, fitted, rows, target=target, numbers=["a", "c"])
+    found = check_against_enumeration(world)
+    assert found.recourse.proven.all()
+    assert "batched" not in found.reason
