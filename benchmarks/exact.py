@@ -25,7 +25,7 @@ from sklearn.preprocessing import StandardScaler
 from xgboost import XGBClassifier
 
 import cf_fairness_plugin as cfp
-from benchmarks.measure import Rows, synthetic, timed
+from benchmarks.measure import Rows, cpu_timed, synthetic, timed
 from examples.paper_cases import Case, counterfair_case
 
 LIGHT = {"random_state": 0, "verbose": -1, "n_jobs": 1}
@@ -84,8 +84,7 @@ def _case(inputs: Any, sensitive: str, label: Any, rules: cfp.Rules) -> Case:
 
 def _audit(case: Case, **options: Any) -> tuple[cfp.Audit, float]:
     """An audit and its seconds of processor time."""
-    started = time.process_time()
-    return cfp.audit(*case.inputs, **case.options, **options), time.process_time() - started
+    return cpu_timed(cfp.audit, *case.inputs, **case.options, **options)
 
 
 def rejected(case: Case, count: int) -> Case:

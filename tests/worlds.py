@@ -224,10 +224,10 @@ def enumerate_least(space, scorer, person):
     return burden.min(), False
 
 
-def check_against_enumeration(world, space=None):
+def check_against_enumeration(world, space=None, **effort):
     """Assert that no point, bound or proof is wrong, and return what the search found."""
     space, people = space or world.problem.space, world.people
-    found = world.search(space=space)
+    found = world.search(space=space, **effort)
     result = found.recourse
     least, holds = np.transpose([enumerate_least(space, world.scorer, one) for one in people])
     burden = np.where(result.found, space.burden(people, result.points), np.inf)

@@ -40,9 +40,12 @@ def test_it_is_the_default_and_says_so(audit):
     assert people.lower_bound.between(people.burden / 1.001, people.burden).all()
 
 
-def test_selection_does_as_well_as_after_the_batched_search(audit, fitted):
-    batched = builders.audit(TABLE, fitted, rules=RULES, search="batched")
-    ours, theirs = (one.select(alpha=0.3).info.objective_value for one in (audit, batched))
+def test_selection_does_as_well_as_after_the_batched_search(fitted):
+    options = {"rules": RULES, "budget": 60_000, "alpha": 0.3}
+    ours, theirs = (
+        builders.audit(TABLE, fitted, TABLE[:150], search=name, **options).info.objective_value
+        for name in ("exact", "batched")
+    )
     assert ours <= theirs * 1.02
 
 
@@ -123,6 +126,23 @@ def test_impossible_names_the_rules_in_the_way(model, rules, words):
     found = World.of(table.assign(y=label), fitted, rows, rules, numbers=list(table)).search()
     assert found.recourse.status == ["impossible"]
     assert found.obstacles == (words,)
+
+
+@pytest.mark.parametrize("width", [6, 60])
+def test_a_linear_model_on_unrounded_numbers_asks_for_no_needless_change(width):
+    """Under the range cost, the best features go to their limits and one more makes up the rest."""
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(400, width))).add_prefix("x")
+    table = rows.assign(y=(rows @ rng.normal(size=width) > 0) * 1)
+    fitted = LogisticRegression().fit(rows, table.y)
+    world = World.of(table, fitted, rows[:6], builders.AUTHORS, numbers=list(rows))
+    found, weight = world.search(), fitted.coef_[0]
+    assert "batched" not in found.reason
+    order = np.argsort(-np.abs(weight * np.ptp(rows.to_numpy(), axis=0)))
+    for person, point in zip(world.people, found.recourse.points, strict=True):
+        gains = weight * (np.where(weight > 0, rows.max(), rows.min()) - person)
+        short = np.cumsum(gains[order]) < -(person @ weight + fitted.intercept_[0])
+        assert set(np.flatnonzero(point != person)) == set(order[: short.sum() + 1])
 
 
 def test_numba_is_loaded_on_use():

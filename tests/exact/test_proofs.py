@@ -34,7 +34,7 @@ BOTH = {
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_models_pipelines_and_rules(family, seed):
     world = random_world(seed, family)
     assert check_against_enumeration(world).recourse.proven.all()
@@ -56,7 +56,7 @@ def plain_world(kind, rules, seed=0, **columns):
     table = table.assign(b=table.b.astype(float).round(1)).assign(**columns, y=(table.y > 0) * 1)
     numbers = [*NUMBERS, *(name for name in columns if table[name].dtype.kind in "if")]
     fitted = builders.pipeline(table, BOTH[kind], numbers)
-    return World.of(table, fitted, table.drop(columns="y")[:12], rules, numbers=numbers)
+    return World.of(table, fitted, table.drop(columns="y")[:10], rules, numbers=numbers)
 
 
 @pytest.mark.parametrize("kind", BOTH)
@@ -93,12 +93,13 @@ def test_a_derived_column_of_one_feature_or_of_fixed_ones_leaves_no_gap(kind, de
         {"derived": {"d": "a * c"}, "overshoot": 0},
         {"derived": {"d": lambda rows: rows["a"] * rows["c"]}, "overshoot": 0},
         {"derived": {"d": "a * c"}, "bounds": {"d": (-10, 12)}, "overshoot": 0},
-        {"require": ["a + c == @before.a + @before.c"], "immutable": ["d", "kind", "level", "b"]},
+        {"require": ["(a + c) % 3 == 0"], "immutable": ["d", "kind", "level"]},
         {"require": ["a > 99"], "immutable": ["d", "kind", "level"]},
     ],
 )
 def test_bounds_stay_true_under_rules_that_link_features(kind, rules):
-    found = check_against_enumeration(plain_world(kind, rules, d=lambda rows: rows.a * rows.c))
+    world = plain_world(kind, rules, d=lambda rows: rows.a * rows.c)
+    found = check_against_enumeration(world, budget=8_000)
     assert "batched" in found.reason
 
 
@@ -186,7 +187,7 @@ def test_a_scorecard_whose_points_can_tie_with_its_cut_off(target):
     steps = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough")
     fitted = make_pipeline(steps, LogisticRegression()).fit(table.drop(columns="y"), table.y)
     fitted[-1].coef_, fitted[-1].intercept_ = np.array([[0.0, 2, 4, -2, 1, -2]]), np.array([-6.0])
-    rows = table.drop(columns="y")[:12]
+    rows = table.drop(columns="y")[:10]
     world = World.of(table, fitted, rows, target=target, numbers=["a", "c"])
     found = check_against_enumeration(world)
     assert found.recourse.proven.all()

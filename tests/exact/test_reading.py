@@ -142,7 +142,7 @@ class Stricter(linear_model.LogisticRegression):
 )
 def test_what_is_in_doubt_is_a_black_box(model, reason):
     world = world_of(model.fit(X, Y))
-    found = world.search("auto", budget=300)
+    found = world.search("auto", budget=100)
     assert found.search == "batched"
     assert reason in found.reason
     with pytest.raises(InputError, match=f"search='exact' cannot read the model.*{reason}"):
@@ -151,14 +151,14 @@ def test_what_is_in_doubt_is_a_black_box(model, reason):
 
 def test_more_than_two_classes_are_not_read():
     y = np.digitize(TABLE.y, [-0.5, 0.5])
-    found = world_of(behind(BOOSTER).fit(X, y), y=y).search("auto", budget=300)
+    found = world_of(behind(BOOSTER).fit(X, y), y=y).search("auto", budget=100)
     assert found.reason == "the model cannot be read, since it has 3 classes"
 
 
 def test_a_method_replaced_on_the_object_is_seen():
     fitted = behind(linear_model.LogisticRegression()).fit(X, Y)
     fitted[-1].predict = lambda rows: (fitted[-1].decision_function(rows) > 1) * 1
-    assert "has had predict replaced" in world_of(fitted).search("auto", budget=300).reason
+    assert "has had predict replaced" in world_of(fitted).search("auto", budget=100).reason
 
 
 def test_a_model_that_differs_from_its_parameters_is_caught_by_asking_it(monkeypatch):
@@ -167,4 +167,4 @@ def test_a_model_that_differs_from_its_parameters_is_caught_by_asking_it(monkeyp
     monkeypatch.setattr(
         linear_model.LogisticRegression, "decision_function", lambda *a: scores(*a) + 1e-3
     )
-    assert "does not predict what its parameters say" in world.search("auto", budget=300).reason
+    assert "does not predict what its parameters say" in world.search("auto", budget=100).reason

@@ -15,15 +15,27 @@ from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntA
 from cf_fairness_plugin._core.feature import Feature
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.exact.cells import find_cells, push
-from cf_fairness_plugin._search.exact.knapsack import CHANGES, MOST_GAIN, TOLERANCE, pack, workspace
+from cf_fairness_plugin._search.exact.knapsack import (
+    CHANGES,
+    DEAD,
+    MOST_GAIN,
+    TOLERANCE,
+    URGENT,
+    pack,
+    workspace,
+)
 from cf_fairness_plugin._search.exact.stretches import Stretches, finer, first_stretches
 from cf_fairness_plugin._search.exact.structure import Solved, Structure
 
 _MOST_ROUNDS = 40
-_MOST_OPTIONS = 20_000
-"""For one person. Beyond it the stretches are cut no finer."""
-_ALLOWANCE = 20_000_000
-"""The options that one person's knapsacks may look through, which takes under a second."""
+_MANY_OPTIONS = 1_500
+"""For one person. Beyond it, only the stretches that keep the bound low are cut finer."""
+_MOST_OPTIONS = 20_000, 300
+"""For one person, and more for each feature. Beyond it the stretches are cut no finer."""
+_ALLOWANCE = 60_000_000
+"""The options that one person's knapsacks may look through, which takes a second or two."""
+_TRIFLE = 0.01
+"""A change that is less than this share of the burden is tiny."""
 _EXACT = 2.0**-8
 """Weights and inputs that are multiples of this, as on a scorecard, add up without rounding."""
 
@@ -138,11 +150,26 @@ class AdditiveSolver:
         if not self.follows:
             width = sum(len(self.cells[j]) + 40 for j in space.movable)
             for part in slices(len(people), width, 300_000):
-                points[part], found[part], bound[part] = self._solve(space, people[part], tick)
+                own, free = people[part], np.ones(people[part].shape, dtype=bool)
+                points[part], found[part], bound[part] = self._solve(space, own, free, tick)
+                points[part] = self._without_trifles(space, own, points[part])
         return Solved(points, found, bound)
 
+    def _without_trifles(
+        self, space: FeatureSpace, people: FloatArray, points: FloatArray
+    ) -> FloatArray:
+        """The points, less tiny changes that the larger ones can make up for at next to no cost."""
+        parts = space.feature_burden(people, points)
+        burden = parts.sum(axis=1)
+        large = parts > _TRIFLE * burden[:, None]
+        if len(at := np.flatnonzero(((parts > 0) & ~large).any(axis=1))):
+            fewer, found, _ = self._solve(space, people[at], large[at], lambda: None)
+            found &= space.burden(people[at], fewer) <= burden[at] * (1 + 5 * TOLERANCE)
+            points[at[found]] = fewer[found]
+        return points
+
     def _solve(
-        self, space: FeatureSpace, people: FloatArray, tick: Callable[[], object]
+        self, space: FeatureSpace, people: FloatArray, free: BoolArray, tick: Callable[[], object]
     ) -> tuple[FloatArray, BoolArray, FloatArray]:
         structure, count, movable = self.structure, len(people), space.movable
         # Someone above a range must come down to it. Its other end is left to the gate.
@@ -163,6 +190,8 @@ class AdditiveSolver:
             )
             for j in movable
         }
+        for j, some in options.items():
+            options[j] = some.take(free[some.person, j] | (some.far == people[some.person, j]))
         todo, work = np.arange(count), workspace(len(movable))
         for _ in range(_MOST_ROUNDS):
             tables = self._priced(space, people, options, sign)
@@ -173,7 +202,7 @@ class AdditiveSolver:
             starts = np.searchsorted(key[order], np.arange(count * len(movable) + 1))
             table = np.vstack(list(tables.values()))[order]
             offered = np.concatenate([options[j].far for j in movable])[order]
-            alive = np.zeros(len(table), dtype=bool)
+            alive = np.full(len(table), DEAD)
             for person in todo:
                 own = starts[person * len(movable) : (person + 1) * len(movable) + 1]
                 goal = needed[person], wanted[person], most, best[person], left[person]
@@ -183,24 +212,25 @@ class AdditiveSolver:
                 bound[person] = max(bound[person], min(floor, cost * (1 - TOLERANCE)))
             alive[order] = alive.copy()
             sizes = np.cumsum([len(options[j].person) for j in movable])[:-1]
-            options = {
-                j: options[j].take(keep)
-                for j, keep in zip(movable, np.split(alive, sizes), strict=True)
-            }
-            owners = np.concatenate([some.person for some in options.values()])
-            wide = np.concatenate([some.near != some.far for some in options.values()])
-            going = (np.bincount(owners, wide, count) > 0) & (left > 0)
-            going &= (np.bincount(owners, minlength=count) < _MOST_OPTIONS) & (
-                bound < best * (1 - TOLERANCE)
-            )
+            owners = key // len(movable)
+            kept = np.bincount(owners[alive != DEAD], minlength=count)
+            wide = np.concatenate([options[j].near != options[j].far for j in movable])
+            wide &= alive != DEAD
+            urgent = wide & (alive == URGENT)
+            choosy = (kept > _MANY_OPTIONS) & (np.bincount(owners[urgent], minlength=count) > 0)
+            cut = np.where(choosy[owners], urgent, wide)
+            going = (np.bincount(owners[cut], minlength=count) > 0) & (left > 0)
+            going &= kept < _MOST_OPTIONS[0] + _MOST_OPTIONS[1] * len(movable)
+            going &= bound < best * (1 - TOLERANCE)
             for _ in range(len(todo) - going.sum()):
                 tick()
             if not len(todo := np.flatnonzero(going)):
                 break
-            options = {
-                j: finer(space.features[j], some.take(going[some.person]))
-                for j, some in options.items()
-            }
+            stays = (alive != DEAD) & going[owners]
+            for j, keep, cuts in zip(
+                movable, np.split(stays, sizes), np.split(cut, sizes), strict=True
+            ):
+                options[j] = finer(space.features[j], options[j].take(keep), cuts[keep])
         return points, best < np.inf, bound
 
     def _priced(

@@ -18,13 +18,15 @@ LEAST_COST, MOST_GAIN, COST, GAIN, CHANGES = range(5)
 
 TOLERANCE = 1e-5
 """What saves less than this share of the best cost is not looked for."""
+DEAD, ALIVE, URGENT = range(3)
+"""An option may be part of nothing cheaper, or may be, or is also what keeps the bound low."""
 _DEPTH = 512
 _MULTIPLIER_STEPS = 60
 
 
 def workspace(width: int) -> tuple[Any, Any, Any]:
     """The working memory of `pack`, for this many features."""
-    boxes, picks = np.empty((_DEPTH, 2, width), np.int64), np.empty((3, width), np.int64)
+    boxes, picks = np.empty((_DEPTH, 2, width), np.int64), np.empty((4, width), np.int64)
     return boxes, picks, np.empty((2, width))
 
 
@@ -92,6 +94,18 @@ def _offer(
     return best
 
 
+@inner
+def _sparing(options: Any, box: Any, chosen: Any, price: float, spared: Any) -> None:
+    """`chosen`, less the changes that only their hopes speak for, which would be tiny and many."""
+    for j in range(len(chosen)):
+        spared[j] = old = chosen[j]
+        for at in range(box[0, j], box[1, j]):
+            if not options[at, CHANGES]:
+                wide = options[old, COST] > options[old, LEAST_COST]
+                if wide and options[old, COST] > price * (options[old, GAIN] - options[at, GAIN]):
+                    spared[j] = at
+
+
 @compiled
 def pack(
     options: Any,
@@ -107,8 +121,8 @@ def pack(
 ) -> tuple[float, float, int]:
     """Look for offers that gain `wanted` for less than `best`, and bound all that gain `needed`.
 
-    Feature j has the options from `starts[j]` up to the next. Those that may yet be part of
-    something cheaper are marked `alive`. Returns the best cost, the bound and the allowance left.
+    Feature j has the options from `starts[j]` up to the next. Each is marked in `alive`.
+    Returns the best cost, the bound and the allowance left.
     """
     width = len(answer)
     boxes, picks, scratch = work
@@ -123,7 +137,7 @@ def pack(
         if gain < needed or dear == np.inf:
             continue
         cheap, little, lost = _choose(options, box, 1.0, 0.0, most, short, scratch)
-        bound, price = cheap, 0.0
+        bound, price, shortfall = cheap, 0.0, needed - little
         for j in range(width):
             trial[j] = short[j]
             enough[j] = short[j] if little >= needed else enough[j]
@@ -141,8 +155,9 @@ def pack(
             else:
                 cheap, little = cost, gained
         if bound < best:
-            best = _offer(options, starts, short, wanted, most, best, answer)
-            best = _offer(options, starts, enough, wanted, most, best, answer)
+            for row in range(2):
+                _sparing(options, box, picks[row], price, picks[3])
+                best = _offer(options, starts, picks[3], wanted, most, best, answer)
         if bound >= best * (1 - TOLERANCE):
             floor = min(floor, bound)
             continue
@@ -163,7 +178,12 @@ def pack(
         for j in range(width):
             now = options[trial[j]]
             worth = now[LEAST_COST] - price * now[MOST_GAIN] - (0.0 if now[CHANGES] else lost)
+            # While hopes are far too bright, the best offer says more about the price of gain.
+            rate = best / shortfall if 2 * bound < best < np.inf and shortfall > 0 else price
+            real = now[COST] - rate * now[GAIN]
             for at in range(box[0, j], box[1, j]):
                 more = options[at, LEAST_COST] - price * options[at, MOST_GAIN] - worth
-                alive[at] |= bound + more < best or not options[at, CHANGES]
+                if bound + more < best or not options[at, CHANGES]:
+                    urgent = options[at, LEAST_COST] - rate * options[at, MOST_GAIN] <= real
+                    alive[at] = max(alive[at], URGENT if urgent or best == np.inf else ALIVE)
     return best, min(floor, best), allowance

@@ -49,8 +49,8 @@ def _next(feature: Feature, values: FloatArray, way: int | FloatArray) -> FloatA
     return np.where((following - values) * way > 0, following, way * np.inf)
 
 
-def finer(feature: Feature, some: Stretches) -> Stretches:
-    """Each stretch in several parts, still in the order of the values."""
+def finer(feature: Feature, some: Stretches, chosen: BoolArray) -> Stretches:
+    """Each `chosen` stretch in several parts, still in the order of the values."""
     low, high = np.minimum(some.near, some.far)[:, None], np.maximum(some.near, some.far)[:, None]
     even = low + (high - low) * np.arange(1, _PARTS) / _PARTS
     cuts = feature.value_at(feature.nearest_index(even))
@@ -60,7 +60,7 @@ def finer(feature: Feature, some: Stretches) -> Stretches:
         )
     # A part ends on its cut, as seen from the person, so that offers have few digits.
     down = (some.far < some.near)[:, None]
-    cuts = np.clip(cuts, low, high)
+    cuts = np.where(chosen[:, None], np.clip(cuts, low, high), some.far[:, None])
     beside = _next(feature, cuts, np.where(down, -1.0, 1.0))
     lows = np.hstack([low, np.where(down, cuts, beside)])
     highs = np.hstack([np.where(down, beside, cuts), high])
