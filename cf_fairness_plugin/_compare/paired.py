@@ -70,7 +70,8 @@ def gap_changes(samples: Mapping[Any, Sample], score: FloatArray) -> pd.DataFram
     keys = first.groups.keys
     names, parts = [], []
     for name, sample in others:
-        matched = _gaps(first, _approving(first.accepted, score, sample.accepted.sum()), one, other)
+        as_many = _approving(first.accepted, score, int(sample.accepted.sum()))
+        matched = _gaps(first, as_many, one, other)
         for measure, at_its_rate in (("approval_rate", matched), (first.level, np.nan)):
             names += [
                 (name, *keys[a], keys[b][1], measure) for a, b in zip(one, other, strict=True)

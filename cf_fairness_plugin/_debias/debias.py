@@ -197,7 +197,10 @@ def _batches(
     """Random batches of the pool's rows, less any that are held out."""
     shared = held_out(encoded.rows, encoded.table.index, held, holdout.index)
     if shared.any():
-        notes.append(f"{shared.sum():,} rows of pool are also in holdout, and were not used.")
+        notes.append(
+            f"{shared.sum():,} rows of pool are also in holdout, judging by their values, and were "
+            "not used."
+        )
     usable = np.flatnonzero(~shared)
     if len(usable) < rounds:
         raise InputError(

@@ -66,8 +66,8 @@ def without_holdout(
             "and hold out others."
         )
     notes.append(
-        f"{said}, and were not used. If the estimator was fitted on them, the figures flatter it: "
-        "pass it unfitted."
+        f"{said}, judging by their values, and were not used. If they are the same people and the "
+        "estimator was fitted on them, the figures flatter it: pass it unfitted."
     )
     rest = replace(training, frame=training.frame[~shared], labels=training.labels[~shared])
     return replace(encoded, training=rest, training_rows=encoded.training_rows[~shared])

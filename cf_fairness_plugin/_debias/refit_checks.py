@@ -43,7 +43,7 @@ def check_refit_is_alike(
 
     def distance(one: IntArray, other: IntArray) -> FloatArray:
         gained = np.bincount(group, 1.0 * (one == target) - (other == target))
-        return np.array([np.sum(one != other), np.abs(gained).sum()]) / len(rows)
+        return np.array([np.mean(one != other), np.abs(gained).sum() / len(rows)])
 
     given = in_batches(problem.model.predict, problem.codec, rows)
     again = decisions(problem.training_rows, trainer.labels, 0)

@@ -50,7 +50,8 @@ def accuracy_and_disparity(
     ax.axvline(x[0], color="#999999", linewidth=0.8)
     points = []
     for at, marked in enumerate(table["fairer_at_no_cost"]):
-        look = style.line(at) | {"linestyle": "none", "markersize": 8, "markeredgewidth": 1.5}
+        look = style.line(at)
+        look.update(linestyle="none", markersize=8, markeredgewidth=1.5)
         ax.errorbar(x[at], y[at], up[at], across[at], "none", ecolor=look["color"], elinewidth=1)
         face = look["color"] if marked else "white"
         points += ax.plot(x[at], y[at], markerfacecolor=face, zorder=3, **look)
