@@ -124,7 +124,8 @@ def before_rounding(threshold: Any, *, strict: bool = False) -> Floats:
         over = below >= threshold if strict else below > threshold
         below = np.where(over, np.nextafter(below, np.float32(-np.inf)), below)
         middle = (below.astype(np.float64) + np.nextafter(below, np.float32(np.inf))) / 2
-        return np.where(middle.astype(np.float32) == below, middle, np.nextafter(middle, -np.inf))
+        stays = middle.astype(np.float32) == below
+        return np.asarray(np.where(stays, middle, np.nextafter(middle, -np.inf)))
 
 
 def as_given(given: Any) -> Any:

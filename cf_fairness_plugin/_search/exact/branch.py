@@ -27,7 +27,7 @@ _CHEAPER = 1 - 1e-12
 
 
 @inner
-def _leaf(nodes: Any, tables: Any, node: int, point: Any) -> int:
+def _leaf(nodes: Any, tables: Any, node: Any, point: Any) -> int:
     """The leaf below `node` that a point of cells falls in."""
     while nodes[node, LEFT] >= 0:
         cell, table = point[nodes[node, FEATURE]], nodes[node, TABLE]
@@ -39,7 +39,7 @@ def _leaf(nodes: Any, tables: Any, node: int, point: Any) -> int:
 
 @inner
 def _scan(
-    forest: Forest, work: Scratch, top: int, cost: Any, room: float, spare: int, side: int
+    forest: Forest, work: Scratch, top: Any, cost: Any, room: float, spare: int, side: Any
 ) -> tuple[float, float, int, int, int]:
     """Visit the leaves of `work.seen` that cost less than `room` more than its cheapest point.
 
@@ -168,14 +168,14 @@ def _within_reach(work: Scratch, spare: int, needed: float) -> bool:
 
 
 @inner
-def _restart(forest: Forest, work: Scratch, top: int) -> None:
+def _restart(forest: Forest, work: Scratch, top: Any) -> None:
     work.sizes[top], work.settled[top] = len(forest.roots), 0.0
     for tree in range(len(forest.roots)):
         work.live[top, tree] = forest.roots[tree]
 
 
 @inner
-def _split(work: Scratch, top: int, j: int, target: int, cost: Any, ordered: bool) -> None:
+def _split(work: Scratch, top: Any, j: int, target: int, cost: Any, ordered: Any) -> None:
     """Put the part of a box from `target` outwards on top of the rest."""
     boxes = work.boxes
     for row in range(5):

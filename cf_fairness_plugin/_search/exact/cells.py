@@ -76,7 +76,7 @@ def every_value(feature: Feature) -> FloatArray | None:
     first, last = grid.index_span(np.array(grid.low), np.array(grid.high))
     if _leaves_its_grid(feature) or last - first >= MOST_LISTED:
         return None
-    return grid.value_at(np.arange(first, last + 1))
+    return grid.value_at(np.arange(float(first), float(last) + 1))
 
 
 def _leaves_its_grid(feature: Feature) -> bool:
@@ -245,7 +245,7 @@ class _Probe:
 
     def _beside(self, values: FloatArray, way: int) -> FloatArray:
         """The next value that the feature can have, upwards or downwards."""
-        beyond = np.nextafter(values, way * np.inf)
+        beyond: FloatArray = np.nextafter(values, way * np.inf)
         if self.any_float:
             return beyond if self.loose else np.clip(beyond, self.grid.low, self.grid.high)
         return self._onto(self.grid.value_at(self.grid.index_span(beyond, beyond)[way < 0]))

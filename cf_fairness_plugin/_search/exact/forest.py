@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from cf_fairness_adapters.reading.forms import Trees, Unreadable
@@ -63,7 +65,7 @@ def leaves_of(forest: Forest, points: IntArray) -> IntArray:
 
 def on_cells(
     trees: Trees, splits: dict[int, IntArray], space: FeatureSpace, cells: list[Cells]
-) -> tuple[IntArray, BoolArray, BoolArray]:
+) -> tuple[Any, BoolArray, BoolArray]:
     """`Forest.nodes`, `Forest.tables` and `Forest.two_way`."""
     nodes = np.full((len(trees.left), 6), -1, dtype=np.int32)
     nodes[:, LEFT], nodes[:, RIGHT] = trees.left, trees.right
@@ -114,7 +116,8 @@ def _sets(
 ) -> tuple[IntArray, IntArray, BoolArray, IntArray, BoolArray]:
     """For any input: the span of the smaller side, whether that is the right, and a table of it."""
     known: dict[object, int] = {}
-    which, rows, absent = np.empty(len(who), dtype=np.intp), [], np.isnan(column)
+    rows: list[BoolArray] = []
+    which, absent = np.empty(len(who), dtype=np.intp), np.isnan(column)
     codes = np.trunc(column)
     for at, (node, threshold, missing_left) in enumerate(
         zip(

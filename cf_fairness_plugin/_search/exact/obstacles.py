@@ -69,9 +69,9 @@ class _Breach:
 
     def cost(self, own: FloatArray, new: FloatArray) -> FloatArray:
         if self.feature.categorical:
-            return 1.0 * ((own != new) & ~self.feature.allows(own, new))
+            return np.where((own != new) & ~self.feature.allows(own, new), 1.0, 0.0)
         low, high = self.feature.limits(own)
-        return 1.0 * ((new < np.minimum(low, own)) | (new > np.maximum(high, own)))
+        return np.where((new < np.minimum(low, own)) | (new > np.maximum(high, own)), 1.0, 0.0)
 
     def reach(self, own: FloatArray, budget: FloatArray) -> Interval:
         return own - np.inf, own + np.inf
@@ -84,6 +84,7 @@ def _lifted(feature: Feature) -> Feature:
     ):
         return feature
     regular = feature.trained[~np.isin(feature.trained, feature.special)]
+    listed = feature.values if feature.mutable and feature.values is not None else regular
     return Feature(
         feature.name,
         feature.categorical,
@@ -92,9 +93,7 @@ def _lifted(feature: Feature) -> Feature:
         _Breach(feature),
         feature.trained,
         feature.coded,
-        np.union1d(feature.trained, feature.values if feature.mutable else ())
-        if feature.coded
-        else None,
+        np.union1d(feature.trained, listed) if feature.coded else None,
         feature.decimals,
         feature.unrounded,
         special=feature.special,

@@ -104,7 +104,9 @@ def _accepted(
     points, found, bound = people.copy(), np.zeros(len(people), dtype=bool), np.zeros(len(people))
     refused: dict[int, list[FloatArray]] = {}
     for turn in range(_MOST_REFUSALS):
-        passed_over = {at: refused[person] for at, person in enumerate(todo) if person in refused}
+        passed_over = {
+            at: refused[person] for at, person in enumerate(todo.tolist()) if person in refused
+        }
         solved = solver.solve(space, people[todo], passed_over, (lambda: None) if turn else tick)
         bound[todo] = np.maximum(bound[todo], solved.bound)
         todo = todo[solved.found]

@@ -60,7 +60,7 @@ class TreeSolver:
         self.visits, self.value, self.bias = int(effort * VISITS), trees.value, structure.bias
         self.largest = int(np.diff(trees.roots, append=len(trees.left)).max())
         self._loose = [
-            j for j in np.flatnonzero(structure.loose(space)) if len(self.cells[j].inputs)
+            j for j in np.flatnonzero(structure.loose(space)).tolist() if len(self.cells[j].inputs)
         ]
         self.follows = bool(self._loose)
         self.slack = rounding(structure, trees) + structure.blur + 1e-300
@@ -105,14 +105,15 @@ class TreeSolver:
     def surely_holds(
         self, space: FeatureSpace, people: FloatArray, points: FloatArray
     ) -> BoolArray:
-        return self._rejections(space, people, points, self._surely_accepted) == 0
+        holds: BoolArray = self._rejections(space, people, points, self._surely_accepted) == 0
+        return holds
 
     def may_hold(self, space: FeatureSpace, people: FloatArray, points: FloatArray) -> BoolArray:
         return self._rejections(space, people, points, self.forest.low) <= 0
 
     def _rejections(
         self, space: FeatureSpace, people: FloatArray, points: FloatArray, low: float
-    ) -> Any:
+    ) -> IntArray:
         """1 where going further can score below `low`, 0 where it cannot, and else -1."""
         if self.follows or not space.overshoot:
             return np.full(len(points), -1)
@@ -156,9 +157,8 @@ class TreeSolver:
 
     def _forest(self) -> Forest:
         """Arrays that joblib mapped read-only would have Numba compile everything again."""
-        return Forest(
-            *(np.require(one, requirements="WE") if np.ndim(one) else one for one in self.forest)
-        )
+        parts: tuple[Any, ...] = self.forest
+        return Forest(*(np.require(x, None, ["W", "E"]) if np.ndim(x) else x for x in parts))
 
     def _cells(self, points: FloatArray) -> Any:
         found = [cells.of(values) for cells, values in zip(self.cells, points.T, strict=True)]
