@@ -167,5 +167,6 @@ def _no_finding(info: AuditInfo, feature: str, table: pd.DataFrame) -> str:
         limits.append(f"The {listed(map(measure_name, untested))} could not be compared.")
     among = " between the groups that are large enough" if table["small"].any() else ""
     if allowed:
-        limits.insert(0, f"The data still allow one of up to {listed(allowed)}.")
+        opening = f"Among people alike in {listed(info.controls)}, the" if info.controls else "The"
+        limits.insert(0, f"{opening} data still allow one of up to {listed(allowed)}.")
     return " ".join([f"No gap by {feature} can be told from noise{among}.", *limits])

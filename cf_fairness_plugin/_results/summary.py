@@ -34,18 +34,30 @@ def sentences(record: Record, smallest: int = 1) -> list[str]:
 
 def as_text(record: Record) -> str:
     """The audit for a terminal."""
+    tables = (
+        (f"{title}:\n" if title else "") + table.to_string(index=False)
+        for title, table in _tables(record).items()
+    )
     legend = textwrap.fill(words.legend(record.info), _WIDTH)
-    return "\n\n".join([bullets(sentences(record)), _table(record).to_string(index=False), legend])
+    return "\n\n".join([bullets(sentences(record)), *tables, legend])
 
 
 def as_html(record: Record) -> str:
     """The audit for a notebook."""
-    table = _table(record).set_index("group").rename_axis(None)
-    return notebook_html({"": table}, lead=sentences(record), notes=[words.legend(record.info)])
+    tables = {
+        title: table.set_index("group").rename_axis(None)
+        for title, table in _tables(record).items()
+    }
+    return notebook_html(tables, lead=sentences(record), notes=[words.legend(record.info)])
 
 
-def _table(record: Record) -> pd.DataFrame:
-    return words.group_table(record.info, record.by_group, added=not record.info.is_least_burden)
+def _tables(record: Record) -> dict[str, pd.DataFrame]:
+    """By title. The findings speak of the least burden, so a selection shows that too."""
+    least = words.group_table(record.info, record.least_by_group)
+    if record.info.is_least_burden:
+        return {"": least}
+    selected = words.group_table(record.info, record.by_group, added=True)
+    return {"At the least burden": least, "In this selection": selected.iloc[:, [0, -3, -2, -1]]}
 
 
 def bullets(lines: list[str]) -> str:

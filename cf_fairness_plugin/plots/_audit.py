@@ -153,18 +153,20 @@ def sensitivity(result: Sensitivity, *, ax: Axes | None = None) -> Axes:
             series.setdefault(tuple(pair), []).append((at, measure))
         if len(series) > MOST_SERIES:
             break
+    # Each pair is turned so that the group that is worse off in its strongest measure is on top.
+    worse = {pair: table["group_worse_off"].iloc[own[0][0]] for pair, own in series.items()}
     shown = [(*pair, *one) for pair, own in series.items() for one in sorted(own)][:MOST_SERIES]
     lines, labels = [], []
     for number, (feature, one, other, at, measure) in enumerate(shown):
         x, look = np.where(drawable[:, at], ratio[:, at], np.nan), style.line(number)
-        if not table["group_worse_off"].iloc[at]:
+        if not worse[feature, one, other]:
             x, one, other = 1 / x, other, one
         y = np.arange(len(names)) + 0.7 * ((number + 0.5) / len(shown) - 0.5)
         look |= {"linestyle": "none", "markersize": 7}
         ax.plot(x, y, markerfacecolor="white", **look)
         lines += ax.plot(np.where(significant[:, at], x, np.nan), y, **look)
         name = "mean burden" if measure == "burden" else measure_name(measure)
-        labels.append(f"{name}: {group_name(feature, one)} over {other}")
+        labels.append(f"{name} by {feature}: {one} \N{DIVISION SIGN} {other}")
     ax.axvline(1, color="black", linewidth=1)
     ax.set_xscale("log", base=2)
     if not shown or np.ptp(np.log2(ax.get_xlim())) < 2:

@@ -180,3 +180,9 @@ def test_the_summary_counts_advice_that_does_not_hold():
     result = audit(TRAIN, Formula("x == 10 or x == 15"), rows, ["x", "barred"])
     assert result.people.holds.tolist() == [False, False]
     assert "For 2 the advice does not hold" in " ".join(str(result).split())
+
+
+def test_a_selection_shows_the_table_that_its_findings_speak_of(least, shared):
+    tables = [str(one).split("\n\n")[1:-1] for one in (least, shared)]
+    assert tables[1][0] == f"At the least burden:\n{tables[0][0]}"
+    assert all(f" {awb:.3g}" in tables[1][1] for awb in shared.by_group.awb)
