@@ -50,7 +50,8 @@ class Tally:
         # Summed in sorted order, so that the order of rows cannot move the last digit.
         order, width = np.argsort(values, kind="stable"), groups.member.shape[1]
         group = groups.member[order].ravel()
-        values, stratum, person = (np.repeat(a[order], width) for a in (values, stratum, person))
+        values = values[order].repeat(width)
+        stratum, person = stratum[order].repeat(width), person[order].repeat(width)
         shape = len(groups.keys), strata
         worth = 1 / _design_effect(values, group, person, shape[0])[:, None]
         sums = (

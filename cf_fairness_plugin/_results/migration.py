@@ -26,15 +26,15 @@ _VERSION_1: dict[str, Any] = {
     "max_subgroups": None,
     "max_changes": 3,
 }
-_NOT_RECORDED = (
+_NOT_RECORDED: dict[str, Any] = dict.fromkeys(
     "person_id model cutoff accuracy n_labelled n_training model_fingerprint table_fingerprint "
-    "training_fingerprint"
-).split()
+    "training_fingerprint".split()
+)
 
 
 def from_version_1(saved_info: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Record:
     """Every saved figure stays as it was. New tables and columns are worked out from them."""
-    info = AuditInfo(**(saved_info | _VERSION_1 | dict.fromkeys(_NOT_RECORDED)), controls=[])
+    info = AuditInfo(**(saved_info | _VERSION_1 | _NOT_RECORDED), controls=[])
     people, new = tables["people"], no_actions()
     found = (people["status"] == "found").to_numpy()
     for prefix in ("", "least_"):
@@ -58,8 +58,8 @@ def from_version_1(saved_info: dict[str, Any], tables: dict[str, pd.DataFrame]) 
     )
     # A selection's file does not hold the advice at the least burden.
     known = slice(None if info.is_least_burden else 0)
-    advice = tables["before"][found], tables["after"], tables["feature_burden"][found]
-    new["common_changes"] = common_changes(*(frame.iloc[known] for frame in advice), None)
+    before, parts = (tables[name][found].iloc[known] for name in ("before", "feature_burden"))
+    new["common_changes"] = common_changes(before, tables["after"].iloc[known], parts, None)
     return Record(info=info, disparities=disparities, repeats=repeats(None), **(tables | new))
 
 

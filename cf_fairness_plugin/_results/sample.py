@@ -18,6 +18,9 @@ from cf_fairness_plugin._results.tables import key_index
 
 # Tukey's fence for outliers, in interquartile ranges above the upper quartile.
 _FENCE = 1.5
+# A mean burden's interval allows for one this many times the largest seen. At 1, it covers the
+# truth in only 90% of small samples with heavy tails.
+_BEYOND_LARGEST = 2
 
 
 class Measure(NamedTuple):
@@ -82,7 +85,9 @@ class Sample:
             "fnr": Measure(among(self.eligible, self.affected)),
             "no_recourse_rate": Measure(among(self.affected, ~self.served)),
             "burden": Measure(
-                among(self.served, self.burden), self.burden[self.served].max(initial=0), rank
+                among(self.served, self.burden),
+                _BEYOND_LARGEST * self.burden[self.served].max(initial=0),
+                rank,
             ),
             self.level: Measure(
                 charged,

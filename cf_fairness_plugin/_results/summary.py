@@ -77,7 +77,7 @@ def _changes(record: Record, smallest: int) -> list[str]:
     )
     whom = words.units(record.info)
     asked = [
-        f"{words.change(*row.Index, row.typical)} ({counted(row.n_people, *whom)})"
+        f"{words.change(row.Index, row.typical)} ({counted(row.n_people, *whom)})"
         for row in changes[changes["n_people"] >= smallest][:_MOST_CHANGES].itertuples()
     ]
     return [text + (f" People are asked to {listed(asked)}." if asked else "")]
@@ -93,15 +93,15 @@ def _people(record: Record) -> str:
     ]
     found, impossible = (int((people["status"] == word).sum()) for word in ("found", "impossible"))
     if unserved := len(people) - found:
-        causes = {
-            f"for {impossible:,} none exists within the rules": impossible,
-            f"for {unserved - impossible:,} none was found": unserved - impossible,
-        }
-        charge = "the largest possible" if info.max_burden is None else f"{info.max_burden:g} in"
+        cause = "none exists within the rules" if impossible else "none was found"
+        if 0 < impossible < unserved:
+            cause = f"for {impossible:,} {cause}, and for {unserved - impossible:,} none was found"
+        charge = "the largest possible burden"
+        if info.max_burden is not None:
+            charge = f"a burden of {info.max_burden:g}"
         said.append(
-            f"{counted(unserved, 'of them has', 'of them have')} no recourse: "
-            f"{listed(cause for cause, count in causes.items() if count)}. "
-            f"Each is charged {charge} burden."
+            f"{counted(unserved, 'of them has', 'of them have')} no recourse, which counts as "
+            f"{charge}: {cause}."
         )
         for rules, count in words.obstacles(people)[:1].items():
             said.append(f"What stands in the way of {count:,}: {rules}.")

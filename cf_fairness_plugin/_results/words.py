@@ -71,8 +71,9 @@ def group_name(feature: Any, group: Any) -> str:
     return f"{feature} = {group}"
 
 
-def change(feature: Any, kind: str, typical: float) -> str:
+def change(key: tuple[Any, str], typical: float) -> str:
     """A row of `common_changes` as advice. Two digits are all that a typical size means."""
+    feature, kind = key
     if kind in (RAISE, LOWER):
         return f"{kind} {feature} by about {number(float(f'{typical:.2g}'))}"
     return f"change {feature} {kind}"

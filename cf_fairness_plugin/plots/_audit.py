@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -146,7 +146,8 @@ def sensitivity(result: Sensitivity, *, ax: Axes | None = None) -> Axes:
         table[name].to_numpy().reshape(len(names), -1)
         for name in ("ratio", "p_value", "significant")
     )
-    drawable, series = np.isfinite(ratio) & (ratio > 0), {}
+    drawable = np.isfinite(ratio) & (ratio > 0)
+    series: dict[tuple[Any, ...], list[tuple[Any, str]]] = {}
     for at in np.argsort(np.fmin.reduce(p, initial=2), kind="stable"):
         *pair, measure = table.index[at][1:]
         if measure not in RATES and drawable[:, at].any():

@@ -133,7 +133,7 @@ def check_people(text, rows, result):
     if served:
         assert f"proven for {result.people.proven_minimal.sum()} of {served}." in text
     assert "does not hold" not in text
-    assert (f"for {barred} none exists" in text) == (barred > 0)
+    assert (": none exists within the rules." in text) == (barred > 0)
 
 
 def check_changes(text, result):
