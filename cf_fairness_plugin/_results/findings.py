@@ -159,7 +159,9 @@ def _no_finding(info: AuditInfo, feature: str, table: pd.DataFrame) -> str:
     for measure, own in tested.groupby("measure", sort=False):
         largest = own[["low", "high"]].abs().to_numpy().max()
         if np.isfinite(largest):
-            size = f"{100 * largest:.1f} points" if measure in RATES else number(largest)
+            # A bound is never rounded to nothing.
+            points = f"{max(100 * largest, 0.1):.1f} points"
+            size = points if measure in RATES else number(largest)
             name = "mean burden" if measure == "burden" else measure_name(measure)
             allowed.append(f"{size} in {name}")
     limits = []
