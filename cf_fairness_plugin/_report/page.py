@@ -79,6 +79,7 @@ def report(
         intervals=tables.intervals(info, least) if len(record.people) else None,
         pairs=tables.pairs(shown),
         changes=tables.changes(record, smallest),
+        rules=tables.rules(info),
         obstacles=tables.obstacles(record),
         sensitivity=sensitivity,
         selected=None if selected is None else words.group_table(info, selected, True),

@@ -122,6 +122,16 @@ def obstacles(record: Record) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["what stands in the way", words.units(record.info)[1]])
 
 
+def rules(info: AuditInfo) -> str:
+    """The rules in words, with the features that never change on one line."""
+    lines, ending = info.rules.splitlines(), ": never changes"
+    fixed = [line.removesuffix(ending) for line in lines if line.endswith(ending)]
+    if len(fixed) < 2:
+        return info.rules
+    others = (line for line in lines if not line.endswith(ending))
+    return "\n".join([f"{words.listed(fixed)}: never change", *others])
+
+
 def individuals(record: Record) -> pd.DataFrame:
     """Each affected person's row, with their changes."""
 

@@ -82,6 +82,7 @@ def test_the_page_needs_no_network_and_leads_with_findings(shared):
     for fact in (
         "income: moves by at most 15000",
         "seed 0",
+        ": never change\n",
         "dice-ml 0.12",
         "solver gap",
         "Limits",
