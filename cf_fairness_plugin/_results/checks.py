@@ -10,6 +10,7 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._results.audit import AuditTables
 from cf_fairness_plugin._results.comparison import Comparison
 from cf_fairness_plugin._results.debiasing import Debiasing
+from cf_fairness_plugin._results.model_comparison import ModelTables
 from cf_fairness_plugin._results.sensitivity import Sensitivity
 from cf_fairness_plugin._results.shap_context import ShapContext
 
@@ -18,6 +19,7 @@ _RESULTS = {
     Sensitivity: "audit.sensitivity()",
     ShapContext: "cfp.shap_context(audit)",
     Comparison: "cfp.compare(...)",
+    ModelTables: "cfp.compare_models(...)",
     Debiasing: "cfp.debias(...)",
 }
 

@@ -24,7 +24,7 @@ def notebook_html(
     parts = [f"<p>{escape(line)}</p>" for line in lead]
     for title, table in tables.items():
         if not table.empty:
-            parts += [f"<p><b>{escape(title)}</b></p>"] if title else []
+            parts += [f"<p><strong>{escape(title)}</strong></p>"] if title else []
             parts.append(_table(table))
     parts += [f"<p><small>{escape(line)}</small></p>" for line in notes]
     # These classes stop notebooks from reading dollar signs as mathematics.

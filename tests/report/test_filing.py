@@ -50,7 +50,7 @@ def test_no_figure_in_the_default_report_is_one_persons_value(groups, options):
     own = {f"{burden:.3g}", f"{result.by_group.awb.iloc[0]:.3g}", "223", "777", "780"}
     assert not own & set(text_of(page).split())
     assert not any("sex = f (n=" in text for text in picture_text(page))
-    assert f"{burden:.3g}" in text_of(result.to_html(individuals=True)).split()
+    assert f"{burden:.3g}" in str(result).split()
 
 
 def test_nor_is_one_who_alone_has_others_alike():

@@ -86,7 +86,9 @@ def test_a_file_that_an_editor_reformatted_still_opens(tmp_path):
         json.loads(VERSION_1.read_text()), indent=2, sort_keys=True, ensure_ascii=False
     )
     (tmp_path / "audit.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert cfp.Audit.load(tmp_path / "audit.json").to_html() == cfp.Audit.load(VERSION_1).to_html()
+    for name, path in (("one", tmp_path / "audit.json"), ("other", VERSION_1)):
+        cfp.Audit.load(path).save(tmp_path / name)
+    assert (tmp_path / "one").read_bytes() == (tmp_path / "other").read_bytes()
 
 
 def small_audit(index, **options):

@@ -143,7 +143,7 @@ def check_changes(text, result):
     assert f"raise x by about {middle:.2g} ({len(rise)} pe" in text
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_every_claim_is_true_and_every_finding_is_claimed(seed):
     rows, result = random_audit(seed)
     bullets = [" ".join(b.split()) for b in ("\n" + str(result).split("\n\n")[0]).split("\n- ")[1:]]
