@@ -17,16 +17,20 @@ from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._selection.actions.action import changes_between
 from cf_fairness_plugin._selection.actions.trials import ACCEPTED, HOLDS, Trials
 
-TABLES = ("taiwan", "adult_raw")
+# Taiwan's own rules open three features, which leaves little to choose. Here twenty are open.
+OPEN_TAIWAN = "taiwan, all months open"
+OPEN_RULES = cfp.Rules(immutable=["age", "education", "marital_status"])
+TABLES = ("taiwan", OPEN_TAIWAN, "adult_raw")
 ACTIONS, CHANGES, MARGIN = 5, 3, 0.62
 
 
 @cache
 def _case(name: str, folder: str | None) -> tuple[tuple[Any, Any, pd.DataFrame], dict[str, Any]]:
     """A booster that never sees sex, its test rows, and the options of an audit."""
-    dataset = cfp.datasets.load(name, folder=folder)
+    dataset = cfp.datasets.load(name.split(",")[0], folder=folder)
     inputs = dataset.fit(HistGradientBoostingClassifier(), hidden=["sex"])
-    options = {"favorable_label": dataset.favorable_label, "rules": dataset.rules}
+    rules = OPEN_RULES if name == OPEN_TAIWAN else dataset.rules
+    options = {"favorable_label": dataset.favorable_label, "rules": rules}
     return inputs, options | {"sensitive_features": ["sex"], "progress": False}
 
 
@@ -118,7 +122,7 @@ def held_out(folder: str | None) -> Rows:
 
 def growth(folder: str | None) -> Rows:
     """Five actions for 300 and for 3,000 of the people rejected in the whole Taiwan table."""
-    (data, model, _), options = _case("taiwan", folder)
+    (data, model, _), options = _case(OPEN_TAIWAN, folder)
     rows = cfp.datasets.load("taiwan", folder=folder).table.drop(columns=data.outcome_name)
     rejected = rows[model.model.predict(rows[data.feature_names]) != options["favorable_label"]]
     for count in (300, 3_000):

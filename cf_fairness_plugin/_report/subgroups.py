@@ -38,9 +38,9 @@ def section(audit: AuditTables, record: Record, smallest: int) -> str:
         if has_actions
         else [(plots.subgroup_sizes, len(shown) + 1), (plots.subgroup_burdens, max(len(shown), 4))]
     )
+    drawn.append((profiles, min(record.before.shape[1], _MOST_FEATURES) + 1))
     pictures = [
-        svg(partial(plot, audit, min_size=smallest), rows_height(rows))
-        for plot, rows in [*drawn, (profiles, min(record.before.shape[1], _MOST_FEATURES) + 1)]
+        svg(partial(plot, audit, min_size=smallest), rows_height(rows)) for plot, rows in drawn
     ]
     effects = _effects(record, shown.index, smallest) if has_actions else pd.DataFrame()
     return render(
