@@ -27,7 +27,7 @@ _CHEAPER = 1 - 1e-12
 
 
 @inner
-def _leaf(nodes: Any, tables: Any, node: Any, point: Any) -> int:
+def _leaf(nodes: Any, tables: Any, node: Any, point: Any) -> Any:
     """The leaf below `node` that a point of cells falls in."""
     while nodes[node, LEFT] >= 0:
         cell, table = point[nodes[node, FEATURE]], nodes[node, TABLE]

@@ -212,7 +212,8 @@ class _Probe:
         marks = np.concatenate([marks, (marks[1:] + marks[:-1]) / 2])
         trained = feature.trained[:: len(feature.trained) // _FIRST_VALUES + 1]
         near = self._beside(marks, -1), self._onto(marks), self._beside(marks, 1)
-        return np.clip(np.concatenate([*near, self._onto(trained)]), grid.low, grid.high)
+        seeds: FloatArray = np.concatenate([*near, self._onto(trained)])
+        return np.clip(seeds, grid.low, grid.high)
 
     def _differ(self) -> BoolArray:
         """Whether each value and the next lie on different sides of some cut."""

@@ -9,7 +9,7 @@ from itertools import count
 
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows
+from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray, distinct_rows
 from cf_fairness_plugin._core.recourse import Edge, Found, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.exact.obstacles import joint_obstacles, obstacles
@@ -37,7 +37,7 @@ def prove(request: Request, structure: Structure, fallback: Searcher) -> Found:
     budget = np.inf if effort.budget is None else effort.budget
     meter = Meter(scorer, budget)
     size = int(min(_SURVEY_ROWS, budget / 20))
-    edge = survey(space, meter, request.training, people, size, rng).edge
+    edge = survey(space, meter, _thinned(request.training), people, size, rng).edge
     solver = solver_for(structure, space, people, edge.clearance)
     if checked := int(min(_CHECKED_ROWS, budget / 10)):
         check_reading(structure, solver, space, scorer, people, checked, rng)
@@ -69,6 +69,13 @@ def prove(request: Request, structure: Structure, fallback: Searcher) -> Found:
     reasons[recourse.proven & ~recourse.found & (reasons == "")] = joint_obstacles(space)
     words = tuple(reasons[inverse])
     return Found(recourse.take(inverse), people[:0], spent, edge, "exact", reason, obstacles=words)
+
+
+def _thinned(training: FloatArray) -> FloatArray:
+    """Enough complete rows for the survey, chosen whatever their order, and quickly."""
+    rows = training[(training != MISSING).all(axis=1)]
+    key = (rows * np.sqrt(2 + np.arange(rows.shape[1]))).sum(axis=1)
+    return rows[np.argsort(key)[:: len(rows) // (2 * _SURVEY_ROWS) + 1]]
 
 
 def _settle_chunk(

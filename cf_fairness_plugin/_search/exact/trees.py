@@ -157,8 +157,8 @@ class TreeSolver:
 
     def _forest(self) -> Forest:
         """Arrays that joblib mapped read-only would have Numba compile everything again."""
-        parts: tuple[Any, ...] = self.forest
-        return Forest(*(np.require(x, None, ["W", "E"]) if np.ndim(x) else x for x in parts))
+        parts: Any = self.forest
+        return Forest._make(np.require(x, None, ["W", "E"]) if np.ndim(x) else x for x in parts)
 
     def _cells(self, points: FloatArray) -> Any:
         found = [cells.of(values) for cells, values in zip(self.cells, points.T, strict=True)]
