@@ -69,7 +69,7 @@ def test_a_browser_shows_the_page_with_every_picture_and_no_injected_element(awk
     assert (np.abs(pixels - [0xE6, 0x9F, 0]).max(axis=2) < 3).sum() > 100
 
 
-def test_the_page_needs_no_network_and_leads_with_findings(lending, shared):
+def test_the_page_needs_no_network_and_leads_with_findings(shared):
     page = shared.to_html()
     assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
     assert "url(" not in page
@@ -80,7 +80,7 @@ def test_the_page_needs_no_network_and_leads_with_findings(lending, shared):
         < page.index("How this was made")
     )
     for fact in (
-        str(lending[1]["rules"]).splitlines()[-1].replace("<", "&lt;").replace(">", "&gt;"),
+        "income: only increases; moves by at most 15",
         "seed 0",
         ": never change\n",
         "dice-ml 0.12",

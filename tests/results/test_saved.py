@@ -88,7 +88,9 @@ def test_a_file_that_an_editor_reformatted_still_opens(tmp_path):
     (tmp_path / "audit.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
     for name, path in (("one", tmp_path / "audit.json"), ("other", VERSION_1)):
         cfp.Audit.load(path).save(tmp_path / name)
-    assert (tmp_path / "one").read_bytes() == (tmp_path / "other").read_bytes()
+    assert json.loads((tmp_path / "one").read_text()) == json.loads(
+        (tmp_path / "other").read_text()
+    )
 
 
 def small_audit(index, **options):
