@@ -110,6 +110,15 @@ def rows_of(person: Any, index: pd.Index, whom: str) -> list[int]:
     )
 
 
+def range_goal(outcome: str, low: float, high: float) -> str:
+    """A regressor's desired range, to follow "To get"."""
+    if high == np.inf:
+        return f"{outcome} of at least {_value(low, True)}"
+    if low == -np.inf:
+        return f"{outcome} of at most {_value(high, True)}"
+    return f"{outcome} between {_value(low, True)} and {_value(high, True)}"
+
+
 def no_recourse(status: str, goal: str) -> str:
     """What to tell someone who has no counterfactual."""
     if status == "impossible":

@@ -233,8 +233,7 @@ def _shortened(values: FloatArray) -> FloatArray:
 def _goal(examples: Any) -> str:
     outcome = examples.data_interface.outcome_name
     if examples.model_type == "regressor":
-        low, high = examples.desired_range
-        return f"{outcome} from {low:,} to {high:,}"
+        return advice.range_goal(outcome, *examples.desired_range)
     # For DiCE's own methods, `new_outcome` is a class index, or 1.0 in place of 1.
     shown = shown_counterfactuals(examples).get(outcome, ())
     return f"{outcome} = {next(iter(shown), examples.new_outcome)}"

@@ -174,6 +174,23 @@ def test_a_derived_column_shows_with_no_burden_and_advice_that_may_not_hold_says
     )
 
 
+@pytest.mark.parametrize(
+    ("ends", "words"),
+    [
+        ([1_000.0, 2_500.5], "between 1,000 and 2,500.5"),
+        ([3, np.inf], "of at least 3"),
+        ([-np.inf, 3], "of at most 3"),
+    ],
+)
+def test_a_regressors_range_is_said_in_words(ends, words):
+    data, query = builders.wrap(TABLE, MODEL)[0], TABLE[:1].assign(age=30)
+    one = CounterfactualExamples(
+        data, query.assign(age=31), query, desired_range=ends, model_type="regressor"
+    )
+    said = cfp.advice_for(CounterfactualExplanations([one]), 0)
+    assert said == f"To get y {words}, raise age from 30 to 31."
+
+
 def test_a_column_of_identifiers_needs_no_rule_once_the_search_is_over():
     table = TABLE.assign(note=[f"note {n}" for n in range(len(TABLE))])
     data, query = builders.wrap(table, MODEL)[0], table[:1].assign(note="new")

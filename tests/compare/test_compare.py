@@ -7,6 +7,7 @@ import cf_fairness_plugin as cfp
 from builders import AUTHORS, FEATURES, NUMBERS, Formula, global_random_state, jobs, pipeline, wrap
 from cf_fairness_plugin._compare.itemsets import frequent
 from cf_fairness_plugin._compare.job import Clock
+from cf_fairness_plugin.plots import comparison
 from oracle import Oracle
 
 # A coded category makes DiCE's own methods fail, unless they are given the types they need.
@@ -52,7 +53,7 @@ def test_all_eight_methods_get_a_row_that_an_independent_judge_confirms():
     assert result.burdens.nearest.tolist() == pytest.approx(
         [oracle.least_burden(p, accepted) for _, p in PEOPLE.iterrows()]
     )
-    bars = cfp.plots.comparison(result, ax=Figure().subplots()).patches
+    bars = comparison(result, ax=Figure().subplots()).patches
     assert sorted(bar.get_height() for bar in bars) == sorted(result.by_group.to_numpy().ravel())
 
 
