@@ -15,7 +15,7 @@ from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._results.disparities import compare_groups
 from cf_fairness_plugin._results.sample import Sample, by_group
 
-RUNS = 1_000
+RUNS = 400
 TYPICAL_BURDEN = 0.1
 POSITIVE = 0.8
 

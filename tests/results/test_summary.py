@@ -175,6 +175,22 @@ def test_every_claim_is_true_and_every_finding_is_claimed(seed):
     assert bullets[0].startswith(("People with", "Among people")) == bool(found)
 
 
+@pytest.mark.parametrize(
+    ("women", "men", "said"),
+    [
+        ([3] * 40, [1] * 30 + [10] * 10, "That is by rank"),
+        ([*range(1, 7)] * 13, [*range(1, 6)] * 11, "bear more burden in all"),
+    ],
+)
+def test_the_rarer_claims_are_true(women, men, said):
+    x = [10 - far for own in (women, men) for far in [*own, *[-5] * (300 - len(own))]]
+    rows = pd.DataFrame({"x": x, "barred": 0, "sex": np.repeat(["f", "m"], 300), "y": 1})
+    result = audit(TRAIN, Formula("x >= 10"), rows, ["x", "barred"])
+    text = " ".join(str(result).split("\n- ")[0][2:].split())
+    assert said in text
+    assert check_finding(text, result) == ("f", "m")
+
+
 def test_the_summary_counts_advice_that_does_not_hold():
     rows = pd.DataFrame({"x": [2, 3, 15], "barred": 0, "sex": ["f", "m", "m"], "y": 1})
     result = audit(TRAIN, Formula("x == 10 or x == 15"), rows, ["x", "barred"])
