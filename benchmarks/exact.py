@@ -45,13 +45,16 @@ def credit(folder: str | None, model: str, *, scaled: bool = False) -> Case:
     dataset = cfp.datasets.load("taiwan", folder=folder, readable=False)
     table, outcome, hidden = dataset.table.copy(), dataset.outcome, dataset.sensitive_features[0]
     table[outcome] = (table[outcome] == dataset.favorable_label) * 1
-    train, test = train_test_split(table, test_size=0.3, random_state=0)
     rules = cfp.Rules(immutable=["age", "marital_status", "education"])
     if scaled:
-        # Every column gets the same range, and values that lie on no grid.
-        span = (np.pi * (train.max() - train.min())).drop([outcome, hidden])
+        # XGBoost splits on the values themselves, which whole numbers could leave at no cost.
+        numbers = table.drop(columns=[outcome, hidden])
+        numbers = numbers + np.random.default_rng(0).uniform(-0.5, 0.5, numbers.shape)
+        table, rules = table.assign(**numbers), cfp.Rules(cost="range", overshoot=0)
+    train, test = train_test_split(table, test_size=0.3, random_state=0)
+    if scaled:
+        span = (train.max() - train.min()).drop([outcome, hidden])
         train, test = (rows.assign(**rows[span.index] / span) for rows in (train, test))
-        rules = cfp.Rules(cost="range", overshoot=0)
     train = train.drop(columns=hidden)
     features = train.drop(columns=outcome)
     data = dice_ml.Data(dataframe=train, continuous_features=list(features), outcome_name=outcome)
@@ -239,7 +242,7 @@ def rivals(folder: str | None) -> Rows:
     from benchmarks.exact_tools import TOOLS, in_own_process
 
     for name in ("LightGBM", "XGBoost"):
-        case = rejected(credit(folder, name, scaled=True), 1_000)
+        case = rejected(credit(folder, name, scaled=True), 400)
         data, model, table = case.inputs
         people, training = table[data.feature_names], data.data_df[data.feature_names]
         _audit(rejected(case, 1))

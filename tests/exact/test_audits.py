@@ -41,9 +41,11 @@ def test_it_is_the_default_and_says_so(audit):
 
 
 def test_selection_does_as_well_as_after_the_batched_search(fitted):
-    options = {"rules": RULES, "budget": 60_000, "alpha": 0.3}
+    options = {"rules": RULES, "budget": 60_000}
     ours, theirs = (
-        builders.audit(TABLE, fitted, TABLE[:150], search=name, **options).info.objective_value
+        builders.audit(TABLE, fitted, TABLE[:150], search=name, **options)
+        .select(alpha=0.3)
+        .info.objective_value
         for name in ("exact", "batched")
     )
     assert ours <= theirs * 1.02

@@ -73,8 +73,8 @@ def prove(request: Request, structure: Structure, fallback: Searcher) -> Found:
 
 def _thinned(training: FloatArray) -> FloatArray:
     """Enough complete rows for the survey, chosen whatever their order, and quickly."""
-    rows = training[(training != MISSING).all(axis=1)]
-    key = (rows * np.sqrt(2 + np.arange(rows.shape[1]))).sum(axis=1)
+    rows: FloatArray = training[(training != MISSING).all(axis=1)]
+    key: FloatArray = (rows * np.sqrt(2 + np.arange(rows.shape[1]))).sum(axis=1)
     return rows[np.argsort(key)[:: len(rows) // (2 * _SURVEY_ROWS) + 1]]
 
 
