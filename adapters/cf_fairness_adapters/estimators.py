@@ -12,6 +12,7 @@ from cf_fairness_adapters.errors import ModelError, plain, some
 
 # What libraries call the columns of an array.
 _DEFAULT_NAME = re.compile(r"(?:Column_|f|x)?(\d+)")
+_ENSEMBLES = ("_BaseVoting", "_BaseStacking", "OneVsRestClassifier")
 
 
 def is_a(thing: Any, library: str, name: str) -> bool:
@@ -118,6 +119,8 @@ def _fed_first(estimator: Any) -> Any:
         return getattr(estimator, "best_estimator_", None)
     if is_a(estimator, "sklearn", "CalibratedClassifierCV"):
         return next((c.estimator for c in getattr(estimator, "calibrated_classifiers_", ())), None)
+    if any(is_a(estimator, "sklearn", kind) for kind in _ENSEMBLES):
+        return next(iter(getattr(estimator, "estimators_", ())), None)
     if is_a(estimator, "sklearn", "BaseThresholdClassifier"):
         return getattr(estimator, "estimator_", estimator.estimator)
     return estimator.estimator if is_a(estimator, "sklearn", "FrozenEstimator") else None

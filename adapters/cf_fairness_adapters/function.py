@@ -65,7 +65,9 @@ class FunctionModel(BaseModel):  # type: ignore[misc]
                 f"{len(rows):,} rows. It must return one number for each row, such as the "
                 "probability of the favourable class. Of ONNX's outputs, return only that one."
             )
-        scores = (output if output.ndim == 1 else output[:, -1]).astype(np.float64)
+        own = output if output.ndim == 1 else output[:, -1]
+        # As in the user's own `scores >= cutoff`, float32's 0.7 reaches a cutoff of 0.7.
+        scores = np.where(own == self.cutoff, self.cutoff, own.astype(np.float64))
         if np.isnan(scores).any():
             raise ModelError(
                 f"as_model's function returned NaN for {np.isnan(scores).sum():,} of {len(rows):,} "

@@ -18,6 +18,9 @@ from cf_fairness_plugin._inputs.labels import ABSENT, UNKNOWN, cell, in_order, m
 from cf_fairness_plugin._inputs.spelling import misspelt
 from cf_fairness_plugin._inputs.tables import cast
 
+_MOST_KINDS = 100
+"""A column that may not change and has more values than this is text with no one spelling."""
+
 
 @dataclass(frozen=True)
 class Category:
@@ -71,7 +74,8 @@ class Category:
         new = pd.Series(in_order(column[unknown].unique()), dtype=object)
         rank = positions(new, self.labels)
         unlisted, declared = list(new[rank < 0]), set(self.declared)
-        if mistakes := self._mistakes([label for label in unlisted if label not in declared]):
+        undeclared = [label for label in unlisted if label not in declared]
+        if mistakes := self._mistakes(undeclared, mutable=mutable):
             error = self.refusal(argument, column, column.isin(mistakes).to_numpy(dtype=bool))
             raise InputError(
                 f"{error} If it is a category of its own, give the training column a "
@@ -93,11 +97,12 @@ class Category:
             f"{suggestion(column.iloc[int(np.argmax(flagged))], self.typed)}"
         )
 
-    def _mistakes(self, new: Sequence[Any]) -> list[Any]:
+    def _mistakes(self, new: Sequence[Any], *, mutable: bool) -> list[Any]:
         """The misspellings, and any text among numbers or number among words."""
         if self._kind is Real:
             return [label for label in new if isinstance(meaning(label), str)]
-        if self.like_identifier or not len(self.typed):
+        free_text = not mutable and len(self.typed) > _MOST_KINDS
+        if free_text or self.like_identifier or not len(self.typed):
             return []
         wrong: list[Any] = misspelt(new, self.labels[: self._listed])
         if all(isinstance(meaning(label), str) for label in self.typed):

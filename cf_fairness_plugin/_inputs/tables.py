@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import infer_dtype, is_hashable
 
 from cf_fairness_adapters.errors import InputError, suggestion
-from cf_fairness_plugin._inputs.labels import in_order
+from cf_fairness_plugin._inputs.labels import cell, in_order
 
 MAX_ROWS = 5_000_000
 
@@ -26,6 +27,16 @@ def check_table(argument: str, rows: Any, columns: list[str]) -> None:
             spare = [other for other in rows.columns if other not in columns]
             hint = suggestion(name, spare) if spare else "Add it."
             raise InputError(f"{argument} has no column {name!r}. {hint}")
+        if (column := rows[name]).dtype == object and infer_dtype(column).startswith("mixed"):
+            _check_cells(argument, column)
+
+
+def _check_cells(argument: str, column: pd.Series) -> None:
+    if (nested := ~column.map(is_hashable).to_numpy(dtype=bool)).any():
+        raise InputError(
+            f"{argument} has {cell(column, nested)}, which is not a single value. "
+            "Make that column's cells text or tuples."
+        )
 
 
 def dense(frame: pd.DataFrame) -> pd.DataFrame:

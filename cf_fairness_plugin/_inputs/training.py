@@ -35,8 +35,11 @@ def read_training(data: Any, rows: pd.DataFrame) -> Training:
     continuous, rounded = tuple(data.continuous_feature_names), rounded_rows(data)
     if rounded is None:
         frame, decimals = metadata_rows(data)
-        for name in frame.columns.drop(list(continuous)):
-            frame[name] = _retyped(frame[name], rows[name])
+        for name in frame.columns:
+            if name not in continuous:
+                frame[name] = _retyped(frame[name], rows[name])
+            elif frame[name].dtype.kind == "i":
+                frame[name] = _whole(frame[name], rows[name])
         return Training(frame, False, continuous, data.outcome_name, None, {}, decimals)
     check_table("data's dataframe", rounded, data.feature_names)
     exact = exact_rows(data)
@@ -67,14 +70,15 @@ def _recovered(data: Any, rows: pd.DataFrame) -> pd.DataFrame:
                 "Import cf_fairness_plugin before calling dice_ml.Data, so that they are kept."
             )
         else:
-            like = rows[name].dtype
-            fits = (
-                isinstance(like, np.dtype)
-                and like.kind in "iu"
-                and (kept.astype(like) == kept).all()
-            )
-            columns[name] = kept.astype(like if fits else "int64")
+            columns[name] = _whole(kept, rows[name])
     return pd.DataFrame(columns)
+
+
+def _whole(numbers: pd.Series, like: pd.Series) -> pd.Series:
+    """Integers in the integer type of the user's rows if they fit it, or else as int64."""
+    integer = isinstance(like.dtype, np.dtype) and like.dtype.kind in "iu"
+    fits = integer and (numbers.astype(like.dtype) == numbers).all()
+    return numbers.astype(like.dtype if fits else "int64")
 
 
 def _retyped(text: pd.Series, like: pd.Series) -> pd.Series:

@@ -12,8 +12,10 @@ from dice_ml.model_interfaces.base_model import BaseModel
 from lightgbm import LGBMClassifier
 from scipy.special import expit
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import VotingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier
 
@@ -120,10 +122,11 @@ def test_catboost():
     fitted = catboost.CatBoostClassifier(
         30, cat_features=["job", "sex"], verbose=0, allow_writing_files=False
     )
-    fitted.fit(TABLE[FEATURES], TABLE.y.map({0: "no", 1: "yes"}))
-    dice = explainer(TABLE, fitted)
-    result = dice.generate_counterfactuals(rejected(TABLE, fitted, label="yes"), 2, "yes")
-    assert fitted.predict(found(result)).tolist() == ["yes"] * 10
+    own = FEATURES[::-1]
+    fitted.fit(TABLE[own], TABLE.y.map({0: "no", 1: "yes"}))
+    queries = rejected(TABLE[[*own, "y"]], fitted, label="yes")
+    result = explainer(TABLE, fitted).generate_counterfactuals(queries, 2, "yes")
+    assert fitted.predict(found(result)[own]).tolist() == ["yes"] * 10
 
 
 def encoded(data, rows):
@@ -277,16 +280,22 @@ def host(model):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("wrapped", [False, True])
-def test_catboost_gets_its_columns_in_its_own_order(wrapped):
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        lambda booster: booster,
+        make_pipeline,
+        OneVsRestClassifier,
+        lambda booster: VotingClassifier([("only", booster)], voting="soft"),
+    ],
+)
+def test_catboost_gets_its_columns_in_its_own_order(wrapper):
     catboost = pytest.importorskip("catboost")
     options = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
-    own = TABLE[FEATURES[::-1]]
-    fitted = catboost.CatBoostClassifier(10, cat_features=["job", "sex"], **options).fit(
-        own, TABLE.y
-    )
-    model = host(wrap(TABLE, make_pipeline(fitted) if wrapped else fitted)[1])
-    assert model.columns(FEATURES) == FEATURES[::-1]
+    own = TABLE[NUMBERS[::-1]]
+    fitted = wrapper(catboost.CatBoostClassifier(10, **options)).fit(own, TABLE.y)
+    model = host(wrap(TABLE, fitted)[1])
+    assert model.columns(FEATURES) == NUMBERS[::-1]
     assert np.array_equal(model.call("predict", TABLE[FEATURES]), fitted.predict(own))
 
 

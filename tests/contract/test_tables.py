@@ -190,6 +190,7 @@ def test_a_bad_cell_is_named_with_its_row_and_column(column, value, message):
         (ROWS.rename(columns={"income": "Income "}), "no column 'income'. Did you mean 'Income '"),
         (pd.concat([ROWS, ROWS.age], axis=1), "several columns named 'age'"),
         (ROWS[:0], "has 0 rows"),
+        (ROWS[:1].assign(job=[["a"]]), r"\['a'\] in row 0, column 'job', which is not a single"),
         (ROWS.to_numpy(), "is a ndarray"),
     ],
 )
@@ -320,6 +321,13 @@ def test_the_model_gets_the_training_columns_types(trained, given):
         explainer(table, fitted).generate_counterfactuals(query[:1].assign(age=query.age // 2), 1)
     )
     assert (new.age[0], tuple(new.dtypes[NUMBERS])) == (61, given)
+
+
+def test_with_only_metadata_the_model_gets_the_tables_types():
+    query = ROWS[NUMBERS][:1].astype({"age": "int16", "income": "float32"})
+    data = dice_ml.Data(features={"age": [20, 70], "income": [9.5, 99.5]}, outcome_name="y")
+    model = dice_ml.Model(model=Strict("age > 65").fit(query), backend="sklearn")
+    assert found(dice_ml.Dice(data, model, **DICE).generate_counterfactuals(query, 1)).age[0] == 66
 
 
 def test_a_value_that_the_training_type_cannot_hold_is_not_wrapped():

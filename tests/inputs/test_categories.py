@@ -139,6 +139,14 @@ def test_only_the_training_column_can_declare_a_near_miss_a_category_of_its_own(
     assert problem(TABLE.astype({"job": known}), Formula("job == 'manger'"), rows).predicted.all()
 
 
+def test_free_text_that_may_not_change_has_no_misspellings():
+    table, rows = TABLE.assign(job=[f"title {at % 150}" for at in TABLE.index]), ROWS[:1]
+    read = problem(table, RICH, rows.assign(job="Title 3"), cfp.Rules(immutable=["job"]))
+    assert read.codec.decode(read.rows).job.tolist() == ["Title 3"]
+    with pytest.raises(cfp.InputError, match="Did you mean 'title 3'"):
+        problem(table, RICH, rows.assign(job="Title 3"))
+
+
 def test_misspellings_are_told_from_new_names():
     known = ["north", "Self-emp", "Québec", "grade_A", "A", "10th", "Ireland", "1", "XS", "zone 11"]
     wrong = ["NORTH", "nroth", "nort", "norrth", "narth", "self emp", "Quebec", "1.0", "north."]
@@ -146,6 +154,17 @@ def test_misspellings_are_told_from_new_names():
     assert misspelt(wrong + new, known) == wrong
     assert misspelt(["nort", "North"], [*known, *map(str, range(2, 60))]) == ["North"]
     assert misspelt(wrong, [*known, "North"]) == []
+
+
+@pytest.fixture(scope="module")
+def long():
+    """A table with more values in a column than may be chosen among, and its `Data`."""
+    table = jobs(10_050).assign(
+        note=lambda t: "Ref " + t.index.astype(str),
+        day=lambda t: pd.to_datetime(t.index, unit="h", utc=True),
+        postcode=lambda t: t.index + 10_000,
+    )
+    return table, wrap(table[:-3], object())[0]
 
 
 @pytest.mark.parametrize(
@@ -159,12 +178,8 @@ def test_misspellings_are_told_from_new_names():
         ({}, {"features_to_vary": NUMBERS}),
     ],
 )
-def test_a_column_that_may_not_change_is_carried_with_any_number_of_values(options, call):
-    table = jobs(10_050).assign(
-        note=lambda t: "Ref " + t.index.astype(str),
-        day=lambda t: pd.to_datetime(t.index, unit="h", utc=True),
-        postcode=lambda t: t.index + 10_000,
-    )
+def test_a_column_that_may_not_change_is_carried_with_any_number_of_values(long, options, call):
+    table, data = long
     rows = table[-3:].assign(income=20.0, note=["ref 1", "Ref 2", None])
     carried, seen = ["note", "day", "postcode"], []
 
@@ -173,8 +188,8 @@ def test_a_column_that_may_not_change_is_carried_with_any_number_of_values(optio
             seen.append(frame[carried].dtypes.tolist())
             return super().predict(frame)
 
-    inputs = wrap(table[:-3], Reader("income >= 60"))
-    dice = dice_ml.Dice(*inputs, method="counterfair", **options, **SMALL)
+    model = dice_ml.Model(model=Reader("income >= 60"), backend="sklearn")
+    dice = dice_ml.Dice(data, model, method="counterfair", **options, **SMALL)
     new = found(dice.generate_counterfactuals(rows, 1, **call))
     pd.testing.assert_frame_equal(new[carried], rows[carried].reset_index(drop=True))
     assert np.allclose(new.income, 60, atol=0.1)

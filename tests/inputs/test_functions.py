@@ -80,6 +80,11 @@ def test_scores_are_read_in_whatever_holds_them(form, count):
     assert model.predict(X[:count]).tolist() == (X.age[:count] >= 50).tolist()
 
 
+def test_a_float32_score_is_compared_as_numpy_compares_it():
+    scores = np.float32([0.69, 0.7])
+    assert cfp.as_model(lambda _: scores, 0.7).predict(QUERIES).tolist() == [0, 1]
+
+
 def test_it_works_alone_inside_dices_model_and_after_pickling():
     model = cfp.as_model(credit_score, cutoff=660)
     inside = dice_ml.Model(model=model, backend="sklearn")
