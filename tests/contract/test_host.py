@@ -1,9 +1,10 @@
 """Facts about DiCE that the adapters rely on, and that DiCE itself is left as it was."""
 
 import copy
+import importlib
 import pickle
-import subprocess
 import sys
+from unittest import mock
 
 import dice_ml
 import numpy as np
@@ -11,9 +12,11 @@ import pandas as pd
 import pytest
 from dice_ml.diverse_counterfactuals import CounterfactualExamples
 from raiutils.exceptions import UserConfigValidationException
+from sklearn.tree import DecisionTreeClassifier
 
 import cf_fairness_plugin as cfp
 from builders import explainer, found, jobs, pipeline, rejected, wrap
+from cf_fairness_adapters.data import LOST
 from cf_fairness_adapters.seeding import borrowed_global_state
 
 
@@ -41,23 +44,22 @@ def test_dice_displays_through_the_hook_that_our_results_override():
 
 @pytest.mark.filterwarnings("ignore:The inplace keyword")
 def test_dices_own_method_gives_the_same_answer_with_and_without_the_plugin():
-    script = """
-import dice_ml, numpy as np, pandas as pd
-from sklearn.tree import DecisionTreeClassifier
-table = pd.DataFrame(np.random.default_rng(0).normal(size=(99, 2)).round(2), columns=["a", "b"])
-model = DecisionTreeClassifier(random_state=0).fit(table, table.a + table.b > 0)
-def run():
-    rows = table.assign(y=model.predict(table) * 1)
-    data = dice_ml.Data(dataframe=rows, continuous_features=["a", "b"], outcome_name="y")
-    dice = dice_ml.Dice(data, dice_ml.Model(model=model, backend="sklearn"), method="random")
-    result = dice.generate_counterfactuals(table[:1], 2, random_seed=1)
-    return repr((type(dice), result.cf_examples_list[0].final_cfs_df.values.tolist()))
-"""
-    command, here = [sys.executable, "-c", f"{script}print(run())"], {}
-    without = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    exec(script, here)
-    with borrowed_global_state(0):
-        assert here["run"]() == without.strip()
+    table = jobs(99)[["age", "income", "y"]]
+    fitted = DecisionTreeClassifier(random_state=0).fit(table[["age", "income"]], table.y)
+
+    def answer(host):
+        data = host.Data(dataframe=table, continuous_features=["age", "income"], outcome_name="y")
+        dice = host.Dice(data, host.Model(model=fitted, backend="sklearn"), method="random")
+        with borrowed_global_state(0):
+            result = dice.generate_counterfactuals(table[["age", "income"]][:1], 2, random_seed=1)
+        return hasattr(data, LOST), repr(type(dice)), found(result).values.tolist()
+
+    with mock.patch.dict(sys.modules):
+        for name in [name for name in sys.modules if name.partition(".")[0] == "dice_ml"]:
+            del sys.modules[name]
+        is_patched, *without = answer(importlib.import_module("dice_ml"))
+    assert not is_patched
+    assert answer(dice_ml) == (True, *without)
 
 
 def test_an_unknown_method_lists_ours_too():
