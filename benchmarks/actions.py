@@ -67,6 +67,7 @@ def against_baselines(folder: str | None) -> Rows:
     """Five actions against a greedy choice of five, and against AReS with five rules.
 
     AReS's advice counts wherever it is accepted and obeys the rules, whether or not it holds.
+    It knows no rules, so where its cheapest advice breaks one, that person is not served.
     """
     for name in TABLES:
         inputs, options = _case(name, folder)
