@@ -122,7 +122,8 @@ def _places(lost: Lost, kept: pd.DataFrame) -> NDArray[np.intp]:
     if not len(known) or not set(names) <= set(kept.columns):
         return np.full(len(kept), -1)
     by_value, by_label = map(known.get_indexer, _keys(kept[names]))
-    return np.where(by_label >= 0, by_label, by_value)
+    places: NDArray[np.intp] = np.where(by_label >= 0, by_label, by_value)
+    return places
 
 
 def _bits(values: Any) -> NDArray[np.int64]:
