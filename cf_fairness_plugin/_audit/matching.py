@@ -35,7 +35,7 @@ def match(
     rejected = np.flatnonzero(~accepted)
     first, inverse = distinct_rows(everyone[rejected])
     people = everyone[rejected[first]]
-    gate = Gate(problem.space, Meter(scorer, edge=searched.task.edge))
+    gate = Gate(problem.space, Meter(scorer, edge=searched.task.edge), searched.task.floors)
     if record.info.share == "actions":
         taken, cost = _to_actions(gate, people, recorded_actions(record))
     else:

@@ -32,14 +32,17 @@ def distinct_rows(rows: NDArray[np.number]) -> tuple[IntArray, IntArray]:
     return first, inverse
 
 
+def row_keys(rows: FloatArray) -> NDArray[np.uint64]:
+    """A 64-bit hash of each row."""
+    bits, places = np.ascontiguousarray(rows).view(np.uint64), np.arange(1, rows.shape[1] + 1)
+    factors = (places.astype(np.uint64) * _GOLDEN) ** np.uint64(3) | np.uint64(1)
+    keys: NDArray[np.uint64] = (bits ^ (bits >> np.uint64(32))) @ factors
+    return keys
+
+
 def merge_equal(rows: FloatArray) -> tuple[IntArray, IntArray]:
     """Positions that hold every distinct row, and each row's place among them. It does not sort."""
-    bits = np.ascontiguousarray(rows).view(np.uint64)
-    factors = (np.arange(1, rows.shape[1] + 1, dtype=np.uint64) * _GOLDEN) ** np.uint64(
-        3
-    ) | np.uint64(1)
-    key = (bits ^ (bits >> np.uint64(32))) @ factors
-    _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
+    _, first, inverse = np.unique(row_keys(rows), return_index=True, return_inverse=True)
     leader, everyone = first[inverse], np.arange(len(rows))
     copies = np.flatnonzero(leader != everyone)
     collided = copies[(rows[copies] != rows[leader[copies]]).any(axis=1)]

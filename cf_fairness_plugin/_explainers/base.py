@@ -31,6 +31,7 @@ from cf_fairness_plugin._inputs.targets import read_range, read_targets
 from cf_fairness_plugin._pipeline import search, verify
 from cf_fairness_plugin._search.diverse import alternatives, most_varied
 from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.holding import Floors
 from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.progress import progress_bar
 from cf_fairness_plugin._search.request import Effort, Searcher
@@ -157,7 +158,7 @@ class Explainer(ImportanceExplainer):
             for firm in (True, False):
                 at = np.flatnonzero(first.found & (first.holds == firm))
                 varied = self._varied(
-                    problem, scorer, who[at], first.points[at], firm, total_CFs, effort
+                    problem, scorer, who[at], first.take(at), firm, total_CFs, effort
                 )
                 for row, (points, held) in zip(who[at], varied, strict=True):
                     chosen[row], holds[row] = points, held
@@ -191,12 +192,13 @@ class Explainer(ImportanceExplainer):
         problem: Problem,
         scorer: ModelScorer,
         who: IntArray,
-        first: FloatArray,
+        selected: Recourse,
         firm: bool,
         count: int,
         effort: Effort,
     ) -> list[tuple[FloatArray, list[bool]]]:
-        """For each of these rows: `first` and others up to `count`, and whether each holds."""
+        """For each of these rows: the selected point and others, and whether each holds."""
+        first = selected.points
         if count == 1 or not len(who):
             return [(points, [firm]) for points in first[:, None]]
         space, rows = problem.space, problem.rows
@@ -204,7 +206,8 @@ class Explainer(ImportanceExplainer):
         people, first = rows[who[once]], first[once]
         rng, chosen = np.random.default_rng([effort.seed, 4]), []
         with progress_bar("Varying", len(people), "people", effort.progress) as bar:
-            strict = Gate(space, Meter(scorer, heartbeat=lambda _: bar.update(0)))
+            floors = Floors.of(rows[who], selected.lower_bound)
+            strict = Gate(space, Meter(scorer, heartbeat=lambda _: bar.update(0)), floors)
             known = survey(space, strict.meter, problem.training_rows, people, _REAL_ROWS, rng)
             strict.meter.edge, gate = known.edge, strict if firm else strict.without_overshoot()
             for part in slices(len(people), 100 * count * people.shape[1], 4_000_000):

@@ -15,7 +15,7 @@ from cf_fairness_plugin._core.arrays import (
     slices,
 )
 from cf_fairness_plugin._core.space import FeatureSpace
-from cf_fairness_plugin._search.holding import accepts_boxes, probe_rows
+from cf_fairness_plugin._search.holding import Floors, accepts_boxes, probe_rows
 from cf_fairness_plugin._search.meter import UNSCORED, Meter
 from cf_fairness_plugin._search.regions import CHEAPER, Incumbents, Regions
 from cf_fairness_plugin._search.repair import repairs
@@ -35,6 +35,7 @@ class Gate:
 
     space: FeatureSpace
     meter: Meter
+    floors: Floors | None = None
     _trend: FloatArray | None = field(default=None, init=False)
 
     def accepts(self, people: FloatArray, points: FloatArray) -> BoolArray:
@@ -45,11 +46,14 @@ class Gate:
 
     def holds(self, people: FloatArray, points: FloatArray) -> BoolArray:
         """For accepted points, whether the model also accepts each person going further."""
+        held = np.ones(len(points), dtype=bool)
         if not self.space.overshoot:
-            return np.ones(len(points), dtype=bool)
-        return accepts_boxes(
-            self.space, self.meter, points, *self.space.overshoot_box(people, points)
-        )
+            return held
+        if self.floors is not None:
+            held = self.floors.allow(self.space, people, points)
+        box = self.space.overshoot_box(people[held], points[held])
+        held[held] = accepts_boxes(self.space, self.meter, points[held], *box)
+        return held
 
     def admits(self, people: FloatArray, points: FloatArray) -> BoolArray:
         """Whether each point is feasible, is accepted and holds."""

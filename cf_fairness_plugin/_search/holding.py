@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cf_fairness_plugin._core.arrays import (
     MISSING,
@@ -12,13 +14,35 @@ from cf_fairness_plugin._core.arrays import (
     FloatArray,
     IntArray,
     lowest_per_owner,
+    row_keys,
     slices,
 )
 from cf_fairness_plugin._core.recourse import Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._search.regions import CHEAPER
 
 INNER_PROBES = 24
 """A box with no more points than this is tried whole."""
+
+
+@dataclass(frozen=True)
+class Floors:
+    """People's lower bounds. A cheaper point cannot hold, even if every probe misses why."""
+
+    keys: NDArray[np.uint64]
+    bounds: FloatArray
+
+    @classmethod
+    def of(cls, people: FloatArray, lower_bound: FloatArray) -> Floors:
+        keys = row_keys(people)
+        order = np.lexsort((lower_bound, keys))
+        return cls(keys[order], lower_bound[order] * CHEAPER)
+
+    def allow(self, space: FeatureSpace, people: FloatArray, points: FloatArray) -> BoolArray:
+        """Whether each point costs at least its person's bound, or the person has none."""
+        keys = row_keys(people)
+        at = np.searchsorted(self.keys[:-1], keys)
+        return (self.keys[at] != keys) | (space.burden(people, points) >= self.bounds[at])
 
 
 def accepts_boxes(

@@ -20,6 +20,7 @@ from cf_fairness_plugin._core.arrays import (
 from cf_fairness_plugin._core.recourse import Edge, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.holding import Floors
 from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.parallel import in_parallel
 from cf_fairness_plugin._selection.facility import ALONE, Pairs, ascend
@@ -85,6 +86,7 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
         task.scorer,
         task.proposes,
         task.edge,
+        task.floors,
         task.solver,
         share,
         intensity,
@@ -133,6 +135,7 @@ def _solve_parts(
     scorer: Scorer | None,
     proposes: bool,
     edge: Edge,
+    floors: Floors | None,
     solver: Any,
     rows_a_person: float,
     intensity: float,
@@ -149,7 +152,7 @@ def _solve_parts(
     if scorer is not None and proposes:
         proposer = Gate(space, Meter(scorer, budget - checking, edge, heartbeat))
     if scorer is not None and space.overshoot:
-        checker = Gate(space, Meter(scorer, checking, edge))
+        checker = Gate(space, Meter(scorer, checking, edge), floors)
     masters = [
         RestrictedMaster(space, d.people, d.weight, d.own, pool, checker) for d, pool in parts
     ]

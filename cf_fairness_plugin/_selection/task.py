@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._core.recourse import AT_ZERO, Edge, Recourse, Scorer
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.holding import Floors
 from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.request import Effort
 from cf_fairness_plugin._selection.actions.action import SharedActions
@@ -46,7 +48,11 @@ class Task:
     def gate(self, budget: float) -> Gate:
         """A gate that may show the model this many rows."""
         assert self.scorer is not None
-        return Gate(self.space, Meter(self.scorer, budget, self.edge))
+        return Gate(self.space, Meter(self.scorer, budget, self.edge), self.floors)
+
+    @cached_property
+    def floors(self) -> Floors | None:
+        return Floors.of(self.people, self.least.lower_bound) if len(self.people) else None
 
     @property
     def weight(self) -> FloatArray:

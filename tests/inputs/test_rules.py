@@ -1,6 +1,7 @@
 import dice_ml
 import pandas as pd
 import pytest
+from sklearn.tree import DecisionTreeClassifier
 
 import cf_fairness_plugin as cfp
 from builders import AUTHORS, Formula, audit, explainer, found, jobs, pipeline, wrap
@@ -198,6 +199,14 @@ def test_advice_that_cannot_hold_is_returned_and_says_so(method):
     result = dice.generate_counterfactuals(pd.concat([PERSON, PERSON.assign(age=32)]), 1, 1)
     assert found(result).age.tolist() == [33, 33]
     assert [list(one.holds) for one in result.cf_examples_list] == [[False], [False]]
+
+
+def test_no_further_counterfactual_lies_before_a_pocket_that_only_the_proof_saw():
+    table = pd.DataFrame({"x": range(3_000)}).assign(y=lambda t: (t.x >= 1_000) & (t.x != 1_007))
+    fitted = DecisionTreeClassifier().fit(table[["x"]], table.y)
+    dice = explainer("counterfair", table, fitted, ["x"])
+    new = found(dice.generate_counterfactuals(table[["x"]][:1], 5))
+    assert new.x.min() == new.x[0] == 1_008
 
 
 def test_a_margin_is_met_beyond_the_cut_off(method):
