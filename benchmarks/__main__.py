@@ -8,22 +8,44 @@ from importlib.metadata import version
 
 from sklearn.exceptions import ConvergenceWarning
 
-from benchmarks import baselines, fairness, quality, scale, speed
+from benchmarks import (
+    actions,
+    advice,
+    baselines,
+    calibration,
+    exact,
+    fairness,
+    models,
+    quality,
+    scale,
+    speed,
+)
 from benchmarks.measure import markdown
 
 BENCHMARKS = {
+    "advice": advice.holding,
+    "proofs": exact.proofs,
+    "limits": exact.limits,
+    "seeds": exact.seeds,
+    "rivals": exact.rivals,
+    "many": exact.many,
+    "waits": exact.waits,
+    "false": calibration.false_findings,
+    "found": calibration.true_findings,
+    "actions": actions.against_baselines,
+    "held-out": actions.held_out,
+    "actions-growth": actions.growth,
+    "fairer": models.coin_flips,
     "optimum": quality.optimum,
-    "linear": quality.linear,
     "speed": speed.against_dice,
     "select": speed.selections,
-    "models": speed.models,
     "latency": speed.latency,
-    "compare": baselines.all_methods,
-    "aif360": baselines.against_aif360,
-    "calibration": fairness.calibration,
-    "debias": fairness.debiasing,
     "growth": scale.growth,
-    "large": scale.large,
+    "wide": scale.wide,
+    "compare": baselines.all_methods,
+    "boosted": baselines.under_the_defaults,
+    "aif360": baselines.against_aif360,
+    "debias": fairness.debiasing,
 }
 
 if __name__ == "__main__":

@@ -1,10 +1,8 @@
-"""How often a finding is false or missed, and what debiasing does."""
+"""What debiasing does."""
 
 from __future__ import annotations
 
 import dice_ml
-import numpy as np
-from joblib import Parallel, delayed
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.tree import DecisionTreeClassifier
@@ -12,39 +10,6 @@ from sklearn.tree import DecisionTreeClassifier
 import cf_fairness_plugin as cfp
 from benchmarks.measure import Rows, timed
 from examples.paper_cases import ADULT_NUMBERS, adult_pipeline, biased_adult
-
-
-def calibration(folder: str | None) -> Rows:
-    """Each run draws a new lending table of 3,000 rows, trains on 70% and audits the rest."""
-    runs = np.array(Parallel(n_jobs=-1)(delayed(_findings)(seed) for seed in range(200)))
-    names = "a coin flip", "a coin flip and a die, with intersections", "sex, with the planted bias"
-    for name, significant in zip(names, runs.T, strict=True):
-        yield {
-            "sensitive features": name,
-            "runs": len(runs),
-            "with a significant gap": f"{significant.mean():.1%}",
-        }
-
-
-def _findings(seed: int) -> list[bool]:
-    lending, rng = (
-        cfp.datasets.make_lending(3_000, random_state=seed),
-        np.random.default_rng([seed, 1]),
-    )
-    data, model, test = lending.fit()
-    test = test.assign(coin=rng.integers(2, size=len(test)), die=rng.integers(6, size=len(test)))
-    options = {
-        "favorable_label": "yes",
-        "rules": lending.rules,
-        "progress": False,
-        "budget": 40_000,
-    }
-    coin, both, sex = (
-        cfp.audit(data, model, test, sensitive_features=names, intersections=True, **options).gaps
-        for names in (["coin"], ["coin", "die"], ["sex"])
-    )
-    against_women = sex["significant"] & (sex["difference"] > 0)
-    return [coin["significant"].any(), both["significant"].any(), against_women.any()]
 
 
 def debiasing(folder: str | None) -> Rows:

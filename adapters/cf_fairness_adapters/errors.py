@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,16 +20,6 @@ class ModelError(InputError):
 def plain(value: Any) -> Any:
     """The Python value behind a NumPy scalar, so that messages show 1 and not np.int64(1)."""
     return value.item() if isinstance(value, np.generic) else value
-
-
-def suggestion(value: object, known: Iterable[object]) -> str:
-    """A sentence that offers the nearest known value, or else lists some."""
-    options = [plain(option) for option in known]
-    folded = {str(option).strip().casefold(): option for option in options}
-    nearest = difflib.get_close_matches(str(value).strip().casefold(), folded, n=1)
-    if nearest:
-        return f"Did you mean {folded[nearest[0]]!r}?"
-    return f"Choose from {some(options)}."
 
 
 def some(values: Sequence[object]) -> str:

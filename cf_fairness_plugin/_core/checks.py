@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from cf_fairness_adapters.errors import InputError, plain, suggestion
+from cf_fairness_adapters.errors import InputError, plain, some
+
+
+def suggestion(value: object, known: Iterable[object]) -> str:
+    """A sentence that offers the nearest known value, or else lists some."""
+    options = [plain(option) for option in known]
+    folded = {str(option).strip().casefold(): option for option in options}
+    nearest = difflib.get_close_matches(str(value).strip().casefold(), folded, n=1)
+    if nearest:
+        return f"Did you mean {folded[nearest[0]]!r}?"
+    return f"Choose from {some(options)}."
 
 
 def check_choice(argument: str, value: object, choices: Iterable[str]) -> None:

@@ -58,12 +58,8 @@ class Explainer(ImportanceExplainer):
         check_model(model_interface)
         super().__init__(data_interface, model_interface)
         self.sensitive_features = sensitive_names(sensitive_features, required=False)
-        self.rules, self._searcher, self._goal, self._effort = (
-            checked_rules(rules),
-            searcher,
-            goal,
-            effort,
-        )
+        self.rules, self._warned = checked_rules(rules), set[str]()
+        self._searcher, self._goal, self._effort = searcher, goal, effort
         if goal.objective == "parity" and not self.sensitive_features:
             raise InputError("objective='parity' needs groups. Name them in sensitive_features.")
 
@@ -95,7 +91,7 @@ class Explainer(ImportanceExplainer):
             A seed in place of the explainer's `random_state`.
         posthoc_sparsity_param, posthoc_sparsity_algorithm, verbose, **options
             Options of DiCE's other methods. A dict of ``feature_weights`` multiplies the weights
-            in the rules. The others have no effect, and setting them gives a warning.
+            in the rules. The others have no effect, and setting them warns once.
 
         Returns
         -------
@@ -117,7 +113,7 @@ class Explainer(ImportanceExplainer):
             "posthoc_sparsity_algorithm": posthoc_sparsity_algorithm,
             "verbose": verbose,
         }
-        check_options(options)
+        check_options(options, self._warned)
         features_to_vary = varied_names(features_to_vary)
         self._validate_counterfactual_configuration(
             None,

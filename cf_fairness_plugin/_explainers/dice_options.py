@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from cf_fairness_adapters.errors import InputError, suggestion
-from cf_fairness_plugin._core.checks import check_number
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_plugin._core.checks import check_number, suggestion
 from cf_fairness_plugin._inputs.rules import Rules
 
 _DICES = (
@@ -28,8 +28,8 @@ _HEEDED = (
 ).split()
 
 
-def check_options(options: Mapping[str, Any]) -> None:
-    """Refuse an unknown option, and warn once of those that are set and have no effect."""
+def check_options(options: Mapping[str, Any], warned: set[str]) -> None:
+    """Refuse an unknown option. Warn of those that have no effect, unless `warned` has them."""
     for name in options:
         if name not in _DICES and name not in _UNSET:
             raise InputError(
@@ -37,16 +37,17 @@ def check_options(options: Mapping[str, Any]) -> None:
                 f"{suggestion(name, [*_HEEDED, *_UNSET, *_DICES])} "
                 "The plugin's own options, such as rules and alpha, go to dice_ml.Dice."
             )
-    idle = [
-        f"{name}={value!r}"
+    idle = {
+        name: f"{name}={value!r}"
         for name, value in options.items()
-        if name != "feature_weights"
+        if name not in {"feature_weights", *warned}
         and value is not None
         and (name not in _UNSET or value != _UNSET[name])
-    ]
+    }
+    warned.update(idle)
     if idle:
         warnings.warn(
-            f"This method has no use for {', '.join(idle)}, so that has no effect. It finds the "
+            f"This method has no use for {', '.join(idle.values())}, so that has no effect. It finds the "
             "least burden; to steer it, give dice_ml.Dice rules=cfp.Rules(...).",
             stacklevel=3,
         )

@@ -10,7 +10,7 @@ from dice_ml.counterfactual_explanations import CounterfactualExplanations
 from dice_ml.explainer_interfaces.explainer_base import ExplainerBase
 
 from cf_fairness_adapters.results import Examples, Importances, shown_counterfactuals
-from cf_fairness_plugin._core.arrays import BoolArray
+from cf_fairness_plugin._core.arrays import BoolArray, in_32_bits
 from cf_fairness_plugin._inputs.fields import read_numbers
 from cf_fairness_plugin._inputs.labels import positions
 
@@ -61,14 +61,13 @@ def _changes(examples: Any, names: Sequence[str], numeric: Sequence[str]) -> Boo
     """Whether each of one query's counterfactuals changes each feature."""
     query, found = examples.test_instance_df, shown_counterfactuals(examples)
     # DiCE's own methods round the query to 32 bits, so their results say no more than that.
-    precision = np.float64 if isinstance(examples, Examples) else np.float32
+    rounded = np.asarray if isinstance(examples, Examples) else in_32_bits
 
     def changed(name: str) -> Any:
         if name not in numeric:
             own = query[name].dropna().tolist()
             return positions(found[name], own) != positions(query[name], own)
         before, after = (read_numbers("cf_examples_list", rows[name]) for rows in (query, found))
-        with np.errstate(over="ignore"):
-            return before.astype(precision) != after.astype(precision)
+        return rounded(before) != rounded(after)
 
     return np.column_stack([changed(name) for name in names])

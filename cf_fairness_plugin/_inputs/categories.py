@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.errors import InputError, suggestion
+from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray
+from cf_fairness_plugin._core.checks import suggestion
 from cf_fairness_plugin._inputs.labels import ABSENT, UNKNOWN, cell, in_order, meaning, positions
 from cf_fairness_plugin._inputs.spelling import misspelt
 from cf_fairness_plugin._inputs.tables import cast

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.errors import InputError, some, suggestion
+from cf_fairness_adapters.errors import InputError, some
 from cf_fairness_plugin._core.arrays import FloatArray
+from cf_fairness_plugin._core.checks import suggestion
 from cf_fairness_plugin._inputs.categories import Category
 from cf_fairness_plugin._inputs.fields import Field, Number, OneHot, as_float64, is_short_float
 from cf_fairness_plugin._inputs.labels import in_order, positions

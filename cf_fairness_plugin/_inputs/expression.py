@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.errors import InputError, suggestion
+from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
+from cf_fairness_plugin._core.checks import suggestion
+from cf_fairness_plugin._inputs.categories import Category
 from cf_fairness_plugin._inputs.codec import Codec
-from cf_fairness_plugin._inputs.fields import Category, Number
+from cf_fairness_plugin._inputs.fields import Number
 
 _NAME = re.compile(r"`([^`]*)`|'([^']*)'|\"([^\"]*)\"|(\w+)")
 _QUOTED_BEFORE = re.compile(r"@before\.`([^`]*)`")

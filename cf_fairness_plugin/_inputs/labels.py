@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cf_fairness_adapters.errors import InputError, plain, suggestion
+from cf_fairness_adapters.errors import InputError, plain
+from cf_fairness_plugin._core.checks import suggestion
 
 ABSENT = -1
 UNKNOWN = -2

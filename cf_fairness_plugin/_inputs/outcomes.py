@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.errors import InputError, suggestion
+from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import IntArray
+from cf_fairness_plugin._core.checks import suggestion
 from cf_fairness_plugin._inputs.labels import ABSENT, cell, positions
 
 

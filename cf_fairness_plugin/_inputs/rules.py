@@ -178,14 +178,14 @@ class Rules:
         said += [(name, "only decreases") for name in self.decrease_only]
         said += [(n, f"ordered {' < '.join(map(str, v))}") for n, v in self.ordinal.items()]
         said += [(name, _range_words(*pair)) for name, pair in self.bounds.items()]
-        said += [(n, f"changes only to {list(v)}") for n, v in self.allowed_values.items()]
+        said += [(n, f"changes only to {_either(v)}") for n, v in self.allowed_values.items()]
         said += [(name, f"moves by at most {far}") for name, far in self.max_change.items()]
         said += [
             (n, f"moves by at most {100 * share:g}% of its value")
             for n, share in self.max_relative_change.items()
         ]
         said += [(name, f"changes to a multiple of {step}") for name, step in self.steps.items()]
-        said += [(n, f"never changes to {list(v)}") for n, v in self.special_values.items()]
+        said += [(n, f"never changes to {_either(v)}") for n, v in self.special_values.items()]
         said += [(n, f"follows {expression_words(e)}") for n, e in self.derived.items()]
         said += [(", ".join(group), "one category") for group in self.one_hot]
         said += [(name, f"weight {weight}") for name, weight in self.weights.items()]
@@ -255,6 +255,11 @@ def _mapping(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise InputError(f"rules.{name}={value!r} cannot be used. Give a dict keyed by feature.")
     return {feature: plain(entry) for feature, entry in value.items()}
+
+
+def _either(values: Sequence[Any]) -> str:
+    *first, last = map(str, values)
+    return f"{', '.join(first)} or {last}" if first else last
 
 
 def _range_words(low: Any, high: Any) -> str:

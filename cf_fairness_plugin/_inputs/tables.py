@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 from pandas.api.types import infer_dtype, is_hashable
 
-from cf_fairness_adapters.errors import InputError, suggestion
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_plugin._core.checks import suggestion
 from cf_fairness_plugin._inputs.labels import cell, in_order
 
 MAX_ROWS = 5_000_000

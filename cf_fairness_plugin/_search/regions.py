@@ -255,4 +255,7 @@ def _mode(values: FloatArray, weight: FloatArray, owner: IntArray) -> FloatArray
     levels, code = np.unique(values, return_inverse=True)
     pairs, pair = np.unique(owner * len(levels) + code, return_inverse=True)
     votes = np.bincount(pair, weight).astype(np.float64)
-    return levels[pairs[lowest_per_owner(pairs // len(levels), -votes)] % len(levels)]
+    commonest: FloatArray = levels[
+        pairs[lowest_per_owner(pairs // len(levels), -votes)] % len(levels)
+    ]
+    return commonest

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from cf_fairness_adapters.errors import InputError, suggestion
-from cf_fairness_plugin._core.checks import check_choice, check_flag
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_plugin._core.checks import check_choice, check_flag, suggestion
 from cf_fairness_plugin._inputs.labels import cell, positions
 from cf_fairness_plugin._inputs.tables import check_table
 from cf_fairness_plugin.datasets._codebook import SOURCES, Source
