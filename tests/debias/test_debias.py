@@ -29,6 +29,8 @@ def debias(estimator, train=TRAIN, numbers=NUMBERS, **options):
         "sensitive_features": ["sex"],
         "rounds": 3,
         "batch_size": 300,
+        # Fixed numbers make the search for diagnostics quick, and bear on no twin.
+        "rules": cfp.Rules(immutable=NUMBERS),
     } | options
     return cfp.debias(
         estimator,
@@ -41,7 +43,7 @@ def debias(estimator, train=TRAIN, numbers=NUMBERS, **options):
 
 @pytest.fixture(scope="module")
 def run():
-    return debias(pipeline(TRAIN))
+    return debias(pipeline(TRAIN), rules=None)
 
 
 def test_the_history_matches_what_the_returned_estimator_does(run):
@@ -179,7 +181,9 @@ def test_dummies_are_debiased_as_one_feature_and_never_apart():
         pd.get_dummies(rows, columns=["sex"], dtype=int) for rows in (TRAIN, POOL, HOLDOUT)
     )
     fitted, options = pipeline(train), {"pool": pool, "holdout": holdout.assign(sex=HOLDOUT.sex)}
-    result = debias(fitted, train, rules=cfp.Rules(one_hot=[["sex_f", "sex_m"]]), **options)
+    result = debias(
+        fitted, train, rules=cfp.Rules(immutable=NUMBERS, one_hot=[["sex_f", "sex_m"]]), **options
+    )
     swapped = holdout.assign(sex_f=holdout.sex_m, sex_m=holdout.sex_f)
     flips = result.history.flips
     assert flips[0] == np.mean(fitted.predict(holdout) != fitted.predict(swapped)) > 2 * flips[3]
@@ -200,7 +204,7 @@ def test_flags_that_are_never_set_together_are_not_taken_for_dummies():
     options = {"pool": pool, "holdout": holdout, "sensitive_features": ["is_male"], "rounds": 1}
     free = debias(pipeline(train), train, **options).added
     assert (free.is_male + free.is_pregnant).max() == 2
-    rules = cfp.Rules(require=["is_male + is_pregnant <= 1"])
+    rules = cfp.Rules(immutable=NUMBERS, require=["is_male + is_pregnant <= 1"])
     possible = debias(pipeline(train), train, rules=rules, **options).added
     assert (possible.is_male + possible.is_pregnant).max() == 1
 
@@ -234,7 +238,7 @@ def test_the_pool_and_the_holdout_may_have_categories_that_training_lacks():
 
 def test_the_papers_rule_adds_the_original_rows_under_the_flipped_label():
     fitted, steps = pipeline(TRAIN), {"income": 1}
-    result = debias(fitted, rule="paper", rounds=1, pool=POOL[:200], steps=steps)
+    result = debias(fitted, rule="paper", rounds=1, pool=POOL[:200], steps=steps, rules=None)
     fragile = POOL[:200][
         cfp.fragility(*wrap(TRAIN, fitted), POOL[:200], steps=steps).people.fragile
     ]

@@ -29,6 +29,7 @@ def test_fragile_decisions_agree_with_enumeration(method, seed):
         sensitive_features=["sex"],
         rules=cfp.Rules(immutable=["sex"]),
         method=method,
+        budget=12_000,
     )
     assert result.people.fragile.tolist() == (fewest <= 2).tolist()
     assert result.people.certain.all()

@@ -29,6 +29,7 @@ def debias(estimator, people=PEOPLE, **options):
         holdout=people[600:],
         sensitive_features=["sex"],
         favorable_label=1,
+        rules=cfp.Rules(immutable=["age", "income", "job"]),
         rounds=1,
         batch_size=10,
         progress=False,
