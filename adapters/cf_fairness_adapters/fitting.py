@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
 from typing import Any
 
 import dice_ml
@@ -18,16 +17,25 @@ def fitted_copy(estimator: Any, rows: pd.DataFrame, labels: pd.Series, seed: int
     """A copy that `seed` alone decides, fitted without a trace in the global random state."""
     # Some parts, such as a shuffling splitter, have a seed that is no parameter.
     with borrowed_global_state(seed):
-        try:
-            copy = clone(estimator)
-        except RuntimeError:
-            # CatBoost copies its list of cat_features, which `clone` takes for a fault.
-            copy = deepcopy(estimator)
+        copy = _unfitted(estimator)
         for name, value in copy.get_params().items():
             if name.split("__")[-1] == "random_state" and value is None:
                 copy.set_params(**{name: seed})
         copy.fit(rows, labels)
         return copy
+
+
+def _unfitted(part: Any) -> Any:
+    """`clone`, also where a constructor copies an argument, as CatBoost's does `cat_features`.
+
+    A deep copy will not do: once fitted again, a copied CatBoost model can hang in `predict`.
+    """
+    try:
+        return clone(part, safe=False)
+    except RuntimeError:
+        if isinstance(part, list | tuple):
+            return type(part)(map(_unfitted, part))
+        return type(part)(**{name: _unfitted(v) for name, v in part.get_params(deep=False).items()})
 
 
 def dice_model(argument: str, model: Any) -> Any:

@@ -136,6 +136,7 @@ def test_catboost_with_its_own_categories_works_as_it_is():
     result = debias(fitted)
     assert result.history.flips[1] < result.history.flips[0]
     assert result.estimator.feature_names_ == FEATURES[::-1]
+    assert len(debias(make_pipeline(fitted)).added)
     np.testing.assert_array_equal(fitted.predict_proba(X[FEATURES[::-1]]), before)
 
 
