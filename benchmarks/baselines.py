@@ -14,7 +14,7 @@ import cf_fairness_plugin as cfp
 from benchmarks.measure import Rows, cases
 from cf_fairness_plugin._results.words import percent
 
-_PEOPLE, _SECONDS = 30, 60
+_PEOPLE, _SECONDS = 30, 10
 
 
 def all_methods(folder: str | None) -> Rows:

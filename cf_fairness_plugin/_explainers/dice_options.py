@@ -47,8 +47,8 @@ def check_options(options: Mapping[str, Any], warned: set[str]) -> None:
     warned.update(idle)
     if idle:
         warnings.warn(
-            f"This method has no use for {', '.join(idle.values())}, so that has no effect. It finds the "
-            "least burden; to steer it, give dice_ml.Dice rules=cfp.Rules(...).",
+            f"This method has no use for {', '.join(idle.values())}, so that has no effect. It "
+            "finds the least burden; to steer it, give dice_ml.Dice rules=cfp.Rules(...).",
             stacklevel=3,
         )
 
