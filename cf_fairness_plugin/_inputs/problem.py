@@ -143,7 +143,9 @@ class Problem(Encoded):
         table = dense(table[list(self.codec.columns)]).copy()
         codec = self.codec.including(argument, table, self.space.movable)
         rows = codec.encode(argument, table)
-        space = with_joint_rules(self.space, codec, self.rules, {argument: rows})
+        # The earlier tables count too, or a few rows could hide that a derived column is rounded.
+        tables = {"data's dataframe": self.training_rows, self.argument: self.rows, argument: rows}
+        space = with_joint_rules(self.space, codec, self.rules, tables)
         other = replace(self, codec=codec, space=space, argument=argument, table=table, rows=rows)
         return _asked(other, lambda *_: self.model)
 

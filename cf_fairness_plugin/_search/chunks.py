@@ -122,5 +122,11 @@ def _search_chunk(
     proven = space.burden(again.members, holding.points) <= bound * (1 + PROVEN_WITHIN)
     choice = np.arange(len(people))
     choice[who[firm.found]] = len(people) + np.flatnonzero(firm.found)
-    both = replace(cheapest, holds=holds), replace(holding, proven=proven, lower_bound=bound)
+    # A point that does not hold is the least burden only if nothing holds.
+    settled = cheapest.proven.copy()
+    settled[who] &= holding.proven
+    both = (
+        replace(cheapest, holds=holds, proven=settled),
+        replace(holding, proven=proven, lower_bound=bound),
+    )
     return Recourse.joined(both).take(choice), meter.spent

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -44,7 +45,8 @@ def in_parallel(
                 _run(run, job, None if bar.disable else partial(tally.note, at), config)
                 for at, job in enumerate(jobs)
             ]
-        with _heartbeats_from_workers(tally) as heartbeats:
+        # Threads that each suppress warnings for a moment can leave them suppressed for good.
+        with warnings.catch_warnings(), _heartbeats_from_workers(tally) as heartbeats:
             calls = zip(jobs, heartbeats, strict=True)
             results: list[T] = []
             for result in parallel(delayed(_run)(run, job, beat, config) for job, beat in calls):

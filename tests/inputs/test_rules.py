@@ -4,7 +4,7 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 import cf_fairness_plugin as cfp
-from builders import AUTHORS, Formula, audit, explainer, found, jobs, pipeline, wrap
+from builders import AUTHORS, NUMBERS, Formula, audit, explainer, found, jobs, pipeline, wrap
 from cf_fairness_plugin._inputs.problem import encode
 
 TABLE = jobs()
@@ -199,6 +199,22 @@ def test_advice_that_cannot_hold_is_returned_and_says_so(method):
     result = dice.generate_counterfactuals(pd.concat([PERSON, PERSON.assign(age=32)]), 1, 1)
     assert found(result).age.tolist() == [33, 33]
     assert [list(one.holds) for one in result.cf_examples_list] == [[False], [False]]
+
+
+def test_advice_that_does_not_hold_is_proven_only_once_nothing_can_hold():
+    fitted, rows = Formula("(age == 31) | ((age > 68) & (income > 99))"), PERSON.assign(y=1)
+    result = audit(TABLE, fitted, rows, budget=600, rules=cfp.Rules(immutable=["job"]))
+    person = result.people.iloc[0]
+    assert person.holds or not person.proven_minimal
+    assert result.by_group.awb_max.iloc[0] > 1.5
+
+
+def test_match_knows_that_a_derived_column_is_rounded_from_a_row_that_does_not_show_it():
+    table, numbers = TABLE.assign(ratio=(TABLE.income / TABLE.age).round(2)), [*NUMBERS, "ratio"]
+    rules = cfp.Rules(derived={"ratio": "income / age"})
+    rows = PERSON.assign(income=15.0, ratio=0.5, y=1)
+    result = audit(table, Formula("income > 21"), rows, numbers, rules=rules, budget=2_000)
+    assert result.match(rows).status.tolist() == ["matched"]
 
 
 def test_no_further_counterfactual_lies_before_a_pocket_that_only_the_proof_saw():
