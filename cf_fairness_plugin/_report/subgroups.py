@@ -50,6 +50,7 @@ def section(audit: AuditTables, record: Record, smallest: int) -> str:
         others=len(subgroups) - len(shown),
         most=_MOST_SUBGROUPS,
         smallest=smallest,
+        units=words.units(record.info)[1],
         effects=effects,
         other_groups=int((record.by_group["n_affected"] > 0).sum()) - len(effects),
         pictures=pictures,

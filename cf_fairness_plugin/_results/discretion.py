@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._results.privacy import too_few
+from cf_fairness_plugin._results.privacy import rows_for, too_few
 from cf_fairness_plugin._results.record import Record
 from cf_fairness_plugin._results.words import number
 
@@ -27,14 +27,22 @@ def of_enough_people(table: pd.DataFrame, record: Record, smallest: int) -> pd.D
 
 
 class Discretion:
-    """Figures of the numeric features in `before`, the affected people's rows."""
+    """Figures of the numeric features in `before`, the affected people's rows.
 
-    def __init__(self, before: pd.DataFrame) -> None:
+    A value in fewer than `several` rows may be one person's, and one in `common` rows is common.
+    """
+
+    def __init__(self, before: pd.DataFrame, several: int = 2, common: int = COMMON) -> None:
         self._scales = {
-            name: _Scale(column.dropna().to_numpy())
+            name: _Scale(column.dropna().to_numpy(), several, common)
             for name, column in before.items()
             if column.dtype.kind == "f"
         }
+
+    @classmethod
+    def of(cls, record: Record) -> Discretion:
+        """For an audit, in which a person may have several rows."""
+        return cls(record.before, rows_for(record, 2), rows_for(record, COMMON))
 
     def ends(self, feature: str, value: float) -> list[str]:
         """The value if it is common, or round and nobody's. Otherwise round numbers around it."""
@@ -51,14 +59,15 @@ class Discretion:
 
         So it is exact, unless it is not round and happens to be the value of a few.
         """
-        is_round = _to_digits(value, _ROUND_THRESHOLD_DIGITS) == value
-        if is_round or not 0 < self._scales[feature].holders(value) < COMMON:
+        scale, is_round = self._scales[feature], _to_digits(value, _ROUND_THRESHOLD_DIGITS) == value
+        if is_round or not 0 < scale.holders(value) < scale.common:
             return number(value, _ALL_DIGITS)
         return f"a level {self.figure(feature, value)}"
 
 
 class _Scale:
-    def __init__(self, values: np.ndarray) -> None:
+    def __init__(self, values: np.ndarray, several: int, common: int) -> None:
+        self.several, self.common = several, common
         distinct, counts = np.unique(values, return_counts=True)
         self._holders = dict(zip(distinct.tolist(), counts.tolist(), strict=True))
         self._spread = float(np.ptp(np.quantile(values, [0.1, 0.9]))) if len(values) else 0.0
@@ -77,10 +86,11 @@ class _Scale:
             # There are more steps than values, so one of them is nobody's alone.
             steps = range(len(self._holders) + 1)
             ends = (_to_digits((start + way * step) * unit, _ALL_DIGITS) for step in steps)
-            return next((end for end in ends if self.holders(end) != 1), way * np.inf)
+            safe = (end for end in ends if not 0 < self.holders(end) < self.several)
+            return next(safe, way * np.inf)
 
         low, holders = first_discreet(below, -1), self.holders(value)
-        if holders >= COMMON or (not holders and low == value):
+        if holders >= self.common or (not holders and low == value):
             return [value]
         return [low, first_discreet(below + 1, 1)]
 

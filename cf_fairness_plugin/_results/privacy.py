@@ -30,6 +30,12 @@ def rows_for(record: Record, people: int) -> int:
     return people + int((most - 1).sum())
 
 
+def rows_a_draw(record: Record) -> float:
+    """How many rows make one independent draw, by Kish's formula over the whole table."""
+    rows, people = record.repeats.to_numpy().T
+    return float(people @ rows**2 / (people @ rows)) if len(rows) else 1.0
+
+
 def withheld(record: Record, smallest: int) -> Record:
     """The record with NaN for each group's figure that rests on one or two people.
 

@@ -6,10 +6,17 @@ import numpy as np
 
 from cf_fairness_plugin._core.uncertainty import Tally, exact_test, holm
 from cf_fairness_plugin._results.discretion import COMMON
-from cf_fairness_plugin._results.privacy import FEWEST
+from cf_fairness_plugin._results.privacy import FEWEST, rows_a_draw, rows_for
 from cf_fairness_plugin._results.record import Record, compared_levels
 from cf_fairness_plugin._results.subgroup_words import action_names
-from cf_fairness_plugin._results.words import counted, group_name, measure_name, number, percent
+from cf_fairness_plugin._results.words import (
+    counted,
+    group_name,
+    measure_name,
+    number,
+    percent,
+    units,
+)
 
 # An action is uneven where it works for one group under four fifths as often as for another,
 # which is the usual line for adverse impact.
@@ -32,7 +39,7 @@ def sentences(record: Record) -> list[str]:
     added = (groups["added_burden"] * (groups["n_affected"] - groups["n_no_recourse"])).sum()
     said = [
         f"This selection ({info.objective}, alpha {info.alpha:g}) serves "
-        f"{counted(served, 'person', 'people')} with "
+        f"{counted(served, *units(info))} with "
         f"{counted(people['subgroup'].nunique(), 'counterfactual')}. It adds "
         f"{number(added / served)} to the mean burden, which is now "
         f"{number(people['burden'].mean())}."
@@ -61,17 +68,15 @@ def _served_by_actions(record: Record, names: dict[int, str]) -> str:
         return "This selection has no shared action, so everyone keeps their own advice."
     found = int((people["status"] == "found").sum())
     rest = found - len(inside)
-    said = (
-        f"{counted(len(names), 'shared action serves', 'shared actions serve')} "
-        f"{f'{len(inside):,} of the' if rest else 'all' if found > 1 else 'the'} "
-        f"{counted(found, 'person', 'people')} with recourse"
-    )
+    serve = counted(len(names), "shared action serves", "shared actions serve")
+    part = f"{len(inside):,} of the" if rest else "all" if found > 1 else "the"
+    said = f"{serve} {part} {counted(found, *units(record.info))} with recourse"
     burden, least = inside["burden"].mean(), inside["least_burden"].mean()
-    if len(inside) >= FEWEST and least > 0:
+    if len(inside) >= rows_for(record, FEWEST) and least > 0:
         said += f", at a mean burden of {number(burden)}, or {burden / least:.2f} times their least"
     if rest:
         said += f". The other {'keeps' if rest == 1 else f'{rest:,} keep'} their own advice"
-    if (largest := int((inside["subgroup"] == 1).sum())) >= COMMON:
+    if (largest := int((inside["subgroup"] == 1).sum())) >= rows_for(record, COMMON):
         said += f". Action 1, which {largest:,} take, is to {names[1]}"
     return f"{said}."
 
@@ -79,21 +84,23 @@ def _served_by_actions(record: Record, names: dict[int, str]) -> str:
 def _uneven_actions(record: Record, names: dict[int, str]) -> list[str]:
     """The actions that work far less often for one large group than another, beyond chance."""
     table = record.action_effects.dropna(subset="n_works").reset_index()
-    large = table["n_affected"] >= max(record.info.min_group_size, FEWEST)
+    draw = rows_a_draw(record)
+    large = table["n_affected"] / draw >= max(record.info.min_group_size, FEWEST)
     table = table[large & (table["subgroup"] <= _EXAMINED)]
     pairs = table.merge(table, on=["subgroup", "feature"], suffixes=("", "_other"))
     pairs = pairs[pairs["share"] > pairs["share_other"]]
 
     def tally(side: str) -> Tally:
-        names = [f"{name}{side}" for name in ("n_affected", "n_works", "n_works")]
-        return Tally(*(pairs[[name]].to_numpy(np.float64) for name in names))
+        count, works = (
+            pairs[[name + side]].to_numpy(np.float64) / draw for name in ("n_affected", "n_works")
+        )
+        return Tally(count, works, works)
 
     beyond_chance = holm(exact_test(tally(""), tally("_other"))[1]) < 1 - record.info.confidence
     uneven = pairs["share_other"] < _UNEVEN * pairs["share"]
-    found = pairs[beyond_chance & uneven & (pairs["n_works"] >= COMMON)]
-    found = found.assign(gap=found["share_other"] - found["share"]).sort_values(
-        "gap", kind="stable"
-    )
+    found = pairs[beyond_chance & uneven & (pairs["n_works"] >= rows_for(record, COMMON))]
+    found = found.assign(gap=found["share_other"] - found["share"])
+    found = found.sort_values("gap", kind="stable")
     return [
         f"Action {row.subgroup} ({names[row.subgroup]}) works for "
         f"{row.n_works:,} of the {row.n_affected:,} with "

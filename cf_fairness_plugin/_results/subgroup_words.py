@@ -13,7 +13,7 @@ from cf_fairness_plugin._results import actions, subgroups
 from cf_fairness_plugin._results.discretion import Discretion
 from cf_fairness_plugin._results.privacy import FEWEST, too_few
 from cf_fairness_plugin._results.record import Record
-from cf_fairness_plugin._results.words import counted, group_name, number, percent
+from cf_fairness_plugin._results.words import counted, group_name, number, percent, units
 
 # The most groups of a feature, traits and changes that a sentence names.
 _GROUPS, _TRAITS, _CHANGES = 3, 3, 4
@@ -35,7 +35,7 @@ def summary(record: Record, profile: pd.DataFrame) -> pd.DataFrame:
     inside, subgroup = subgroups.members(record)
     burden = record.people["burden"][inside].reset_index(drop=True).groupby(subgroup)
     table = pd.DataFrame({"size": burden.size(), "mean_burden": burden.mean()})
-    sizes, discreet = table["size"].to_dict(), Discretion(record.before)
+    sizes, discreet = table["size"].to_dict(), Discretion.of(record)
     profile = profile.reset_index()
 
     def column(phrases: Phrases, join: Callable[[list[str]], str]) -> pd.Series:
@@ -56,7 +56,7 @@ def summary(record: Record, profile: pd.DataFrame) -> pd.DataFrame:
     who, sentences = _traits(traits, discreet.figure), {}
     for at, make_up in table["make_up"].items():
         about, change = "; ".join(filter(None, [make_up, ", ".join(who[at])])), _listed(what[at])
-        people = counted(sizes[at], "person", "people") + (f" ({about})" if about else "")
+        people = counted(sizes[at], *units(record.info)) + (f" ({about})" if about else "")
         sentences[at] = (
             [f"{change[0].upper()}{change[1:]}.", f"Taken by {people}."]
             if has_actions
@@ -68,7 +68,7 @@ def summary(record: Record, profile: pd.DataFrame) -> pd.DataFrame:
 
 def action_names(record: Record) -> dict[int, str]:
     """Each action in words that hold no one person's value."""
-    changes = _action_changes(record, Discretion(record.before).threshold)
+    changes = _action_changes(record, Discretion.of(record).threshold)
     return {at: _listed(phrases) for at, phrases in changes.items()}
 
 
@@ -95,7 +95,7 @@ def _make_up(record: Record, sizes: dict[int, int]) -> Phrases:
 def _telling(record: Record, profile: pd.DataFrame, sizes: dict[int, int]) -> pd.DataFrame:
     """The traits that set each subgroup apart. A label that only one member has is no trait."""
     rows = profile.assign(strength=profile["contrast"].abs().round(9))
-    lone = subgroups.is_one_members(rows["share"], rows["subgroup"].map(sizes))
+    lone = subgroups.is_one_members(record, rows["share"], rows["subgroup"].map(sizes))
     kept = (rows["strength"] >= _TELLING) & ~lone & ~rows["feature"].isin(record.groups.columns)
     return _leading(rows[kept], "strength", _TRAITS)
 

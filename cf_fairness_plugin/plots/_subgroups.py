@@ -115,8 +115,10 @@ def subgroup_profiles(
     shown = _largest(audit, largest, min_size)
     table = audit.subgroup_profiles.reset_index()
     table = table[table["subgroup"].isin(shown.index)].assign(depth=lambda t: t["contrast"].abs())
-    table["lone"] = is_one_members(table["share"], table["subgroup"].map(shown["size"]))
-    discreet = Discretion(audit._record.before)
+    table["lone"] = is_one_members(
+        audit._record, table["share"], table["subgroup"].map(shown["size"])
+    )
+    discreet = Discretion.of(audit._record)
     names = table.groupby("feature", sort=False)["depth"].max().nlargest(features).index
     ax = style.axes(ax, style.rows_height(len(names)) + 0.4)
     room = max(_CHARACTERS_ACROSS // max(len(shown), 1) - len(" (100%)"), 10)
