@@ -12,6 +12,7 @@ from cf_fairness_plugin._inputs.counterfactuals import read_counterfactuals
 from cf_fairness_plugin._inputs.population import Affected, read_population
 from cf_fairness_plugin._inputs.problem import encode
 from cf_fairness_plugin._inputs.rules import Rules
+from cf_fairness_plugin._results.changes import known_burden
 
 
 def burden(
@@ -31,7 +32,8 @@ def burden(
     Returns
     -------
     pandas.Series
-        A burden for each counterfactual, under the index label of its person.
+        A burden for each counterfactual, under the index label of its person. It is NaN where a
+        value goes missing or a missing number is filled in.
 
     Examples
     --------
@@ -43,7 +45,7 @@ def burden(
     """
     encoded = encode(data, people, rules, argument="people")
     owner, points = read_counterfactuals("counterfactuals", encoded, counterfactuals)
-    values = encoded.space.burden(encoded.rows[owner], points)
+    values = known_burden(encoded.space, encoded.rows[owner], points).sum(axis=1)
     return pd.Series(values, index=people.index[owner], name="burden")
 
 

@@ -13,6 +13,7 @@ from dice_ml.utils.serialize import DummyDataInterface
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.results import read_explanations, shown_counterfactuals
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray, in_32_bits
+from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._inputs.counterfactuals import (
     encode_result,
     is_exact,
@@ -102,17 +103,20 @@ def advice_for(result: Any, person: Any, *, data: Any = None, rules: Rules | Non
     return "\n".join(lines)
 
 
+def known_burden(space: FeatureSpace, people: FloatArray, points: FloatArray) -> FloatArray:
+    """Each feature's part of each burden. A change to or from a missing number is on no scale."""
+    coded = np.array([feature.coded for feature in space.features])
+    lost = (points != people) & ((points == MISSING) | (people == MISSING) & ~coded)
+    return np.where(lost, np.nan, space.feature_burden(people, np.where(lost, people, points)))
+
+
 def _of_points(encoded: Encoded, owner: IntArray, points: FloatArray) -> pd.DataFrame:
     """The table of changes for these points. `owner` holds rows of the encoded table."""
     people, index = encoded.rows[owner], encoded.table.index[owner]
-    # A change to or from a missing number is on no scale.
-    coded = np.array([feature.coded for feature in encoded.space.features])
-    lost = (points != people) & ((points == MISSING) | (people == MISSING) & ~coded)
-    burden = encoded.space.feature_burden(people, np.where(lost, people, points))
     return advice.advice_table(
         readable(encoded, people, index),
         readable(encoded, points, index),
-        pd.DataFrame(np.where(lost, np.nan, burden)),
+        pd.DataFrame(known_burden(encoded.space, people, points)),
         encoded.table.iloc[owner],
         encoded.frame(points, owner),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
 import pandas as pd
@@ -25,8 +26,9 @@ def number(value: float, digits: int = 3) -> str:
     """A number to about this many significant digits, or a dash for none."""
     if pd.isna(value):
         return "-"
-    if 1_000 <= abs(value) < 1e15:
-        return f"{float(f'{value:.{digits}g}'):,.10f}".rstrip("0").rstrip(".")
+    if 10 <= abs(value) < 1e15:
+        rounded = Decimal(f"{value:.{digits}g}")
+        return f"{rounded:,f}"
     return f"{value + 0.0:.{digits}g}"
 
 

@@ -127,10 +127,12 @@ def shap_context(
         def heartbeat(answered: float) -> None:
             bar.update(round(100 * answered / questions) - bar.n)
 
-        return _explain(subject, Attributor(score, seed, heartbeat), chosen, scale)
+        return _explain(subject, Attributor(score, seed, heartbeat), chosen, scale, people is None)
 
 
-def _explain(subject: _Subject, shap: Attributor, chosen: IntArray, scale: str) -> ShapContext:
+def _explain(
+    subject: _Subject, shap: Attributor, chosen: IntArray, scale: str, is_sample: bool
+) -> ShapContext:
     encoded, recourse = subject.encoded, subject.recourse.take(chosen)
     names = [field.name for field in encoded.codec.fields]
     people, index = encoded.rows[subject.who[chosen]], encoded.table.index[subject.who[chosen]]
@@ -170,8 +172,9 @@ def _explain(subject: _Subject, shap: Attributor, chosen: IntArray, scale: str) 
         f"Rejection is measured against {len(background)} background rows, spread by score.",
     ]
     if len(chosen) < len(subject.who):
+        part = f"{len(chosen):,} of the {len(subject.who):,} people"
         notes.append(
-            f"A sample of {len(chosen):,} of the {len(subject.who):,} people is explained."
+            f"A sample of {part} is explained." if is_sample else f"Explained by name: {part}."
         )
     if labels:
         notes.append(f"Gaps are between all rows of each group, accepted or not.{sampled}")

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import IntArray
-from cf_fairness_plugin._core.checks import check_choice, check_flag, check_whole
+from cf_fairness_plugin._core.checks import check_flag, check_whole, suggestion
 from cf_fairness_plugin._results.audit import AuditTables
 from cf_fairness_plugin._results.checks import check_result, check_sweep
 from cf_fairness_plugin._results.record import AuditInfo
@@ -104,7 +105,8 @@ def recourse_curve(
     check_whole("min_size", min_size, 1)
     groups, cost = audit.groups, audit.people["least_burden"].to_numpy()
     feature = groups.columns[0] if feature is None else feature
-    check_choice("feature", feature, groups.columns)
+    if feature not in list(groups.columns):
+        raise InputError(f"feature={feature!r} is not known. {suggestion(feature, groups.columns)}")
     ax, column, known = style.axes(ax), groups[feature], cost[~np.isnan(cost)]
     counts = column.value_counts(sort=False)
     served = column[~np.isnan(cost)].value_counts(sort=False)
@@ -197,17 +199,9 @@ def tradeoff(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     shape, first = (len(selections), -1), sweep.loc[selections[0]]
     bars, at = style.clustered(ax, sweep[measure].to_numpy().reshape(shape))
     counts = ax.twinx()
-    diamonds = counts.scatter(
-        at,
-        sweep["n_counterfactuals"].to_numpy().reshape(shape),
-        36,
-        "white",
-        marker="D",
-        edgecolors="black",
-    )
-    counts.set(
-        ylabel="distinct counterfactuals", ylim=(0, 1.08 * sweep["n_counterfactuals"].max() + 1)
-    )
+    sizes = sweep["n_counterfactuals"].to_numpy(np.float64).reshape(shape)
+    diamonds = counts.scatter(at, sizes, 36, "white", marker="D", edgecolors="black")
+    counts.set(ylabel="distinct counterfactuals", ylim=(0, 1.08 * np.nanmax(sizes, initial=0) + 1))
     counts.spines["top"].set_visible(False)
     names = [f"{group_name(*key)} ({whole(n)})" for key, n in first["n_affected"].items()]
     style.legend(ax, [*bars, diamonds], [*names, "counterfactuals"], beside=1.17)

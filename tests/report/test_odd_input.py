@@ -1,0 +1,46 @@
+"""Reports and figures for input that is valid but rare."""
+
+import numpy as np
+import pytest
+
+import cf_fairness_plugin as cfp
+from builders import audit, jobs, picture_text, pipeline, wrap
+from cf_fairness_plugin._results.words import number
+
+TABLE = jobs(120)
+
+
+def test_a_sensitive_column_may_be_named_by_a_number():
+    rows = TABLE.copy()
+    rows[7] = rows.age % 2
+    result = audit(TABLE, pipeline(TABLE), rows, sensitive_features=[7], affected="rejected")
+    assert "% of the rejected with recourse" in picture_text(result.to_html())
+
+
+def test_a_sweep_whose_every_figure_is_withheld_is_still_reported():
+    one = TABLE[:1].assign(age=20, income=11.0, y=1)
+    result = audit(TABLE, pipeline(TABLE), one)
+    assert "Burden against sharing" in result.to_html(sweep=result.sweep([1]))
+
+
+def test_a_change_to_or_from_a_missing_number_has_no_burden():
+    data, _ = wrap(TABLE, pipeline(TABLE))
+    full, gaps = TABLE[:2], TABLE[:2].assign(income=[np.nan, TABLE.income[1]])
+    np.testing.assert_array_equal(cfp.burden(data, full, gaps), [np.nan, 0])
+    np.testing.assert_array_equal(cfp.burden(data, gaps, full), [np.nan, 0])
+
+
+@pytest.mark.parametrize(
+    ("value", "digits", "written"),
+    [
+        (999.7, 3, "1,000"),
+        (-153, 2, "-150"),
+        (12.0, 3, "12"),
+        (12.34, 3, "12.3"),
+        (1_234_567.25, 12, "1,234,567.25"),
+        (9.996, 3, "10"),
+        (-0.0, 3, "0"),
+    ],
+)
+def test_a_figure_of_ordinary_size_has_no_exponent(value, digits, written):
+    assert number(value, digits) == written
