@@ -1,1 +1,1 @@
-"""All that knows the insides of DiCE or SHAP. Nothing here imports the plugin."""
+"""All that knows the insides of DiCE, shap or a fitted model. Nothing here imports the plugin."""

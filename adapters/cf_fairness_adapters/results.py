@@ -89,7 +89,7 @@ def explanations(
     owner: NDArray[np.intp],
     status: Sequence[str],
     desired: Sequence[Any],
-    holds: Sequence[bool] | None = None,
+    holds: Sequence[bool],
 ) -> CounterfactualExplanations:
     """One `CounterfactualExamples` for each query, in order.
 
@@ -114,11 +114,7 @@ def explanations(
             model_type="regressor" if regression else "classifier",
         )
         examples.status = state
-        examples.holds = (
-            [True] * len(found)
-            if holds is None
-            else list(map(bool, holds[edges[query] : edges[query + 1]]))
-        )
+        examples.holds = list(map(bool, holds[edges[query] : edges[query + 1]]))
         if not regression:
             # Set afterwards, because a label may itself be "opposite".
             examples.desired_class, examples.new_outcome = _for_schema(goal), goal

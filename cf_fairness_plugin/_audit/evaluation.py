@@ -1,4 +1,4 @@
-"""Judge counterfactuals from any searcher with the user's model and rules."""
+"""Judge counterfactuals from any source with the user's model and rules."""
 
 from __future__ import annotations
 
@@ -16,10 +16,8 @@ from cf_fairness_plugin._search.meter import Meter
 
 def group_levels(population: Population, recourse: Recourse, usable: BoolArray) -> pd.Series:
     """Each group's AWB, where only the `usable` points count as recourse."""
-    people, groups = (
-        population.rows[population.affected],
-        population.groups.take(population.affected),
-    )
+    affected = population.affected
+    people, groups = population.rows[affected], population.groups.take(affected)
     served = Recourse.unproven(people, recourse.points, usable)
     charged = metrics.charged_burden(population.space, people, served)
     level = metrics.accuracy_weighted_burden(charged, groups, population.sizes)

@@ -245,10 +245,8 @@ class Audit(AuditTables):
             check_sweep(sweep)
         if sensitivity is not None:
             check_result("sensitivity", sensitivity, Sensitivity)
-            if sensitivity.fingerprints != (
-                self.info.model_fingerprint,
-                self.info.table_fingerprint,
-            ):
+            own = self.info.model_fingerprint, self.info.table_fingerprint
+            if sensitivity.fingerprints != own:
                 raise InputError(
                     "sensitivity is of another model or table. Give this audit's sensitivity()."
                 )

@@ -23,7 +23,7 @@ from cf_fairness_plugin._pipeline import Searched
 from cf_fairness_plugin._results.common_changes import common_changes
 from cf_fairness_plugin._results.disparities import compare_groups
 from cf_fairness_plugin._results.privacy import repeats
-from cf_fairness_plugin._results.record import AuditInfo, Record, compared_levels
+from cf_fairness_plugin._results.record import AuditInfo, Record, compared_levels, is_least_burden
 from cf_fairness_plugin._results.sample import Sample, by_group
 from cf_fairness_plugin._results.tables import readable
 from cf_fairness_plugin._results.words import listed
@@ -61,7 +61,7 @@ class AuditRun:
         people, who, found = searched.people, searched.who, recourse.found
         subgroup = subgroup_numbers(recourse, selection, searched.back)
         least_by_group, least_gaps, disparities = self._least_tables
-        is_least = goal.objective == "burden" and goal.alpha == 1 and goal.share == "points"
+        is_least = is_least_burden(goal.objective, goal.alpha, goal.share)
         groups, gaps, _ = self._least_tables if is_least else self._tables(recourse, subgroup)
         index = population.table.index[who]
         queries = population.table.iloc[who].copy()
@@ -95,11 +95,11 @@ class AuditRun:
         population, searched, design = self.population, self.searched, self.design
         by_distance = goal.objective == "parity" and goal.parity_by == "distance"
         level = "mean_burden" if by_distance else population.measure
-        gap_before, gap_after = (
-            float(np.nan_to_num(levels.max() - levels.min()))
-            for table in (self._least_tables[0], groups)
-            for levels in [compared_levels(table, population.sensitive, level)]
-        )
+
+        def gap(table: pd.DataFrame) -> float:
+            levels = compared_levels(table, population.sensitive, level)
+            return float(np.nan_to_num(levels.max() - levels.min()))
+
         frozen = [name for name in population.sensitive if population.fields_of(name)]
         rules, effort = population.rules, searched.task.effort
         ranges = population.training.permitted_range
@@ -133,8 +133,8 @@ class AuditRun:
             solver="HiGHS" if goal.solver is None else f"PuLP {goal.solver.name}",
             solver_status=selection.status,
             solver_gap=float(selection.gap),
-            gap_before=gap_before,
-            gap_after=gap_after,
+            gap_before=gap(self._least_tables[0]),
+            gap_after=gap(groups),
             least_proven=int((searched.least.proven & searched.least.found).sum()),
             model_rows=searched.model_rows + selection.model_rows,
             versions=dict(_versions()),

@@ -42,7 +42,7 @@ MAX_TOTAL_CFS = 1_000
 
 
 class Explainer(ImportanceExplainer):
-    """A DiCE explainer that answers all queries together. It keeps no state between calls."""
+    """A DiCE explainer that answers all queries together. No call bears on a later result."""
 
     def __init__(
         self,

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._report.rendering import render, svg
-from cf_fairness_plugin._results import model_comparison as said
-from cf_fairness_plugin._results import words
+from cf_fairness_plugin._results import model_comparison, words
 from cf_fairness_plugin._results.model_comparison import ModelTables
 from cf_fairness_plugin._results.record import AuditInfo
 from cf_fairness_plugin.plots._models import accuracy_and_disparity
@@ -27,9 +26,9 @@ def page(result: ModelTables, infos: Sequence[AuditInfo], title: str) -> str:
         "models.html",
         title=title,
         info=infos[0],
-        findings=said.findings(result),
-        legend=[*said.legend(result), words.legend(infos[0])],
-        tables=said.readable(result),
+        findings=model_comparison.findings(result),
+        legend=[*model_comparison.legend(result), words.legend(infos[0])],
+        tables=model_comparison.readable(result),
         pictures=[
             svg(partial(accuracy_and_disparity, result, disparity=disparity), height)
             for disparity in ("approval", "burden")
@@ -57,9 +56,9 @@ def _gap_table(result: ModelTables, gaps: pd.DataFrame) -> pd.DataFrame:
         (
             name,
             f"{words.measure_name(measure)}, {words.group_name(feature, group)} less {other}",
-            said.signed(measure, row.first_gap),
-            said.signed(measure, row.gap),
-            said.change(measure, row.difference, row.low, row.high),
+            model_comparison.signed(measure, row.first_gap),
+            model_comparison.signed(measure, row.gap),
+            model_comparison.change(measure, row.difference, row.low, row.high),
             row.trend,
             row.relative_trend,
         )

@@ -56,14 +56,7 @@ def report(
             for name in record.groups
             if name in curves
         ],
-        "sensitivity": [
-            svg(
-                partial(plots.sensitivity, sensitivity),
-                rows_height(2 * len(sensitivity.definitions)),
-            )
-        ]
-        if sensitivity is not None and len(record.after) and len(record.gaps)
-        else [],
+        "sensitivity": _sensitivity_pictures(sensitivity, record),
         "sweep": [] if sweep is None else [svg(partial(plots.tradeoff, _largest(sweep, few)), 3.8)],
         "shap": [svg(partial(plots.score_gap, shap), 5)] if shap and len(shap.score_gaps) else [],
     }
@@ -101,6 +94,13 @@ def _burden_pictures(by_group: pd.DataFrame, record: Record) -> list[str]:
 
     draw = partial(burden_of, table, record.info)
     return [svg(partial(draw, rows), rows_height(len(rows))) for rows in parts]
+
+
+def _sensitivity_pictures(sensitivity: Sensitivity | None, record: Record) -> list[str]:
+    if sensitivity is None or not len(record.after) or not len(record.gaps):
+        return []
+    height = rows_height(2 * len(sensitivity.definitions))
+    return [svg(partial(plots.sensitivity, sensitivity), height)]
 
 
 def _largest(sweep: pd.DataFrame, few: pd.DataFrame) -> pd.DataFrame:

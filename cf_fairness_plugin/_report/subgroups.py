@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -66,11 +67,13 @@ def _effects(record: Record, shown: pd.Index, smallest: int) -> pd.DataFrame:
         "rejected": first["n_affected"].to_numpy(),
     }
     for at in shown:
-        columns[f"action {at}"] = [
-            "-"
-            if pd.isna(row.n_works)
-            else f"{row.n_works:,} ({words.percent(row.share)})"
-            + (f" at {words.number(row.mean_burden, 2)}" if row.n_works >= smallest else "")
-            for row in table[table["subgroup"] == at].itertuples()
-        ]
+        own = table[table["subgroup"] == at]
+        columns[f"action {at}"] = [_effect(row, smallest) for row in own.itertuples()]
     return pd.DataFrame(columns).nlargest(_MOST_GROUPS, "rejected").sort_index()
+
+
+def _effect(row: Any, smallest: int) -> str:
+    if pd.isna(row.n_works):
+        return "-"
+    burden = f" at {words.number(row.mean_burden, 2)}" if row.n_works >= smallest else ""
+    return f"{row.n_works:,} ({words.percent(row.share)}){burden}"

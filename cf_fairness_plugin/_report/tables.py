@@ -24,13 +24,10 @@ def intervals(info: AuditInfo, by_group: pd.DataFrame) -> pd.DataFrame:
     """How far sampling, and then the search, could move each group's figures."""
     measure, name = info.measure, words.measure_name(info.measure)
     proven = by_group[[f"{measure}_min", f"{measure}_max"]].set_axis(["low", "high"], axis=1)
-    columns = {
-        "approved": words.spans(by_group, "approval_rate_", words.percent),
-        **(
-            {"wrongly rejected": words.spans(by_group, "fnr_", words.percent)}
-            if measure == "awb"
-            else {}
-        ),
+    columns = {"approved": words.spans(by_group, "approval_rate_", words.percent)}
+    if measure == "awb":
+        columns["wrongly rejected"] = words.spans(by_group, "fnr_", words.percent)
+    columns |= {
         "no recourse": words.spans(by_group, "no_recourse_rate_", words.percent),
         "mean burden": words.spans(by_group, "mean_burden_", _rough),
         name: words.spans(by_group, f"{measure}_", _rough),
@@ -60,7 +57,7 @@ def _pair(info: AuditInfo, rows: pd.DataFrame) -> pd.DataFrame:
     turned = bool((rows["difference"][rows["measure"] == "approval_rate"] > 0).any())
     lines = []
     for row in rows[_tested(rows)].to_dict("records"):
-        name = "mean burden" if row["measure"] == "burden" else words.measure_name(row["measure"])
+        name = words.figure_name(row["measure"])
         for prefix in ("", UNADJUSTED) if info.controls else ("",):
             own = {n.removeprefix(prefix): v for n, v in row.items() if n.startswith(prefix)}
             verdict = "not tested" if pd.isna(own["p_value"]) else "none"
@@ -84,13 +81,12 @@ def _figures(measure: str, row: dict[str, Any], turned: bool) -> tuple[str, ...]
         f"{round(100 * v, 1) + 0:.1f}" if measure in words.RATES else _rough(v)
         for v in (gap, low, high)
     )
+    has_ratio = second > 0 and first >= 0
     return (
         words.figure(measure, first),
         words.figure(measure, second),
         "-" if pd.isna(gap) else f"{gap_text} ({low_text} to {high_text})",
-        f"{first / second:.{2 if first < 10 * second else 0}f}"
-        if second > 0 and first >= 0
-        else "-",
+        f"{first / second:.{2 if first < 10 * second else 0}f}" if has_ratio else "-",
         "< 0.001" if row["p_value"] < 0.001 else _rough(row["p_value"]),
     )
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from cf_fairness_plugin._results.record import Record
 from cf_fairness_plugin._results.tables import key_index
 
 AT_LEAST, AT_MOST, EQUAL = "at least", "at most", "equal to"
@@ -38,11 +37,6 @@ def tables(
 def no_actions() -> dict[str, pd.DataFrame]:
     """The same tables, for a selection of points."""
     return tables([], [])
-
-
-def public(record: Record) -> pd.DataFrame:
-    """`Audit.actions`."""
-    return record.actions.drop(columns="code")
 
 
 def _frame(

@@ -11,6 +11,7 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_plugin._results.record import Record
+from cf_fairness_plugin._results.words import listed
 
 COLUMNS = ["person", "feature", "from", "to", "burden"]
 
@@ -87,7 +88,7 @@ def for_person(record: Record, person: Any) -> str:
         own = people.iloc[at]
         changes = advice[advice.index == counterfactual[at]]
         lines.append(
-            sentence(changes, goal, numeric, holds=own.get("holds"))
+            sentence(changes, goal, numeric, holds=own["holds"])
             if own["status"] == "found"
             else no_recourse(own["status"], goal)
         )
@@ -133,9 +134,9 @@ def sentence(changes: pd.DataFrame, goal: str, numeric: Collection[Any], holds: 
     rows = changes.to_dict("records")
     asked = [_instruction(row, row["feature"] in numeric) for row in rows if row["burden"] != 0]
     followed = [_consequence(row) for row in rows if row["burden"] == 0]
-    said = [f"To get {goal}, {_listed(asked) if asked else 'take ' + _listed(followed)}."]
+    said = [f"To get {goal}, {listed(asked) if asked else 'take ' + listed(followed)}."]
     if asked and followed:
-        said.append(f"That takes {_listed(followed)}.")
+        said.append(f"That takes {listed(followed)}.")
     if not pd.isna(holds) and not holds:
         said.append("The model may say no again to a larger change.")
     return " ".join(said)
@@ -162,7 +163,3 @@ def _value(value: Any, numeric: bool) -> str:
     if numeric and isinstance(value, Real) and not isinstance(value, bool):
         return f"{plain(value):,}".removesuffix(".0")
     return str(value)
-
-
-def _listed(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

@@ -11,7 +11,7 @@ from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
 from cf_fairness_adapters.results import explanations
 from cf_fairness_plugin._core.checks import check_whole
-from cf_fairness_plugin._results import actions, advice, subgroup_words, subgroups, summary
+from cf_fairness_plugin._results import advice, subgroup_words, subgroups, summary
 from cf_fairness_plugin._results.changes import with_advice
 from cf_fairness_plugin._results.record import AuditInfo, Record
 
@@ -140,7 +140,7 @@ class AuditTables:
     @property
     def actions(self) -> pd.DataFrame:
         """By (subgroup, feature): each shared action's `relation` and `value`. Empty for points."""
-        return actions.public(self._record)
+        return self._record.actions.drop(columns="code")
 
     @property
     def action_effects(self) -> pd.DataFrame:

@@ -36,13 +36,8 @@ def common_changes(
         for kind in np.unique(change).tolist():
             sizes, burdens = np.sort(size[change == kind]), np.sort(own[asked][change == kind])
             keys.append((name, kind))
-            rows.append(
-                (
-                    len(sizes),
-                    trim_mean(sizes, 0.25) if kind in (RAISE, LOWER) else np.nan,
-                    burdens.sum(),
-                )
-            )
+            middle = trim_mean(sizes, 0.25) if kind in (RAISE, LOWER) else np.nan
+            rows.append((len(sizes), middle, burdens.sum()))
     count, typical, total = np.array(rows, dtype=float).reshape(-1, 3).T
     table = pd.DataFrame(
         {

@@ -57,9 +57,12 @@ class Comparison:
         return tuple(notes)
 
     def __repr__(self) -> str:
-        table, groups = (part.to_string(float_format=number) for part in self._tables().values())
+        tables = {
+            title: one.to_string(float_format=number) for title, one in self._tables().items()
+        }
+        (_, methods), by_group = tables.items()
         notes = [textwrap.fill(note, 96, subsequent_indent="  ") for note in self.notes]
-        return "\n".join([table, *notes, "", f"{measure_name(self.measure)} by group", groups])
+        return "\n".join([methods, *notes, "", *by_group])
 
     def _repr_html_(self) -> str:
         return notebook_html(self._tables(), notes=self.notes)

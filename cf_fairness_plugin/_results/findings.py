@@ -13,6 +13,7 @@ from cf_fairness_plugin._results.words import (
     RATES,
     counted,
     figure,
+    figure_name,
     group_name,
     listed,
     measure_name,
@@ -31,8 +32,8 @@ def comparisons(record: Record) -> pd.DataFrame:
     parts = record.disparities.reset_index()
     labels = dict.fromkeys([*PAIR, "measure"], object)
     table = pd.concat([parts.astype(labels), gaps.astype(labels)], ignore_index=True)
-    number = np.arange(len(gaps))
-    pair = np.append(number.repeat(len(parts) // max(len(gaps), 1)), number)
+    each = np.arange(len(gaps))
+    pair = np.append(each.repeat(len(parts) // max(len(gaps), 1)), each)
     return table[parts.columns].assign(pair=pair)
 
 
@@ -59,22 +60,21 @@ def sentences(record: Record) -> list[str]:
             f"Nothing could be audited: the model rejects nobody {whom}. "
             "Audit a table that also has the people who were declined."
         ]
-    alike = f"Among people alike in {listed(info.controls)}, p" if info.controls else "P"
+    alike = f"Among people alike in {listed(info.controls)}, people" if info.controls else "People"
     said = _findings(info, table, table["significant"], alike)
     shown = table["significant"]
     if info.controls:
         plain = table.assign(**{n[len(UNADJUSTED) :]: table[n] for n in table if UNADJUSTED in n})
         same = table["significant"] & (table["group_worse_off"] == plain["group_worse_off"])
         if (lost := plain["significant"] & ~same).any():
-            said += _findings(info, plain, lost, "Without controls, p", explain=False)
+            said += _findings(info, plain, lost, "Without controls, people", explain=False)
             said.append(
                 f"What is found only without controls is not found among people alike in "
                 f"{listed(info.controls)}. A control can itself carry a group's disadvantage."
             )
         shown = shown | lost
-    for feature, own in table[~table["feature"].isin(table["feature"][shown])].groupby(
-        "feature", sort=False
-    ):
+    without_finding = table[~table["feature"].isin(table["feature"][shown])]
+    for feature, own in without_finding.groupby("feature", sort=False):
         said.append(_no_finding(info, feature, own))
     alone = [str(name) for name in record.groups if name not in set(table["feature"].unique())]
     if alone:
@@ -94,7 +94,7 @@ def _findings(
         )
         first, *rest = _claims(set(rows["measure"]))
         text = [
-            f"{opening}eople with {worse} {first} than those with {better}"
+            f"{opening} with {worse} {first} than those with {better}"
             + (f", and {listed(rest)}." if rest else "."),
             *(_evidence(info, row) for row in rows.itertuples()),
         ]
@@ -127,7 +127,7 @@ def _evidence(info: AuditInfo, row: Any) -> str:
     worse, better = _sides(row, "value_group", "value_other")
     if pd.isna(worse) or pd.isna(better):
         return ""
-    name = "mean burden" if row.measure == "burden" else measure_name(row.measure)
+    name = figure_name(row.measure)
     values = f"{name} is {figure(row.measure, worse)} against {figure(row.measure, better)}"
     if row.measure == "approval_rate":
         ends = np.array([row.ratio_low, row.ratio_high])
@@ -162,8 +162,7 @@ def _no_finding(info: AuditInfo, feature: str, table: pd.DataFrame) -> str:
             # A bound is never rounded to nothing.
             points = f"{max(100 * largest, 0.1):.1f} points"
             size = points if measure in RATES else number(largest)
-            name = "mean burden" if measure == "burden" else measure_name(measure)
-            allowed.append(f"{size} in {name}")
+            allowed.append(f"{size} in {figure_name(measure)}")
     limits = []
     if untested := [m for m in table["measure"].unique() if m not in set(tested["measure"])]:
         limits.append(f"The {listed(map(measure_name, untested))} could not be compared.")

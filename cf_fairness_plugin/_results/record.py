@@ -93,7 +93,7 @@ class AuditInfo:
 
     @property
     def is_least_burden(self) -> bool:
-        return self.objective == "burden" and self.alpha == 1 and self.share == "points"
+        return is_least_burden(self.objective, self.alpha, self.share)
 
 
 @dataclass(frozen=True)
@@ -124,6 +124,11 @@ class Record:
     actions: pd.DataFrame
     action_effects: pd.DataFrame
     """Both are empty for shared points."""
+
+
+def is_least_burden(objective: str, alpha: float, share: str) -> bool:
+    """Whether a selection with these options leaves everyone their own cheapest advice."""
+    return objective == "burden" and alpha == 1 and share == "points"
 
 
 def compared_levels(by_group: pd.DataFrame, features: Iterable[str], level: str) -> pd.Series:

@@ -52,10 +52,13 @@ def summary(record: Record, profile: pd.DataFrame) -> pd.DataFrame:
         changes, what = (_point_changes(record, profile, to) for to in (exact, discreet.figure))
     table["make_up"] = column(_make_up(record, sizes), "; ".join)
     table["profile"] = column(_traits(traits, exact), ", ".join)
-    table["changes"] = column(changes, _listed)
+    table["changes"] = column(changes, _in_one_sentence)
     who, sentences = _traits(traits, discreet.figure), {}
     for at, make_up in table["make_up"].items():
-        about, change = "; ".join(filter(None, [make_up, ", ".join(who[at])])), _listed(what[at])
+        about, change = (
+            "; ".join(filter(None, [make_up, ", ".join(who[at])])),
+            _in_one_sentence(what[at]),
+        )
         people = counted(sizes[at], *units(record.info)) + (f" ({about})" if about else "")
         sentences[at] = (
             [f"{change[0].upper()}{change[1:]}.", f"Taken by {people}."]
@@ -69,7 +72,7 @@ def summary(record: Record, profile: pd.DataFrame) -> pd.DataFrame:
 def action_names(record: Record) -> dict[int, str]:
     """Each action in words that hold no one person's value."""
     changes = _action_changes(record, Discretion.of(record).threshold)
-    return {at: _listed(phrases) for at, phrases in changes.items()}
+    return {at: _in_one_sentence(phrases) for at, phrases in changes.items()}
 
 
 def _make_up(record: Record, sizes: dict[int, int]) -> Phrases:
@@ -142,7 +145,7 @@ def _action_changes(record: Record, figure: Figure) -> Phrases:
     return phrases
 
 
-def _listed(phrases: list[str]) -> str:
+def _in_one_sentence(phrases: list[str]) -> str:
     *first, last = phrases or ["make only changes that cost nothing"]
     return f"{', '.join(first)}, and {last}" if first else last
 

@@ -65,9 +65,8 @@ def profiles(record: Record) -> pd.DataFrame:
             part["typical"] = by_subgroup.median().astype(object)
             part["low"], part["high"] = by_subgroup.quantile(0.25), by_subgroup.quantile(0.75)
             part["share"] = np.nan
-            spread = (
-                np.nan_to_num(np.sort(everyone.dropna()).std()) if everyone.notna().any() else 0
-            )
+            known = np.sort(everyone.dropna())
+            spread = np.nan_to_num(known.std()) if len(known) else 0
             part["contrast"] = (by_subgroup.median() - middle) / (2 * spread or 1)
         else:
             counts = values.groupby([subgroup, values.fillna(MISSING_GROUP).rename("value")]).size()

@@ -57,7 +57,8 @@ def _tables(record: Record) -> dict[str, pd.DataFrame]:
     if record.info.is_least_burden:
         return {"": least}
     selected = words.group_table(record.info, record.by_group, added=True)
-    return {"At the least burden": least, "In this selection": selected.iloc[:, [0, -3, -2, -1]]}
+    changing = ["group", "mean burden", "of it added", words.measure_name(record.info.measure)]
+    return {"At the least burden": least, "In this selection": selected[changing]}
 
 
 def bullets(lines: list[str]) -> str:

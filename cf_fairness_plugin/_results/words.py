@@ -63,6 +63,11 @@ def measure_name(measure: str) -> str:
     return _MEASURES[measure]
 
 
+def figure_name(measure: str) -> str:
+    """The name of a measure's value. Burden is tested by rank, and shown as a mean."""
+    return "mean burden" if measure == "burden" else measure_name(measure)
+
+
 def figure(measure: str, value: float) -> str:
     """A measure's value: a rate as a percentage, and a burden as a number."""
     return f"{value:.1%}" if measure in RATES and pd.notna(value) else number(value)

@@ -1,1 +1,1 @@
-"""Choose among accepted points, by CounterFair's three objectives."""
+"""Choose among accepted points by CounterFair's three objectives, or among actions."""

@@ -46,10 +46,8 @@ class GroupBurdens:
         Small groups have no level, or everyone would be raised to one person's burden.
         """
         found = task.least.found
-        served, charged = (
-            task.groups.take(found),
-            charged_burden(task.space, task.people, task.least),
-        )
+        served = task.groups.take(found)
+        charged = charged_burden(task.space, task.people, task.least)
         counts = task.positives if by == "awb" else served.sizes
         fixed = task.groups.total(np.where(found | (by != "awb"), 0, charged))
         share = 1 / np.maximum(counts, 1)
@@ -129,9 +127,8 @@ def spread_evenly(
         merit = np.bincount(options.point, helps, minlength=len(usable))
         if gap <= allowed or not merit.any():
             break
-        best = np.argsort(-merit, kind="stable")[
-            : int(_GROWTH ** max(attempt - _SINGLE_OPENINGS, 0))
-        ]
+        openings = int(_GROWTH ** max(attempt - _SINGLE_OPENINGS, 0))
+        best = np.argsort(-merit, kind="stable")[:openings]
         usable[best[merit[best] > 0]] = True
 
     choice = base.copy()

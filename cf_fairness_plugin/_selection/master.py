@@ -17,13 +17,7 @@ from cf_fairness_plugin._core.arrays import (
 )
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._selection.facility import (
-    ALONE,
-    Pairs,
-    ascend,
-    interchange,
-    solve_exactly,
-)
+from cf_fairness_plugin._selection.facility import ALONE, Pairs, ascend, interchange, solve_exactly
 
 # A point this near to paying for itself can still improve the whole-number solution.
 _NEARLY_PROFITABLE = -0.15

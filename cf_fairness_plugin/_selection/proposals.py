@@ -19,7 +19,10 @@ _CELLS_AT_ONCE = 4_000_000
 _VARIATIONS_DRAWN, _VARIATIONS_ASKED, _VARIATIONS_KEPT = 200, 400, 150
 """For one master in one round. More are drawn for more people, and for a small audit."""
 _WIDTH = 4, 24
+"""The fewest and the most values of a number that a cluster's search measures."""
 _DONORS = 6
+_WHOLE_SUBGROUP = 0.7
+"""The chance that a neighbour who joins a cluster brings their subgroup along."""
 _ROWS_A_CLUSTER = 50
 """About how many rows a search holds for each cluster, beside its members."""
 
@@ -73,9 +76,8 @@ def _variations(master: RestrictedMaster, count: int, rng: np.random.Generator) 
     values = sources[rng.choice(3, count, p=[0.5, 0.25, 0.25]), donor]
     differs = points != values
     taken = np.where(differs, rng.random(points.shape), np.inf)
-    limit = np.sort(taken, axis=1)[
-        np.arange(count), (rng.geometric(0.5, count) - 1) % taken.shape[1]
-    ]
+    last = (rng.geometric(0.5, count) - 1) % taken.shape[1]
+    limit = np.sort(taken, axis=1)[np.arange(count), last]
     changed = differs & (taken <= limit[:, None])
     for j, feature in enumerate(space.features):
         changed[:, j] &= feature.mutable & feature.possible(values[:, j])
@@ -105,7 +107,7 @@ def _clusters(
         fellows = label == label[centre]
         others = near[~fellows[near]]
         if len(others) and rng.random() < 0.5:
-            joined = label == label[others[0]] if rng.random() < 0.7 else np.arange(len(label)) < 0
+            joined = (label == label[others[0]]) & (rng.random() < _WHOLE_SUBGROUP)
             joined[others[0]] = True
             who = np.flatnonzero(fellows | joined)
         else:

@@ -40,7 +40,7 @@ _MOST_ROUNDS = 25
 _PATIENCE = 1, 3
 """Rounds without a gain, in part of a block and in a whole one."""
 _RECALLED_A_ROUND = 300
-_CLOSING_ROUNDS = 50
+_CLOSING_ROUNDS, _REJOINING_STEPS = 50, 60
 _WORTHWHILE = 5e-3, 1e-4
 """The gain that earns another round, in part of a block and in a whole one."""
 _PAIRS_FOR_THE_SOLVER = 1_500, 6_000
@@ -113,9 +113,8 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
         else:
             split.setdefault(part.block, []).append(part)
     spent = sum(rows for _, rows in results)
-    gate = (
-        task.gate(task.effort.after(spent).rows_for(len(first))) if task.space.overshoot else None
-    )
+    left = task.effort.after(spent).rows_for(len(first))
+    gate = task.gate(left) if task.space.overshoot else None
     for pieces in split.values():
         who = np.concatenate([part.people for part in pieces])
         chosen[who], own_bound = _rejoin(
@@ -223,11 +222,9 @@ def _rejoin(
         opened &= ~closing
     point = pairs.assign(opened)[0]
     # A dual above the dearest listed choice would need pairs that were not listed.
-    ceiling = (
-        np.minimum(np.sort(cost)[:, max(count - 2, 0)], 1)
-        if count < len(points)
-        else np.ones(len(chosen))
-    )
-    duals = ascend(pairs, np.minimum(duals, ceiling), pairs.value(opened), 60)[0]
+    ceiling = np.ones(len(chosen))
+    if count < len(points):
+        ceiling = np.minimum(np.sort(cost)[:, max(count - 2, 0)], 1)
+    duals = ascend(pairs, np.minimum(duals, ceiling), pairs.value(opened), _REJOINING_STEPS)[0]
     final = np.where((point == ALONE)[:, None], demand.own, points[point])
     return final, pairs.bound(np.minimum(duals, ceiling))

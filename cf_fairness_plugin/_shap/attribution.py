@@ -101,9 +101,8 @@ class Attributor:
         def game(coalitions: BoolArray) -> FloatArray:
             scores = []
             for part in slices(len(coalitions), present.size):
-                taken = coalitions[part][:, of_cell].reshape(
-                    len(coalitions[part]), -1, present.shape[1]
-                )
+                playing = coalitions[part]
+                taken = playing[:, of_cell].reshape(len(playing), -1, present.shape[1])
                 mixed = np.where(taken, present, absent).reshape(-1, present.shape[1])
                 if complete is not None:
                     whole = complete(np.tile(absent, (len(taken), 1)), mixed)

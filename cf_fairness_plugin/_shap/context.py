@@ -105,16 +105,8 @@ def shap_context(
         run, recourse = result._live("shap_context")
         run.searched.verify(recourse)
         population, subgroup = run.population, result.people["subgroup"].array
-        groups = population.groups
-        subject = _Subject(
-            population,
-            population.scorer,
-            run.searched.who,
-            recourse,
-            subgroup,
-            groups,
-            result.info.min_group_size,
-        )
+        who, groups, smallest = run.searched.who, population.groups, result.info.min_group_size
+        subject = _Subject(population, population.scorer, who, recourse, subgroup, groups, smallest)
     else:
         subject = _dice_subject(result, data, model, sensitive_features, rules)
     if not len(subject.who):
@@ -131,25 +123,25 @@ def shap_context(
 
 
 def _explain(
-    subject: _Subject, shap: Attributor, chosen: IntArray, scale: str, is_sample: bool
+    subject: _Subject, attributor: Attributor, chosen: IntArray, scale: str, is_sample: bool
 ) -> ShapContext:
     encoded, recourse = subject.encoded, subject.recourse.take(chosen)
     names = [field.name for field in encoded.codec.fields]
     people, index = encoded.rows[subject.who[chosen]], encoded.table.index[subject.who[chosen]]
     known = encoded.training_rows if len(encoded.training_rows) else encoded.rows
-    rng = np.random.default_rng(shap.seed)
+    rng = np.random.default_rng(attributor.seed)
     known = known if len(known) <= _MOST_SCORED else sample_rows(known, _MOST_SCORED, rng)
     afforded = ROWS_A_QUESTION / len(people) / (2 * len(names) + 1)
     size = int(np.clip(afforded, _FEWEST_BACKGROUND, _BACKGROUND))
-    background = known[representative(known, shap.score(known), size)]
+    background = known[representative(known, attributor.score(known), size)]
 
     def shown(rows: FloatArray) -> Any:
         frame = readable(encoded, rows, pd.RangeIndex(len(rows)))
         return frame.to_numpy()
 
-    why, found = shap.against_background(people, background), recourse.found
-    work = shap.of_changes(encoded.space, people[found], recourse.points[found])
-    sizes, gaps, bases, sampled = _gaps(subject, shap)
+    why, found = attributor.against_background(people, background), recourse.found
+    work = attributor.of_changes(encoded.space, people[found], recourse.points[found])
+    sizes, gaps, bases, sampled = _gaps(subject, attributor)
     labels = list(sizes)
     everyone = encoded.space.feature_burden(encoded.rows[subject.who], subject.recourse.points)
     table = pd.DataFrame(
@@ -185,7 +177,7 @@ def _explain(
         )
     if encoded.space.derived.any():
         notes.append("In recourse, a derived column's effect goes to the changes that moved it.")
-    if not shap.exact:
+    if not attributor.exact:
         notes.append("Values are estimated from sampled orders of features. They still add up.")
     return ShapContext(
         rejection=explanation(*why, shown(people), names, index),
@@ -218,7 +210,7 @@ def _chosen(
 
 
 def _gaps(
-    subject: _Subject, shap: Attributor
+    subject: _Subject, attributor: Attributor
 ) -> tuple[dict[str, int], FloatArray, FloatArray, str]:
     """Each group against the largest of its feature, with its size, and a note on sampling."""
     rows, groups = subject.encoded.rows, subject.groups
@@ -235,14 +227,14 @@ def _gaps(
     most = max(
         _FEWEST_OF_A_GROUP, ROWS_A_QUESTION // (2 * max(len(pairs), 1) * (2 * rows.shape[1] + 1))
     )
-    scores, sizes, values, bases = shap.score(rows), {}, [rows[:0]], [np.zeros(0)]
+    scores, sizes, values, bases = attributor.score(rows), {}, [rows[:0]], [np.zeros(0)]
     small = groups.sizes < subject.min_group_size
     for column, *two in sorted(pairs, key=lambda pair: (small[pair[1]], pair[1])):
         one, other = (
             rows[own][representative(rows[own], scores[own], most)]
             for own in (column == group for group in two)
         )
-        value, base = shap.between_groups(one, other, 1 / len(pairs))
+        value, base = attributor.between_groups(one, other, 1 / len(pairs))
         (feature, first), (_, second) = (groups.keys[group] for group in two)
         sizes[f"{feature}: {first} less {second}"] = int(groups.sizes[two[0]])
         values.append(value)

@@ -25,10 +25,8 @@ def scale_of(
     if output == "probability":
         return scorer.score, "probability of the desired outcome"
 
-    rows, words = (
-        unique_rows(np.vstack([encoded.rows, encoded.training_rows])),
-        "log-odds of the desired outcome",
-    )
+    words = "log-odds of the desired outcome"
+    rows = unique_rows(np.vstack([encoded.rows, encoded.training_rows]))
     rows = rows[:: -(-len(rows) // _ROWS_PROBED)]
     seen = scorer.score(rows)
     # A logistic model's margin is its log-odds, and stays exact where a probability rounds to 1.

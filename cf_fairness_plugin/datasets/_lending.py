@@ -46,10 +46,8 @@ def make_lending(n_rows: int = 5_000, *, bias: float = 1.0, random_state: int = 
     check_whole("random_state", random_state, 0)
     rng = np.random.default_rng(random_state)
     female, age = rng.random(n_rows) < 0.5, rng.integers(20, 70, n_rows)
-    education, job = (
-        rng.choice(3, n_rows, p=[0.45, 0.4, 0.15]),
-        rng.integers(len(_JOBS), size=n_rows),
-    )
+    education = rng.choice(3, n_rows, p=[0.45, 0.4, 0.15])
+    job = rng.integers(len(_JOBS), size=n_rows)
     pay = 0.2 * education + 0.006 * (age - 45) - 0.4 * bias * female
     income = 46_000 * np.exp(pay + rng.normal(0, 0.25, n_rows))
     savings, debt = rng.gamma(1.5, 6_000, n_rows), rng.gamma(1.5, 5_000, n_rows)

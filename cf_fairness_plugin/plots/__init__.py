@@ -11,16 +11,16 @@ Examples
 """
 
 from cf_fairness_plugin.plots._audit import burden, recourse_curve, sensitivity, tradeoff
-from cf_fairness_plugin.plots._models import accuracy_and_disparity
-from cf_fairness_plugin.plots._other import (
+from cf_fairness_plugin.plots._comparison import comparison
+from cf_fairness_plugin.plots._debiasing import (
     accepted_by_round,
     changed_features,
-    comparison,
     correlation_matrix,
     correlations_by_round,
     quality_by_round,
-    score_gap,
 )
+from cf_fairness_plugin.plots._models import accuracy_and_disparity
+from cf_fairness_plugin.plots._shap import score_gap
 from cf_fairness_plugin.plots._subgroups import (
     action_effects,
     subgroup_burdens,

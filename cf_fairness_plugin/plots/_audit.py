@@ -17,6 +17,7 @@ from cf_fairness_plugin._results.sensitivity import Sensitivity
 from cf_fairness_plugin._results.words import (
     RATES,
     counted,
+    figure_name,
     group_name,
     measure_name,
     whole,
@@ -168,8 +169,7 @@ def sensitivity(result: Sensitivity, *, ax: Axes | None = None) -> Axes:
         look |= {"linestyle": "none", "markersize": 7}
         ax.plot(x, y, markerfacecolor="white", **look)
         lines += ax.plot(np.where(significant[:, at], x, np.nan), y, **look)
-        name = "mean burden" if measure == "burden" else measure_name(measure)
-        labels.append(f"{name} by {feature}: {one} \N{DIVISION SIGN} {other}")
+        labels.append(f"{figure_name(measure)} by {feature}: {one} \N{DIVISION SIGN} {other}")
     ax.axvline(1, color="black", linewidth=1)
     ax.set_xscale("log", base=2)
     if not shown or np.ptp(np.log2(ax.get_xlim())) < 2:

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cf_fairness_plugin._results import words
-
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -88,9 +86,6 @@ def clustered(ax: Axes, values: Any, *, horizontal: bool = False) -> tuple[list[
     at = np.arange(len(values))[:, None] - 0.4 + width * (np.arange(values.shape[1]) + 0.5)
     draw = ax.barh if horizontal else ax.bar
     return [draw(at[:, s], values[:, s], width, **bar(s)) for s in range(values.shape[1])], at
-
-
-group_name = words.group_name
 
 
 def printable(label: Any, longest: int = 56) -> str:

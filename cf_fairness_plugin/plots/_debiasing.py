@@ -1,4 +1,4 @@
-"""Plots of SHAP context, comparisons, fragility and debiasing."""
+"""Plots of fragility and debiasing."""
 
 from __future__ import annotations
 
@@ -6,79 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._core.checks import check_choice, check_flag, check_whole
+from cf_fairness_plugin._core.checks import check_flag, check_whole
 from cf_fairness_plugin._results.checks import check_frame, check_result
-from cf_fairness_plugin._results.comparison import Comparison
 from cf_fairness_plugin._results.debiasing import Debiasing
-from cf_fairness_plugin._results.shap_context import ShapContext
-from cf_fairness_plugin._results.words import measure_name, percent
 from cf_fairness_plugin.plots import _style as style
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
-
-
-def score_gap(context: ShapContext, *, features: int = 12, ax: Axes | None = None) -> Axes:
-    """The features that carry the score gap between groups, with their share of the burden.
-
-    Parameters
-    ----------
-    context
-        What `shap_context` returned.
-    features
-        How many to show.
-    ax
-        The axes to draw on, or new ones.
-    """
-    check_result("context", context, ShapContext)
-    check_whole("features", features, 1)
-    if context.score_gaps.empty:
-        raise InputError("context has no gap. Give shap_context a result with two groups.")
-    table, counts = context.table[:features], context.counts.loc[context.score_gaps.index]
-    # Noise in a small group would dwarf the other bars.
-    counts = (counts if counts["small"].all() else counts[~counts["small"]])[:4]
-    ax = style.axes(ax, style.rows_height(len(table)) * (0.8 + 0.2 * len(counts)))
-    bars, _ = style.clustered(ax, table[counts.index], horizontal=True)
-    labels = (f"{gap} (n={n:,}{', small' * small})" for gap, n, small in counts.itertuples())
-    style.legend(ax, bars, labels)
-    if "burden_share" in table:
-        shares = table["burden_share"].items()
-        style.name_rows(ax, (f"{name} ({share:.0%} of burden)" for name, share in shares))
-    else:
-        style.name_rows(ax, table.index)
-    ax.axvline(0, color="black", linewidth=0.8)
-    ax.set_xlabel("part of the gap in mean score")
-    return ax
-
-
-def comparison(result: Comparison, *, column: str | None = None, ax: Axes | None = None) -> Axes:
-    """Each method's AWB by group (the paper's figure 32), or one `column` of its table.
-
-    Parameters
-    ----------
-    result
-        What `compare` returned.
-    column
-        A column of `result.table`, such as ``"holds"``, to draw in place of AWB.
-    ax
-        The axes to draw on, or new ones.
-    """
-    check_result("result", result, Comparison)
-    ax = style.axes(ax)
-    if column is None:
-        bars, _ = style.clustered(ax, result.by_group)
-        style.legend(ax, bars, (style.group_name(*key) for key in result.by_group.columns))
-        ax.set_ylabel(measure_name(result.measure))
-    else:
-        check_choice("column", column, result.table.columns.drop("note"))
-        style.clustered(ax, result.table[[column]].astype(float))
-        ax.set_ylabel(column.replace("_", " "))
-    usable = result.table["usable"].items()
-    style.name_columns(ax, (f"{name} ({percent(share)})" for name, share in usable))
-    ax.set_xlabel("method (share of people with usable advice)")
-    return ax
 
 
 def changed_features(features: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
