@@ -21,7 +21,7 @@ from cf_fairness_plugin._results import saved
 from cf_fairness_plugin._results.audit import AuditTables
 from cf_fairness_plugin._results.checks import check_result, check_sweep
 from cf_fairness_plugin._results.record import Record
-from cf_fairness_plugin._results.sensitivity import Sensitivity
+from cf_fairness_plugin._results.sensitivity import Sensitivity, check_same_audit
 from cf_fairness_plugin._results.shap_context import ShapContext
 
 
@@ -245,11 +245,7 @@ class Audit(AuditTables):
             check_sweep(sweep)
         if sensitivity is not None:
             check_result("sensitivity", sensitivity, Sensitivity)
-            own = self.info.model_fingerprint, self.info.table_fingerprint
-            if sensitivity.fingerprints != own:
-                raise InputError(
-                    "sensitivity is of another model or table. Give this audit's sensitivity()."
-                )
+            check_same_audit(sensitivity, self._record)
         smallest = 1 if individuals else min_subgroup_size
         text = page.report(
             self, self._record, sensitivity, shap, sweep, title, smallest, individuals

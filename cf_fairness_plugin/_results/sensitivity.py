@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._results.findings import PAIR, comparisons
 from cf_fairness_plugin._results.notebook import notebook_html
 from cf_fairness_plugin._results.record import Record
@@ -130,3 +131,14 @@ class Sensitivity:
     def _repr_html_(self) -> str:
         table = self.grid().set_index("finding").rename_axis(None)
         return notebook_html({"": table}, lead=self.sentences())
+
+
+def check_same_audit(sensitivity: Sensitivity, record: Record) -> None:
+    """Refuse a result whose figures "as audited" are not this audit's."""
+    way_out = "Give this audit's sensitivity()."
+    if sensitivity.fingerprints != (record.info.model_fingerprint, record.info.table_fingerprint):
+        raise InputError(f"sensitivity is of another model or table. {way_out}")
+    table, figures = sensitivity.table, ["value_group", "value_other", "p_value"]
+    theirs = table[table.index.get_level_values("definition") == AS_AUDITED]
+    if not np.array_equal(theirs[figures], comparisons(record)[figures], equal_nan=True):
+        raise InputError(f"sensitivity is of an audit with other rules or options. {way_out}")

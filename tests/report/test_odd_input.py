@@ -23,6 +23,15 @@ def test_a_sweep_whose_every_figure_is_withheld_is_still_reported():
     assert "Burden against sharing" in result.to_html(sweep=result.sweep([1]))
 
 
+def test_the_sensitivity_of_an_audit_under_other_rules_is_refused():
+    fitted = pipeline(TABLE)
+    free, strict = (
+        audit(TABLE, fitted, rules=cfp.Rules(immutable=fixed)) for fixed in ([], ["age"])
+    )
+    with pytest.raises(ValueError, match="other rules or options"):
+        strict.to_html(sensitivity=free.sensitivity(leading_features=0))
+
+
 def test_a_change_to_or_from_a_missing_number_has_no_burden():
     data, _ = wrap(TABLE, pipeline(TABLE))
     full, gaps = TABLE[:2], TABLE[:2].assign(income=[np.nan, TABLE.income[1]])
