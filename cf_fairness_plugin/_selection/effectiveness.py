@@ -57,7 +57,9 @@ def select_effective(task: Task) -> Selection:
     rows += 0 if gate is None else gate.meter.spent
     chosen[served] = points[best]
     value = -float(reach[best].sum())
-    return Selection(chosen, value, value, rows)
+    # A budget that ran out leaves points untried, which may hold.
+    untried = gate is not None and gate.meter.ran_out
+    return Selection(chosen, value, -float(reach.max()) * len(served) if untried else value, rows)
 
 
 def _widened(task: Task) -> tuple[FloatArray, int]:

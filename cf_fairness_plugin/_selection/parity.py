@@ -22,7 +22,13 @@ from cf_fairness_plugin._selection.group_burdens import (
 from cf_fairness_plugin._selection.program import Program, assignment_rows
 from cf_fairness_plugin._selection.sharing import select_shared
 from cf_fairness_plugin._selection.solvers import solve
-from cf_fairness_plugin._selection.task import OPTIMAL_WITHIN, Selection, Task, burden_and_sharing
+from cf_fairness_plugin._selection.task import (
+    OPTIMAL_WITHIN,
+    Selection,
+    Task,
+    burden_and_sharing,
+    floor_of,
+)
 
 _PAIRS_A_PASS = 600
 _PASSES = 6
@@ -104,6 +110,9 @@ def _level_up(
 
     points = base.points.copy()
     points[served] = options.points[options.point[choice]]
+    value = burden_and_sharing(task, points, alpha)
+    if space.overshoot and gate is not None and gate.meter.ran_out:
+        return Selection(points, value, floor_of(task, alpha), rows)
     # With burden divisible, and one opening a block, no choice among these points costs less.
     least = np.minimum.reduceat(options.burden, np.unique(options.person, return_index=True)[1])
     room = np.zeros(len(least))
@@ -113,7 +122,6 @@ def _level_up(
     first = np.unique(burdens.membership, return_index=True)[1]
     relaxed = alpha * float(weight @ least + weight[first] @ added)
     relaxed += opening * (space.blocks(people).max() + 1)
-    value = burden_and_sharing(task, points, alpha)
     return Selection(points, value, max(bound, relaxed) if whole else relaxed, rows)
 
 

@@ -27,7 +27,7 @@ from cf_fairness_plugin._selection.facility import ALONE, Pairs, ascend
 from cf_fairness_plugin._selection.master import RestrictedMaster
 from cf_fairness_plugin._selection.partition import Part, partition
 from cf_fairness_plugin._selection.proposals import propose
-from cf_fairness_plugin._selection.task import Selection, Task, burden_and_sharing
+from cf_fairness_plugin._selection.task import Selection, Task, burden_and_sharing, floor_of
 
 _PEOPLE_A_BATCH = 2_000
 _CHOICES_ACROSS_PARTS = 12
@@ -105,14 +105,14 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
 
     chosen, duals, bound = demand.own.copy(), np.zeros(len(first)), 0.0
     split: dict[int, list[Part]] = {}
-    outcomes = [outcome for batch, _ in results for outcome in batch]
+    outcomes = [outcome for batch, _, _ in results for outcome in batch]
     for part, (own_points, own_duals, own_bound) in zip(parts, outcomes, strict=True):
         chosen[part.people], duals[part.people] = own_points, own_duals
         if part.block is None:
             bound += own_bound
         else:
             split.setdefault(part.block, []).append(part)
-    spent = sum(rows for _, rows in results)
+    spent = sum(rows for _, rows, _ in results)
     left = task.effort.after(spent).rows_for(len(first))
     gate = task.gate(left) if task.space.overshoot else None
     for pieces in split.values():
@@ -126,6 +126,8 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
     floor = float((weight * task.space.burden(demand.people, demand.own)).sum())
     value = burden_and_sharing(task, points, alpha)
     spent += 0 if gate is None else gate.meter.spent
+    if any(ran_out for _, _, ran_out in results) or (gate is not None and gate.meter.ran_out):
+        return Selection(points, value, floor_of(task, alpha), spent)
     return Selection(points, value, (bound + floor) * opening, spent)
 
 
@@ -142,8 +144,8 @@ def _solve_parts(
     partial_blocks: list[bool],
     seed: list[int],
     heartbeat: Callable[[float], object] | None,
-) -> tuple[list[tuple[FloatArray, FloatArray, float]], int]:
-    """Each part's points, duals and bound, and the model rows spent."""
+) -> tuple[list[tuple[FloatArray, FloatArray, float]], int, bool]:
+    """Each part's points, duals and bound, the rows spent, and whether pairs went unchecked."""
     rng = np.random.default_rng(seed)
     budget = int(rows_a_person * sum(len(demand.people) for demand, _ in parts))
     checking = int(budget * _CHECKING_SHARE) if space.overshoot else 0
@@ -175,7 +177,8 @@ def _solve_parts(
     for master, is_rough in zip(masters, rough, strict=True):
         points, bound = master.close(solver, _PAIRS_FOR_THE_SOLVER[not is_rough])
         outcomes.append((points, master.duals, bound))
-    return outcomes, sum(gate.meter.spent for gate in (proposer, checker) if gate is not None)
+    spent = sum(gate.meter.spent for gate in (proposer, checker) if gate is not None)
+    return outcomes, spent, checker is not None and checker.meter.ran_out
 
 
 def _rejoin(

@@ -82,6 +82,17 @@ class Selection:
         return "optimal" if self.gap <= OPTIMAL_WITHIN else "feasible"
 
 
+def floor_of(task: Task, alpha: float) -> float:
+    """Z1 at the least burden with one point a block, which no choice of points is below.
+
+    It is the only bound left when a budget runs out, since an untried pair counts as failing.
+    """
+    served = task.least.found
+    burden = (task.weight * task.space.burden(task.people, task.least.points))[served].sum()
+    blocks = task.space.blocks(task.people[served]).max() + 1
+    return float(alpha * burden + (1 - alpha) * blocks / len(served))
+
+
 def burden_and_sharing(task: Task, points: FloatArray, alpha: float) -> float:
     """Z1 (equation 9), over those with recourse."""
     served = task.least.found
