@@ -104,7 +104,7 @@ def _read_array(written: dict[str, Any]) -> pd.Series:
         dtype = pd.CategoricalDtype(
             pd.Index(categories, dtype=categories.dtype), written["ordered"]
         )
-        return pd.Series(pd.Categorical.from_codes(written["codes"], dtype=dtype))
+        return pd.Series(pd.Categorical.from_codes(list(map(int, written["codes"])), dtype=dtype))
     return pd.Series([_read_value(value) for value in written["values"]], dtype=written["dtype"])
 
 

@@ -19,7 +19,8 @@ from cf_fairness_plugin._results.record import FORMAT_VERSION, AuditInfo, Record
 FORMAT = "cf-fairness-audit"
 
 _TABLES = [field.name for field in fields(Record) if field.name != "info"]
-_UNREADABLE = KeyError, TypeError, ValueError, NotImplementedError
+_COUNTS = {field.name for field in fields(AuditInfo) if field.type in ("int", "int | None")}
+_UNREADABLE = AttributeError, LookupError, TypeError, ValueError, NotImplementedError
 
 
 def save(record: Record, path: str | os.PathLike[str]) -> None:
@@ -92,10 +93,12 @@ def _check_path(path: object) -> None:
 
 
 def _record(audit: Any, version: Any) -> Record:
+    # A tool that reformats JSON may write 1 as 1.0.
+    info = {k: int(v) if k in _COUNTS and v is not None else v for k, v in audit["info"].items()}
     if version == 1:
-        return from_version_1(audit["info"], {k: read_frame(v) for k, v in audit["tables"].items()})
+        return from_version_1(info, {k: read_frame(v) for k, v in audit["tables"].items()})
     tables = {table: read_frame(audit["tables"][table]) for table in _TABLES}
-    return Record(info=AuditInfo(**audit["info"]), **tables)
+    return Record(info=AuditInfo(**info), **tables)
 
 
 def _checksum(audit: Any) -> str:

@@ -1,5 +1,8 @@
 """Reports and figures for input that is valid but rare."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -30,6 +33,18 @@ def test_the_sensitivity_of_an_audit_under_other_rules_is_refused():
     )
     with pytest.raises(ValueError, match="other rules or options"):
         strict.to_html(sensitivity=free.sensitivity(leading_features=0))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_saved_audit_whose_whole_numbers_gained_a_point_reads_the_same(tmp_path, version):
+    path, rewritten = Path(__file__).parents[1] / "fixtures/audit_v1.json", tmp_path / "b.json"
+    if version == 2:
+        audit(TABLE, pipeline(TABLE)).save(path := tmp_path / "a.json")
+    rewritten.write_text(json.dumps(json.loads(path.read_bytes(), parse_int=float)))
+    again, first = cfp.Audit.load(rewritten), cfp.Audit.load(path)
+    assert (repr(again.info.n_rows), again.info) == (repr(first.info.n_rows), first.info)
+    assert again.by_group.equals(first.by_group)
+    assert again.subgroups.equals(first.subgroups)
 
 
 def test_a_change_to_or_from_a_missing_number_has_no_burden():
