@@ -35,12 +35,13 @@ class Standing:
         burden = np.where(self.found, space.burden(people, self.points), np.inf)
         bound = np.minimum(np.where(self.holds, self.holding_bound, self.accepted_bound), burden)
         proven = np.where(self.found, burden <= bound * (1 + PROVEN_WITHIN), bound == np.inf)
+        # A point that does not hold is the least burden only if nothing holds.
+        proven &= self.holds | (self.holding_bound == np.inf)
         return Recourse(self.points, self.found, proven, self.holds, bound)
 
     def unsettled(self, space: FeatureSpace, people: FloatArray) -> IntArray:
         """Those for whom a cheaper point, or one that holds, may exist."""
-        might_hold = ~self.holds & (self.holding_bound < np.inf)
-        return np.flatnonzero(~self.recourse(space, people).proven | might_hold)
+        return np.flatnonzero(~self.recourse(space, people).proven)
 
     def improve(
         self,
@@ -59,6 +60,7 @@ class Standing:
         self.points[at], self.found[at], self.holds[at] = other.points[better], True, holds[better]
         # What fails the other search's probes does not hold, so its bounds stand.
         self.holding_bound[who] = np.maximum(self.holding_bound[who], other.lower_bound)
+        self.holding_bound[who[other.proven & ~other.holds & ~self.holds[who]]] = np.inf
         plain = np.where(other.holds & bool(space.overshoot), 0, other.lower_bound)
         self.accepted_bound[who] = np.maximum(self.accepted_bound[who], plain)
 
