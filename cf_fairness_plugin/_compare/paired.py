@@ -14,6 +14,7 @@ from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.groups import comparable
 from cf_fairness_plugin._core.metrics import ratio
 from cf_fairness_plugin._results.disparities import pairs
+from cf_fairness_plugin._results.privacy import FEWEST
 from cf_fairness_plugin._results.sample import Sample
 from cf_fairness_plugin._results.tables import key_index
 
@@ -173,10 +174,13 @@ def _quotient(low: Figure, high: Figure) -> Figure | None:
 
 
 def _extremes(sample: Sample, values: FloatArray) -> list[tuple[Figure, Figure]]:
-    """For each sensitive feature, the means of its lowest and its highest group."""
+    """For each sensitive feature, the means of its lowest and its highest group.
+
+    A group of one or two people never counts, since the figure would be theirs.
+    """
     groups, tally = sample.groups, sample.tally(values)
     people = sample.head_count(~np.isnan(values))[:, 0].round(6)
-    used = comparable(groups.keys, people > 0, people < sample.min_group_size)
+    used = comparable(groups.keys, people >= FEWEST, people < sample.min_group_size)
     means, ends = ratio(tally.total, tally.count)[:, 0], []
     for member in groups.member.T:
         own = np.intersect1d(member, np.flatnonzero(used))

@@ -47,6 +47,14 @@ def test_a_saved_audit_whose_whole_numbers_gained_a_point_reads_the_same(tmp_pat
     assert again.subgroups.equals(first.subgroups)
 
 
+def test_no_disparity_between_models_rests_on_one_person():
+    data, model = wrap(TABLE, pipeline(TABLE))
+    rows = TABLE[:60].assign(sex=["f"] + ["m"] * 59)
+    options = {"sensitive_features": ["sex"], "favorable_label": 1, "progress": False}
+    result = cfp.compare_models(data, {"a": model, "b": model}, rows, **options)
+    assert result.table[["adverse_impact_ratio", "awb_gap"]].isna().all(axis=None)
+
+
 def test_a_change_to_or_from_a_missing_number_has_no_burden():
     data, _ = wrap(TABLE, pipeline(TABLE))
     full, gaps = TABLE[:2], TABLE[:2].assign(income=[np.nan, TABLE.income[1]])
