@@ -143,12 +143,11 @@ def find_flips(
     problem: Problem, alone: Mapping[int, FloatArray], most: int, searcher: Searcher, effort: Effort
 ) -> Flips:
     """Search for each row's nearest other decision. `alone` holds `flips_alone` by feature."""
-    encoded, space = problem, problem.space
-    points, found, proven = encoded.rows.copy(), *np.zeros((2, len(encoded.rows)), dtype=bool)
-    certain = np.zeros(len(points), dtype=bool)
+    rows, space, points = problem.rows, problem.space, problem.rows.copy()
+    found, proven, certain = np.zeros((3, len(rows)), dtype=bool)
     for decision in np.unique(problem.predicted):
         who = np.flatnonzero(problem.predicted == decision)
-        people, scorer = encoded.rows[who], _AnyOtherDecision(problem.scorer_for(int(decision)))
+        people, scorer = rows[who], _AnyOtherDecision(problem.scorer_for(int(decision)))
         regions, everyone = Regions.alone(space, people), np.arange(len(who))
         best = Incumbents.none(regions)
         # These go first, so that a tie is put down to the sensitive feature.
@@ -156,15 +155,15 @@ def find_flips(
             twins = twins_of(space, people, [j], values[who, None])
             at = np.flatnonzero((twins != people).any(axis=1) & space.feasible(people, twins))
             best.keep(at, twins[at], regions.cost(at, twins[at]))
+        # Changes are whole, so nothing beats one. The halves here and below allow for rounding.
         proven[who] = best.cost < 1.5
         todo = everyone[~proven[who]]
         if len(todo):
             share = replace(
                 effort, budget=effort.budget and effort.budget * len(who) // len(points) + 1
             )
-            result = searcher(
-                Request(space, scorer, people[todo], encoded.training_rows, share)
-            ).recourse
+            request = Request(space, scorer, people[todo], problem.training_rows, share)
+            result = searcher(request).recourse
             at, own = todo[result.found], result.points[result.found]
             best.keep(at, own, regions.cost(at, own) + 1e-6)
             proven[who[todo]] = result.proven
@@ -182,11 +181,7 @@ def find_flips(
         points[served] = regions.complete(everyone[best.found], best.points[best.found])
         found[served] = True
         verify(problem, scorer, who, served, points[served])
-    changes = np.where(found, np.rint(space.burden(encoded.rows, points)), np.nan)
+    changes = np.where(found, np.rint(space.burden(rows, points)), np.nan)
     fragile = changes <= most
-    return Flips(
-        Recourse.of(space, encoded.rows, points, found, proven),
-        changes,
-        fragile,
-        certain | proven | fragile,
-    )
+    recourse = Recourse.of(space, rows, points, found, proven)
+    return Flips(recourse, changes, fragile, certain | proven | fragile)

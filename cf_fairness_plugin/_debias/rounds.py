@@ -107,6 +107,7 @@ class Rounds:
         matrix = correlations(self._pool.space, self._rows, favoured, outcome)
         with_label = matrix[outcome].iloc[:-1].add_prefix("correlation: ").to_dict()
         self._history.append(counts | self._holdout.measure(self._model) | with_label)
+        # The first is kept, and the latest.
         self._correlations[1:] = [matrix]
 
 

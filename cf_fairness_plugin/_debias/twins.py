@@ -15,12 +15,7 @@ import numpy as np
 from scipy.special import softmax
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._core.arrays import (
-    BoolArray,
-    FloatArray,
-    IntArray,
-    sorted_order,
-)
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, sorted_order
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._debias.flips import twins_of
 from cf_fairness_plugin._debias.trainer import Trainer
@@ -150,10 +145,8 @@ class TwinRule:
         # The labels approve more, or fewer, to make up for where the refitted model has drifted.
         self._aim += _CORRECTION * (self._rate - float(self._weight @ self._approved(model)))
         cut = cut_for(score, self._weight, self._aim)
-        rows, label = (
-            self.rows[: self._seen],
-            np.where(score > cut, self._target, other)[: self._seen],
-        )
+        rows = self.rows[: self._seen]
+        label = np.where(score > cut, self._target, other)[: self._seen]
         wrong = (self._twins.decisions(model, self._codec, rows) != label[:, None]).any(axis=1)
         return self._twins.of_rows(rows[wrong]), np.repeat(label[wrong], len(self._twins))
 

@@ -93,8 +93,9 @@ def _check_path(path: object) -> None:
 
 
 def _record(audit: Any, version: Any) -> Record:
+    info: dict[str, Any] = dict(audit["info"])
     # A tool that reformats JSON may write 1 as 1.0.
-    info = {k: int(v) if k in _COUNTS and v is not None else v for k, v in audit["info"].items()}
+    info.update({name: int(info[name]) for name in _COUNTS if info.get(name) is not None})
     if version == 1:
         return from_version_1(info, {k: read_frame(v) for k, v in audit["tables"].items()})
     tables = {table: read_frame(audit["tables"][table]) for table in _TABLES}

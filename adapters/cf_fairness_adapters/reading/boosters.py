@@ -105,11 +105,8 @@ def _xgboost_tree(tree: Mapping[str, Any]) -> dict[str, Any]:
     for node, start, size in zip(*listed, strict=True):
         # XGBoost lists the categories that go right.
         categories[node] = tree["categories"][start : start + size]
-        left[node], right[node], missing_left[node] = (
-            right[node],
-            left[node],
-            not missing_left[node],
-        )
+        left[node], right[node] = right[node], left[node]
+        missing_left[node] = not missing_left[node]
     return {
         "left": left,
         "right": right,

@@ -33,6 +33,7 @@ def _trees(members: Any, factor: float = 1.0) -> Trees:
             raise Unreadable("it has several outputs")
         if getattr(member, "categorical_features", None) is not None:
             raise Unreadable("its trees have categorical_features")
+        lead = value[:, 1] - value[:, 0] if value.shape[1] > 1 else value[:, 0]
         trees.append(
             {
                 "left": tree.children_left,
@@ -40,8 +41,7 @@ def _trees(members: Any, factor: float = 1.0) -> Trees:
                 "input": tree.feature,
                 "threshold": tree.threshold,
                 "missing_left": tree.missing_go_to_left,
-                "value": factor
-                * (value[:, 1] - value[:, 0] if value.shape[1] > 1 else value[:, 0]),
+                "value": factor * lead,
             }
         )
     joined = Trees.of(trees)

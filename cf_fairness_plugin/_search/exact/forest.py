@@ -86,15 +86,9 @@ def on_cells(
                 nodes[who, TABLE] = np.where(place < 0, -1, place + filled)
                 tables.append(table)
                 two_way[j], filled = True, filled + len(table)
-            nodes[who, FEATURE], nodes[who, FIRST], nodes[who, LAST] = (
-                j,
-                start + first,
-                start + last,
-            )
-            nodes[who[swap], LEFT], nodes[who[swap], RIGHT] = (
-                trees.right[who[swap]],
-                trees.left[who[swap]],
-            )
+            nodes[who, FEATURE], turned = j, who[swap]
+            nodes[who, FIRST], nodes[who, LAST] = start + first, start + last
+            nodes[turned, LEFT], nodes[turned, RIGHT] = trees.right[turned], trees.left[turned]
         start += len(some)
     return nodes, np.concatenate(tables), two_way
 
@@ -119,14 +113,8 @@ def _sets(
     rows: list[BoolArray] = []
     which, absent = np.empty(len(who), dtype=np.intp), np.isnan(column)
     codes = np.trunc(column)
-    for at, (node, threshold, missing_left) in enumerate(
-        zip(
-            who.tolist(),
-            trees.threshold[who].tolist(),
-            trees.missing_left[who].tolist(),
-            strict=True,
-        )
-    ):
+    splits = who.tolist(), trees.threshold[who].tolist(), trees.missing_left[who].tolist()
+    for at, (node, threshold, missing_left) in enumerate(zip(*splits, strict=True)):
         chosen = trees.categories.get(node)
         key = (threshold if chosen is None else chosen.tobytes(), missing_left)
         if key not in known:

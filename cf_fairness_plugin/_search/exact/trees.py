@@ -206,19 +206,12 @@ class TreeSolver:
                 )
                 low, high = feature.limits(own[at])
                 points[at, j] = np.clip(own[at], np.maximum(first, low), np.minimum(last, high))
-        spare = (
-            space.burden(people, points) * PROVEN_WITHIN / 10 / (1 + (points != people).sum(axis=1))
-        )
+        changes = (points != people).sum(axis=1)
+        spare = space.burden(people, points) * PROVEN_WITHIN / 10 / (1 + changes)
         for j in space.movable:
-            if space.features[j].unrounded:
-                points[:, j] = _rounded(
-                    space.features[j],
-                    self.cells[j],
-                    people[:, j],
-                    points[:, j],
-                    spare,
-                    space.overshoot,
-                )
+            if (feature := space.features[j]).unrounded:
+                own, new = people[:, j], points[:, j]
+                points[:, j] = _rounded(feature, self.cells[j], own, new, spare, space.overshoot)
         return points
 
 
@@ -235,7 +228,6 @@ def _rounded(
     tidy = feature.value_at(np.where(new > own, up, down))
     good = (new != own) & feature.allows(own, tidy) & (cells.of(tidy) == cells.of(new))
     good &= feature.cost(own, tidy) <= feature.cost(own, new) + spare
-    good &= cells.of(feature.overshot(own, tidy, times)) == cells.of(
-        feature.overshot(own, new, times)
-    )
+    far, tidy_far = (cells.of(feature.overshot(own, value, times)) for value in (new, tidy))
+    good &= far == tidy_far
     return np.where(good, tidy, new)
