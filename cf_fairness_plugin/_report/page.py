@@ -43,7 +43,7 @@ def report(
     shown, findings = privacy.withheld(record, smallest), summary.sentences(record, smallest)
     smallest = privacy.rows_for(record, smallest)
     least, selected = shown.least_by_group, None if info.is_least_burden else shown.by_group
-    shap = None if shap is None else _disclosable(shap, smallest)
+    shap = None if shap is None else _disclosable(shap, smallest, words.units(info)[1])
     if sensitivity is not None:
         sensitivity = replace(sensitivity, table=privacy.of_pairs(sensitivity.table, few))
     served = least["n_affected"] - least["n_no_recourse"]
@@ -109,7 +109,7 @@ def _largest(sweep: pd.DataFrame, few: pd.DataFrame) -> pd.DataFrame:
     return privacy.of_groups(sweep[place <= MOST_SERIES], few)
 
 
-def _disclosable(shap: ShapContext, smallest: int) -> ShapContext:
+def _disclosable(shap: ShapContext, smallest: int, whom: str) -> ShapContext:
     """Only the columns of at least `smallest` people, in an order that they alone decide."""
     counts = shap.counts[shap.counts["n"] >= smallest]
     if not (left_out := len(shap.counts) - len(counts)):
@@ -117,7 +117,7 @@ def _disclosable(shap: ShapContext, smallest: int) -> ShapContext:
     table, gaps = shap.table[counts.index].sort_index(), counts.index.isin(shap.score_gaps.index)
     leading = counts.index[gaps & ~counts["small"]]
     weight = table[leading if len(leading) else counts.index[:1]].abs().max(axis=1)
-    note = f"Not shown: {words.counted(left_out, 'column')} of fewer than {smallest} people."
+    note = f"Not shown: {words.counted(left_out, 'column')} of fewer than {smallest} {whom}."
     return replace(
         shap,
         table=table.loc[weight.sort_values(ascending=False, kind="stable").index],

@@ -1,4 +1,4 @@
-"""Write a subgroup's numbers so that they are true, and none is one person's value.
+"""Write a subgroup's traits so that they are true, and none is one person's value.
 
 A median is some member's value, and so, often, is a shared target: that of whoever stands furthest.
 """
@@ -24,6 +24,17 @@ def of_enough_people(table: pd.DataFrame, record: Record, smallest: int) -> pd.D
     """A table by (subgroup, feature, group) as columns, less the groups with `too_few` people."""
     few = too_few(record, smallest).any(axis=1)
     return table[~table.index.droplevel("subgroup").isin(few.index[few].tolist())].reset_index()
+
+
+def is_one_members(record: Record, profile: pd.DataFrame, size: pd.Series) -> pd.Series:
+    """Whether each commonest label of a profile may be just one member's, and so is not named.
+
+    A subgroup of one person keeps the labels that are common among the affected.
+    """
+    share = profile["share"]
+    holders = ((share - profile["contrast"]) * len(record.before)).round()
+    is_common = (share == 1) & (holders >= rows_for(record, COMMON))
+    return ((share * size).round() < rows_for(record, 2)) & ~is_common
 
 
 class Discretion:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._results import actions, subgroups
-from cf_fairness_plugin._results.discretion import Discretion
+from cf_fairness_plugin._results.discretion import Discretion, is_one_members
 from cf_fairness_plugin._results.privacy import FEWEST, too_few
 from cf_fairness_plugin._results.record import Record
 from cf_fairness_plugin._results.words import counted, group_name, number, percent, units
@@ -98,7 +98,7 @@ def _make_up(record: Record, sizes: dict[int, int]) -> Phrases:
 def _telling(record: Record, profile: pd.DataFrame, sizes: dict[int, int]) -> pd.DataFrame:
     """The traits that set each subgroup apart. A label that only one member has is no trait."""
     rows = profile.assign(strength=profile["contrast"].abs().round(9))
-    lone = subgroups.is_one_members(record, rows["share"], rows["subgroup"].map(sizes))
+    lone = is_one_members(record, rows, rows["subgroup"].map(sizes))
     kept = (rows["strength"] >= _TELLING) & ~lone & ~rows["feature"].isin(record.groups.columns)
     return _leading(rows[kept], "strength", _TRAITS)
 

@@ -12,7 +12,6 @@ import pandas as pd
 
 from cf_fairness_plugin._core.arrays import BoolArray, IntArray
 from cf_fairness_plugin._inputs.sensitive import MISSING_GROUP
-from cf_fairness_plugin._results.privacy import rows_for
 from cf_fairness_plugin._results.record import Record
 from cf_fairness_plugin._results.tables import key_index
 
@@ -27,11 +26,6 @@ def first_members(record: Record) -> IntArray:
     """The position in `people` of one member of each subgroup."""
     inside, subgroup = members(record)
     return np.flatnonzero(inside)[np.unique(subgroup, return_index=True)[1]]
-
-
-def is_one_members(record: Record, share: pd.Series, size: pd.Series) -> pd.Series:
-    """Whether a profile's commonest label may be that of just one of several members."""
-    return ((share * size).round() < rows_for(record, 2)) & (share < 1)
 
 
 def shared_counterfactuals(record: Record, frame: pd.DataFrame) -> pd.DataFrame:

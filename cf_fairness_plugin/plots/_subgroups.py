@@ -11,9 +11,8 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.checks import check_whole
 from cf_fairness_plugin._results.audit import AuditTables
 from cf_fairness_plugin._results.checks import check_result
-from cf_fairness_plugin._results.discretion import Discretion, of_enough_people
-from cf_fairness_plugin._results.subgroups import is_one_members
-from cf_fairness_plugin._results.words import group_name
+from cf_fairness_plugin._results.discretion import Discretion, is_one_members, of_enough_people
+from cf_fairness_plugin._results.words import group_name, units
 from cf_fairness_plugin.plots import _style as style
 
 if TYPE_CHECKING:
@@ -50,7 +49,7 @@ def subgroup_sizes(
     if rest:
         ax.bar_label(ax.barh([len(shown)], [rest], **style.bar(6)), padding=3)
     style.name_rows(ax, [*names, *(["all others"] if rest else [])])
-    ax.set_xlabel(f"people who share the {shared}")
+    ax.set_xlabel(f"{units(audit.info)[1]} that share the {shared}")
     return ax
 
 
@@ -98,7 +97,8 @@ def subgroup_profiles(
     """What sets the largest subgroups apart (the paper's figures 4 and 5).
 
     A cell names the commonest label, or the median: where few people have that value, as the round
-    numbers around it. It is darker the more that differs from all affected people.
+    numbers around it. A label that may be one person's is not named. A cell is darker the more it
+    differs from all affected people.
 
     Parameters
     ----------
@@ -115,9 +115,7 @@ def subgroup_profiles(
     shown = _largest(audit, largest, min_size)
     table = audit.subgroup_profiles.reset_index()
     table = table[table["subgroup"].isin(shown.index)].assign(depth=lambda t: t["contrast"].abs())
-    table["lone"] = is_one_members(
-        audit._record, table["share"], table["subgroup"].map(shown["size"])
-    )
+    table["lone"] = is_one_members(audit._record, table, table["subgroup"].map(shown["size"]))
     discreet = Discretion.of(audit._record)
     names = table.groupby("feature", sort=False)["depth"].max().nlargest(features).index
     ax = style.axes(ax, style.rows_height(len(names)) + 0.4)
@@ -129,7 +127,7 @@ def subgroup_profiles(
         if np.isnan(cell.share):
             words = "\N{EN DASH}".join(discreet.ends(cell.feature, cell.typical))
         elif cell.lone:
-            words = "all differ"
+            words = "withheld" if cell.share == 1 or audit.info.person_id else "all differ"
         else:
             words = f"{style.printable(cell.typical, room)} ({cell.share:.0%})"
         ax.text(x, y, words, ha="center", va="center", size=7.5, parse_math=False)

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import cf_fairness_plugin as cfp
-from builders import audit, jobs, picture_text, pipeline, wrap
+from builders import Formula, audit, jobs, picture_text, pipeline, wrap
 from cf_fairness_plugin._results.words import number
 
 TABLE = jobs(120)
@@ -53,6 +54,21 @@ def test_no_disparity_between_models_rests_on_one_person():
     options = {"sensitive_features": ["sex"], "favorable_label": 1, "progress": False}
     result = cfp.compare_models(data, {"a": model, "b": model}, rows, **options)
     assert result.table[["adverse_impact_ratio", "awb_gap"]].isna().all(axis=None)
+
+
+def test_a_lone_members_carried_text_is_not_named():
+    table = jobs(200).assign(name=[f"Name{at}" for at in range(200)])
+    rules, model = cfp.Rules(immutable=["name", "job", "age"]), Formula("income > 60")
+    result = audit(table, model, rules=rules, affected="rejected", budget=20_000)
+    assert result.subgroups["size"].eq(1).all()
+    cells = [
+        text.get_text()
+        for text in cfp.plots.subgroup_profiles(result, ax=Figure().subplots()).texts
+    ]
+    shown = " ".join([*cells, *result.subgroups.description])
+    assert "Name" not in shown
+    assert "withheld" in cells
+    assert "job = smith" in shown
 
 
 def test_a_change_to_or_from_a_missing_number_has_no_burden():
