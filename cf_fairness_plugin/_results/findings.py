@@ -68,10 +68,7 @@ def sentences(record: Record) -> list[str]:
         same = table["significant"] & (table["group_worse_off"] == plain["group_worse_off"])
         if (lost := plain["significant"] & ~same).any():
             said += _findings(info, plain, lost, "Without controls, people", explain=False)
-            said.append(
-                f"What is found only without controls is not found among people alike in "
-                f"{listed(info.controls)}. A control can itself carry a group's disadvantage."
-            )
+            said.append(_lost_to_controls(info, table[lost]))
         shown = shown | lost
     without_finding = table[~table["feature"].isin(table["feature"][shown])]
     for feature, own in without_finding.groupby("feature", sort=False):
@@ -80,6 +77,18 @@ def sentences(record: Record) -> list[str]:
     if alone:
         said.append(f"Nothing could be compared by {listed(alone)}: everyone is in one group.")
     return said
+
+
+def _lost_to_controls(info: AuditInfo, rows: pd.DataFrame) -> str:
+    """What became of the findings that only the comparison without controls has."""
+    compared = rows["p_value"].notna() & rows["difference"].notna()
+    alike = f"among people alike in {listed(info.controls)}"
+    fate = f"is not found {alike}"
+    if not compared.all():
+        fate = f"could not {'all ' if compared.any() else ''}be tested {alike}: too few are alike"
+        fate += ". What could be is not found among them" if compared.any() else ""
+    caution = "A control can itself carry a group's disadvantage."
+    return f"What is found only without controls {fate}. {caution}"
 
 
 def _findings(

@@ -40,6 +40,8 @@ class Sensitivity:
         What could not be tried.
     fingerprints
         Of the audit's model and table.
+    controls
+        The audit's. With any, every comparison is among people who are alike in them.
 
     Examples
     --------
@@ -55,6 +57,7 @@ class Sensitivity:
     findings: pd.DataFrame
     notes: tuple[str, ...]
     fingerprints: tuple[str | None, str | None]
+    controls: tuple[str, ...]
 
     @classmethod
     def of(cls, records: dict[str, Record], notes: list[str]) -> Sensitivity:
@@ -87,6 +90,7 @@ class Sensitivity:
             findings.assign(stands=found[at].all(axis=1)),
             tuple(notes),
             (info.model_fingerprint, info.table_fingerprint),
+            tuple(info.controls),
         )
 
     @property
@@ -113,8 +117,22 @@ class Sensitivity:
         ]
         if (more := sum(map(len, list(alike.values())[_MOST_FINDINGS:]))) > 0:
             said[_MOST_FINDINGS:] = [f"The table holds {counted(more, 'more finding')}."]
-        nothing = f"Nothing is found under any of the {len(names)} definitions."
-        return [*(said or [nothing]), *self.notes]
+        return [*(said or [self._nothing()]), *self._about_controls(), *self.notes]
+
+    def _nothing(self) -> str:
+        among = f" among people alike in {listed(self.controls)}" if self.controls else ""
+        under = f"under any of the {len(self.definitions)} definitions"
+        if self.table["p_value"].isna().all():
+            return f"Nothing could be compared{among} {under}: no two groups are large enough."
+        return f"Nothing is found{among} {under}."
+
+    def _about_controls(self) -> list[str]:
+        if not self.controls:
+            return []
+        return [
+            f"Each definition compares people alike in {listed(self.controls)}. What the audit "
+            "finds only without controls was not repeated: for that, audit without them."
+        ]
 
     def grid(self) -> pd.DataFrame:
         """`findings` for reading."""
