@@ -23,9 +23,15 @@ from cf_fairness_plugin._pipeline import Searched
 from cf_fairness_plugin._results.common_changes import common_changes
 from cf_fairness_plugin._results.disparities import compare_groups
 from cf_fairness_plugin._results.privacy import repeats
-from cf_fairness_plugin._results.record import AuditInfo, Record, compared_levels, is_least_burden
+from cf_fairness_plugin._results.record import (
+    AuditInfo,
+    Record,
+    compared_levels,
+    is_least_burden,
+    special_values,
+)
 from cf_fairness_plugin._results.sample import Sample, by_group
-from cf_fairness_plugin._results.tables import readable
+from cf_fairness_plugin._results.tables import numeric_in, readable
 from cf_fairness_plugin._results.words import listed
 from cf_fairness_plugin._search.request import Searcher
 from cf_fairness_plugin._selection.task import Selection
@@ -76,6 +82,7 @@ class AuditRun:
             disparities=disparities,
             common_changes=self._common_changes,
             repeats=repeats(self.design.person),
+            special_values=special_values(numeric_in(population)),
             people=self._people(recourse, subgroup).set_axis(index),
             groups=pd.DataFrame(population.groups.member[who], index, list(population.sensitive)),
             queries=queries,
@@ -172,7 +179,8 @@ class AuditRun:
             readable(self.population, rows[least.found], parts.index)
             for rows in (self.searched.people, least.points)
         )
-        return common_changes(before, after, parts, self.searched.space.max_burden)
+        most, numeric = self.searched.space.max_burden, numeric_in(self.population)
+        return common_changes(before, after, parts, most, numeric)
 
     @cached_property
     def _least_tables(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:

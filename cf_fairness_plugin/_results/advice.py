@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, plain
-from cf_fairness_plugin._results.record import Record
+from cf_fairness_plugin._results.record import Numeric, Record, numeric_features
 from cf_fairness_plugin._results.words import listed
 
 COLUMNS = ["person", "feature", "from", "to", "burden"]
@@ -81,7 +81,7 @@ def for_person(record: Record, person: Any) -> str:
     """The advice for the person with this index label, in words. Each of their rows has a line."""
     people, advice = record.people, of_record(record)
     goal = f"{record.info.outcome} = {record.info.favorable_label}"
-    numeric = numeric_features(record.before)
+    numeric = numeric_features(record)
     counterfactual = np.cumsum((people["status"] == "found").to_numpy()) - 1
     lines = []
     for at in rows_of(person, people.index, "the affected people"):
@@ -93,11 +93,6 @@ def for_person(record: Record, person: Any) -> str:
             else no_recourse(own["status"], goal)
         )
     return "\n".join(lines)
-
-
-def numeric_features(before: pd.DataFrame) -> set[Any]:
-    """The features that are numbers, and so are raised or lowered."""
-    return set(before.select_dtypes("float"))
 
 
 def rows_of(person: Any, index: pd.Index, whom: str) -> list[int]:
@@ -127,12 +122,12 @@ def no_recourse(status: str, goal: str) -> str:
     return f"No change that gets {goal} was found."
 
 
-def sentence(changes: pd.DataFrame, goal: str, numeric: Collection[Any], holds: Any = None) -> str:
+def sentence(changes: pd.DataFrame, goal: str, numeric: Numeric, holds: Any = None) -> str:
     """One counterfactual's rows of the table, in words. `holds` may be unknown."""
     if changes.empty:
         return f"No change is needed to get {goal}."
     rows = changes.to_dict("records")
-    asked = [_instruction(row, row["feature"] in numeric) for row in rows if row["burden"] != 0]
+    asked = [_instruction(row, numeric) for row in rows if row["burden"] != 0]
     followed = [_consequence(row) for row in rows if row["burden"] == 0]
     said = [f"To get {goal}, {listed(asked) if asked else 'take ' + listed(followed)}."]
     if asked and followed:
@@ -142,12 +137,12 @@ def sentence(changes: pd.DataFrame, goal: str, numeric: Collection[Any], holds: 
     return " ".join(said)
 
 
-def _instruction(change: Mapping[str, Any], numeric: bool) -> str:
-    old, new = change["from"], change["to"]
-    verb = "change"
-    if numeric and not pd.isna(old) and not pd.isna(new):
+def _instruction(change: Mapping[str, Any], numeric: Numeric) -> str:
+    name, old, new = change["feature"], change["from"], change["to"]
+    verb, is_number = "change", name in numeric
+    if is_number and not any(pd.isna(value) or value in numeric[name] for value in (old, new)):
         verb = "raise" if new > old else "lower"
-    return f"{verb} {change['feature']} from {_value(old, numeric)} to {_value(new, numeric)}"
+    return f"{verb} {name} from {_value(old, is_number)} to {_value(new, is_number)}"
 
 
 def _consequence(change: Mapping[str, Any]) -> str:

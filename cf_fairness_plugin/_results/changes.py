@@ -25,8 +25,8 @@ from cf_fairness_plugin._inputs.labels import positions
 from cf_fairness_plugin._inputs.problem import Encoded
 from cf_fairness_plugin._inputs.rules import Rules
 from cf_fairness_plugin._results import advice
-from cf_fairness_plugin._results.record import Record
-from cf_fairness_plugin._results.tables import readable
+from cf_fairness_plugin._results.record import Numeric, Record, numeric_features
+from cf_fairness_plugin._results.tables import numeric_in, readable
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float"}
 
@@ -124,12 +124,12 @@ def _of_points(encoded: Encoded, owner: IntArray, points: FloatArray) -> pd.Data
 
 def with_changes(result: Any, encoded: Encoded, owner: IntArray, points: FloatArray) -> Any:
     """Let an explainer's result carry the changes that its points make, and so their burdens."""
-    return _carrying(result, _of_points(encoded, owner, points), _numeric(encoded))
+    return _carrying(result, _of_points(encoded, owner, points), numeric_in(encoded))
 
 
 def with_advice(result: Any, record: Record) -> Any:
     """Let an audit's `explanations` carry its advice."""
-    return _carrying(result, advice.of_record(record), advice.numeric_features(record.before))
+    return _carrying(result, advice.of_record(record), numeric_features(record))
 
 
 class _Change(NamedTuple):
@@ -138,29 +138,30 @@ class _Change(NamedTuple):
     counterfactual: int
     """Its position among the query's own, so that examples can be regrouped."""
     cells: tuple[Any, ...]
-    numeric: bool
+    special: tuple[float, ...] | None
+    """The feature's special values, if it is a number."""
 
 
-def _carrying(result: Any, table: pd.DataFrame, numeric: set[Any]) -> Any:
+def _carrying(result: Any, table: pd.DataFrame, numeric: Numeric) -> Any:
     examples = result.cf_examples_list
     firsts = _firsts(examples)
     cuts = np.searchsorted(table.index, firsts)
     rows = list(table.itertuples(name=None))
     for query, one in enumerate(examples):
         one.changes = [
-            _Change(int(row[0] - firsts[query]), row[1:], row[2] in numeric)
+            _Change(int(row[0] - firsts[query]), row[1:], numeric.get(row[2]))
             for row in rows[cuts[query] : cuts[query + 1]]
         ]
     return result
 
 
-def _carried(examples: list[Any]) -> tuple[pd.DataFrame, set[Any]]:
+def _carried(examples: list[Any]) -> tuple[pd.DataFrame, Numeric]:
     rows: list[_Change] = [change for one in examples for change in one.changes]
     first = np.repeat(_firsts(examples)[:-1], [len(one.changes) for one in examples])
     index = pd.Index(first + [row.counterfactual for row in rows], np.intp, name="counterfactual")
     table = pd.DataFrame([row.cells for row in rows], index, advice.COLUMNS, dtype=object)
     table = table.assign(**{name: table[name].infer_objects() for name in ("person", "feature")})
-    numeric = set(table["feature"][np.array([row.numeric for row in rows], dtype=bool)])
+    numeric = {row.cells[1]: row.special for row in rows if row.special is not None}
     return table.astype({"burden": np.float64}), numeric
 
 
@@ -169,11 +170,7 @@ def _firsts(examples: list[Any]) -> IntArray:
     return np.cumsum([0, *(len(shown_counterfactuals(one)) for one in examples)], dtype=np.intp)
 
 
-def _numeric(encoded: Encoded) -> set[Any]:
-    return {feature.name for feature in encoded.space.features if not feature.coded}
-
-
-def _read(result: Any, data: Any, rules: Rules | None) -> tuple[pd.DataFrame, set[Any]]:
+def _read(result: Any, data: Any, rules: Rules | None) -> tuple[pd.DataFrame, Numeric]:
     """The table of changes, and the features in it that are numbers."""
     if not isinstance(result, CounterfactualExplanations):
         raise InputError(
@@ -201,12 +198,12 @@ def _read(result: Any, data: Any, rules: Rules | None) -> tuple[pd.DataFrame, se
     if not is_exact(result):
         points = _shortened(without_rounding(points, encoded.rows[owner]))
         encoded = replace(encoded, rows=_shortened(encoded.rows))
-    return _of_points(encoded, owner, points), _numeric(encoded)
+    return _of_points(encoded, owner, points), numeric_in(encoded)
 
 
 def _unmeasured(
     queries: pd.DataFrame, found: pd.DataFrame, exact: bool
-) -> tuple[pd.DataFrame, set[Any]]:
+) -> tuple[pd.DataFrame, Numeric]:
     """With no `Data`, a column is a number where the queries hold numbers."""
     queries, found = queries.infer_objects(), found[queries.columns].infer_objects()
     before, after = {}, {}
@@ -222,7 +219,8 @@ def _unmeasured(
             before[name], after[name] = (positions(v, known) for v in (own, found[name]))
     old, new = (pd.DataFrame(side).set_axis(queries.index) for side in (before, after))
     burden = pd.DataFrame(np.full(old.shape, np.nan))
-    return advice.advice_table(old, new, burden, queries, found), advice.numeric_features(old)
+    numeric = dict.fromkeys(old.select_dtypes("float"), ())
+    return advice.advice_table(old, new, burden, queries, found), numeric
 
 
 def _shortened(values: FloatArray) -> FloatArray:

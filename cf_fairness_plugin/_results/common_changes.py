@@ -5,19 +5,25 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from cf_fairness_plugin._results.record import Numeric
 from cf_fairness_plugin._results.tables import key_index
 
 RAISE, LOWER = "raise", "lower"
 
 
 def common_changes(
-    before: pd.DataFrame, after: pd.DataFrame, parts: pd.DataFrame, max_burden: float | None
+    before: pd.DataFrame,
+    after: pd.DataFrame,
+    parts: pd.DataFrame,
+    max_burden: float | None,
+    numeric: Numeric,
 ) -> pd.DataFrame:
     """A row for each (feature, change), by falling share of the burden.
 
     The frames have a row for each person with recourse, and `parts` holds the features' burdens.
-    A change is ``raise``, ``lower`` or ``to <category>``. Its `typical` size is the mean of the
-    middle half, which no one person moves. As in AWB, a person counts up to `max_burden`.
+    A change is ``raise``, ``lower``, ``to <category>`` or ``from the code <special value>``. The
+    `typical` size of the first two is the mean of the middle half, which no one person moves. As in
+    AWB, a person counts up to `max_burden`.
     """
     from scipy.stats import trim_mean
 
@@ -31,6 +37,8 @@ def common_changes(
         if before[name].dtype.kind == "f":
             size = np.abs(new - old)
             change = np.select([new > old, new < old], [RAISE, LOWER], "to a value")
+            for code in numeric.get(name, ()):
+                change = np.where(old == code, f"from the code {code:.15g}", change)
         else:
             size, change = np.full(len(new), np.nan), np.array([f"to {label}" for label in new])
         for kind in np.unique(change).tolist():

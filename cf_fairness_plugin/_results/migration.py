@@ -13,7 +13,7 @@ from cf_fairness_plugin._results.actions import no_actions
 from cf_fairness_plugin._results.common_changes import common_changes
 from cf_fairness_plugin._results.disparities import compare_groups
 from cf_fairness_plugin._results.privacy import repeats
-from cf_fairness_plugin._results.record import AuditInfo, Record
+from cf_fairness_plugin._results.record import AuditInfo, Record, special_values
 from cf_fairness_plugin._results.sample import Sample, by_group
 
 _VERSION_1: dict[str, Any] = {
@@ -59,7 +59,8 @@ def from_version_1(saved_info: dict[str, Any], tables: dict[str, pd.DataFrame]) 
     # A selection's file does not hold the advice at the least burden.
     known = slice(None if info.is_least_burden else 0)
     before, parts = (tables[name][found].iloc[known] for name in ("before", "feature_burden"))
-    new["common_changes"] = common_changes(before, tables["after"].iloc[known], parts, None)
+    new["common_changes"] = common_changes(before, tables["after"].iloc[known], parts, None, {})
+    new["special_values"] = special_values({})
     return Record(info=info, disparities=disparities, repeats=repeats(None), **(tables | new))
 
 

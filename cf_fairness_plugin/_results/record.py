@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from cf_fairness_plugin._core.groups import comparable
 
 FORMAT_VERSION = 2
+
+Numeric = Mapping[Any, tuple[float, ...]]
+"""The features that are raised or lowered, with the special values from which they only change."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,8 @@ class Record:
     common_changes: pd.DataFrame
     repeats: pd.DataFrame
     """`n_people` for each number of `rows`, the most first. It is empty without `person_id`."""
+    special_values: pd.DataFrame
+    """A `feature` and a `code` for each number that is no quantity."""
     people: pd.DataFrame
     groups: pd.DataFrame
     """Positions in `by_group`, with a column for each sensitive feature."""
@@ -124,6 +130,19 @@ class Record:
     actions: pd.DataFrame
     action_effects: pd.DataFrame
     """Both are empty for shared points."""
+
+
+def special_values(codes: Mapping[Any, Iterable[float]]) -> pd.DataFrame:
+    """A record's `special_values`, from the codes of each numeric feature."""
+    rows = [(name, code) for name, own in codes.items() for code in own]
+    return pd.DataFrame(rows, columns=["feature", "code"], dtype=object).astype({"code": float})
+
+
+def numeric_features(record: Record) -> Numeric:
+    """The features that are numbers, with their special values."""
+    table = record.special_values
+    names = record.before.select_dtypes("float")
+    return {name: tuple(table["code"][table["feature"] == name]) for name in names}
 
 
 def is_least_burden(objective: str, alpha: float, share: str) -> bool:

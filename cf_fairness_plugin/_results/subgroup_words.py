@@ -12,7 +12,7 @@ import pandas as pd
 from cf_fairness_plugin._results import actions, subgroups
 from cf_fairness_plugin._results.discretion import Discretion, is_one_members
 from cf_fairness_plugin._results.privacy import FEWEST, too_few
-from cf_fairness_plugin._results.record import Record
+from cf_fairness_plugin._results.record import Record, numeric_features
 from cf_fairness_plugin._results.words import counted, group_name, number, percent, units
 
 # The most groups of a feature, traits and changes that a sentence names.
@@ -116,15 +116,19 @@ def _traits(telling: pd.DataFrame, figure: Figure) -> Phrases:
 
 def _point_changes(record: Record, profile: pd.DataFrame, figure: Figure) -> Phrases:
     inside, subgroup = subgroups.members(record)
-    numbers = record.before[inside].select_dtypes("float").groupby(subgroup.to_numpy())
+    values = record.before[inside].select_dtypes("float")
+    numbers, is_code = values.groupby(subgroup.to_numpy()), values.isin(numeric_features(record))
     lowest, highest = numbers.min().to_dict(), numbers.max().to_dict()
+    has_code = is_code.groupby(subgroup.to_numpy()).any().to_dict()
     changed = profile[profile["burden"] > 0].round({"burden": 12})
     phrases = defaultdict(list)
     for row in _leading(changed, "burden", _CHANGES).itertuples():
         at, name, verb, target = row.subgroup, row.feature, "change", row.target
         if name in lowest:
             rises, falls = target >= highest[name][at], target <= lowest[name][at]
-            verb, target = "raise" if rises else "lower" if falls else "bring", figure(name, target)
+            if not has_code[name][at]:
+                verb = "raise" if rises else "lower" if falls else "bring"
+            target = figure(name, target)
         phrases[at].append(f"{verb} {name} to {target}")
     for at, count in changed["subgroup"].value_counts().items():
         if count > _CHANGES:

@@ -10,6 +10,7 @@ import pandas as pd
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
 from cf_fairness_plugin._inputs.fields import Number
 from cf_fairness_plugin._inputs.problem import Encoded
+from cf_fairness_plugin._results.record import Numeric
 
 
 def key_index(keys: Any, names: list[str]) -> pd.MultiIndex:
@@ -17,6 +18,11 @@ def key_index(keys: Any, names: list[str]) -> pd.MultiIndex:
     levels = [pd.Index([key[at] for key in keys], dtype=object) for at in range(len(names))]
     codes, uniques = zip(*(pd.factorize(level) for level in levels), strict=True)
     return pd.MultiIndex(levels=uniques, codes=codes, names=names)
+
+
+def numeric_in(encoded: Encoded) -> Numeric:
+    """The features that are numbers, with their special values."""
+    return {one.name: one.special for one in encoded.space.features if not one.coded}
 
 
 def readable(encoded: Encoded, points: FloatArray, index: pd.Index) -> pd.DataFrame:
