@@ -86,7 +86,7 @@ def _lost_to_controls(info: AuditInfo, rows: pd.DataFrame) -> str:
     fate = f"is not found {alike}"
     if not compared.all():
         fate = f"could not {'all ' if compared.any() else ''}be tested {alike}: too few are alike"
-        fate += ". What could be is not found among them" if compared.any() else ""
+        fate += ". The part that was tested is not found" if compared.any() else ""
     caution = "A control can itself carry a group's disadvantage."
     return f"What is found only without controls {fate}. {caution}"
 
