@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._results.disparities import UNADJUSTED
-from cf_fairness_plugin._results.record import AuditInfo, Record
+from cf_fairness_plugin._results.record import AuditInfo, Record, beyond_the_cap
 from cf_fairness_plugin._results.words import (
     RATES,
     counted,
@@ -61,13 +61,13 @@ def sentences(record: Record) -> list[str]:
             "Audit a table that also has the people who were declined."
         ]
     alike = f"Among people alike in {listed(info.controls)}, people" if info.controls else "People"
-    said = _findings(info, table, table["significant"], alike)
+    said = _findings(record, table, table["significant"], alike)
     shown = table["significant"]
     if info.controls:
         plain = table.assign(**{n[len(UNADJUSTED) :]: table[n] for n in table if UNADJUSTED in n})
         same = table["significant"] & (table["group_worse_off"] == plain["group_worse_off"])
         if (lost := plain["significant"] & ~same).any():
-            said += _findings(info, plain, lost, "Without controls, people", explain=False)
+            said += _findings(record, plain, lost, "Without controls, people", explain=False)
             said.append(_lost_to_controls(info, table[lost]))
         shown = shown | lost
     without_finding = table[~table["feature"].isin(table["feature"][shown])]
@@ -92,8 +92,9 @@ def _lost_to_controls(info: AuditInfo, rows: pd.DataFrame) -> str:
 
 
 def _findings(
-    info: AuditInfo, table: pd.DataFrame, found: pd.Series, opening: str, *, explain: bool = True
+    record: Record, table: pd.DataFrame, found: pd.Series, opening: str, *, explain: bool = True
 ) -> list[str]:
+    has_outlier = bool(beyond_the_cap(record).any())
     leading, said = strongest_first(table[found], ["pair", "group_worse_off"]), []
     for lead in leading[:_MOST_FINDINGS].itertuples():
         own = table[table["pair"] == lead.pair]
@@ -105,7 +106,7 @@ def _findings(
         text = [
             f"{opening} with {worse} {first} than those with {better}"
             + (f", and {listed(rest)}." if rest else "."),
-            *(_evidence(info, row) for row in rows.itertuples()),
+            *(_evidence(record.info, row, has_outlier) for row in rows.itertuples()),
         ]
         quiet = own[own["p_value"].notna() & ~own["significant"]]["measure"]
         if explain and (names := [measure_name(m) for m in quiet if m in ("fnr", "burden")]):
@@ -132,7 +133,7 @@ def _sides(row: Any, group: str, other: str) -> tuple[Any, Any]:
     return sides if row.group_worse_off else sides[::-1]
 
 
-def _evidence(info: AuditInfo, row: Any) -> str:
+def _evidence(info: AuditInfo, row: Any, has_outlier: bool) -> str:
     worse, better = _sides(row, "value_group", "value_other")
     if pd.isna(worse) or pd.isna(better):
         return ""
@@ -150,7 +151,7 @@ def _evidence(info: AuditInfo, row: Any) -> str:
         return f"The {values}."
     if worse > better:
         times = f", {worse / better:.1f} times as much" if worse > 1.05 * better > 0 else ""
-        return f"Their {values}{times}."
+        return f"Their {values}{'' if has_outlier and row.measure == 'burden' else times}."
     if row.measure == "burden":
         return f"That is by rank, with no recourse last: among those with recourse their {values}."
     return f"A few very large charges hide this in the plain figure: their {values}."

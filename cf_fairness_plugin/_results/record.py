@@ -145,6 +145,11 @@ def numeric_features(record: Record) -> Numeric:
     return {name: tuple(table["code"][table["feature"] == name]) for name in names}
 
 
+def beyond_the_cap(record: Record) -> pd.Series:
+    """Whose least burden is more than AWB counts. One such person can decide a plain mean."""
+    return record.people["least_burden"] > (record.info.max_burden or float("inf"))
+
+
 def is_least_burden(objective: str, alpha: float, share: str) -> bool:
     """Whether a selection with these options leaves everyone their own cheapest advice."""
     return objective == "burden" and alpha == 1 and share == "points"

@@ -7,7 +7,7 @@ import numpy as np
 from cf_fairness_plugin._core.uncertainty import Tally, exact_test, holm
 from cf_fairness_plugin._results.discretion import COMMON
 from cf_fairness_plugin._results.privacy import FEWEST, rows_a_draw, rows_for
-from cf_fairness_plugin._results.record import Record, compared_levels
+from cf_fairness_plugin._results.record import Record, beyond_the_cap, compared_levels
 from cf_fairness_plugin._results.subgroup_words import action_names
 from cf_fairness_plugin._results.words import (
     counted,
@@ -71,9 +71,12 @@ def _served_by_actions(record: Record, names: dict[int, str]) -> str:
     serve = counted(len(names), "shared action serves", "shared actions serve")
     part = f"{len(inside):,} of the" if rest else "all" if found > 1 else "the"
     said = f"{serve} {part} {counted(found, *units(record.info))} with recourse"
-    burden, least = inside["burden"].mean(), inside["least_burden"].mean()
-    if len(inside) >= rows_for(record, FEWEST) and least > 0:
+    usual = people[~beyond_the_cap(record).to_numpy()].dropna(subset="subgroup")
+    burden, least = usual["burden"].mean(), usual["least_burden"].mean()
+    if len(usual) >= rows_for(record, FEWEST) and least > 0:
         said += f", at a mean burden of {number(burden)}, or {burden / least:.2f} times their least"
+        if far := len(inside) - len(usual):
+            said += f" (without {far:,} whose least is above {record.info.max_burden:g})"
     if rest:
         said += f". The other {'keeps' if rest == 1 else f'{rest:,} keep'} their own advice"
     if (largest := int((inside["subgroup"] == 1).sum())) >= rows_for(record, COMMON):

@@ -10,7 +10,7 @@ from cf_fairness_plugin._results import findings, selection_words, words
 from cf_fairness_plugin._results.common_changes import feature_shares
 from cf_fairness_plugin._results.notebook import notebook_html
 from cf_fairness_plugin._results.privacy import FEWEST, rows_for, withheld
-from cf_fairness_plugin._results.record import Record
+from cf_fairness_plugin._results.record import Record, beyond_the_cap
 from cf_fairness_plugin._results.words import counted, listed, percent
 
 _MOST_CHANGES = 3
@@ -110,6 +110,11 @@ def _people(record: Record) -> str:
         said.append("Each of them has a change within the rules that the model accepts.")
     if found:
         said.append(f"The least burden is proven for {info.least_proven:,} of {found:,}.")
+    if far := int(beyond_the_cap(record).sum()):
+        said.append(
+            f"For {far:,} it is above {info.max_burden:g}, which a mean burden counts in full, so "
+            "a few can decide that figure."
+        )
     if fragile := found - int(people["holds"].sum()):
         said.append(
             f"For {fragile:,} the advice does not hold: going further than told can be rejected."

@@ -127,7 +127,7 @@ def legend(info: AuditInfo) -> str:
     scale, cap = "with each feature scaled by its range", ""
     if info.cost == "percentile":
         scale = "in percentiles of the training data: 0.1 is a move past a tenth of its people"
-        cap = f" No one counts for more than {info.max_burden:g}."
+        cap = f" In it, no one counts for more than {info.max_burden:g}."
     name, whom, qualified = "Burden per person", "people", ""
     if info.measure == "awb":
         name, whom = "Accuracy Weighted Burden (AWB)", "qualified people"
