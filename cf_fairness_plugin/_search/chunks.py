@@ -23,8 +23,8 @@ _CHUNK = 1_024
 _SURVEY_ROWS = 1_500
 _FIRST_PASS = 2 / 3
 """With overshoot, the share of the budget that goes to finding points, before they must hold."""
-_SECOND_PASS_SHARES = 4
-"""Someone whose point does not hold may take this many people's shares of the budget."""
+_SECOND_PASS_ROWS, _SECOND_PASS_ROWS_A_PERSON = 60_000, 1_500
+"""By default the second pass spends no more than the first did, or than these if that was less."""
 _FURTHER = 1 + np.geomspace(0.02, 30, 16)
 """Multiples of a change that does not hold, from which to look for one that does."""
 
@@ -109,9 +109,8 @@ def _search_chunk(
 
     meter.budget, meter.ran_out = budget, False
     if effort.budget is None:
-        meter.budget = min(
-            budget, meter.spent + _SECOND_PASS_SHARES * budget * len(who) // len(people)
-        )
+        rows = max(meter.spent, _SECOND_PASS_ROWS, _SECOND_PASS_ROWS_A_PERSON * len(who))
+        meter.budget = min(budget, meter.spent + rows)
     again = regions.take(who)
     firm, owner = Incumbents.none(again), np.repeat(np.arange(len(who)), len(_FURTHER))
     change = (best.points[who] - again.start)[owner]

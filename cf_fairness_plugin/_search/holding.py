@@ -42,7 +42,9 @@ class Floors:
         """Whether each point costs at least its person's bound, or the person has none."""
         keys = row_keys(people)
         at = np.searchsorted(self.keys[:-1], keys)
-        return (self.keys[at] != keys) | (space.burden(people, points) >= self.bounds[at])
+        allowed: BoolArray = space.burden(people, points) >= self.bounds[at]
+        allowed |= self.keys[at] != keys
+        return allowed
 
 
 def accepts_boxes(

@@ -38,7 +38,8 @@ _TRIAL_WALK, _LEAST_WALK = 1_000, 2_400
 """A person's rows in one walk, before and after walks have paid."""
 _MOST_PROBE = 20_000
 _IDLE_PROBES = 7
-_FEW_PEOPLE = 100
+_FEW_PEOPLE = 4, 100
+"""Fewer than that are queries, for which someone is waiting."""
 _FEWEST_ROWS = 20
 """With less than this left for each person, no round of exploring is worth its calls."""
 
@@ -113,10 +114,12 @@ class _Search:
         """Walk or probe for those not yet proven, whichever paid more, while either pays."""
         best, gains = self.best, FeatureGains.unknown(self.regions)
         probes, walks = _Returns(patience=_IDLE_PROBES), _Returns(patience=1)
+        # Among many people one idle round is telling. Among a few it may be bad luck, but rounds
+        # in which points must hold are too dear to wait for better.
+        few = _FEW_PEOPLE[0] <= len(self.regions) <= _FEW_PEOPLE[1]
+        few &= not self.gate.space.overshoot
         for turn in range(_MOST_ROUNDS):
             who = self._open()
-            # Among many people one idle round is telling. Among a few it may be bad luck.
-            few = len(who) <= _FEW_PEOPLE and len(self.regions) >= 4
             live = [way for way in (probes, walks) if spend_all or not way.exhausted(few)]
             if not best.found[who].any() and walks in live:
                 live.remove(walks)
