@@ -11,7 +11,7 @@ from cf_fairness_plugin._search.batched.descent import descend
 from cf_fairness_plugin._search.batched.probe import probe
 from cf_fairness_plugin._search.batched.shrink import shrink_some
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep, widths
-from cf_fairness_plugin._search.batched.walk import FeatureGains, walk
+from cf_fairness_plugin._search.batched.walk import walk
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import nearest_rows
@@ -112,7 +112,7 @@ class _Search:
 
     def _explore(self, allowance: float, width: int, spend_all: bool) -> None:
         """Walk or probe for those not yet proven, whichever paid more, while either pays."""
-        best, gains = self.best, FeatureGains.unknown(self.regions)
+        best = self.best
         probes, walks = _Returns(patience=_IDLE_PROBES), _Returns(patience=1)
         # Among many people one idle round is telling. Among a few it may be bad luck, but rounds
         # in which points must hold are too dear to wait for better.
@@ -136,7 +136,7 @@ class _Search:
                 who = who if walks.rounds or spend_all else who[:: 1 + len(who) // _PILOT]
                 wanted = max(_LEAST_WALK, share / 5) if walks.has_paid else _TRIAL_WALK
                 rows = int(min(wanted, share * 0.95))
-                walk(self.regions, self.gate, best, who, rows, gains, self.rng)
+                walk(self.regions, self.gate, best, who, rows, self.rng)
                 shrink_some(self.regions, self.gate, best, np.flatnonzero(best.cost < before), 6)
             else:
                 rows = int(min(max(allowance / 25, share / 40), share / 2, _MOST_PROBE))

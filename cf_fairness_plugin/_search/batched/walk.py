@@ -7,11 +7,9 @@ gains the most margin net of its cost. The rate falls on the accepted side and r
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, runs, slices
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, slices
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.meter import UNSCORED
 from cf_fairness_plugin._search.regions import Incumbents, Regions
@@ -30,36 +28,12 @@ _PLATEAU = 0.005
 _STEPS_BETWEEN_CHECKS = 8
 
 
-@dataclass
-class FeatureGains:
-    """How much margin each feature's moves have bought for their cost, over all regions."""
-
-    gained: FloatArray
-    tried: FloatArray
-
-    @classmethod
-    def unknown(cls, regions: Regions) -> FeatureGains:
-        count = len(regions.space.features)
-        return cls(np.zeros(count), np.ones(count))
-
-    def draw(self, movable: IntArray, count: int, rng: np.random.Generator) -> IntArray:
-        """Random features, the promising ones more often."""
-        weight = (self.gained / self.tried)[movable]
-        weight += 0.6 * weight.mean() + 1e-12
-        return rng.choice(movable, count, p=weight / weight.sum())
-
-    def learn(self, feature: IntArray, gain: FloatArray) -> None:
-        self.tried += np.bincount(feature, minlength=len(self.tried))
-        self.gained += np.bincount(feature, np.clip(gain, 0, 2), len(self.tried))
-
-
 def walk(
     regions: Regions,
     gate: Gate,
     best: Incumbents,
     who: IntArray,
     rows: int,
-    gains: FeatureGains,
     rng: np.random.Generator,
 ) -> None:
     """Improve `best` for `who`, who all have a point, with at most `rows` rows each."""
@@ -70,7 +44,7 @@ def walk(
     tries = min(max(rows // steps - 1, 1), _MOVES_A_STEP[1])
     for part in slices(len(who), tries * regions.start.shape[1]):
         own = best.take(who[part])
-        _Walk(regions.take(who[part]), gate, own, gains, rng).run(steps, tries)
+        _Walk(regions.take(who[part]), gate, own, rng).run(steps, tries)
         best.keep(who[part], own.points, own.cost)
 
 
@@ -80,11 +54,9 @@ class _Walk:
         regions: Regions,
         gate: Gate,
         best: Incumbents,
-        gains: FeatureGains,
         rng: np.random.Generator,
     ) -> None:
-        self.regions, self.gate, self.best = regions, gate, best
-        self.gains, self.rng = gains, rng
+        self.regions, self.gate, self.best, self.rng = regions, gate, best, rng
         self.at, self.cost = best.points.copy(), best.cost.copy()
         self.margin, at_start = np.split(
             gate.margin(
@@ -99,14 +71,8 @@ class _Walk:
         everyone = np.arange(len(self.regions))
         owner = np.repeat(everyone, tries)
         likely = self.best.take(everyone)
-        # Runners-up that gained are tried again from the next point, as (place, changed cells).
-        again, cells = owner[:0], self.at[:0]
         for step in range(1, steps + 1):
-            points, feature = self._moves(owner, likely.cost[owner])
-            points[again], feature[again] = (
-                np.where(np.isnan(cells), self.at[owner[again]], cells),
-                -1,
-            )
+            points = self._moves(owner, likely.cost[owner])
             points = self.regions.few_enough(owner, points, self.rng)
             cost, margin = self.regions.cost(owner, points), np.full(len(owner), UNSCORED)
             moved = points != self.at[owner]
@@ -119,19 +85,11 @@ class _Walk:
 
             extra = (cost - self.cost[owner]) / likely.cost[owner].clip(1e-50)
             gain = (margin - self.margin[owner]) / self.lacking[owner]
-            lone = feature >= 0
-            self.gains.learn(feature[lone], gain[lone] / np.abs(extra[lone]).clip(0.05))
             # Margin beyond the boundary is worth half, since it may not be tradable.
             surplus = (margin.clip(0) - self.margin.clip(0)[owner]) / self.lacking[owner]
             merit = ((gain - surplus / 2) / self.rate[owner] - extra).reshape(-1, tries)
-            ranked = np.argsort(-merit, axis=1, kind="stable")[:, : 1 + tries // 8]
-            ranked += everyone[:, None] * tries
-            region, place = runs((merit.flat[ranked[:, 1:]] > 0).sum(axis=1))
-            again, runner_up = region * tries + place, ranked[region, 1 + place]
-            cells = np.where(moved[runner_up], points[runner_up], np.nan)
-
-            goes = merit.flat[ranked[:, 0]] > -_PLATEAU
-            top = ranked[goes, 0]
+            goes = merit.max(axis=1) > -_PLATEAU
+            top = (merit.argmax(axis=1) + everyone * tries)[goes]
             self.at[goes], self.margin[goes], self.cost[goes] = points[top], margin[top], cost[top]
             self.rate *= np.where(self.margin >= 0, _RATE_STEP, 1 / _RATE_STEP)
             self.rate = self.rate.clip(*_RATE_LIMITS)
@@ -139,17 +97,17 @@ class _Walk:
                 self.gate.offer(self.regions, self.best, everyone, likely.points)
                 likely = self.best.take(everyone)
 
-    def _moves(self, owner: IntArray, bound: FloatArray) -> tuple[FloatArray, IntArray]:
-        """A neighbour for each owner, and its feature where that was drawn by gains alone."""
+    def _moves(self, owner: IntArray, bound: FloatArray) -> FloatArray:
+        """A neighbour for each owner."""
         points, luck = self.at[owner], self.rng.random((2, len(owner)))
-        drawn = self.gains.draw(np.array(self.regions.space.movable), len(owner), self.rng)
+        drawn = self.rng.choice(self.regions.space.movable, len(owner))
         own, back = luck[0] < _CHANGED, luck[0] < _BACK
         self._shift(points, owner, np.where(own, self._changed(owner), drawn), back, bound)
         paired = ~back & (luck[1] < _PAIRED)
         pairs, who = points[paired], owner[paired]
         self._shift(pairs, who, self._changed(who), np.ones(len(who), dtype=bool), bound[paired])
         points[paired] = pairs
-        return points, np.where(own | paired, -1, drawn)
+        return points
 
     def _changed(self, owner: IntArray) -> IntArray:
         """For each owner, a random feature that has changed, if any has."""
