@@ -6,7 +6,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 import cf_fairness_plugin as cfp
 
-lending = cfp.datasets.make_lending()
+lending = cfp.datasets.make_lending(2_000)
 # As is usual in lending, the model never sees the sensitive columns.
 data, model, test = lending.fit(
     HistGradientBoostingClassifier(max_iter=40), hidden=["sex", "origin"]

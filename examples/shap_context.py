@@ -7,7 +7,7 @@ from matplotlib import pyplot
 
 import cf_fairness_plugin as cfp
 
-lending = cfp.datasets.make_lending()
+lending = cfp.datasets.make_lending(2_000)
 audit = cfp.audit(
     *lending.fit(hidden=["sex"]),
     sensitive_features=["sex"],

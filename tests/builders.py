@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import dice_ml
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -47,6 +47,32 @@ def pipeline(table, estimator=None, numbers=NUMBERS):
     )
     last = LogisticRegression() if estimator is None else estimator
     return make_pipeline(encoder, last).fit(features, table["y"])
+
+
+class Encoder(TransformerMixin, BaseEstimator):
+    """What `pipeline`'s encoder does, in NumPy, at a tenth of the time for each call."""
+
+    def __init__(self, numbers):
+        self.numbers = numbers
+
+    def fit(self, rows, labels=None):
+        self.levels_ = {n: np.unique(rows[n].to_numpy()) for n in rows if n not in self.numbers}
+        values = rows[list(self.numbers)].to_numpy(float)
+        self.mean_, self.scale_ = values.mean(axis=0), values.std(axis=0)
+        return self
+
+    def transform(self, rows):
+        dummies = [rows[n].to_numpy()[:, None] == levels for n, levels in self.levels_.items()]
+        if not all(own.any(axis=1).all() for own in dummies):
+            raise ValueError("an unknown category")
+        values = np.array([rows[n].to_numpy(float) for n in self.numbers]).reshape(-1, len(rows)).T
+        return np.hstack([*dummies, (values - self.mean_) / self.scale_])
+
+
+def black_box(table, estimator=None, numbers=NUMBERS):
+    """The same model as `pipeline`, but quick to ask, and closed to the exact search."""
+    last = LogisticRegression() if estimator is None else estimator
+    return make_pipeline(Encoder(numbers), last).fit(table.drop(columns="y"), table["y"])
 
 
 def wrap(table, fitted, numbers=NUMBERS, data_options=None, **model_options):

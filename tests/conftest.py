@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 import cf_fairness_plugin as cfp
 
 matplotlib.use("Agg")
+START = Path.cwd()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,7 +29,7 @@ def data_folder():
     folder = os.environ.get("CFP_DATA")
     if not folder:
         pytest.skip("set CFP_DATA to a folder with the published data sets")
-    return Path(folder)
+    return (START / folder).resolve()
 
 
 @pytest.fixture(scope="session")
@@ -42,7 +43,7 @@ def lending():
 @pytest.fixture(scope="session")
 def least(lending):
     inputs, options = lending
-    return cfp.audit(*inputs, **options)
+    return cfp.audit(*inputs, **options, budget=40_000)
 
 
 @pytest.fixture(scope="session")

@@ -16,19 +16,16 @@ class Oracle:
 
     def value(self, name, values):
         if name in self.order:
-            return np.array([self.order[name].index(v) for v in values], dtype=float)
+            return pd.Index(self.order[name]).get_indexer(values).astype(float)
         return np.asarray(values, dtype=float if name in self.numbers else object)
 
     def position(self, name, values):
-        known = self.value(name, self.train[name])
-        low, high = (
-            np.quantile(known, 0.01, method="higher"),
-            np.quantile(known, 0.99, method="lower"),
-        )
-        distinct = np.unique(known)
-        shares = [np.mean(known < v) + np.mean(known == v) / 2 for v in distinct]
+        known = np.sort(self.value(name, self.train[name]))
+        low = np.quantile(known, 0.01, method="higher")
+        high = np.quantile(known, 0.99, method="lower")
+        shares = np.mean(known < known[:, None], 1) + np.mean(known == known[:, None], 1) / 2
         beyond = np.maximum(values - high, 0) - np.maximum(low - values, 0)
-        return np.interp(values, distinct, shares) + beyond / (high - low or np.ptp(known) or 1)
+        return np.interp(values, known, shares) + beyond / (high - low or np.ptp(known) or 1)
 
     def burden(self, person, points):
         total, count = np.zeros(len(points)), self.train.shape[1]
@@ -85,7 +82,7 @@ class Oracle:
                 obeys &= (new >= old) | (name not in self.rules.get("increase_only", []))
                 obeys &= (new <= old) | (name not in self.rules.get("decrease_only", []))
             else:
-                possible = np.array([value in set(seen) for value in new], dtype=bool)
+                possible = np.isin(new, list(set(seen)))
             if name in self.rules.get("allowed_values", {}):
                 possible = np.isin(new, self.rules["allowed_values"][name])
             possible &= ~np.isin(new, self.rules.get("special_values", {}).get(name, []))

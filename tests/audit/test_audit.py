@@ -78,9 +78,10 @@ def test_without_labels_everyone_rejected_is_affected_and_the_figure_is_not_call
     ],
 )
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_degenerate_audits_give_sensible_tables(method, rows, expression, awb, tmp_path):
-    least = by_hand(rows, expression, method=method)
+def test_degenerate_audits_give_sensible_tables(rows, expression, awb, tmp_path):
+    least = by_hand(rows, expression)
     np.testing.assert_allclose(least.by_group.awb, awb)
+    assert by_hand(rows, expression, method="pymoo").by_group.awb.equals(least.by_group.awb)
     for goal in (
         {"alpha": 0.1},
         {"objective": "parity", "alpha": 0.5},
@@ -96,8 +97,7 @@ def test_degenerate_audits_give_sensible_tables(method, rows, expression, awb, t
     result.save(tmp_path / "audit.json")
     loaded = cfp.Audit.load(tmp_path / "audit.json")
     assert str(loaded) == str(result)
-    if method == "counterfair":
-        assert loaded.to_html() == result.to_html()
+    assert loaded.to_html() == result.to_html()
 
 
 def test_a_multiclass_audit_takes_one_label_against_the_rest():

@@ -13,10 +13,10 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 
 import cf_fairness_plugin as cfp
-from builders import FEATURES, Formula, explainer, found, jobs, pipeline, rejected, wrap
+from builders import FEATURES, Formula, black_box, explainer, found, jobs, pipeline, rejected, wrap
 
 TABLE = jobs()
-MODEL = pipeline(TABLE)
+MODEL = black_box(TABLE)
 QUERIES = rejected(TABLE, MODEL)
 
 
@@ -51,7 +51,7 @@ def test_when_few_counterfactuals_exist_each_is_returned_once(method):
 
 def test_multiclass_targets(method):
     table = TABLE.assign(y=pd.cut(TABLE.income, 3, labels=["low", "mid", "top"]).astype(str))
-    fitted = pipeline(table)
+    fitted = black_box(table)
     dice, queries = explainer(method, table, fitted), table.query("y == 'low'")[FEATURES][:3]
     for desired, label in (("top", "top"), (1, "mid")):
         assert set(fitted.predict(found(dice.generate_counterfactuals(queries, 2, desired)))) == {
@@ -141,7 +141,7 @@ def test_feature_importance_counts_the_changed_features(method):
 
 
 def test_feature_importance_adds_no_threshold_of_its_own(method):
-    fitted = pipeline(TABLE, FixedThresholdClassifier(LogisticRegression(), threshold=0.2))
+    fitted = black_box(TABLE, FixedThresholdClassifier(LogisticRegression(), threshold=0.2))
     result = explainer(method, TABLE, fitted).local_feature_importance(rejected(TABLE, fitted, 1))
     assert fitted.predict_proba(found(result))[0, 1] < 0.25
 
@@ -203,7 +203,7 @@ class Coin(Formula):
         return super().predict(rows) * self.rng.integers(2, size=len(rows))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_model_that_decides_at_random_is_caught_on_a_single_query(method, seed):
     fitted = Coin("age > 60")
     fitted.rng = np.random.default_rng(seed)

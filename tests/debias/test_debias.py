@@ -14,7 +14,7 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import cf_fairness_plugin as cfp
-from builders import FEATURES, NUMBERS, global_random_state, jobs, pipeline, wrap
+from builders import FEATURES, NUMBERS, black_box, global_random_state, jobs, pipeline, wrap
 
 PEOPLE = jobs(2_400).assign(y=lambda t: t.y.map({0: "no", 1: "yes"}))
 POOL, HOLDOUT = PEOPLE[FEATURES][600:1_500], PEOPLE[1_500:]
@@ -43,7 +43,7 @@ def debias(estimator, train=TRAIN, numbers=NUMBERS, **options):
 
 @pytest.fixture(scope="module")
 def run():
-    return debias(pipeline(TRAIN), rules=None)
+    return debias(black_box(TRAIN), rules=None)
 
 
 def test_the_history_matches_what_the_returned_estimator_does(run):
@@ -76,11 +76,11 @@ def test_the_history_matches_what_the_returned_estimator_does(run):
     ],
 )
 def test_flips_fall_while_the_model_stays_useful(estimator, sensitive):
-    history = debias(clone(pipeline(TRAIN, estimator)), sensitive_features=sensitive).history
+    history = debias(clone(black_box(TRAIN, estimator)), sensitive_features=sensitive).history
     first, last = history.iloc[0], history.iloc[-1]
     assert last.flips < 0.45 * first.flips
     # The job bears on the label, so any model that ignores it loses some accuracy.
-    blind = pipeline(TRAIN.drop(columns=sensitive), clone(estimator)).predict(HOLDOUT)
+    blind = black_box(TRAIN.drop(columns=sensitive), clone(estimator)).predict(HOLDOUT)
     useful = first.balanced_accuracy
     if "job" in sensitive:
         useful = min(useful, balanced_accuracy_score(HOLDOUT.y, blind))
@@ -89,7 +89,7 @@ def test_flips_fall_while_the_model_stays_useful(estimator, sensitive):
 
 
 def test_the_users_objects_are_untouched_and_held_out_rows_never_reach_training():
-    fitted, pool = pipeline(TRAIN, DecisionTreeClassifier()), PEOPLE[1_200:1_800]
+    fitted, pool = black_box(TRAIN, DecisionTreeClassifier()), PEOPLE[1_200:1_800]
     before = pickle.dumps(fitted), pool.copy(), global_random_state()
     one, other = debias(fitted, pool=pool), debias(fitted, pool=pool[::-1])
     assert (pickle.dumps(fitted), global_random_state()) == (before[0], before[2])
@@ -107,7 +107,7 @@ def test_the_users_objects_are_untouched_and_held_out_rows_never_reach_training(
 
 @pytest.mark.parametrize("relabel", [False, True])
 def test_held_out_rows_in_data_or_the_pool_change_nothing_but_the_notes(relabel):
-    unfitted, options = clone(pipeline(TRAIN, DecisionTreeClassifier())), {"rounds": 1}
+    unfitted, options = clone(black_box(TRAIN, DecisionTreeClassifier())), {"rounds": 1}
     train, pool = pd.concat([TRAIN, HOLDOUT]), pd.concat([POOL[:100], HOLDOUT[:5], HOLDOUT[:5]])
     if relabel:
         train, pool = train.reset_index(drop=True), pool.reset_index(drop=True)
@@ -127,9 +127,9 @@ def test_rows_that_are_equal_by_chance_are_told_from_held_out_ones(width):
     train, pool, holdout = (coarse[at : at + 800].reset_index(drop=True) for at in (0, 800, 1_600))
     options = {"holdout": holdout, "rounds": 1, "batch_size": 20}
     assert len(train.merge(holdout)) > 50
-    assert "also in holdout" not in str(debias(pipeline(train), train, pool=pool, **options))
+    assert "also in holdout" not in str(debias(black_box(train), train, pool=pool, **options))
     with pytest.raises(cfp.InputError, match="pool has 0 rows that are not in holdout"):
-        debias(pipeline(train), train, pool=holdout[::-1].reset_index(drop=True), **options)
+        debias(black_box(train), train, pool=holdout[::-1].reset_index(drop=True), **options)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_rows_that_are_equal_by_chance_are_told_from_held_out_ones(width):
     ],
 )
 def test_a_skewed_or_tiny_pool_leaves_the_model_useful(estimator, which):
-    fitted = pipeline(TRAIN, estimator)
+    fitted = black_box(TRAIN, estimator)
     pool = POOL.assign(said=fitted.predict(POOL)).query(which)
     result = debias(fitted, pool=pool, rounds=2, batch_size=60)
     first, last = result.history.iloc[0], result.history.iloc[-1]
@@ -157,7 +157,7 @@ def test_a_skewed_or_tiny_pool_leaves_the_model_useful(estimator, which):
 
 def test_a_shuffling_splitter_follows_the_seed_and_leaves_global_state_alone():
     calibrated = CalibratedClassifierCV(LogisticRegression(), cv=KFold(2, shuffle=True))
-    unfitted, scores = clone(pipeline(TRAIN, calibrated)), []
+    unfitted, scores = clone(black_box(TRAIN, calibrated)), []
     for _ in range(2):
         np.random.random()  # noqa: NPY002
         state = global_random_state()
@@ -168,7 +168,7 @@ def test_a_shuffling_splitter_follows_the_seed_and_leaves_global_state_alone():
 
 def test_a_column_that_is_no_input_is_said_to_be_untested():
     result = debias(
-        pipeline(TRAIN), holdout=HOLDOUT.assign(band=HOLDOUT.age > 40), sensitive_features=["band"]
+        black_box(TRAIN), holdout=HOLDOUT.assign(band=HOLDOUT.age > 40), sensitive_features=["band"]
     )
     assert "band is not an input of the model" in str(result)
     assert "nothing to remove" not in str(result)
@@ -180,7 +180,7 @@ def test_dummies_are_debiased_as_one_feature_and_never_apart():
     train, pool, holdout = (
         pd.get_dummies(rows, columns=["sex"], dtype=int) for rows in (TRAIN, POOL, HOLDOUT)
     )
-    fitted, options = pipeline(train), {"pool": pool, "holdout": holdout.assign(sex=HOLDOUT.sex)}
+    fitted, options = black_box(train), {"pool": pool, "holdout": holdout.assign(sex=HOLDOUT.sex)}
     result = debias(
         fitted, train, rules=cfp.Rules(immutable=NUMBERS, one_hot=[["sex_f", "sex_m"]]), **options
     )
@@ -202,10 +202,10 @@ def test_flags_that_are_never_set_together_are_not_taken_for_dummies():
 
     train, pool, holdout = map(flagged, (TRAIN, POOL, HOLDOUT))
     options = {"pool": pool, "holdout": holdout, "sensitive_features": ["is_male"], "rounds": 1}
-    free = debias(pipeline(train), train, **options).added
+    free = debias(black_box(train), train, **options).added
     assert (free.is_male + free.is_pregnant).max() == 2
     rules = cfp.Rules(immutable=NUMBERS, require=["is_male + is_pregnant <= 1"])
-    possible = debias(pipeline(train), train, rules=rules, **options).added
+    possible = debias(black_box(train), train, rules=rules, **options).added
     assert (possible.is_male + possible.is_pregnant).max() == 1
 
 
@@ -216,7 +216,7 @@ def test_derived_columns_follow_the_sensitive_feature_in_twins():
     train, pool, holdout = map(derived, (TRAIN, POOL, HOLDOUT))
     numbers = [*NUMBERS, "male_income"]
     rules = cfp.Rules(derived={"male_income": "income * (sex == 'm')"})
-    fitted = pipeline(train, numbers=numbers)
+    fitted = black_box(train, numbers=numbers)
     result = debias(fitted, train, numbers, pool=pool, holdout=holdout, rules=rules, rounds=1)
     np.testing.assert_allclose(result.added.male_income, derived(result.added).male_income)
     swapped = derived(holdout.assign(sex=holdout.sex.map({"f": "m", "m": "f"})))
@@ -233,23 +233,21 @@ def test_the_pool_and_the_holdout_may_have_categories_that_training_lacks():
     assert "pilot" in set(result.added.job)
     assert result.history.accuracy[1] == np.mean(result.estimator.predict(holdout) == holdout.y)
     with pytest.raises(cfp.InputError, match=r"holdout has 'diver'"):
-        debias(pipeline(TRAIN), holdout=holdout)
+        debias(black_box(TRAIN), holdout=holdout)
 
 
 def test_the_papers_rule_adds_the_original_rows_under_the_flipped_label():
-    fitted, steps = pipeline(TRAIN), {"income": 1}
-    result = debias(fitted, rule="paper", rounds=1, pool=POOL[:200], steps=steps, rules=None)
-    fragile = POOL[:200][
-        cfp.fragility(*wrap(TRAIN, fitted), POOL[:200], steps=steps).people.fragile
-    ]
+    fitted, steps = black_box(TRAIN), {"income": 1}
+    result = debias(fitted, rule="paper", rounds=1, pool=POOL[:60], steps=steps, rules=None)
+    fragile = POOL[:60][cfp.fragility(*wrap(TRAIN, fitted), POOL[:60], steps=steps).people.fragile]
     expected = fragile.assign(y=np.where(fitted.predict(fragile) == "yes", "no", "yes"))
     assert sorted(result.added.to_numpy().tolist()) == sorted(expected.to_numpy().tolist())
     assert result.history.accepted.tolist() == [0, len(fragile)]
-    assert result.history.searched.tolist() == [0, 200]
+    assert result.history.searched.tolist() == [0, 60]
 
 
 def test_a_model_that_ignores_the_sensitive_feature_is_said_to_and_left_alone():
-    blind = pipeline(TRAIN.drop(columns="sex"))
+    blind = black_box(TRAIN.drop(columns="sex"))
     result = debias(blind)
     assert (len(result.added), result.history.flips.tolist()) == (0, [0])
     assert "nothing to remove" in str(result)

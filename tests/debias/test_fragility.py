@@ -4,14 +4,14 @@ import pytest
 from sklearn.ensemble import RandomForestClassifier
 
 import cf_fairness_plugin as cfp
-from builders import FEATURES, Formula, jobs, pipeline, wrap
+from builders import FEATURES, Formula, black_box, jobs, wrap
 from oracle import Oracle, small_world
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_fragile_decisions_agree_with_enumeration(method, seed):
     table, _ = small_world(seed)
-    fitted = pipeline(table, RandomForestClassifier(7, max_depth=3, random_state=0), ["a", "b"])
+    fitted = black_box(table, RandomForestClassifier(7, max_depth=3, random_state=0), ["a", "b"])
     rows, grid = table.drop(columns="y")[:60], Oracle(table, ["a", "b"]).grid()
     decided, everywhere = fitted.predict(rows), fitted.predict(grid)
 

@@ -13,12 +13,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 import cf_fairness_plugin as cfp
-from builders import FEATURES, global_random_state, jobs, pipeline, wrap
+from builders import FEATURES, black_box, global_random_state, jobs, wrap
 
 PEOPLE = jobs(1_000)
 TRAIN, POOL, HOLDOUT = PEOPLE[:400], PEOPLE[400:600], PEOPLE[600:]
 X, Y = TRAIN[FEATURES], TRAIN.y
-FITTED = pipeline(TRAIN)
+FITTED = black_box(TRAIN)
 
 
 def debias(estimator, people=PEOPLE, **options):
@@ -84,14 +84,14 @@ def test_a_frozen_encoder_is_no_obstacle():
     [DecisionTreeClassifier(), RandomForestClassifier(5), MLPClassifier((6,), max_iter=15)],
 )
 def test_a_model_that_was_fitted_with_an_unknown_seed_is_accepted(estimator):
-    fitted = pipeline(TRAIN, clone(estimator).set_params(random_state=7))
+    fitted = black_box(TRAIN, clone(estimator).set_params(random_state=7))
     fitted[-1].random_state = None
     assert len(debias(fitted).added)
 
 
 def test_refit_is_seeded_and_may_reuse_one_object():
-    template = clone(pipeline(TRAIN, DecisionTreeClassifier(max_features=2)))
-    fitted = pipeline(TRAIN, DecisionTreeClassifier(max_features=2, random_state=1))
+    template = clone(black_box(TRAIN, DecisionTreeClassifier(max_features=2)))
+    fitted = black_box(TRAIN, DecisionTreeClassifier(max_features=2, random_state=1))
     before = pickle.dumps(fitted), global_random_state()
     one = debias(fitted, refit=template.fit)
     other = debias(fitted, refit=lambda rows, labels: clone(template).fit(rows, labels))
@@ -105,7 +105,7 @@ def test_refit_is_seeded_and_may_reuse_one_object():
         ("yes", "refit='yes' cannot be used"),
         (lambda rows, labels: None, "What refit returned is a NoneType"),
         (lambda rows, labels: FITTED, "refit returned estimator itself"),
-        (lambda rows, labels: pipeline(TRAIN), "from refit learns nothing"),
+        (lambda rows, labels: black_box(TRAIN), "from refit learns nothing"),
         (lambda rows, labels: clone(FITTED).fit(rows, labels + 1), r"has the classes \[1, 2\]"),
         (lambda rows, labels: rows["weight"], "from refit could not be fitted .* KeyError"),
         (weighted, "from refit, fitted on data's unchanged rows, is not the model"),

@@ -2,11 +2,12 @@
 
 import os
 import re
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 
 import cf_fairness_plugin as cfp
 
@@ -19,42 +20,40 @@ CODE = {
 pytestmark = pytest.mark.docs
 
 
-def run(*arguments, folder):
-    settings = os.environ | {"MPLBACKEND": "Agg", "OMP_NUM_THREADS": "1"}
-    done = subprocess.run(
-        [sys.executable, *arguments], cwd=folder, env=settings, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    """The code runs in this process, which saves importing everything for each page."""
+    if folder := os.environ.get("CFP_DATA"):
+        monkeypatch.setenv("CFP_DATA", str(Path(folder).resolve()))
+    monkeypatch.chdir(tmp_path)
+    yield
+    pyplot.close("all")
 
 
 @pytest.mark.parametrize("page", [name for name, blocks in CODE.items() if blocks])
-def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path, request):
+def test_a_pages_code_runs_from_top_to_bottom(page, request):
     code = "\n".join(CODE[page])
     if "datasets.load(" in code:
         request.getfixturevalue("data_folder")
-    run("-c", code, folder=tmp_path)
+    exec(compile(code, page, "exec"), {"__name__": "__main__"})
 
 
-def test_the_readmes_first_command_prints_a_finding(tmp_path):
-    assert "sex = female are rejected more often" in run(
-        "-m", "cf_fairness_plugin", folder=tmp_path
-    )
+def test_the_readmes_first_command_prints_a_finding(capsys):
+    runpy.run_module("cf_fairness_plugin", run_name="__main__")
+    assert "People with sex = female are rejected more often" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     "example",
     sorted(path.name for path in ROOT.glob("examples/*.py") if path.stem != "paper_cases"),
 )
-def test_an_example_runs_and_writes_its_output(example, tmp_path, request):
-    path = ROOT / "examples" / example
-    on_real_data = "paper_cases" in path.read_text("utf-8")
-    options = (
-        ["--quick", "--data", request.getfixturevalue("data_folder").resolve()]
-        if on_real_data
-        else []
-    )
-    run(path, *options, folder=tmp_path)
+def test_an_example_runs_and_writes_its_output(example, tmp_path, request, monkeypatch):
+    path, options = ROOT / "examples" / example, []
+    if "paper_cases" in path.read_text("utf-8"):
+        options = ["--quick", "--data", str(request.getfixturevalue("data_folder"))]
+    monkeypatch.setattr(sys, "argv", [example, *options])
+    monkeypatch.syspath_prepend(path.parent)
+    runpy.run_path(str(path), run_name="__main__")
     assert list((tmp_path / "output").iterdir())
 
 

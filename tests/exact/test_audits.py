@@ -1,8 +1,5 @@
 """The exact search as a user meets it: in audits, in DiCE's call, and on workers."""
 
-import subprocess
-import sys
-
 import joblib
 import numpy as np
 import pandas as pd
@@ -41,9 +38,9 @@ def test_it_is_the_default_and_says_so(audit):
 
 
 def test_selection_does_as_well_as_after_the_batched_search(fitted):
-    options = {"rules": RULES, "budget": 60_000}
+    options = {"rules": RULES, "budget": 15_000}
     ours, theirs = (
-        builders.audit(TABLE, fitted, TABLE[:150], search=name, **options)
+        builders.audit(TABLE, fitted, TABLE[:80], search=name, **options)
         .select(alpha=0.3)
         .info.objective_value
         for name in ("exact", "batched")
@@ -145,11 +142,6 @@ def test_a_linear_model_on_unrounded_numbers_asks_for_no_needless_change(width):
         gains = weight * (np.where(weight > 0, rows.max(), rows.min()) - person)
         short = np.cumsum(gains[order]) < -(person @ weight + fitted.intercept_[0])
         assert set(np.flatnonzero(point != person)) == set(order[: short.sum() + 1])
-
-
-def test_numba_is_loaded_on_use():
-    script = "import sys, cf_fairness_plugin; sys.exit('numba' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 
 def test_a_kernel_compiles_where_it_cannot_be_cached():

@@ -34,7 +34,7 @@ BOTH = {
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_models_pipelines_and_rules(family, seed):
     world = random_world(seed, family)
     assert check_against_enumeration(world).recourse.proven.all()

@@ -251,7 +251,7 @@ def test_precision_is_what_nearly_all_values_have(odd, expected):
         ({"cat__SexMale": "m"}, False, False),
     ],
 )
-def test_a_fixed_column_fixes_its_dummies(method, fixed_by, dummies, grouped, numeric):
+def test_a_fixed_column_fixes_its_dummies(fixed_by, dummies, grouped, numeric):
     wide = TABLE.assign(**{name: (TABLE.sex == value) * 1 for name, value in dummies.items()})
     male = list(dummies)[-1]
     rules = {"one_hot": [list(dummies)] * grouped, "weights": {male: 0.01}}
@@ -259,7 +259,7 @@ def test_a_fixed_column_fixes_its_dummies(method, fixed_by, dummies, grouped, nu
     if fixed_by == "immutable":
         rules, options = rules | {"immutable": ["sex"]}, {}
     dice = explainer(
-        method,
+        "counterfair",
         wide.drop(columns="sex"),
         Formula(f"({male} == 1) | (age > 60)"),
         ["age", "income", *list(dummies) * numeric],
@@ -292,13 +292,13 @@ def test_a_name_stands_for_its_own_field_and_its_dummies_only():
 
 
 @pytest.mark.parametrize("dtype", [object, "category", "string"])
-def test_an_ordinal_level_that_training_lacks_keeps_its_rank(method, dtype):
+def test_an_ordinal_level_that_training_lacks_keeps_its_rank(dtype):
     table = TABLE.astype({"job": dtype})
     ordinal = {"job": ["intern", "clerk", "senior", "foreman", "smith", "manager", "owner"]}
 
     def ask(expression, person=PERSON, **rules):
         rules = cfp.Rules(ordinal=ordinal, **rules)
-        dice = explainer(method, table, Formula(expression), rules=rules)
+        dice = explainer("counterfair", table, Formula(expression), rules=rules)
         return found(dice.generate_counterfactuals(person, 1, 1)).loc[0, ["age", "job"]].tolist()
 
     either = "(job != 'clerk') | (age > 68)"

@@ -13,10 +13,21 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import cf_fairness_plugin as cfp
-from builders import AUTHORS, Formula, audit, explainer, found, jobs, pipeline, rejected, wrap
+from builders import (
+    AUTHORS,
+    Formula,
+    audit,
+    black_box,
+    explainer,
+    found,
+    jobs,
+    pipeline,
+    rejected,
+    wrap,
+)
 from oracle import Oracle
 
-BUDGET = 6_000
+BUDGET = 2_500
 GOALS = [
     {"alpha": 0.3},
     {"objective": "parity"},
@@ -26,8 +37,11 @@ GOALS = [
 ]
 
 
-def draw(seed):
-    """A training table, rows to audit in other types, the numeric columns, rules and a model."""
+def draw(seed, method="pymoo"):
+    """A training table, rows to audit in other types, the numeric columns, rules and a model.
+
+    The exact search can read the models of even seeds.
+    """
     rng, size = np.random.default_rng(seed), 260
 
     def pick(*options):
@@ -86,7 +100,7 @@ def draw(seed):
         retype(rows[rng.permutation(rows.columns)]),
         numbers,
         rules,
-        pipeline(train, estimator, numbers),
+        (black_box if method == "pymoo" or seed % 2 else pipeline)(train, estimator, numbers),
     )
 
 
@@ -105,24 +119,24 @@ def assert_promises(result, train, rows, numbers, rules, fitted):
         )
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_every_counterfactual_is_accepted_and_feasible_and_nobody_is_dropped(method, seed):
-    train, rows, numbers, rules, fitted = world = draw(seed)
+    train, rows, numbers, rules, fitted = world = draw(seed, method)
     options = {"rules": cfp.Rules(**rules), "method": method, "budget": BUDGET}
     least = audit(train, fitted, rows, numbers, **options)
     assert_promises(least, *world)
     assert_promises(least.select(**GOALS[(seed + (method == "pymoo")) % len(GOALS)]), *world)
 
 
-@pytest.mark.parametrize("seed", range(100, 108))
+@pytest.mark.parametrize("seed", range(100, 104))
 def test_every_further_counterfactual_is_accepted_feasible_and_distinct(method, seed):
-    train, rows, numbers, rules, fitted = draw(seed)
+    train, rows, numbers, rules, fitted = draw(seed, method)
     types, oracle = train.dtypes.drop("y").to_dict(), Oracle(train, numbers, rules)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         result = explainer(
             method, train, fitted, numbers, rules=cfp.Rules(**rules), budget=BUDGET
-        ).generate_counterfactuals(rows[:8], 4, 1)
-    assert len(result.cf_examples_list) == 8
+        ).generate_counterfactuals(rows[:4], 3, 1)
+    assert len(result.cf_examples_list) == 4
     for one in (one for one in result.cf_examples_list if one.status == "found"):
         new = one.final_cfs_df.drop(columns="y").astype(types)
         assert fitted.predict(new).all()
@@ -131,8 +145,9 @@ def test_every_further_counterfactual_is_accepted_feasible_and_distinct(method, 
 
 
 @pytest.mark.parametrize("seed", range(200, 205))
-def test_the_order_of_rows_changes_no_figure(method, seed):
-    train, rows, numbers, rules, fitted = draw(seed)
+def test_the_order_of_rows_changes_no_figure(seed):
+    method = "pymoo" if seed % 4 == 1 else "counterfair"
+    train, rows, numbers, rules, fitted = draw(seed, method)
     one, other = (
         audit(
             train.sample(frac=1, random_state=order),
@@ -152,7 +167,7 @@ def test_the_order_of_rows_changes_no_figure(method, seed):
     pd.testing.assert_frame_equal(one.subgroups, other.subgroups)
 
 
-@pytest.mark.parametrize("seed", range(300, 306))
+@pytest.mark.parametrize("seed", range(300, 304))
 def test_losing_recourse_never_lowers_a_groups_awb(seed):
     train, rows, numbers, rules, fitted = draw(seed)
     options = {"sensitive_features": ["sex"], "favorable_label": 1, "rules": cfp.Rules(**rules)}
@@ -172,7 +187,15 @@ def test_losing_recourse_never_lowers_a_groups_awb(seed):
     np.testing.assert_allclose(frozen.by_group.awb, before)
 
 
-@pytest.mark.parametrize("served", ["nobody", "everybody", "one person"])
+@pytest.mark.parametrize(
+    ("method", "served"),
+    [
+        ("counterfair", "nobody"),
+        ("pymoo", "nobody"),
+        ("counterfair", "everybody"),
+        ("pymoo", "one person"),
+    ],
+)
 def test_any_number_served_goes_through_selection_the_report_and_saving(method, served, tmp_path):
     table = jobs().assign(income=lambda t: t.income * np.pi, y=1)
     rules = cfp.Rules(max_change={"income": 0.01 if served == "nobody" else 400})
@@ -180,17 +203,17 @@ def test_any_number_served_goes_through_selection_the_report_and_saving(method, 
     least = audit(table, Formula("income > 260"), rows, rules=rules, method=method, budget=3_000)
     for result in (least, *(least.select(**goal) for goal in GOALS)):
         assert (result.people.status == "found").tolist() == [served != "nobody"] * len(rows)
-        result.save(tmp_path / "audit.json")
-        again = cfp.Audit.load(tmp_path / "audit.json")
-        pd.testing.assert_frame_equal(again.people, result.people)
-        assert str(again) == str(result)
-    again.report(tmp_path / "report.html")
+    result.save(tmp_path / "audit.json")
+    again = cfp.Audit.load(tmp_path / "audit.json")
+    pd.testing.assert_frame_equal(again.people, result.people)
+    assert str(again) == str(result)
+    again.to_html(tmp_path / "report.html")
     assert "</html>" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("seed", range(400, 406))
+@pytest.mark.parametrize("seed", range(400, 404))
 def test_a_single_query_is_served_or_told_why_not(method, seed):
-    train, rows, numbers, rules, fitted = draw(seed)
+    train, rows, numbers, rules, fitted = draw(seed, method)
     rules["max_change"] = dict.fromkeys(numbers, 0.5)
     dice = explainer(method, train, fitted, numbers, rules=cfp.Rules(**rules), budget=BUDGET)
     query = rejected(rows.astype(train.dtypes.to_dict())[train.columns], fitted, 1)

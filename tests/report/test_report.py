@@ -22,7 +22,12 @@ def awkward():
     table = table.assign(job=groups).rename(columns={"income": "<i>$pay$"})
     numbers = ["age", "<i>$pay$"]
     least = audit(
-        table, pipeline(table, numbers=numbers), None, numbers, sensitive_features=["job"]
+        table,
+        pipeline(table, numbers=numbers),
+        None,
+        numbers,
+        sensitive_features=["job"],
+        budget=10_000,
     )
     return least.select(alpha=0.1)
 

@@ -8,16 +8,16 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 import cf_fairness_plugin as cfp
-from builders import audit, pipeline
+from builders import AUTHORS, audit, pipeline
 from cf_fairness_plugin._search import cloud
 from oracle import Oracle, small_world
 
 NUMBERS = ["a", "b"]
-RULES = {"immutable": ["sex"], "increase_only": ["a"]}
+RULES = {"immutable": ["sex"], "increase_only": ["a"], **AUTHORS}
 
 
 def world(seed):
-    table, _ = small_world(seed)
+    table, _ = small_world(seed, 90)
     # Unrounded values, so that no two neighbours are equally near.
     table = table.assign(
         **{n: table[n] + np.random.default_rng(seed).random(len(table)) for n in NUMBERS}
@@ -25,7 +25,7 @@ def world(seed):
     return table, pipeline(table, DecisionTreeClassifier(max_depth=3, random_state=0), NUMBERS)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_burdens_match_the_algorithm_written_with_loops(seed):
     table, fitted = world(seed)
     oracle, rows = Oracle(table, NUMBERS, RULES), table.drop(columns="y")

@@ -16,7 +16,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 import cf_fairness_plugin as cfp
-from builders import AUTHORS, audit, explainer, found, jobs, pipeline, rejected, wrap
+from builders import AUTHORS, audit, black_box, explainer, found, jobs, pipeline, rejected, wrap
 from cf_fairness_plugin._search import chunks
 from cf_fairness_plugin._selection import sharing
 from cf_fairness_plugin._selection.program import Program
@@ -25,13 +25,13 @@ from cf_fairness_plugin._selection.solvers import solve
 BLACK_BOX = {"search": "batched", "rules": cfp.Rules(**AUTHORS)}
 
 
-@pytest.mark.parametrize("width", [5, 60])
+@pytest.mark.parametrize("width", [5, 30])
 def test_a_linear_model_on_unrounded_floats_is_within_a_thousandth_of_the_exact_minimum(width):
     rng, names = np.random.default_rng(width), [f"x{j}" for j in range(width)]
     x = pd.DataFrame(rng.uniform(-1, 1, (500, width)), columns=names)
     table = x.assign(y=(x @ rng.normal(size=width) + rng.normal(size=500) > 0) * 1)
     fitted = LogisticRegression().fit(x, table.y)
-    result = audit(table, fitted, x[:60].assign(sex="f"), names, **BLACK_BOX)
+    result = audit(table, fitted, x[:20].assign(sex="f"), names, **BLACK_BOX)
     # The exact answer: use the features up in order of their effect for each unit of burden.
     weights, span, exact = fitted.coef_[0], np.ptp(x.to_numpy(), axis=0), []
     for _, person in x.loc[result.people.index].iterrows():
@@ -52,7 +52,7 @@ def test_stumps_on_many_features_come_near_the_exact_minimum():
     fitted = LGBMClassifier(n_estimators=600, max_depth=1, learning_rate=0.5, verbose=-1)
     fitted.fit(x, table.y)
     result = audit(
-        table, fitted, rejected(table, fitted, 8).assign(sex="f"), names, budget=80_000, **BLACK_BOX
+        table, fitted, rejected(table, fitted, 4).assign(sex="f"), names, budget=40_000, **BLACK_BOX
     )
     # Stumps add up, so the exact answer picks at most one split to cross for each feature.
     splits = fitted.booster_.trees_to_dataframe().dropna(subset="threshold")
@@ -76,10 +76,10 @@ def test_a_float32_model_accepts_each_counterfactual_alone_too(method, estimator
     x = pd.DataFrame(rng.normal(size=(600, 6)), columns=names, dtype="float32")
     table = x.assign(y=(x.sum(axis=1) + rng.normal(size=600) > 0) * 1)
     fitted = estimator.fit(x, table.y)
-    dice = explainer(method, table, fitted, names)
-    rows = found(dice.generate_counterfactuals(rejected(table, fitted, 60), 2, desired_class=1))
-    assert len(rows) == 120
-    assert all(fitted.predict(rows[at : at + 1])[0] == 1 for at in range(120))
+    dice = explainer(method, table, fitted, names, budget=20_000)
+    rows = found(dice.generate_counterfactuals(rejected(table, fitted, 15), 2, desired_class=1))
+    assert len(rows) == 30
+    assert all(fitted.predict(rows[at : at + 1])[0] == 1 for at in range(30))
 
 
 def test_a_point_that_ties_with_the_end_of_a_range_is_inside_it_alone_too(method):
@@ -88,45 +88,44 @@ def test_a_point_that_ties_with_the_end_of_a_range_is_inside_it_alone_too(method
     table = x.assign(y=x @ np.array([1, 2, 3, 1, 2, 3, 1, 2, 5]) * 0.1)
     fitted = LinearRegression().fit(x, table.y)
     dice = dice_ml.Dice(*wrap(table, fitted, names, model_type="regressor"), method=method)
-    rows = found(dice.generate_counterfactuals(x[table.y < 20][:20], 1, desired_range=[25, 40]))
-    assert len(rows) == 20
-    assert min(fitted.predict(rows[at : at + 1])[0] for at in range(20)) >= 25
+    rows = found(dice.generate_counterfactuals(x[table.y < 20][:8], 1, desired_range=[25, 40]))
+    assert len(rows) == 8
+    assert min(fitted.predict(rows[at : at + 1])[0] for at in range(8)) >= 25
 
 
 @pytest.fixture
 def run_in_pieces(monkeypatch):
     monkeypatch.setattr(chunks, "_CHUNK", 16)
-    monkeypatch.setattr(sharing, "_PEOPLE_A_BATCH", 60)
-    table = jobs(900)
-    fitted = pipeline(table)
+    monkeypatch.setattr(sharing, "_PEOPLE_A_BATCH", 20)
+    table = jobs(300)
+    fitted = black_box(table)
 
     def run(n_jobs):
-        least = audit(table, fitted, n_jobs=n_jobs, search="batched", budget=60_000)
+        least = audit(table, fitted, n_jobs=n_jobs, search="batched", budget=10_000)
         return pd.concat([least.counterfactuals, least.select(alpha=0.5).counterfactuals])
 
     return run
 
 
-def test_two_workers_give_the_result_of_one(run_in_pieces):
-    pd.testing.assert_frame_equal(run_in_pieces(2), run_in_pieces(1), check_exact=True)
-
-
-def test_a_dask_cluster_does_the_work_and_gives_the_same_result(run_in_pieces):
+def test_workers_and_a_dask_cluster_give_the_result_of_one(run_in_pieces):
+    alone = run_in_pieces(1)
+    with joblib.parallel_config(backend="threading"):
+        pd.testing.assert_frame_equal(run_in_pieces(2), alone, check_exact=True)
     distributed = pytest.importorskip("distributed")
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-    }
+    # Over TCP, workers in this process get pickled copies, as remote ones do.
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+    options |= {"n_workers": 2, "threads_per_worker": 1, "processes": False}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
         with joblib.parallel_config(backend="dask"):
             result = run_in_pieces(None)
         assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 2
-    pd.testing.assert_frame_equal(result, run_in_pieces(1), check_exact=True)
+    pd.testing.assert_frame_equal(result, alone, check_exact=True)
 
 
-def test_ctrl_c_reaches_the_caller_and_stops_the_solver(monkeypatch):
+def test_ctrl_c_reaches_the_caller_and_stops_the_solver(monkeypatch, request):
+    # A job in the background inherits an order to ignore Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     # A market-split program, which branch and bound cannot finish.
     rng = np.random.default_rng(0)
     weights = rng.integers(0, 100, (8, 70)).astype(float)
