@@ -62,6 +62,7 @@ class Oracle:
         for name in self.train.columns.difference(list(self.rules.get("derived", {}))):
             old, new = self.value(name, [person[name]]), self.value(name, points[name])
             seen, same = self.value(name, self.train[name]), new == old
+            is_code = np.isin(new, self.rules.get("special_values", {}).get(name, []))
             if name in self.rules.get("immutable", []):
                 obeys &= same
                 continue
@@ -69,7 +70,7 @@ class Oracle:
                 low, high = self.rules.get("bounds", {}).get(name, (seen.min(), seen.max()))
                 possible = (new >= low) & (new <= high)
                 if name in self.rules.get("bounds", {}):
-                    obeys &= possible
+                    obeys &= possible | (same & is_code)
                 places = next((n for n in range(7) if (seen.round(n) == seen).all()), None)
                 possible &= places is None or new.round(places) == new
                 obeys &= (
@@ -85,8 +86,7 @@ class Oracle:
                 possible = np.isin(new, list(set(seen)))
             if name in self.rules.get("allowed_values", {}):
                 possible = np.isin(new, self.rules["allowed_values"][name])
-            possible &= ~np.isin(new, self.rules.get("special_values", {}).get(name, []))
-            obeys &= same | possible
+            obeys &= same | (possible & ~is_code)
         return obeys
 
     def grid(self):

@@ -168,10 +168,11 @@ def test_displays_show_a_change_to_a_large_number_and_hide_the_rest(method, disp
 def test_options_of_dices_other_methods_change_nothing_and_unknown_ones_are_errors(method):
     dice = explainer(method, TABLE, MODEL)
     options = {"proximity_weight": 9, "sample_size": 5, "posthoc_sparsity_algorithm": "binary"}
+    options["verbose"] = True
     with pytest.warns(UserWarning, match="proximity_weight") as warned:
         results = [dice.generate_counterfactuals(QUERIES, 1, **options) for _ in range(2)]
     assert len(warned) == 1
-    plain = dice.generate_counterfactuals(QUERIES, 1, verbose=True)
+    plain = dice.generate_counterfactuals(QUERIES, 1)
     pd.testing.assert_frame_equal(found(results[0]), found(plain))
     with pytest.raises(cfp.InputError, match=r"no option 'permited_range'.*'permitted_range'"):
         dice.generate_counterfactuals(QUERIES, 1, permited_range={})

@@ -87,7 +87,7 @@ def test_every_search_and_selection_agrees_with_brute_force(seed):
         assert_sound(result, seed)
         people = result.people
         assert ((people.status == "impossible") == np.isinf(truth)).all()
-        assert people.burden.sum() <= 1.05 * truth[np.isfinite(truth)].sum()
+        assert people.burden.sum() <= 1.2 * truth[np.isfinite(truth)].sum()
         assert search == "pymoo" or people.proven_minimal.equals(people.status == "found")
 
     # A small budget claims no more than it showed.

@@ -67,7 +67,7 @@ def test_a_browser_shows_the_page_with_every_picture_and_no_injected_element(awk
     assert "&lt;b&gt;bold" in dom
     assert "女性" in dom
     assert "<b>" not in dom
-    shot = [f"--screenshot={tmp_path / 'page.png'}", "--window-size=1000,3000"]
+    shot = [f"--screenshot={tmp_path / 'page.png'}", "--window-size=1000,7000"]
     subprocess.run([*command, *shot], capture_output=True, check=True, timeout=120)
     # Only the plots use this orange.
     pixels = imread(tmp_path / "page.png")[..., :3] * 255

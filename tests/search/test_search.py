@@ -52,7 +52,7 @@ def test_stumps_on_many_features_come_near_the_exact_minimum():
     fitted = LGBMClassifier(n_estimators=600, max_depth=1, learning_rate=0.5, verbose=-1)
     fitted.fit(x, table.y)
     result = audit(
-        table, fitted, rejected(table, fitted, 4).assign(sex="f"), names, budget=40_000, **BLACK_BOX
+        table, fitted, rejected(table, fitted, 8).assign(sex="f"), names, budget=80_000, **BLACK_BOX
     )
     # Stumps add up, so the exact answer picks at most one split to cross for each feature.
     splits = fitted.booster_.trees_to_dataframe().dropna(subset="threshold")
@@ -76,7 +76,7 @@ def test_a_float32_model_accepts_each_counterfactual_alone_too(method, estimator
     x = pd.DataFrame(rng.normal(size=(600, 6)), columns=names, dtype="float32")
     table = x.assign(y=(x.sum(axis=1) + rng.normal(size=600) > 0) * 1)
     fitted = estimator.fit(x, table.y)
-    dice = explainer(method, table, fitted, names, budget=20_000)
+    dice = explainer(method, table, fitted, names, budget=8_000)
     rows = found(dice.generate_counterfactuals(rejected(table, fitted, 15), 2, desired_class=1))
     assert len(rows) == 30
     assert all(fitted.predict(rows[at : at + 1])[0] == 1 for at in range(30))

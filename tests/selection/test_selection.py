@@ -181,7 +181,9 @@ def test_a_solver_that_is_stopped_claims_no_more_than_it_showed():
 
 
 @pytest.mark.parametrize("goal", [{}, {"alpha": 0.5}, {"parity_by": "distance"}])
-def test_parity_closes_the_gap_of_a_real_audit_and_shows_its_price(least, goal):
+def test_parity_closes_the_gap_of_a_real_audit_and_shows_its_price(lending, goal):
+    (data, model, test), options = lending
+    least = cfp.audit(data, model, test[:250], **options | {"sensitive_features": ["sex"]})
     equal = least.select(objective="parity", **goal)
     level = "mean_burden" if "parity_by" in goal else "awb"
     before, after = least.by_group[level], equal.by_group[level]
