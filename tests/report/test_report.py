@@ -49,7 +49,7 @@ def test_users_text_stays_text_in_the_page_its_plots_and_the_notebook(awkward):
 def test_a_browser_shows_the_page_with_every_picture_and_no_injected_element(awkward, tmp_path):
     from matplotlib.image import imread
 
-    awkward.to_html(tmp_path / "audit.html")
+    awkward.to_html(tmp_path / "audit.html", min_subgroup_size=3)
     flags = (
         "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
         "--disable-component-update --disable-sync"
