@@ -102,8 +102,9 @@ def rebuilt(lost: Lost, kept: pd.DataFrame, names: Sequence[str]) -> pd.DataFram
                     f"Column {name!r} holds numbers too large for the 32-bit copy in data, whose "
                     "data_df has been edited. Make a new dice_ml.Data from the rows that you want."
                 )
-            whole = column.astype(np.int64) + remainder
-            column = whole.astype(dtype) if (whole.astype(dtype) == whole).all() else whole
+            column = pd.Series(column.to_numpy() + remainder, copy=False)
+            if dtype != np.int64 and (column.astype(dtype) == column).all():
+                column = column.astype(dtype)
         columns[name] = column
     return pd.DataFrame(columns).set_axis(kept.index)
 

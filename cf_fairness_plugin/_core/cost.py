@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from cf_fairness_plugin._core.arrays import FloatArray
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 
 Interval = tuple[FloatArray, FloatArray]
 
@@ -98,7 +98,7 @@ class PercentileCost:
         """The scale of these training values, none of which is missing."""
         values, counts = np.unique(training, return_counts=True)
         shares = (np.cumsum(counts) - counts / 2) / len(training)
-        low, high = bulk_of(training)
+        low, high = bulk_of(values, counts)
         return cls(values, shares, (low, high), high - low or float(np.ptp(values)) or 1, weight)
 
     def position(self, values: FloatArray) -> FloatArray:
@@ -133,10 +133,11 @@ FREE = CategoryCost(0.0)
 """For a column that follows others."""
 
 
-def bulk_of(training: FloatArray) -> tuple[float, float]:
-    """The 1st and the 99th percentile, both rounded inwards to a training value."""
-    low = float(np.quantile(training, _TAIL, method="higher"))
-    high = float(np.quantile(training, 1 - _TAIL, method="lower"))
+def bulk_of(values: FloatArray, counts: IntArray | int = 1) -> tuple[float, float]:
+    """The 1st and the 99th percentile of sorted values, both rounded inwards to one of them."""
+    below = np.cumsum(np.broadcast_to(counts, values.shape))
+    ranks = np.ceil((below[-1] - 1) * _TAIL), np.floor((below[-1] - 1) * (1 - _TAIL))
+    low, high = values[np.searchsorted(below, ranks, side="right")].tolist()
     # Among two rows, rounding inwards crosses over.
     return min(low, high), max(low, high)
 

@@ -13,14 +13,14 @@ _MOST_PLACES = 22
 _UNROUNDED = 99
 
 
-def precision_of(training: FloatArray) -> tuple[int, bool]:
-    """The decimal places that nearly all of these values have, and whether they are unrounded.
+def precision_of(values: FloatArray, counts: IntArray) -> tuple[int, bool]:
+    """The decimal places that nearly all rows have, and whether they are unrounded.
 
+    `values` are distinct and sorted, and `counts` says how many rows have each.
     Zeros have every precision, so they do not vote. A minority that holds only a few values, each
     two places finer than the rest, is taken for imputed means. Unrounded values get enough places
     for a million steps across the bulk of them.
     """
-    values, counts = np.unique(training, return_counts=True)
     places = _places(values)
     for decimals in np.unique(places[places != _UNROUNDED]).tolist():
         finer = places > decimals
@@ -33,7 +33,7 @@ def precision_of(training: FloatArray) -> tuple[int, bool]:
         )
         if stray or imputed:
             return decimals, False
-    low, high = bulk_of(training)
+    low, high = bulk_of(values, counts)
     span = high - low or float(np.ptp(values)) or abs(high)
     return min(6 - int(np.floor(np.log10(span))), 290), True
 
@@ -45,4 +45,6 @@ def _places(values: FloatArray) -> IntArray:
         left = left[np.abs(values[left]) * 10.0**decimals <= (1e10 if decimals else 2.0**53)]
         written = np.round(values[left], decimals) == values[left]
         places[left[written]], left = decimals, left[~written]
+        if not len(left):
+            break
     return places

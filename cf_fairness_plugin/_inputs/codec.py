@@ -67,8 +67,9 @@ class Codec:
     def restore(self, points: FloatArray, like: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
         """A frame in the types of `like`, wherever those can hold the values."""
         frame = self.decode(points)
+        ours, theirs = frame.dtypes.to_dict(), like.dtypes.to_dict()
         for field, values in zip(self.fields, points.T, strict=True):
-            if all(frame[name].dtype == like[name].dtype for name in field.columns):
+            if all(ours[name] == theirs[name] for name in field.columns):
                 continue
             if isinstance(field, Number) and is_short_float(field.dtype):
                 # Widened, the model's float32 would gain digits that the point does not have.

@@ -129,13 +129,14 @@ class Draft:
         return known
 
     def feature(self, pricing: Cost) -> Feature:
-        ordinary = self.known[~np.isin(self.known, self.special)]
+        ordinary = self.known[~np.isin(self.known, self.special)] if self.special else self.known
         if not len(ordinary):
             ordinary, self.mutable = np.zeros(1), False
-        seen, number = np.unique(ordinary), isinstance(self.field, Number)
+        seen, counts = np.unique(ordinary, return_counts=True)
+        number = isinstance(self.field, Number)
         decimals, unrounded = (self.decimals or 0, False)
         if number and self.decimals is None:
-            decimals, unrounded = precision_of(ordinary)
+            decimals, unrounded = precision_of(seen, counts)
         step = self.step
         if step is not None and not unrounded:
             # The multiples of the step that the data's precision can write.

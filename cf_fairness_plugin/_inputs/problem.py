@@ -18,6 +18,7 @@ from cf_fairness_plugin._inputs.categories import Category
 from cf_fairness_plugin._inputs.codec import Codec, check_categories, fit_codec
 from cf_fairness_plugin._inputs.constraints import build_space
 from cf_fairness_plugin._inputs.dummies import find_dummies
+from cf_fairness_plugin._inputs.fields import Number
 from cf_fairness_plugin._inputs.joint import with_joint_rules
 from cf_fairness_plugin._inputs.labels import cell, position_of, positions
 from cf_fairness_plugin._inputs.model import UserModel
@@ -55,7 +56,11 @@ class Encoded:
     def frame(self, points: FloatArray, owner: IntArray) -> pd.DataFrame:
         """Points in the table's own types, indexed by the rows that they belong to."""
         frame = self.codec.restore(points, self.table, self.table.index[owner])
+        types = self.table.dtypes.to_dict()
         for j, field in enumerate(self.codec.fields):
+            dtype = types[field.columns[0]]
+            if isinstance(field, Number) and isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+                continue
             kept = points[:, j] == self.rows[owner, j]
             for name in field.columns:
                 # Coding loses how a cell is written, as with "2.50" or a Decimal.
