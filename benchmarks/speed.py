@@ -23,7 +23,7 @@ def dice_seconds(case: Case, people: Any, method: str) -> float:
         cfp.compare(
             *case.inputs[:2], people, methods=[method], time_limit=limit, **case.options
         ).table.iloc[0]
-        for limit in (0, 4)
+        for limit in (0, 20)
     ]
     return float((runs[1]["seconds"] - runs[0]["seconds"]) / max(runs[1]["attempted"] - 1, 1))
 
