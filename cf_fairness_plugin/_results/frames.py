@@ -26,10 +26,12 @@ _AS_TEXT: dict[str, tuple[type, Any]] = {
     "decimal": (decimal.Decimal, decimal.Decimal),
     "uuid": (uuid.UUID, uuid.UUID),
 }
+_MOST_KINDS = 50
+"""More categories than this may be names or identifiers, of people who are not in the frame."""
 
 
 def write_frame(frame: pd.DataFrame) -> dict[str, Any]:
-    """A frame as lists and dicts."""
+    """A frame as lists and dicts, less the unused labels of its index and of long categoricals."""
     return {
         "index": _write_index(frame.index),
         "columns": _write_index(frame.columns),
@@ -49,6 +51,7 @@ def _write_index(index: pd.Index) -> dict[str, Any]:
     names = [_write_value(name) for name in index.names]
     if not isinstance(index, pd.MultiIndex):
         return {"names": names, "values": _write_array(index)}
+    index = index.remove_unused_levels()
     levels = [_write_array(level) for level in index.levels]
     return {"names": names, "levels": levels, "codes": [codes.tolist() for codes in index.codes]}
 
@@ -69,7 +72,10 @@ def _read_index(written: dict[str, Any]) -> pd.Index:
 def _write_array(array: pd.Series | pd.Index) -> dict[str, Any]:
     dtype = array.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        categories, codes = _write_array(dtype.categories), array.array.codes.tolist()
+        labels = array.array
+        if isinstance(array, pd.Index) or len(dtype.categories) > _MOST_KINDS:
+            labels = labels.remove_unused_categories()
+        categories, codes = _write_array(labels.categories), labels.codes.tolist()
         return {"categories": categories, "ordered": bool(dtype.ordered), "codes": codes}
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         # Most cells are plain numbers, which need no look at their type.

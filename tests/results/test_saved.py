@@ -1,6 +1,7 @@
 import datetime
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +52,7 @@ def test_a_version_1_file_opens_whole():
         [2**62, 1, 2],
         pd.array([True, None, False]),
         pd.array(["é", None, "<b>"], dtype="string"),
-        pd.Categorical(["b", None, "b"], ["c", "b"], ordered=True),
+        pd.Categorical(["b", None, "c"], ["c", "b"], ordered=True),
         pd.cut([1, 5, 9], 2),
         pd.date_range("2020-03-28", periods=3, tz="Europe/Oslo"),
         pd.period_range("2020-01", periods=3, freq="M"),
@@ -146,3 +147,21 @@ def test_loading_never_evaluates_a_rule(tmp_path, monkeypatch):
     loaded = cfp.Audit.load(tmp_path / "audit.json")
     assert "Required: x - @before.x &lt;= 4" in loaded.to_html()
     assert loaded.advice.to.tolist() == [6]
+
+
+@pytest.mark.parametrize("index", [["id"], ["id", "branch"]])
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_a_file_names_nobody_who_is_not_affected(index, dtype, tmp_path):
+    names = pd.Series([f"person {at:02}" for at in range(60)], dtype=dtype)
+    kinds = pd.Categorical(["a"] * 60, ["b", "a"])
+    table = pd.DataFrame({"x": [1, 2, *[8] * 58], "name": names, "kind": kinds, "y": 1})
+    rows = table.assign(sex="f", id=names, branch=7).set_index(index)
+    rules = cfp.Rules(immutable=["name"])
+    result = audit(table.assign(y=[0, 1] * 30), Formula("x >= 6"), rows, ["x"], rules=rules)
+    result.save(tmp_path / "audit.json")
+    named = set(re.findall(r"person \d+", (tmp_path / "audit.json").read_text()))
+    assert named == {"person 00", "person 01"}
+    loaded = cfp.Audit.load(tmp_path / "audit.json")
+    assert loaded.counterfactuals.to_dict("split") == result.counterfactuals.to_dict("split")
+    assert loaded.counterfactuals["kind"].dtype == kinds.dtype
+    assert loaded.to_html(individuals=True) == result.to_html(individuals=True)
