@@ -105,7 +105,11 @@ def _people(record: Record) -> str:
             f"{charge}: {cause}."
         )
         for rules, count in words.obstacles(people)[:1].items():
-            said.append(f"What stands in the way of {count:,}: {rules}.")
+            said.append(
+                f"What stands in the way of {count:,}: {rules}."
+                if 2 * count >= impossible
+                else "Several different sets of rules stand in their way."
+            )
     elif found:
         said.append("Each of them has a change within the rules that the model accepts.")
     if found:

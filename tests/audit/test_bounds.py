@@ -1,5 +1,7 @@
 """What an audit says of its own search: which ran, what it proved, and what stands in the way."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,6 +22,16 @@ def test_the_rules_that_make_recourse_impossible_are_named():
     assert result.people.lower_bound.tolist() == pytest.approx([np.inf, 2 / 21, np.inf], rel=1e-3)
     assert f"What stands in the way of 2: {rule}." in " ".join(str(result).split())
     assert f">{rule}</td><td>2<" in result.to_html()
+
+
+def test_no_rule_is_singled_out_that_stops_only_a_few():
+    train = pd.DataFrame(list(product([0, 1], repeat=3)), columns=list("abc"))
+    tree = DecisionTreeClassifier().fit(train, train.prod(axis=1))
+    rows = train[train.sum(axis=1) == 2].assign(sex="f", y=1)
+    rules = cfp.Rules(immutable=list("abc"))
+    result = audit(train.assign(y=train.prod(axis=1)), tree, rows, list("abc"), rules=rules)
+    assert sorted(result.people.obstacles) == [f"{name} may not change" for name in "abc"]
+    assert "Several different sets of rules" in " ".join(str(result).split())
 
 
 def test_a_weak_searchs_range_holds_the_awb_of_a_full_one():
