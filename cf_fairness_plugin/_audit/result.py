@@ -19,9 +19,9 @@ from cf_fairness_plugin._inputs.rules import as_values
 from cf_fairness_plugin._report import page
 from cf_fairness_plugin._results import saved
 from cf_fairness_plugin._results.audit import AuditTables
-from cf_fairness_plugin._results.checks import check_result, check_sweep
-from cf_fairness_plugin._results.record import Record
-from cf_fairness_plugin._results.sensitivity import Sensitivity, check_same_audit
+from cf_fairness_plugin._results.checks import check_sections
+from cf_fairness_plugin._results.record import Record, origin_of
+from cf_fairness_plugin._results.sensitivity import Sensitivity
 from cf_fairness_plugin._results.shap_context import ShapContext
 
 
@@ -138,7 +138,9 @@ class Audit(AuditTables):
             columns = ["n_affected", "mean_burden", self.info.measure, "n_counterfactuals"]
             total = record.people["subgroup"].nunique()
             tables[name] = record.by_group[columns].assign(alpha=goal.alpha, n_subgroups=total)
-        return pd.concat(tables, names=["selection"])
+        table = pd.concat(tables, names=["selection"])
+        table.attrs["origin"] = origin_of(self.info)
+        return table
 
     def match(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Give new people the cheapest of these counterfactuals or actions that works for them.
@@ -215,6 +217,7 @@ class Audit(AuditTables):
             Where to write it, if anywhere.
         sensitivity, shap, sweep
             Results of `sensitivity`, `cfp.shap_context` and `sweep`, each to add as a section.
+            They must be of this audit, or of any selection from it.
         title
             The page's heading.
         min_subgroup_size
@@ -239,13 +242,7 @@ class Audit(AuditTables):
         """
         check_whole("min_subgroup_size", min_subgroup_size, 1)
         check_flag("individuals", individuals)
-        if shap is not None:
-            check_result("shap", shap, ShapContext)
-        if sweep is not None:
-            check_sweep(sweep)
-        if sensitivity is not None:
-            check_result("sensitivity", sensitivity, Sensitivity)
-            check_same_audit(sensitivity, self._record)
+        check_sections(self._record, sensitivity, shap, sweep)
         smallest = 1 if individuals else min_subgroup_size
         text = page.report(
             self, self._record, sensitivity, shap, sweep, title, smallest, individuals

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._results.audit import AuditTables
 from cf_fairness_plugin._results.comparison import Comparison
 from cf_fairness_plugin._results.debiasing import Debiasing
+from cf_fairness_plugin._results.findings import comparisons
 from cf_fairness_plugin._results.model_comparison import ModelTables
-from cf_fairness_plugin._results.sensitivity import Sensitivity
+from cf_fairness_plugin._results.record import Origin, Record, origin_of
+from cf_fairness_plugin._results.sensitivity import AS_AUDITED, Sensitivity
 from cf_fairness_plugin._results.shap_context import ShapContext
 
 _RESULTS = {
@@ -44,3 +47,34 @@ def check_sweep(sweep: Any) -> None:
     """Refuse anything but a table from `Audit.sweep`."""
     names = {"selection", "feature", "group", "n_affected", "n_counterfactuals"}
     check_frame("sweep", sweep, names, "the table from audit.sweep([0.1, 1])")
+
+
+def check_sections(record: Record, sensitivity: Any, shap: Any, sweep: Any) -> None:
+    """Refuse a section for the report that is of the wrong kind, or of another audit."""
+    if shap is not None:
+        check_result("shap", shap, ShapContext)
+        _check_origin("shap", shap.origin, record)
+    if sweep is not None:
+        check_sweep(sweep)
+        _check_origin("sweep", sweep.attrs.get("origin"), record)
+    if sensitivity is not None:
+        check_result("sensitivity", sensitivity, Sensitivity)
+        _check_origin("sensitivity", sensitivity.origin, record)
+        table, figures = sensitivity.table, ["value_group", "value_other", "p_value"]
+        theirs = table[table.index.get_level_values("definition") == AS_AUDITED]
+        if not np.array_equal(theirs[figures], comparisons(record)[figures], equal_nan=True):
+            raise InputError(
+                "sensitivity is of an audit with other options. Make it from this one."
+            )
+
+
+def _check_origin(argument: str, origin: Origin | None, record: Record) -> None:
+    """A DiCE result's context has no origin, and an audit saved as version 1 no fingerprints."""
+    own = origin_of(record.info)
+    if origin is None or None in own:
+        return
+    for theirs, ours, what in zip(
+        origin, own, ("another model or table", "another table", "other rules"), strict=True
+    ):
+        if theirs != ours:
+            raise InputError(f"{argument} is of an audit with {what}. Make it from this one.")

@@ -132,6 +132,15 @@ class Record:
     """Both are empty for shared points."""
 
 
+Origin = tuple[str | None, str | None, str]
+"""The fingerprints of an audit's model and table, and its rules."""
+
+
+def origin_of(info: AuditInfo) -> Origin:
+    """What all selections of one audit have in common."""
+    return info.model_fingerprint, info.table_fingerprint, info.rules
+
+
 def special_values(codes: Mapping[Any, Iterable[float]]) -> pd.DataFrame:
     """A record's `special_values`, from the codes of each numeric feature."""
     rows = [(name, code) for name, own in codes.items() for code in own]

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._results.findings import PAIR, comparisons
 from cf_fairness_plugin._results.notebook import notebook_html
-from cf_fairness_plugin._results.record import Record
+from cf_fairness_plugin._results.record import Origin, Record, origin_of
 from cf_fairness_plugin._results.summary import bullets
 from cf_fairness_plugin._results.tables import key_index
 from cf_fairness_plugin._results.words import counted, group_name, listed, measure_name
@@ -38,8 +37,8 @@ class Sensitivity:
         definition: a column for each definition that says whether it is, and `stands`.
     notes
         What could not be tried.
-    fingerprints
-        Of the audit's model and table.
+    origin
+        The fingerprints of the audit's model and table, and its rules.
     controls
         The audit's. With any, every comparison is among people who are alike in them.
 
@@ -56,7 +55,7 @@ class Sensitivity:
     table: pd.DataFrame
     findings: pd.DataFrame
     notes: tuple[str, ...]
-    fingerprints: tuple[str | None, str | None]
+    origin: Origin
     controls: tuple[str, ...]
 
     @classmethod
@@ -89,7 +88,7 @@ class Sensitivity:
             pd.concat(parts, names=["definition"]),
             findings.assign(stands=found[at].all(axis=1)),
             tuple(notes),
-            (info.model_fingerprint, info.table_fingerprint),
+            origin_of(info),
             tuple(info.controls),
         )
 
@@ -149,14 +148,3 @@ class Sensitivity:
     def _repr_html_(self) -> str:
         table = self.grid().set_index("finding").rename_axis(None)
         return notebook_html({"": table}, lead=self.sentences())
-
-
-def check_same_audit(sensitivity: Sensitivity, record: Record) -> None:
-    """Refuse a result whose figures "as audited" are not this audit's."""
-    way_out = "Give this audit's sensitivity()."
-    if sensitivity.fingerprints != (record.info.model_fingerprint, record.info.table_fingerprint):
-        raise InputError(f"sensitivity is of another model or table. {way_out}")
-    table, figures = sensitivity.table, ["value_group", "value_other", "p_value"]
-    theirs = table[table.index.get_level_values("definition") == AS_AUDITED]
-    if not np.array_equal(theirs[figures], comparisons(record)[figures], equal_nan=True):
-        raise InputError(f"sensitivity is of an audit with other rules or options. {way_out}")

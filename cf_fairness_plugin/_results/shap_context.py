@@ -10,6 +10,7 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._results.notebook import notebook_html
+from cf_fairness_plugin._results.record import Origin
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +35,8 @@ class ShapContext:
         Who was explained: whether they have a counterfactual, and their subgroup.
     notes
         What the score is, and what was sampled or estimated.
+    origin
+        For an audit: the fingerprints of its model and table, and its rules.
     """
 
     rejection: Any
@@ -44,6 +47,7 @@ class ShapContext:
     counts: pd.DataFrame
     people: pd.DataFrame
     notes: tuple[str, ...]
+    origin: Origin | None
 
     def subgroup(self, number: int) -> Any:
         """The rows of `rejection` for the members of one subgroup.

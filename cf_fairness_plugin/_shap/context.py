@@ -23,6 +23,7 @@ from cf_fairness_plugin._inputs.problem import Encoded
 from cf_fairness_plugin._inputs.rules import Rules, as_values
 from cf_fairness_plugin._inputs.scorer import ModelScorer
 from cf_fairness_plugin._inputs.sensitive import read_groups, sensitive_names
+from cf_fairness_plugin._results.record import Origin, origin_of
 from cf_fairness_plugin._results.shap_context import ShapContext
 from cf_fairness_plugin._results.tables import readable
 from cf_fairness_plugin._search.progress import progress_bar
@@ -48,6 +49,7 @@ class _Subject:
     subgroup: Any
     groups: Groups | None
     min_group_size: int = MIN_GROUP_SIZE
+    origin: Origin | None = None
 
 
 def shap_context(
@@ -104,9 +106,16 @@ def shap_context(
             raise InputError("An audit has its data, model, groups and rules. Leave them out.")
         run, recourse = result._live("shap_context")
         run.searched.verify(recourse)
-        population, subgroup = run.population, result.people["subgroup"].array
-        who, groups, smallest = run.searched.who, population.groups, result.info.min_group_size
-        subject = _Subject(population, population.scorer, who, recourse, subgroup, groups, smallest)
+        subject = _Subject(
+            run.population,
+            run.population.scorer,
+            run.searched.who,
+            recourse,
+            result.people["subgroup"].array,
+            run.population.groups,
+            result.info.min_group_size,
+            origin_of(result.info),
+        )
     else:
         subject = _dice_subject(result, data, model, sensitive_features, rules)
     if not len(subject.who):
@@ -188,6 +197,7 @@ def _explain(
         counts=counts,
         people=pd.DataFrame({"found": found, "subgroup": subject.subgroup[chosen]}, index=index),
         notes=tuple(notes),
+        origin=subject.origin,
     )
 
 

@@ -27,13 +27,24 @@ def test_a_sweep_whose_every_figure_is_withheld_is_still_reported():
     assert "Burden against sharing" in result.to_html(sweep=result.sweep([1]))
 
 
-def test_the_sensitivity_of_an_audit_under_other_rules_is_refused():
-    fitted = pipeline(TABLE)
-    free, strict = (
-        audit(TABLE, fitted, rules=cfp.Rules(immutable=fixed)) for fixed in ([], ["age"])
-    )
-    with pytest.raises(ValueError, match="other rules or options"):
-        strict.to_html(sensitivity=free.sensitivity(leading_features=0))
+@pytest.mark.parametrize(
+    ("section", "make"),
+    [
+        ("sensitivity", lambda result: result.sensitivity(leading_features=0)),
+        ("shap", lambda result: cfp.shap_context(result, max_people=2, progress=False)),
+        ("sweep", lambda result: result.sweep([1])),
+    ],
+)
+def test_a_section_of_another_audit_is_refused(section, make):
+    fitted, rows = pipeline(TABLE), TABLE[:60]
+    given = {section: make(audit(TABLE, fitted, rows))}
+    for what, other in {
+        "other rules": audit(TABLE, fitted, rows, rules=cfp.Rules(immutable=["age"])),
+        "another model": audit(TABLE, pipeline(TABLE[:100]), rows),
+        "another table": audit(TABLE, fitted, rows.assign(y=1)),
+    }.items():
+        with pytest.raises(cfp.InputError, match=f"{section} is of an audit with {what}"):
+            other.to_html(**given)
 
 
 @pytest.mark.parametrize("version", [1, 2])
