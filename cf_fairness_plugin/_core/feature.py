@@ -34,6 +34,8 @@ class Feature:
     decimals: int = 0
     unrounded: bool = False
     """Whether values off the grid are possible too, so that no list of them is complete."""
+    discrete: bool = False
+    """Whether the data itself has no values between the `trained` ones, whatever the rules."""
     step: Fraction | None = None
     """If set, the grid is the multiples of this."""
     special: tuple[float, ...] = ()

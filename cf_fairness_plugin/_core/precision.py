@@ -1,4 +1,4 @@
-"""How many decimal places a numeric feature has."""
+"""How finely a numeric feature's values lie."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ _STRAY_ROWS = 0.02
 _IMPUTED_VALUES = 10
 _MOST_PLACES = 22
 _UNROUNDED = 99
+_ROWS_A_VALUE, _STEPS_APART, _MOST_VALUES = 10, 20, 1_000
 
 
 def precision_of(values: FloatArray, counts: IntArray) -> tuple[int, bool]:
@@ -36,6 +37,17 @@ def precision_of(values: FloatArray, counts: IntArray) -> tuple[int, bool]:
     low, high = bulk_of(values, counts)
     span = high - low or float(np.ptp(values)) or abs(high)
     return min(6 - int(np.floor(np.log10(span))), 290), True
+
+
+def is_discrete(values: FloatArray, counts: IntArray, decimals: int) -> bool:
+    """Whether fractions repeat and lie far apart for their precision, as a rescaled count's do.
+
+    No one can have a value between them, yet a tree that splits at one would accept the least move.
+    """
+    repeat = 1 < len(values) <= min(_MOST_VALUES, counts.sum() / _ROWS_A_VALUE)
+    return bool(
+        repeat and decimals > 0 and np.median(np.diff(values)) > _STEPS_APART * 10.0**-decimals
+    )
 
 
 def _places(values: FloatArray) -> IntArray:

@@ -86,7 +86,8 @@ def build_space(
 
     categorical = sum(one.categorical for one in drafts) / len(drafts)
     features = (
-        one.feature(_pricing(one, rules.cost, categorical, training.has_rows)) for one in drafts
+        one.feature(_pricing(one, rules.cost, categorical, training.has_rows), training.has_rows)
+        for one in drafts
     )
     return FeatureSpace(
         tuple(features),

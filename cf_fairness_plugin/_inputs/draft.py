@@ -15,7 +15,7 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
 from cf_fairness_plugin._core.cost import Cost
 from cf_fairness_plugin._core.feature import Feature
-from cf_fairness_plugin._core.precision import precision_of
+from cf_fairness_plugin._core.precision import is_discrete, precision_of
 from cf_fairness_plugin._inputs.fields import LARGEST, Number, OneHot
 from cf_fairness_plugin._inputs.labels import position_of
 from cf_fairness_plugin._inputs.rules import as_ends, as_values
@@ -128,16 +128,22 @@ class Draft:
         known: FloatArray = self.trained[self.trained != MISSING]
         return known
 
-    def feature(self, pricing: Cost) -> Feature:
+    def feature(self, pricing: Cost, has_rows: bool) -> Feature:
         ordinary = self.known[~np.isin(self.known, self.special)] if self.special else self.known
         if not len(ordinary):
             ordinary, self.mutable = np.zeros(1), False
         seen, counts = np.unique(ordinary, return_counts=True)
         number = isinstance(self.field, Number)
         decimals, unrounded = (self.decimals or 0, False)
+        values, step, discrete = self.allowed, self.step, not number
         if number and self.decimals is None:
             decimals, unrounded = precision_of(seen, counts)
-        step = self.step
+            if has_rows and values is None and step is None and not self.derived:
+                discrete = is_discrete(seen, counts, decimals)
+        if not number:
+            values = seen if values is None else np.intersect1d(values, seen)
+        elif discrete:
+            values = np.union1d(seen, [end for end in self.required if np.isfinite(end)])
         if step is not None and not unrounded:
             # The multiples of the step that the data's precision can write.
             step *= (step * Fraction(10) ** decimals).denominator
@@ -157,7 +163,8 @@ class Draft:
             trained=seen[kept],
             coded=not number,
             decimals=decimals,
-            unrounded=unrounded and self.allowed is None and step is None,
+            unrounded=unrounded and values is None and step is None,
+            discrete=discrete,
             step=step,
             special=self.special,
             derived=self.derived,
@@ -168,9 +175,6 @@ class Draft:
             required=self.required,
             required_values=self.required_values,
         )
-        values = self.allowed
-        if not number:
-            values = seen if values is None else np.intersect1d(values, seen)
         if values is not None:
             if step is not None:
                 values = values[[Fraction(f"{v:.15g}") % step == 0 for v in values]]

@@ -93,7 +93,7 @@ def _lifted(feature: Feature) -> Feature:
         _Breach(feature),
         feature.trained,
         feature.coded,
-        np.union1d(feature.trained, listed) if feature.coded else None,
+        np.union1d(feature.trained, listed) if feature.discrete else None,
         feature.decimals,
         feature.unrounded,
         special=feature.special,
