@@ -75,6 +75,13 @@ class FunctionModel(BaseModel):  # type: ignore[misc]
             )
         return scores
 
+    @property
+    def booster(self) -> Any:
+        """The native Booster whose own `predict` the function is, or None."""
+        owner = getattr(self.function, "__self__", None)
+        is_booster = any(is_a(owner, library, "Booster") for library in ("lightgbm", "xgboost"))
+        return owner if is_booster and self.function.__name__ == "predict" else None
+
     def _probabilities(self, rows: pd.DataFrame) -> NDArray[np.float64]:
         high = np.clip(self.scores(rows), 0, 1)
         return np.column_stack([1 - high, high])

@@ -69,9 +69,15 @@ class HostModel:
 
     @property
     def estimator(self) -> Any:
-        """The fitted estimator, if frames go straight to it, or else None."""
-        straight = self.is_direct and self._model.transformer.func is None
-        return self._model.model if straight and self._function is None else None
+        """The fitted estimator or native Booster, if frames go straight to it, or else None."""
+        if not self.is_direct or self._model.transformer.func is not None:
+            return None
+        return self._model.model if self._function is None else self._function.booster
+
+    @property
+    def cutoff_on_output(self) -> float | None:
+        """For a function: the output from which it gives its second class."""
+        return None if self._function is None or self.is_regressor else self._function.cutoff
 
     @property
     def name(self) -> str:
@@ -128,7 +134,7 @@ class HostModel:
                 f"model raised NotFittedError: {error}\nFit it before giving it to dice_ml.Model."
             ) from error
         except Exception as error:
-            foreign = self.estimator is not None and not hasattr(self.estimator, "classes_")
+            foreign = self.estimator is not None and not hasattr(model.model, "classes_")
             raise ModelError(
                 f"model raised {type(error).__name__}: {error}\n"
                 "It must accept a frame with the columns and types of data's dataframe, even "

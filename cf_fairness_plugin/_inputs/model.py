@@ -36,8 +36,13 @@ class UserModel:
 
     @property
     def estimator(self) -> Any:
-        """The fitted estimator, if frames go straight to it, or else None."""
+        """The fitted estimator or native Booster, if frames go straight to it, or else None."""
         return self._host.estimator
+
+    @property
+    def cutoff_on_output(self) -> float | None:
+        """For a function: the output from which it gives its second class."""
+        return self._host.cutoff_on_output
 
     @property
     def name(self) -> str:

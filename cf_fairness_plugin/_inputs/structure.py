@@ -30,7 +30,7 @@ def read_structure(problem: Problem, scorer: ModelScorer) -> Structure:
     columns = list(model.columns(codec.columns))
     example = codec.decode(problem.rows[:2])[columns]
     with _any_doubt():
-        reading = read_fitted(model.estimator, example)
+        reading = read_fitted(model.estimator, example, model.cutoff_on_output)
         numbers = reading.numbers(example)
     estimator, terms = reading.estimator, reading.estimator.terms
     if model.is_regressor != (estimator.link in ("identity", "exp")):

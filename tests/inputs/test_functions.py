@@ -2,6 +2,7 @@
 
 import pickle
 from functools import partial
+from itertools import product
 
 import dice_ml
 import lightgbm
@@ -12,7 +13,7 @@ import statsmodels.api as sm
 import xgboost
 
 import cf_fairness_plugin as cfp
-from builders import NUMBERS, found, jobs, wrap
+from builders import AUTHORS, NUMBERS, found, jobs, wrap
 
 TABLE = jobs()[[*NUMBERS, "y"]]
 X = TABLE[NUMBERS[::-1]]
@@ -140,3 +141,44 @@ def test_a_model_that_needs_it_is_told_of_as_model(native):
 def test_bad_arguments_and_answers_are_named(function, options, message):
     with pytest.raises(cfp.InputError, match=message):
         advice(cfp.as_model(function, **options))
+
+
+STOPPED = xgboost.train(
+    {"objective": "binary:logistic", "nthread": 1, "eta": 1},
+    xgboost.DMatrix(X[:200], TABLE.y[:200]),
+    evals=[(xgboost.DMatrix(X[200:], TABLE.y[200:]), "test")],
+    early_stopping_rounds=3,
+    verbose_eval=False,
+)
+
+
+@pytest.mark.parametrize("booster", [LIGHTGBM, XGBOOST, STOPPED], ids=["LGBM", "XGB", "stopped"])
+@pytest.mark.parametrize("label", [0, 1])
+def test_a_native_boosters_least_burden_is_proven_and_is_that_of_trying_all(booster, label):
+    assert STOPPED.best_iteration + 1 < STOPPED.num_boosted_rounds()
+    model, ages, incomes = cfp.as_model(booster.predict, 0.7), range(20, 70), range(15, 100, 5)
+    rules = cfp.Rules(steps={"income": 5}, **AUTHORS)
+    rows = TABLE[:12].assign(sex="f", income=50.0).drop(columns="y")
+    result = cfp.audit(
+        DATA, model, rows, sensitive_features="sex", favorable_label=label, rules=rules
+    )
+    assert result.info.search == "exact"
+    assert result.people.proven_minimal.tolist() == [True] * max(len(result.people), 1)
+    grid = pd.DataFrame(product(ages, incomes), columns=NUMBERS)
+    accepted, span = grid[model.predict(grid) == label], np.ptp(TABLE[NUMBERS], axis=0)
+    for person, burden in result.people.burden.items():
+        distance = (accepted - rows.loc[person, NUMBERS]).abs() / span
+        assert burden == pytest.approx(distance.sum(axis=1).min())
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        cfp.as_model(partial(LIGHTGBM.predict, num_iteration=9)),
+        cfp.as_model(lightgbm.train({"verbose": -1}, lightgbm.Dataset(X, TABLE.y), 9).predict),
+    ],
+    ids=["fewer trees", "no probabilities"],
+)
+def test_a_booster_that_is_used_in_another_way_is_a_black_box(model):
+    rows, options = QUERIES.assign(sex="f"), {"sensitive_features": "sex", "budget": 800}
+    assert cfp.audit(DATA, model, rows, favorable_label=1, **options).info.search == "batched"

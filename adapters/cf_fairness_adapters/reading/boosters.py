@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -20,10 +20,12 @@ from cf_fairness_adapters.reading.forms import (
     SINGLE,
     Estimator,
     Link,
+    Reader,
     Trees,
     Unreadable,
     as_given,
     before_rounding,
+    for_both_tasks,
     set_bits,
 )
 
@@ -63,26 +65,32 @@ def _coded(categories: Mapping[int, Sequence[Any]], given: Any) -> Any:
 
 
 def _xgboost(model: Any, example: Any) -> Estimator:
-    learner = json.loads(model.get_booster().save_raw("json"))["learner"]
+    return _xgboost_booster(model.get_booster(), example, model.missing, stops_at_best=True)
+
+
+def _xgboost_booster(
+    native: Any, example: Any, missing: float = np.nan, *, stops_at_best: bool = False
+) -> Estimator:
+    learner = json.loads(native.save_raw("json"))["learner"]
     booster, settings = learner["gradient_booster"], learner["learner_model_param"]
     link = _link(learner["objective"]["name"])
     if booster["name"] != "gbtree" or "weight_drop" in booster:
-        raise Unreadable(f"it has booster={model.booster!r}")
+        raise Unreadable("it has a booster other than 'gbtree'")
     if int(settings["num_target"]) > 1:
         raise Unreadable("it has several outputs")
     saved = booster["model"]
     used = saved["trees"]
-    if (best := learner["attributes"].get("best_iteration")) is not None:
+    if stops_at_best and (best := learner["attributes"].get("best_iteration")) is not None:
         used = used[: saved["iteration_indptr"][int(best) + 1]]
     trees = Trees.of([_xgboost_tree(tree) for tree in used])
     # The file has the shortest digits that give each 32-bit number.
     numbers = trees.value.astype(np.float32).astype(np.float64)
     # XGBoost takes a zero that a sparse matrix leaves out for a missing value.
-    blank = 0.0 if sparse.issparse(example) else model.missing
+    blank = 0.0 if sparse.issparse(example) else missing
     blanks = {}
     if not pd.isna(blank):
-        if not (pd.isna(model.missing) or model.missing == blank):
-            raise Unreadable(f"it has missing={model.missing} and sparse inputs")
+        if not (pd.isna(missing) or missing == blank):
+            raise Unreadable(f"it has missing={missing} and sparse inputs")
         ends = (before_rounding(np.float32(blank), strict=edge).item() for edge in (True, False))
         blanks = dict.fromkeys(range(int(settings["num_feature"])), (next(ends), next(ends)))
     start = float(np.float32(settings["base_score"].strip("[]")))
@@ -132,11 +140,17 @@ def _xgboost_numbers(categories: Mapping[int, Sequence[Any]], given: Any) -> Any
 
 
 def _lightgbm(model: Any, example: Any) -> Estimator:
+    if model.get_params().get("pred_early_stop"):
+        raise Unreadable("it has pred_early_stop set")
+    return _lightgbm_booster(model.booster_, example)
+
+
+def _lightgbm_booster(native: Any, example: Any) -> Estimator:
     # The text ends at the best iteration, as `predict` does.
-    head, *blocks = model.booster_.model_to_string().partition("end of trees")[0].split("\nTree=")
+    head, *blocks = native.model_to_string().partition("end of trees")[0].split("\nTree=")
     objective, *options = _entries(head).get("objective", "custom").split()
-    if "sqrt" in options or model.get_params().get("pred_early_stop"):
-        raise Unreadable("it has reg_sqrt or pred_early_stop set")
+    if "sqrt" in options:
+        raise Unreadable("it has reg_sqrt set")
     saved = [_lightgbm_tree(_entries(block)) for block in blocks]
     trees = Trees.of(saved)
     zero_is_missing = np.concatenate([tree["zero_is_missing"] for tree in saved])
@@ -144,9 +158,7 @@ def _lightgbm(model: Any, example: Any) -> Estimator:
     # The lowest value that counts as zero lies on the wrong side of this threshold.
     threshold = np.where(trees.threshold == -_ZERO, np.nextafter(-_ZERO, -1), trees.threshold)
     steepness = [float(one.partition(":")[2]) for one in options if one.startswith("sigmoid:")]
-    categories = zip(
-        _category_columns(example), model.booster_.pandas_categorical or (), strict=False
-    )
+    categories = zip(_category_columns(example), native.pandas_categorical or (), strict=False)
     return Estimator(
         replace(
             trees,
@@ -303,13 +315,15 @@ def _catboost_numbers(
     return np.hstack([numbers, model.calc_leaf_indexes(given, thread_count=1)[:, tree] >> bit & 1])
 
 
-READERS: dict[str, Callable[[Any, Any], Estimator]] = {
-    f"{family}{task}": reader
-    for task in ("Classifier", "Regressor")
-    for family, reader in {
-        "xgboost.XGB": _xgboost,
-        "xgboost.XGBRF": _xgboost,
-        "lightgbm.LGBM": _lightgbm,
-        "catboost.CatBoost": _catboost,
-    }.items()
+READERS: dict[str, Reader] = {
+    "xgboost.Booster": _xgboost_booster,
+    "lightgbm.Booster": _lightgbm_booster,
+    **for_both_tasks(
+        {
+            "xgboost.XGB": _xgboost,
+            "xgboost.XGBRF": _xgboost,
+            "lightgbm.LGBM": _lightgbm,
+            "catboost.CatBoost": _catboost,
+        }
+    ),
 }

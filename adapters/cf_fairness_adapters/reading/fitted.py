@@ -70,8 +70,11 @@ _BACKWARD: dict[str, Any] = {
 }
 
 
-def read_fitted(model: Any, example: pd.DataFrame) -> Reading:
-    """Read a model that takes frames like `example`, or raise `Unreadable`."""
+def read_fitted(model: Any, example: pd.DataFrame, cutoff: float | None = None) -> Reading:
+    """Read a model that takes frames like `example`, or raise `Unreadable`.
+
+    A native Booster gives only probabilities, and needs the `cutoff` that is applied to them.
+    """
     steps: list[Any] = []
     deciding = None
     while (kind := kind_of(model)) not in _READERS:
@@ -101,6 +104,10 @@ def read_fitted(model: Any, example: pd.DataFrame) -> Reading:
         inputs[at] = unordered(inputs[at])
     tie = 0 if kind.startswith("sklearn.") and "GradientBoosting" not in kind else None
     reading = Reading(type(model).__name__, tuple(steps), estimator, tuple(inputs), tie=tie)
+    if cutoff is not None:
+        if estimator.link != "logistic" or not 0 < cutoff < 1:
+            raise Unreadable(f"its cutoff of {cutoff:g} is not on a probability")
+        return replace(reading, cut=reading.raw(cutoff))
     return reading if deciding is None else _with_threshold(reading, deciding)
 
 

@@ -104,6 +104,16 @@ class Estimator:
     """The inputs that follow no order of their column's values."""
 
 
+Reader = Callable[[Any, Any], Estimator]
+"""Reads a fitted estimator, given an example of its input."""
+
+
+def for_both_tasks(families: Mapping[str, Reader]) -> dict[str, Reader]:
+    """Each reader under the names of its family's classifier and regressor."""
+    tasks = "Classifier", "Regressor"
+    return {family + task: reader for family, reader in families.items() for task in tasks}
+
+
 def kind_of(fitted: Any) -> str:
     """The library and class of an object, such as ``sklearn.Pipeline``.
 

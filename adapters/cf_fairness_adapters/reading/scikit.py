@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,10 +14,12 @@ from cf_fairness_adapters.reading.forms import (
     SINGLE,
     Estimator,
     Link,
+    Reader,
     Trees,
     Unreadable,
     as_given,
     before_rounding,
+    for_both_tasks,
     kind_of,
     set_bits,
 )
@@ -131,18 +132,16 @@ _LINEAR = (
     "LassoLarsCV LassoLarsIC BayesianRidge ARDRegression HuberRegressor QuantileRegressor "
     "TheilSenRegressor SGDRegressor LinearSVR SVR PoissonRegressor GammaRegressor TweedieRegressor"
 )
-READERS: dict[str, Callable[[Any, Any], Estimator]] = {
+READERS: dict[str, Reader] = {
     **{f"sklearn.{name}": _linear for name in _LINEAR.split()},
-    **{
-        f"sklearn.{family}{task}": reader
-        for task in ("Classifier", "Regressor")
-        for family, reader in {
-            "DecisionTree": _forest,
-            "ExtraTree": _forest,
-            "RandomForest": _forest,
-            "ExtraTrees": _forest,
-            "GradientBoosting": _boosting,
-            "HistGradientBoosting": _histogram_boosting,
-        }.items()
-    },
+    **for_both_tasks(
+        {
+            "sklearn.DecisionTree": _forest,
+            "sklearn.ExtraTree": _forest,
+            "sklearn.RandomForest": _forest,
+            "sklearn.ExtraTrees": _forest,
+            "sklearn.GradientBoosting": _boosting,
+            "sklearn.HistGradientBoosting": _histogram_boosting,
+        }
+    ),
 }
