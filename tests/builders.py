@@ -4,6 +4,7 @@ import base64
 import pickle
 import random
 import re
+from functools import partial
 from xml.etree import ElementTree
 
 import dice_ml
@@ -101,6 +102,12 @@ def found(result):
 def audit(table, fitted, rows=None, numbers=NUMBERS, **options):
     options = {"sensitive_features": ["sex"], "favorable_label": 1, "progress": False} | options
     return cfp.audit(*wrap(table, fitted, numbers), table if rows is None else rows, **options)
+
+
+# Every method reads its input alike, so one with a small budget stands for all.
+QUICK = {"method": "counterfair", "budget": 800}
+quick_explainer = partial(explainer, "counterfair", budget=800)
+quick_audit = partial(audit, budget=2_000)
 
 
 def global_random_state():

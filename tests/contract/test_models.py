@@ -19,11 +19,11 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier
 
-import builders
 import cf_fairness_plugin as cfp
 from builders import (
     FEATURES,
     NUMBERS,
+    QUICK,
     Formula,
     found,
     jobs,
@@ -31,12 +31,9 @@ from builders import (
     rejected,
     wrap,
 )
+from builders import quick_audit as audit
+from builders import quick_explainer as explainer
 from cf_fairness_adapters.model import HostModel, prepared
-
-# Every method reads its input alike, so one with a small budget stands for all.
-DICE = {"method": "counterfair", "budget": 800}
-explainer = partial(builders.explainer, "counterfair", budget=800)
-audit = partial(builders.audit, budget=2_000)
 
 TABLE = jobs()
 MODEL = pipeline(TABLE)
@@ -135,7 +132,7 @@ def encoded(data, rows):
 
 def assert_network_is_served(data, model, decide):
     queries = TABLE[FEATURES][decide(TABLE) == 0][:4]
-    new = found(dice_ml.Dice(data, model, **DICE).generate_counterfactuals(queries, 1))
+    new = found(dice_ml.Dice(data, model, **QUICK).generate_counterfactuals(queries, 1))
     assert [decide(new[at : at + 1])[0] for at in range(4)] == [1] * 4
     # A step back towards the query is rejected, so the change is no larger than it needs.
     back = new.assign(income=0.9 * new.income + 0.1 * queries.income.to_numpy())
@@ -223,7 +220,7 @@ def test_names_that_differ_for_a_good_reason_are_no_error(kind):
         steps = make_column_transformer(("passthrough", NUMBERS)), LogisticRegression()
         fitted = make_pipeline(*steps).fit(rows.assign(id=rows.index), TABLE.y)
     inputs = wrap(rows.assign(y=TABLE.y), fitted, func=func)
-    dice = dice_ml.Dice(*inputs, **DICE)
+    dice = dice_ml.Dice(*inputs, **QUICK)
     new = found(dice.generate_counterfactuals(QUERIES, 1, 1))
     assert fitted.predict(func(new) if func else new).tolist() == [1] * 5
 
@@ -248,7 +245,7 @@ def strict_scores(rows):
 def test_a_subclass_is_asked_through_its_own_get_output(get_output):
     kind = type("Own", (BaseModel,), {"get_output": get_output, "model_type": "classifier"})
     model = kind(model=MODEL, backend="sklearn")
-    dice = dice_ml.Dice(wrap(TABLE, MODEL)[0], model, **DICE)
+    dice = dice_ml.Dice(wrap(TABLE, MODEL)[0], model, **QUICK)
     likely = strict_scores(found(dice.generate_counterfactuals(QUERIES[:2], 1)))[:, 1]
     assert ((likely > 0.5) & (likely < 0.55)).tolist() == [True, True]
 
@@ -304,7 +301,7 @@ def test_dices_xgboost_model_is_judged_by_its_estimator():
     table = TABLE[NUMBERS].assign(income=TABLE.income / 50, y=(TABLE.income > 70) * 1)
     fitted = XGBClassifier(n_estimators=5, n_jobs=1).fit(table[NUMBERS], table.y)
     data, model = wrap(table, fitted, backend={"model": "xgboost_model.XGBoostModel"})
-    dice = dice_ml.Dice(data, model, **DICE)
+    dice = dice_ml.Dice(data, model, **QUICK)
     new = found(dice.generate_counterfactuals(rejected(table, fitted, 2), 1))
     assert fitted.predict(new).all()
     assert new.income.between(1.39, 1.45).all()
@@ -344,7 +341,7 @@ def test_a_compiled_pytorch_module_answers_as_its_source(form):
     model = dice_ml.Model(model=compiled, backend="PYT")
     answer = host(model).call("predict", TABLE[NUMBERS])
     np.testing.assert_allclose(answer, network(rows).detach(), atol=1e-4)
-    dice = dice_ml.Dice(wrap(TABLE[[*NUMBERS, "y"]], object())[0], model, **DICE)
+    dice = dice_ml.Dice(wrap(TABLE[[*NUMBERS, "y"]], object())[0], model, **QUICK)
     new = found(dice.generate_counterfactuals(TABLE[TABLE.age < 50][:1], 1))
     assert (new.age[0], new.income[0]) == (51, TABLE.income[TABLE.age < 50].iloc[0])
 

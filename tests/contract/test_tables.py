@@ -2,7 +2,6 @@
 
 import json
 from decimal import Decimal
-from functools import partial
 
 import dice_ml
 import numpy as np
@@ -11,29 +10,27 @@ import pytest
 from dice_ml.counterfactual_explanations import CounterfactualExplanations
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-import builders
 import cf_fairness_plugin as cfp
 from builders import (
+    AUTHORS,
     FEATURES,
     NUMBERS,
+    QUICK,
     Formula,
     found,
     jobs,
     pipeline,
     wrap,
 )
+from builders import quick_audit as audit
+from builders import quick_explainer as explainer
 from cf_fairness_adapters.data import LOST
 from cf_fairness_adapters.seeding import borrowed_global_state
-
-# Every method reads its input alike, so one with a small budget stands for all.
-DICE = {"method": "counterfair", "budget": 800}
-explainer = partial(builders.explainer, "counterfair", budget=800)
-audit = partial(builders.audit, budget=2_000)
 
 TABLE = jobs()
 MODEL = pipeline(TABLE)
 ROWS = TABLE[:60]
-AUTHORS = cfp.Rules(**builders.AUTHORS)
+AS_PUBLISHED = cfp.Rules(**AUTHORS)
 
 UNTIDY = {
     "object": lambda t: t.astype(object),
@@ -115,7 +112,7 @@ def test_very_large_and_very_small_numbers_give_the_same_burden(scale):
         Formula(f"income > {7_000.5 * scale}"),
     )
     with np.errstate(over="ignore"):
-        result = audit(table, fitted, table[:20], rules=AUTHORS)
+        result = audit(table, fitted, table[:20], rules=AS_PUBLISHED)
     lacking = 7_000.5 - whole.income[result.people.index]
     np.testing.assert_allclose(result.people.burden, lacking / np.ptp(whole.income) / 2, rtol=2e-3)
     assert fitted.predict(result.counterfactuals).all()
@@ -123,11 +120,11 @@ def test_very_large_and_very_small_numbers_give_the_same_burden(scale):
 
 def test_constant_columns_stay_and_only_count_in_the_definition():
     table = TABLE.assign(fee=2.5, country="x")
-    result = audit(table, MODEL, table[:60], [*NUMBERS, "fee"], rules=AUTHORS)
+    result = audit(table, MODEL, table[:60], [*NUMBERS, "fee"], rules=AS_PUBLISHED)
     assert set(zip(result.counterfactuals.fee, result.counterfactuals.country, strict=True)) == {
         (2.5, "x")
     }
-    clean = audit(TABLE, MODEL, ROWS, rules=AUTHORS)
+    clean = audit(TABLE, MODEL, ROWS, rules=AS_PUBLISHED)
     np.testing.assert_allclose(result.people.burden, clean.people.burden, rtol=0.03)
 
 
@@ -206,7 +203,7 @@ def test_an_identifier_or_too_many_features_are_refused_before_the_model_is_aske
         explainer(table, object()).generate_counterfactuals(table[:1], 1)
     wide = dice_ml.Data(features={f"x{j}": [0, 1] for j in range(1_001)}, outcome_name="y")
     with pytest.raises(cfp.InputError, match="1,001 features"):
-        dice_ml.Dice(wide, dice_ml.Model(model=MODEL, backend="sklearn"), **DICE)
+        dice_ml.Dice(wide, dice_ml.Model(model=MODEL, backend="sklearn"), **QUICK)
 
 
 def test_a_small_table_may_have_many_categories():
@@ -327,7 +324,7 @@ def test_with_only_metadata_the_model_gets_the_tables_types():
     query = ROWS[NUMBERS][:1].astype({"age": "int16", "income": "float32"})
     data = dice_ml.Data(features={"age": [20, 70], "income": [9.5, 99.5]}, outcome_name="y")
     model = dice_ml.Model(model=Strict("age > 65").fit(query), backend="sklearn")
-    assert found(dice_ml.Dice(data, model, **DICE).generate_counterfactuals(query, 1)).age[0] == 66
+    assert found(dice_ml.Dice(data, model, **QUICK).generate_counterfactuals(query, 1)).age[0] == 66
 
 
 def test_a_value_that_the_training_type_cannot_hold_is_not_wrapped():
