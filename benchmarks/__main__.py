@@ -24,6 +24,7 @@ from benchmarks.measure import markdown
 
 BENCHMARKS = {
     "advice": advice.holding,
+    "holding": advice.price_of_holding,
     "proofs": exact.proofs,
     "limits": exact.limits,
     "seeds": exact.seeds,

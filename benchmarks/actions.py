@@ -21,7 +21,7 @@ from cf_fairness_plugin._selection.actions.trials import ACCEPTED, HOLDS, Trials
 OPEN_TAIWAN = "taiwan, all months open"
 OPEN_RULES = cfp.Rules(immutable=["age", "education", "marital_status"])
 TABLES = ("taiwan", OPEN_TAIWAN, "adult_raw")
-ACTIONS, CHANGES, MARGIN = 5, 3, 0.62
+ACTIONS, CHANGES, MARGIN, SPLITS = 5, 3, 0.62, 10
 
 
 @cache
@@ -102,22 +102,27 @@ def against_baselines(folder: str | None) -> Rows:
 
 
 def held_out(folder: str | None) -> Rows:
-    """Five actions chosen on half of the test rows, and matched to the other half."""
+    """Five actions chosen on a random half of the test rows, and matched to the other half."""
     for name in TABLES:
         (data, model, test), options = _case(name, folder)
-        shared, _ = _five_actions(cfp.audit(data, model, test[::2], **options))
-        others = cfp.audit(data, model, test[1::2], **options).people.query("status == 'found'")
-        matched, own = (
-            shared.match(test.loc[others.index]),
-            shared.people.query("status == 'found'"),
-        )
+        everyone = cfp.audit(data, model, test, **options).people.query("status == 'found'").index
+        splits = []
+        for seed in range(SPLITS):
+            half = test.sample(frac=0.5, random_state=seed)
+            shared, _ = _five_actions(cfp.audit(data, model, half, **options))
+            own = shared.people.query("status == 'found'")
+            others = shared.match(test.loc[everyone.difference(half.index)])
+            served = [one.dropna(subset="subgroup")["burden"] for one in (own, others)]
+            shares = len(served[0]) / len(own), len(served[1]) / len(others)
+            splits.append((*shares, *(burdens.mean() for burdens in served)))
+        inside, outside, burden, later = np.transpose(splits)
         yield {
-            "table": name,
-            "people": f"{len(own)} and {len(others)}",
-            "served": f"{own['subgroup'].notna().mean():.1%}",
-            "held out: served": f"{matched['subgroup'].notna().mean():.1%}",
-            "mean burden": float(own.dropna(subset="subgroup")["burden"].mean()),
-            "held out: mean burden": float(matched["burden"].mean()),
+            "table": f"{name}, {len(everyone)} people",
+            "served": f"{inside.mean():.1%}",
+            "held out: served": f"{outside.mean():.1%}",
+            "points lost, worst split": f"{100 * (inside - outside).max():.1f}",
+            "mean burden": float(burden.mean()),
+            "held out: mean burden": float(later.mean()),
         }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import dice_ml
@@ -13,6 +14,7 @@ from sklearn.base import clone
 from sklearn.neural_network import MLPClassifier
 
 import cf_fairness_plugin as cfp
+from benchmarks.exact import credit
 from benchmarks.measure import Rows, cpu_timed
 
 PEOPLE, MARGIN, DRAWS, REFITS = 150, 0.62, 20, 4
@@ -110,3 +112,15 @@ def holding(folder: str | None) -> Rows:
                 "with a margin": f"{np.mean([lender.accepted(safer, m) for m in refits]):.0%}",
                 "time over authors'": seconds / plain,
             }
+
+
+def price_of_holding(folder: str | None) -> Rows:
+    """The batched search's processor time, under the default burden and under the authors'."""
+    for model in ("LightGBM", "XGBoost"):
+        case = credit(folder, model)
+        options, rules = case.options | {"search": "batched"}, case.options["rules"]
+        (audit, ours), (_, theirs) = (
+            cpu_timed(cfp.audit, *case.inputs, **options | {"rules": own})
+            for own in (rules, replace(rules, cost="range", overshoot=0))
+        )
+        yield {"model": model, "people": len(audit.people), "time over authors'": ours / theirs}

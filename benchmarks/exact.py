@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import signal
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from tempfile import TemporaryDirectory
@@ -25,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 from xgboost import XGBClassifier
 
 import cf_fairness_plugin as cfp
-from benchmarks.measure import Rows, cpu_timed, synthetic, timed
+from benchmarks.measure import Rows, cpu_timed, in_new_process, synthetic, timed, with_peak_memory
 from examples.paper_cases import Case, counterfair_case
 
 LIGHT = {"random_state": 0, "verbose": -1, "n_jobs": 1}
@@ -172,8 +167,6 @@ def many(folder: str | None) -> Rows:
     """100,000 people. Memory is the peak of this process and its workers together."""
     from distributed import Client
 
-    from benchmarks.scale import with_peak_memory
-
     case, first = crowd(folder), []
 
     def row(where: str, n_jobs: int) -> dict[str, Any]:
@@ -208,33 +201,21 @@ def waits(folder: str | None) -> Rows:
             call = dice_ml.Dice(data, model, method=method, **more).generate_counterfactuals
             seconds = [timed(call, rows[at : at + 1], 1)[1] for at in range(len(rows))]
             yield {"what": f"one person, {name}, `{method}`", "s": float(np.mean(seconds[1:]))}
-    start = (
-        # A job in the background inherits an order to ignore Ctrl-C.
-        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
-        "import cf_fairness_plugin as cfp; from benchmarks import exact; "
-        f"case = exact.crowd({folder!r}, {{}}); print(flush=True); "
-        "cfp.audit(*case.inputs, **case.options, n_jobs={})"
-    )
+    start = "import cf_fairness_plugin as cfp; from benchmarks import exact"
     with TemporaryDirectory() as cache:
-        for what, people, n_jobs in (
-            ("first audit, which compiles", 10, 1),
-            ("first audit in a later process", 10, 1),
-            ("Ctrl-C, to exit", 100_000, 1),
-            ("Ctrl-C with two workers, to exit", 100_000, 2),
+        for what, people, n_jobs, wait in (
+            ("first audit, which compiles", 10, 1, None),
+            ("first audit in a later process", 10, 1, None),
+            ("Ctrl-C, to exit", 100_000, 1, 10),
+            ("Ctrl-C with two workers, to exit", 100_000, 2, 10),
         ):
-            with subprocess.Popen(
-                [sys.executable, "-c", start.format(people, n_jobs)],
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                env=os.environ | {"NUMBA_CACHE_DIR": cache},
-            ) as child:
-                assert child.stdout is not None
-                child.stdout.readline()
-                if interrupted := what.startswith("Ctrl-C"):
-                    time.sleep(10)
-                    child.send_signal(signal.SIGINT)
-                code, taken = timed(child.wait)
-            yield {"what": what, "s": taken if bool(code) == interrupted else f"exit {code}"}
+            seconds = in_new_process(
+                f"{start}; case = exact.crowd({folder!r}, {people})",
+                f"cfp.audit(*case.inputs, **case.options, n_jobs={n_jobs})",
+                interrupt_after=wait,
+                NUMBA_CACHE_DIR=cache,
+            )
+            yield {"what": what, "s": seconds}
 
 
 def rivals(folder: str | None) -> Rows:

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import os
+import signal
+import subprocess
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+import psutil
 
 import cf_fairness_plugin as cfp
 from examples.paper_cases import COLUMNS, Case, counterfair_case
@@ -34,6 +41,44 @@ def cpu_timed(work: Callable[..., T], *args: Any, **options: Any) -> tuple[T, fl
     """The result of a call, and its seconds of processor time."""
     started = time.process_time()
     return work(*args, **options), time.process_time() - started
+
+
+def with_peak_memory(work: Callable[..., T], *args: Any, **options: Any) -> tuple[T, float, float]:
+    """A call's result, its seconds, and the peak GB of this process and its workers together."""
+    done, peak = threading.Event(), [0]
+
+    def watch() -> None:
+        while not done.wait(0.2):
+            with suppress(psutil.NoSuchProcess):
+                family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+                peak.append(sum(process.memory_info().rss for process in family))
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        return *timed(work, *args, **options), max(peak) / 1e9
+    finally:
+        done.set()
+
+
+def in_new_process(
+    before: str, work: str, *, interrupt_after: float | None = None, **environment: str
+) -> float | str:
+    """The seconds to exit, from the start of `work` or from Ctrl-C, or else a wrong exit code."""
+    # A job in the background inherits an order to ignore Ctrl-C.
+    heed = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    with subprocess.Popen(
+        [sys.executable, "-c", f"{heed}; {before}; print(flush=True); {work}"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=os.environ | environment,
+    ) as child:
+        assert child.stdout is not None
+        child.stdout.readline()
+        if interrupt_after is not None:
+            time.sleep(interrupt_after)
+            child.send_signal(signal.SIGINT)
+        code, seconds = timed(child.wait)
+    return seconds if bool(code) == (interrupt_after is not None) else f"exit {code}"
 
 
 def synthetic(estimator: Any, features: int, rows: int) -> Case:

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
-import psutil
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
 import cf_fairness_plugin as cfp
-from benchmarks.measure import Rows, T, synthetic, timed
+from benchmarks.measure import Rows, synthetic, timed, with_peak_memory
 from examples.paper_cases import Case
 
 
@@ -22,23 +17,6 @@ def people(count: int) -> Case:
     case = synthetic(RandomForestClassifier(30, max_depth=8), 10, 3 * count)
     data, model, table = case.inputs
     return replace(case, inputs=(data, model, table[model.model.predict(table) == 0][:count]))
-
-
-def with_peak_memory(work: Callable[..., T], *args: Any, **options: Any) -> tuple[T, float, float]:
-    """A call's result, its seconds, and the peak GB of this process and its workers together."""
-    done, peak = threading.Event(), [0]
-
-    def watch() -> None:
-        while not done.wait(0.2):
-            with suppress(psutil.NoSuchProcess):
-                family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-                peak.append(sum(process.memory_info().rss for process in family))
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        return *timed(work, *args, **options), max(peak) / 1e9
-    finally:
-        done.set()
 
 
 def growth(folder: str | None) -> Rows:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import signal
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +11,7 @@ import dice_ml
 import numpy as np
 
 import cf_fairness_plugin as cfp
-from benchmarks.measure import Rows, cases, timed
+from benchmarks.measure import Rows, cases, in_new_process, timed
 from examples.paper_cases import Case
 
 
@@ -93,8 +91,6 @@ def latency(folder: str | None) -> Rows:
     runs = [subprocess.check_output([sys.executable, "-c", script]) for _ in range(3)]
     yield {"what": "import, after DiCE's", "s": float(np.median(list(map(float, runs))))}
     start = (
-        # A job in the background inherits an order to ignore Ctrl-C.
-        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
         "import cf_fairness_plugin as cfp; from benchmarks.scale import people; case = people(2000)"
     )
     audit = "cfp.audit(*case.inputs, **case.options, search='batched', n_jobs={})"
@@ -103,11 +99,5 @@ def latency(folder: str | None) -> Rows:
         ("batched search with two workers", "pass", audit.format("2, budget=10**9")),
         ("selection", f"audit = {audit.format('1, budget=10**6')}", "audit.select(alpha=0.1)"),
     ):
-        command = [sys.executable, "-c", f"{start}; {before}; print(flush=True); {work}"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
-            assert child.stdout is not None
-            child.stdout.readline()
-            time.sleep(4)
-            child.send_signal(signal.SIGINT)
-            code, seconds = timed(child.wait)
-        yield {"what": f"Ctrl-C in a {what}, to exit", "s": seconds if code else "had finished"}
+        seconds = in_new_process(f"{start}; {before}", work, interrupt_after=4)
+        yield {"what": f"Ctrl-C in a {what}, to exit", "s": seconds}
