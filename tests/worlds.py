@@ -163,7 +163,7 @@ class World:
         return searcher_for("counterfair", name)(request)
 
 
-def random_world(seed, family, people=12):
+def random_world(seed, family, people=12, require=()):
     rng = np.random.default_rng([seed, *family.encode()])
     table, (classifier, regressor, options) = random_table(rng), FAMILIES[family]
     if has_gaps := rng.random() < 0.4:
@@ -193,7 +193,7 @@ def random_world(seed, family, people=12):
     rows = table.drop(columns="y")[:people].copy()
     # Some people stand off the grid, and some beyond the training data's range.
     rows.loc[:2, "b"] += np.array([0.05, 0.025, 0.5], dtype=rows.b.dtype)
-    rules = random_rules(rng)
+    rules = random_rules(rng) | {"require": require}
     if isinstance(target, tuple) and np.isfinite(target).all():
         rules["overshoot"] = 0
     permitted = pick(rng, None, None, None, {"level": ["low", "top"]})

@@ -115,11 +115,13 @@ class Feature:
         stays: BoolArray = inside | np.isin(own, (MISSING, *self.special)) | (not self.mutable)
         return stays
 
-    def limits(self, own: FloatArray) -> tuple[FloatArray, FloatArray]:
+    def limits(self, own: FloatArray, *caps: Interval) -> Interval:
         """The interval that each person may change to. It is empty where low exceeds high."""
         free = (own != MISSING) & self.mutable
         low, high = self.furthest(own)
         low, high = np.maximum(self.low, low), np.minimum(self.high, high)
+        for least, most in caps:
+            low, high = np.maximum(least, low), np.minimum(most, high)
         if not self.unrounded:
             first, last = self.index_span(low, high)
             free &= first <= last

@@ -13,6 +13,10 @@ class Requirement(Protocol):
     """A condition on a point and its person. Rows are paired, with derived columns complete."""
 
     @property
+    def words(self) -> str:
+        """The rule, to name it as an obstacle."""
+
+    @property
     def features(self) -> tuple[int, ...]:
         """Those that a search moves to meet it. No proof rests on this."""
 
@@ -21,6 +25,21 @@ class Requirement(Protocol):
 
     def gap(self, people: FloatArray, points: FloatArray) -> FloatArray | None:
         """For a comparison of numbers, one side less the other. It only guides a search."""
+
+
+class Cap(Protocol):
+    """What a requirement comes to when it only limits one number, by each person's own row."""
+
+    @property
+    def feature(self) -> int:
+        """Its position."""
+
+    @property
+    def words(self) -> str:
+        """Those of the requirement."""
+
+    def interval(self, people: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Each person's lowest and highest value that meets it."""
 
 
 class Derivation(Protocol):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +9,6 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, unique_rows
@@ -18,13 +16,12 @@ from cf_fairness_plugin._core.feature import Feature
 from cf_fairness_plugin._core.joint import Requirement
 from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._inputs.codec import Codec
+from cf_fairness_plugin._inputs.conditions import Condition
 from cf_fairness_plugin._inputs.derived import Derived
 from cf_fairness_plugin._inputs.expression import Expression
 from cf_fairness_plugin._inputs.rules import Rules, expression_words
 
 _ROWS_PROBED = 300
-_ENCLOSED = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"|\([^()]*\)|\[[^][]*\]")
-_OPERATOR = re.compile(r"[<>=]=|[<>]|!=|[&|~]|\b(?:and|or|not|in)\b")
 
 
 def with_joint_rules(
@@ -62,13 +59,18 @@ def with_joint_rules(
         )
 
     requirements = [rule for j in order for rule in _limits(j, space.features[j], with_parts([j]))]
+    caps = []
     for at, given in enumerate(rules.require):
-        rule = _Condition.of(expression(f"rules.require[{at}]", given), sample)
+        rule = Condition.of(expression(f"rules.require[{at}]", given), sample)
         people = np.resize(sample, (len(sample) + _ROWS_PROBED, sample.shape[1]))
         used = _depends_on(space, rule.condition, partial(rule.obeyed, people), sample)
         requirements.append(replace(rule, features=with_parts(used)))
+        caps += rule.caps(space)
     return replace(
-        space, derivations=tuple(derived[j] for j in order), requirements=tuple(requirements)
+        space,
+        derivations=tuple(derived[j] for j in order),
+        requirements=tuple(requirements),
+        caps=tuple(caps),
     )
 
 
@@ -95,57 +97,6 @@ def _depends_on(
     return used
 
 
-@dataclass(frozen=True)
-class _Condition:
-    """One of `rules.require`. As in SQL, text that reads a missing cell is met."""
-
-    condition: Expression
-    difference: Expression | None
-    features: tuple[int, ...] = ()
-
-    @classmethod
-    def of(cls, condition: Expression, sample: FloatArray) -> _Condition:
-        answer = condition(sample, sample)
-        if not pd.api.types.is_bool_dtype(answer.dropna().infer_objects()):
-            raise InputError(
-                f"{condition.argument} gives {answer.dtype} values, and not true or false. "
-                "Write a comparison, such as 'loan <= price'."
-            )
-        if not isinstance(condition.given, str) or not (sides := _sides(condition.given)):
-            return cls(condition, None)
-        difference = replace(condition, given="({}) - ({})".format(*sides))
-        try:
-            is_number = difference(sample, sample).dtype.kind in "iuf"
-        except InputError:
-            is_number = False
-        return cls(condition, difference if is_number else None)
-
-    def obeyed(self, people: FloatArray, points: FloatArray) -> BoolArray:
-        met: BoolArray = self.condition(points, people).to_numpy(
-            dtype=bool, na_value=True, copy=True
-        )
-        if isinstance(self.condition.given, str):
-            met |= (people[:, self.condition.reads] == MISSING).any(axis=1)
-        return met
-
-    def gap(self, people: FloatArray, points: FloatArray) -> FloatArray | None:
-        if self.difference is None:
-            return None
-        gap: FloatArray = self.difference(points, people).to_numpy(np.float64, na_value=np.nan)
-        return np.where(np.isfinite(gap), gap, np.nan)
-
-
-def _sides(text: str) -> tuple[str, str] | None:
-    """The two sides of a text that is one comparison."""
-    bare, count = text, 1
-    while count:
-        bare, count = _ENCLOSED.subn(lambda match: "_" * len(match[0]), bare)
-    found = list(_OPERATOR.finditer(bare))
-    if len(found) != 1 or found[0][0][0] not in "<>=":
-        return None
-    return text[: found[0].start()], text[found[0].end() :]
-
-
 def _limits(j: int, feature: Feature, parts: tuple[int, ...]) -> Iterator[Requirement]:
     """A derived column's own rules, which are met by moving its parts."""
     for side, bound in zip((-1, 1), feature.required, strict=True):
@@ -161,6 +112,10 @@ class _End:
     feature: Feature
     side: int
     features: tuple[int, ...]
+
+    @property
+    def words(self) -> str:
+        return f"{self.feature.name} has {'an upper' if self.side > 0 else 'a lower'} limit"
 
     def obeyed(self, people: FloatArray, points: FloatArray) -> BoolArray:
         return ~(self.gap(people, points) > 0)
@@ -179,6 +134,10 @@ class _Listed:
     at: int
     feature: Feature
     features: tuple[int, ...]
+
+    @property
+    def words(self) -> str:
+        return f"{self.feature.name} must take one of its allowed values"
 
     def obeyed(self, people: FloatArray, points: FloatArray) -> BoolArray:
         new, feature = points[:, self.at], self.feature

@@ -147,6 +147,8 @@ _RULES = {
         # A bill can fall to nothing, and no further.
         max_relative_change={"bill_sep": 1},
         steps={"bill_sep": 100, "payment_sep": 100},
+        # No one can find more money than the bank itself would lend them.
+        require=["payment_sep <= @before.payment_sep + credit_limit"],
     ),
 }
 

@@ -114,7 +114,8 @@ def test_a_budget_is_kept_and_proves_nothing_false(fitted, budget):
         ({"allowed_values": {"a": [0, 2, 3]}}, "a must take one of its allowed values"),
         ({"max_features": 1}, "max_features is 1"),
         ({"immutable": ["a", "b"]}, "a may not change; b may not change"),
-        ({"require": ["a < b - 3"]}, "rules.require"),
+        ({"require": ["a <= @before.a", "b <= 9"]}, "a <= @before.a is required"),
+        ({"require": ["a < b - 3"]}, "a < b - 3 is required"),
     ],
 )
 def test_impossible_names_the_rules_in_the_way(model, rules, words):

@@ -40,6 +40,21 @@ def test_random_models_pipelines_and_rules(family, seed):
     assert check_against_enumeration(world).recourse.proven.all()
 
 
+CAPS = [
+    ["a <= @before.a + 2", "b > @before.c / 10 - 0.2"],
+    ["@before.b * 20 + 6 > a", "`c` >= @before.c"],
+    ["a >= 5", "a < 9", "@before.`b` + 0.1 >= b"],
+]
+
+
+@pytest.mark.parametrize("family", ["forest", "lightgbm", "xgboost", "logistic"])
+@pytest.mark.parametrize("seed", range(len(CAPS)))
+def test_a_requirement_that_caps_one_number_leaves_no_gap(family, seed):
+    found = check_against_enumeration(random_world(seed, family, 8, CAPS[seed]))
+    assert found.recourse.proven.all()
+    assert "batched" not in found.reason
+
+
 @dataclass(frozen=True)
 class Uphill:
     """Going up is dear and gets dearer, and going down is cheap."""
@@ -94,7 +109,8 @@ def test_a_derived_column_of_one_feature_or_of_fixed_ones_leaves_no_gap(kind, de
         {"derived": {"d": lambda rows: rows["a"] * rows["c"]}, "overshoot": 0},
         {"derived": {"d": "a * c"}, "bounds": {"d": (-10, 12)}, "overshoot": 0},
         {"require": ["(a + c) % 3 == 0"], "immutable": ["d", "kind", "level"]},
-        {"require": ["a > 99"], "immutable": ["d", "kind", "level"]},
+        {"require": ["a <= c + 1"], "immutable": ["d", "kind", "level"]},
+        {"require": ["a + c > 99"], "immutable": ["d", "kind", "level"]},
     ],
 )
 def test_bounds_stay_true_under_rules_that_link_features(kind, rules):

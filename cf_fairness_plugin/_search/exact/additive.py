@@ -133,7 +133,8 @@ class AdditiveSolver:
             return np.ones(len(points), dtype=bool)
         everyone = np.arange(len(points))
         options = {j: Stretches(everyone, points[:, j], points[:, j]) for j in self._movable}
-        tables = self._priced(space, people, options, np.ones(len(points)))
+        stay = {j: space.capped_limits(j, people)[2] for j in self._movable}
+        tables = self._priced(space, people, options, np.ones(len(points)), stay)
         worst = self._fixed(points) + sum(table[:, MOST_GAIN] for table in tables.values())
         holds: BoolArray = worst >= self.structure.low - self.slack
         return holds
@@ -185,16 +186,15 @@ class AdditiveSolver:
         most = len(movable) + 1 if space.max_features is None else space.max_features
         left, answer = np.full(count, self.allowance), np.empty(len(movable), dtype=np.int64)
         options = {
-            j: first_stretches(
-                space.features[j], self.cells[j], people[:, j], sloped=self.sloped[j]
-            )
+            j: first_stretches(space, j, self.cells[j], people, sloped=self.sloped[j])
             for j in movable
         }
         for j, some in options.items():
             options[j] = some.take(free[some.person, j] | (some.far == people[some.person, j]))
         todo, work = np.arange(count), workspace(len(movable))
+        stay = {j: space.capped_limits(j, people)[2] for j in movable}
         for _ in range(_MOST_ROUNDS):
-            tables = self._priced(space, people, options, sign)
+            tables = self._priced(space, people, options, sign, stay)
             key = np.concatenate(
                 [options[j].person * len(movable) + at for at, j in enumerate(movable)]
             )
@@ -239,6 +239,7 @@ class AdditiveSolver:
         people: FloatArray,
         options: Mapping[int, Stretches],
         sign: FloatArray,
+        stay: Mapping[int, BoolArray],
     ) -> dict[int, FloatArray]:
         """The knapsack's columns for each feature's options."""
         ends, forced = {}, {}
@@ -247,7 +248,7 @@ class AdditiveSolver:
             ends[j] = np.concatenate([some.near, some.far])
             # With one slope, going further only harms someone who is made to move the wrong way.
             if space.overshoot and self.sloped[j] and j in self.simple:
-                forced[j] = at = np.flatnonzero(np.tile(~feature.may_stay(own), 2))
+                forced[j] = at = np.flatnonzero(np.tile(~stay[j][some.person], 2))
                 beyond = feature.overshot(np.tile(own, 2)[at], ends[j][at], space.overshoot)
                 beyond = np.where(np.isin(beyond, feature.special), ends[j][at], beyond)
                 ends[j] = np.append(ends[j], beyond)

@@ -58,12 +58,14 @@ class Cells:
         some &= feature.possible(low)
         return np.where(some, low, np.inf), np.where(some, high, -np.inf)
 
-    def nearest(self, feature: Feature, own: FloatArray) -> FloatArray:
-        """For each own value and each cell, the nearest value that is allowed, or NaN."""
-        (first, last), (low, high) = self.spans(feature), feature.limits(own)
+    def nearest(
+        self, feature: Feature, own: FloatArray, low: FloatArray, high: FloatArray, stay: BoolArray
+    ) -> FloatArray:
+        """For each own value and each cell, the nearest value within these limits, or NaN."""
+        first, last = self.spans(feature)
         low, high = np.maximum(first, low[:, None]), np.minimum(last, high[:, None])
         nearest = np.where(low <= high, np.minimum(np.maximum(own[:, None], low), high), np.nan)
-        stays = np.flatnonzero(feature.may_stay(own))
+        stays = np.flatnonzero(stay)
         nearest[stays, self.of(own[stays])] = own[stays]
         return nearest
 

@@ -28,11 +28,9 @@ def obstacles(structure: Structure, space: FeatureSpace, people: FloatArray) -> 
     lifted = FeatureSpace(tuple(map(_lifted, space.features)))
     stages = [lifted]
     if space.max_features is not None:
-        stages = [
-            FeatureSpace(space.features),
-            replace(lifted, max_features=space.max_features),
-            lifted,
-        ]
+        stages.insert(0, replace(lifted, max_features=space.max_features))
+    if space.max_features is not None or space.caps:
+        stages.insert(0, FeatureSpace(space.features))
     with suppress(Unreadable):
         for stage in stages:
             if not len(todo):
@@ -58,7 +56,7 @@ def joint_obstacles(space: FeatureSpace) -> str:
     """For people who would have recourse but for the rules that link features."""
     if space.derivations:
         return TOGETHER if space.requirements else "rules.derived"
-    return "rules.require" if space.requirements else TOGETHER
+    return "; ".join(rule.words for rule in space.requirements) or TOGETHER
 
 
 @dataclass(frozen=True)
@@ -126,6 +124,10 @@ def _broken(space: FeatureSpace, people: FloatArray, points: FloatArray) -> list
         feature = space.features[j]
         for at in np.flatnonzero(~feature.allows(people[:, j], points[:, j])):
             rules[at] += _rules_against(feature, people[at, j], points[at, j])
+    for cap in space.caps:
+        (low, high), new = cap.interval(people), points[:, cap.feature]
+        for at in np.flatnonzero((new < low) | (new > high)):
+            rules[at].append(cap.words)
     if (most := space.max_features) is not None:
         for at in np.flatnonzero(((people != points) & ~space.derived).sum(axis=1) > most):
             rules[at].append(f"max_features is {most}")

@@ -8,6 +8,7 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.feature import Feature
+from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.exact.cells import Cells
 
 _PARTS = 6
@@ -25,12 +26,15 @@ class Stretches:
         return Stretches(self.person[which], self.near[which], self.far[which])
 
 
-def first_stretches(feature: Feature, cells: Cells, own: FloatArray, *, sloped: bool) -> Stretches:
+def first_stretches(
+    space: FeatureSpace, j: int, cells: Cells, people: FloatArray, *, sloped: bool
+) -> Stretches:
     """Staying, and each cell on each side: whole if the gain is `sloped`, or else its near end."""
-    (first, last), (low, high) = cells.spans(feature), feature.limits(own)
+    feature, own = space.features[j], people[:, j]
+    (first, last), (low, high, stays) = cells.spans(feature), space.capped_limits(j, people)
     below, above = (_next(feature, own, way)[:, None] for way in (-1, 1))
     low, high = np.maximum(first, low[:, None]), np.minimum(last, high[:, None])
-    stay = np.where(feature.may_stay(own), own, np.nan)[:, None]
+    stay = np.where(stays, own, np.nan)[:, None]
     lows = np.hstack([low, stay, np.maximum(low, above)])
     highs = np.hstack([np.minimum(high, below), stay, high])
     person, at = np.nonzero(lows <= highs)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cf_fairness_adapters.reading.forms import Trees
-from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, slices
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, merge_equal, slices
 from cf_fairness_plugin._core.feature import Feature
 from cf_fairness_plugin._core.recourse import PROVEN_WITHIN
 from cf_fairness_plugin._core.space import FeatureSpace
@@ -176,8 +176,10 @@ class TreeSolver:
             root[:, branch.LOW, j], root[:, branch.HIGH, j] = self.starts[j], self.starts[j + 1] - 1
         for j in space.movable:
             feature, cells, start = space.features[j], self.cells[j], self.starts[j]
-            own, back = np.unique(people[:, j], return_inverse=True)
-            nearest = cells.nearest(feature, own)
+            low, high, stay = space.capped_limits(j, people)
+            once, back = merge_equal(np.column_stack([people[:, j], low, high, stay]))
+            own = people[once, j]
+            nearest = cells.nearest(feature, own, low[once], high[once], stay[once])
             allowed = ~np.isnan(nearest)
             nearest = np.where(allowed, nearest, own[:, None])
             paid = np.where(allowed, feature.cost(own[:, None], nearest), np.inf)
@@ -191,27 +193,31 @@ class TreeSolver:
             gap = np.abs(np.arange(len(cells)) - cells.of(own)[:, None])
             at = np.where(paid == paid.min(axis=1)[:, None], gap, len(cells)).argmin(axis=1)
             root[:, :, j] = start + np.column_stack([*ends, at])[back]
-            home[~feature.may_stay(own)[back], j] = -1
+            home[~stay, j] = -1
         cheapest = cost.min(axis=1, where=cost > 0, initial=np.inf)
         first_limit = np.maximum(dearest * _FIRST_LIMIT, 1.5 * cheapest)
         return _Prices(root, home, cost, far, first_limit, dearest)
 
     def _points(self, space: FeatureSpace, people: FloatArray, answer: IntArray) -> FloatArray:
         points, moved = people.copy(), answer != self._cells(people)
-        for j in space.movable:
+        if not len(people):
+            return points
+        limits = {j: space.capped_limits(j, people) for j in space.movable}
+        for j, (low, high, stay) in limits.items():
             feature, own = space.features[j], people[:, j]
-            if len(at := np.flatnonzero(moved[:, j] | ~feature.may_stay(own))):
+            if len(at := np.flatnonzero(moved[:, j] | ~stay)):
                 first, last = (
                     end[answer[at, j] - self.starts[j]] for end in self.cells[j].spans(feature)
                 )
-                low, high = feature.limits(own[at])
-                points[at, j] = np.clip(own[at], np.maximum(first, low), np.minimum(last, high))
+                ends = np.maximum(first, low[at]), np.minimum(last, high[at])
+                points[at, j] = np.clip(own[at], *ends)
         changes = (points != people).sum(axis=1)
         spare = space.burden(people, points) * PROVEN_WITHIN / 10 / (1 + changes)
-        for j in space.movable:
+        for j, (low, high, _) in limits.items():
             if (feature := space.features[j]).unrounded:
                 own, new = people[:, j], points[:, j]
-                points[:, j] = _rounded(feature, self.cells[j], own, new, spare, space.overshoot)
+                tidy = _rounded(feature, self.cells[j], own, new, spare, space.overshoot)
+                points[:, j] = np.where((tidy >= low) & (tidy <= high), tidy, new)
         return points
 
 
