@@ -100,7 +100,7 @@ def changes(record: Record, smallest: int) -> pd.DataFrame:
     table = record.common_changes
     table = table[table["n_people"] >= smallest][:_MOST_ROWS]
     columns = {
-        "change": [words.change(key, size) for key, size in table["typical"].items()],
+        "change": words.changes(table),
         f"{words.units(record.info)[1]} asked": [words.whole(count) for count in table["n_people"]],
         "share of all burden": [words.percent(share) for share in table["burden_share"]],
     }

@@ -22,11 +22,9 @@ def common_changes(
 
     The frames have a row for each person with recourse, and `parts` holds the features' burdens.
     A change is ``raise``, ``lower``, ``to <category>`` or ``from the code <special value>``. The
-    `typical` size of the first two is the mean of the middle half, which no one person moves. As in
-    AWB, a person counts up to `max_burden`.
+    `typical` size of the first two is the mean of the middle half, which no one person moves. That
+    half lies from `low` to `high`. As in AWB, a person counts up to `max_burden`.
     """
-    from scipy.stats import trim_mean
-
     burden = parts.to_numpy(dtype=float)
     if max_burden is not None:
         burden = burden * max_burden / np.maximum(burden.sum(axis=1, keepdims=True), max_burden)
@@ -44,13 +42,18 @@ def common_changes(
         for kind in np.unique(change).tolist():
             sizes, burdens = np.sort(size[change == kind]), np.sort(own[asked][change == kind])
             keys.append((name, kind))
-            middle = trim_mean(sizes, 0.25) if kind in (RAISE, LOWER) else np.nan
-            rows.append((len(sizes), middle, burdens.sum()))
-    count, typical, total = np.array(rows, dtype=float).reshape(-1, 3).T
+            middle = [np.nan] * 3
+            if kind in (RAISE, LOWER):
+                half = sizes[len(sizes) // 4 : len(sizes) - len(sizes) // 4]
+                middle = [half.mean(), half[0], half[-1]]
+            rows.append((len(sizes), *middle, burdens.sum()))
+    count, typical, low, high, total = np.array(rows, dtype=float).reshape(-1, 5).T
     table = pd.DataFrame(
         {
             "n_people": count.astype(np.int64),
             "typical": typical,
+            "low": low,
+            "high": high,
             "burden_share": total / (total.sum() or 1),
         },
         key_index(keys, ["feature", "change"]),

@@ -193,7 +193,11 @@ def _sentence(result: ModelTables, name: Any) -> str:
     said = f"{name!r} {', and '.join(moves)}."
     rates = f"{own['approval_rate']:.1%} against {first['approval_rate']:.1%}"
     if own["verdict"].startswith("approves"):
-        return f"{said} But it {own['verdict']} people, {rates}, which alone can close a gap."
+        now, was = (level("adverse_impact_ratio")(m["adverse_impact_ratio"]) for m in (own, first))
+        return (
+            f"{said} But it {own['verdict']} people, {rates}, which alone can close a gap. Its "
+            f"adverse impact ratio is {now} against {was}."
+        )
     if beyond.any():
         matched = gaps["matched_gap"][beyond].iloc[int(gaps["p_value"][beyond].argmin())]
         said += (

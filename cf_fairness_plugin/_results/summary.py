@@ -76,10 +76,10 @@ def _changes(record: Record, smallest: int) -> list[str]:
     text = (
         f"The feature {shares.index[0]} carries {part} of the burden ({percent(shares.iloc[0])})."
     )
-    whom = words.units(record.info)
+    shown = changes[changes["n_people"] >= smallest][:_MOST_CHANGES]
     asked = [
-        f"{words.change(row.Index, row.typical)} ({counted(row.n_people, *whom)})"
-        for row in changes[changes["n_people"] >= smallest][:_MOST_CHANGES].itertuples()
+        f"{change} ({counted(count, *words.units(record.info))})"
+        for change, count in zip(words.changes(shown), shown["n_people"], strict=True)
     ]
     return [text + (f" People are asked to {listed(asked)}." if asked else "")]
 
@@ -101,12 +101,12 @@ def _people(record: Record) -> str:
         if info.max_burden is not None:
             charge = f"a burden of {info.max_burden:g}"
         said.append(
-            f"{counted(unserved, 'of them has', 'of them have')} no recourse, which counts as "
-            f"{charge}: {cause}."
+            f"{counted(unserved, 'of them has', 'of them have')} no recourse, which "
+            f"{words.measure_name(info.measure)} counts as {charge}: {cause}."
         )
         for rules, count in words.obstacles(people)[:1].items():
             said.append(
-                f"What stands in the way of {count:,}: {rules}."
+                f"What stands in the way of {counted(count, *whom)}: {rules}."
                 if 2 * count >= impossible
                 else "Several different sets of rules stand in their way."
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from decimal import Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
 
 import pandas as pd
@@ -12,6 +12,8 @@ from cf_fairness_plugin._results.common_changes import LOWER, RAISE
 from cf_fairness_plugin._results.record import AuditInfo
 
 RATES = ("approval_rate", "fnr", "no_recourse_rate")
+_WIDE = 3
+"""If the middle half of the sizes spans more than this factor, their mean may describe nobody."""
 _MEASURES = {
     "approval_rate": "approval rate",
     "fnr": "false-negative rate",
@@ -78,12 +80,23 @@ def group_name(feature: Any, group: Any) -> str:
     return f"{feature} = {group}"
 
 
-def change(key: tuple[Any, str], typical: float) -> str:
-    """A row of `common_changes` as advice. Two digits are all that a typical size means."""
-    feature, kind = key
-    if kind in (RAISE, LOWER):
-        return f"{kind} {feature} by about {number(float(f'{typical:.2g}'))}"
-    return f"change {feature} {kind}"
+def changes(table: pd.DataFrame) -> list[str]:
+    """Each row of `common_changes` as advice. Two digits are all that a typical size means."""
+    said, sizes = [], table.reindex(columns=["typical", "low", "high"])
+    for (feature, kind), typical, low, high in sizes.itertuples():
+        if kind not in (RAISE, LOWER):
+            said.append(f"change {feature} {kind}")
+        elif high > _WIDE * low:
+            # Each end is someone's own change, so it is rounded outwards to one digit.
+            ends = _to_one_digit(low, ROUND_FLOOR), _to_one_digit(high, ROUND_CEILING)
+            said.append(f"{kind} {feature} typically by {number(ends[0])} to {number(ends[1])}")
+        else:
+            said.append(f"{kind} {feature} by about {number(float(f'{typical:.2g}'))}")
+    return said
+
+
+def _to_one_digit(value: float, rounding: str) -> float:
+    return float(Context(1, rounding).create_decimal(f"{value:.9g}"))
 
 
 def whole(count: float) -> str:

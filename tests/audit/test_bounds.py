@@ -20,7 +20,7 @@ def test_the_rules_that_make_recourse_impossible_are_named():
     assert (result.info.search, "was read" in result.info.search_reason) == ("exact", True)
     assert result.people.obstacles.tolist() == [rule, "", rule]
     assert result.people.lower_bound.tolist() == pytest.approx([np.inf, 2 / 21, np.inf], rel=1e-3)
-    assert f"What stands in the way of 2: {rule}." in " ".join(str(result).split())
+    assert f"What stands in the way of 2 people: {rule}." in " ".join(str(result).split())
     assert f">{rule}</td><td>2<" in result.to_html()
 
 

@@ -138,9 +138,12 @@ def check_people(text, rows, result):
 
 def check_changes(text, result):
     rise = np.sort(result.advice["to"] - result.advice["from"])
-    middle = rise[len(rise) // 4 : len(rise) - len(rise) // 4].mean()
+    half = rise[len(rise) // 4 : len(rise) - len(rise) // 4]
     assert text.startswith("The feature x carries most of the burden (100%).")
-    assert f"raise x by about {middle:.2g} ({len(rise)} pe" in text
+    size = f"by about {half.mean():.2g}"
+    if half[-1] > 3 * half[0]:
+        size = f"typically by {half[0]} to {half[-1]}"
+    assert f"raise x {size} ({len(rise)} pe" in text
 
 
 @pytest.mark.parametrize("seed", range(24))
