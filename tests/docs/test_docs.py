@@ -13,9 +13,13 @@ import cf_fairness_plugin as cfp
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-CODE = {
-    page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S) for page in PAGES
-}
+CODE, OUTPUT = (
+    {
+        page.name: re.findall(rf"```{kind}\n(.*?)```", page.read_text("utf-8"), re.S)
+        for page in PAGES
+    }
+    for kind in ("python", "text")
+)
 
 pytestmark = pytest.mark.docs
 
@@ -30,12 +34,20 @@ def in_a_new_folder(tmp_path, monkeypatch):
     pyplot.close("all")
 
 
+def without_figures(text):
+    """Their last digits move with the versions of the libraries."""
+    return " ".join(re.sub(r"-?\d[\d,.]*", "#", text).split())
+
+
 @pytest.mark.parametrize("page", [name for name, blocks in CODE.items() if blocks])
-def test_a_pages_code_runs_from_top_to_bottom(page, request):
+def test_a_pages_code_runs_from_top_to_bottom_and_prints_what_is_shown(page, request, capsys):
     code = "\n".join(CODE[page])
     if "datasets.load(" in code:
         request.getfixturevalue("data_folder")
     exec(compile(code, page, "exec"), {"__name__": "__main__"})
+    printed = without_figures(capsys.readouterr().out)
+    for shown in "...\n".join(OUTPUT[page]).split("...\n"):
+        assert without_figures(shown) in printed
 
 
 def test_the_readmes_first_command_prints_a_finding(capsys):
