@@ -72,8 +72,13 @@ class Condition:
             dtype=bool, na_value=True, copy=True
         )
         if isinstance(self.condition.given, str):
-            met |= (people[:, self.condition.reads] == MISSING).any(axis=1)
+            met |= self.reads_missing(people)
         return met
+
+    def reads_missing(self, people: FloatArray) -> BoolArray:
+        """Whether each person lacks a cell that the condition names."""
+        lacks: BoolArray = (people[:, self.condition.reads] == MISSING).any(axis=1)
+        return lacks
 
     def gap(self, people: FloatArray, points: FloatArray) -> FloatArray | None:
         if self.difference is None:
@@ -101,7 +106,7 @@ class _Cap:
         gap, outward = self.rule.gap(people, at_zero), np.inf if self.from_above else -np.inf
         assert gap is not None
         end = np.nextafter(-self.sign * gap, -outward) if self.strict else -self.sign * gap
-        unknown = np.isnan(end) | (people[:, self.rule.condition.reads] == MISSING).any(axis=1)
+        unknown = np.isnan(end) | self.rule.reads_missing(people)
         end, other = np.where(unknown, outward, end), np.full(len(people), -outward)
         return (other, end) if self.from_above else (end, other)
 

@@ -185,14 +185,17 @@ class AdditiveSolver:
             return points, wanted <= 0, np.where(needed <= 0, 0, np.inf)
         most = len(movable) + 1 if space.max_features is None else space.max_features
         left, answer = np.full(count, self.allowance), np.empty(len(movable), dtype=np.int64)
+        limits = {j: space.capped_limits(j, people) for j in movable}
         options = {
-            j: first_stretches(space, j, self.cells[j], people, sloped=self.sloped[j])
+            j: first_stretches(
+                space.features[j], self.cells[j], people[:, j], limits[j], sloped=self.sloped[j]
+            )
             for j in movable
         }
         for j, some in options.items():
             options[j] = some.take(free[some.person, j] | (some.far == people[some.person, j]))
         todo, work = np.arange(count), workspace(len(movable))
-        stay = {j: space.capped_limits(j, people)[2] for j in movable}
+        stay = {j: limits[j][2] for j in movable}
         for _ in range(_MOST_ROUNDS):
             tables = self._priced(space, people, options, sign, stay)
             key = np.concatenate(

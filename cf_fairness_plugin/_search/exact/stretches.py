@@ -8,7 +8,6 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.feature import Feature
-from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._search.exact.cells import Cells
 
 _PARTS = 6
@@ -27,11 +26,15 @@ class Stretches:
 
 
 def first_stretches(
-    space: FeatureSpace, j: int, cells: Cells, people: FloatArray, *, sloped: bool
+    feature: Feature,
+    cells: Cells,
+    own: FloatArray,
+    limits: tuple[FloatArray, FloatArray, BoolArray],
+    *,
+    sloped: bool,
 ) -> Stretches:
     """Staying, and each cell on each side: whole if the gain is `sloped`, or else its near end."""
-    feature, own = space.features[j], people[:, j]
-    (first, last), (low, high, stays) = cells.spans(feature), space.capped_limits(j, people)
+    (first, last), (low, high, stays) = cells.spans(feature), limits
     below, above = (_next(feature, own, way)[:, None] for way in (-1, 1))
     low, high = np.maximum(first, low[:, None]), np.minimum(last, high[:, None])
     stay = np.where(stays, own, np.nan)[:, None]
