@@ -12,7 +12,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import cf_fairness_plugin as cfp
 from benchmarks.measure import Rows, cases
-from cf_fairness_plugin._results.words import percent
+from cf_fairness_plugin._core.words import percent
 
 _PEOPLE, _SECONDS = 30, 10
 

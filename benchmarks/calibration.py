@@ -12,8 +12,8 @@ import pandas as pd
 
 from benchmarks.measure import Rows
 from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._results.disparities import compare_groups
-from cf_fairness_plugin._results.sample import Sample, by_group
+from cf_fairness_plugin._stats.disparities import compare_groups
+from cf_fairness_plugin._stats.sample import Sample, by_group
 
 RUNS = 400
 TYPICAL_BURDEN = 0.1

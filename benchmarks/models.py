@@ -9,7 +9,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import cf_fairness_plugin as cfp
 from benchmarks.measure import Rows
-from cf_fairness_plugin._compare import paired
+from cf_fairness_plugin._alternatives import paired
 from cf_fairness_plugin._core.groups import Groups
 
 RUNS = 400

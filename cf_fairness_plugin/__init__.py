@@ -6,27 +6,26 @@ Importing this package adds ``method="counterfair"`` and ``method="pymoo"`` to `
 from cf_fairness_adapters.errors import InputError, ModelError
 from cf_fairness_adapters.registry import register
 from cf_fairness_plugin import datasets, plots
+from cf_fairness_plugin._advice.changes import advice_for, changes
+from cf_fairness_plugin._alternatives.compare import ModelComparison, compare_models
 from cf_fairness_plugin._audit.audit import audit
 from cf_fairness_plugin._audit.metrics import accuracy_weighted_burden, burden
 from cf_fairness_plugin._audit.result import Audit
-from cf_fairness_plugin._compare.ares import Ares
-from cf_fairness_plugin._compare.compare import compare
-from cf_fairness_plugin._compare.facts import Facts
-from cf_fairness_plugin._compare.models import ModelComparison, compare_models
+from cf_fairness_plugin._audit.verdict.sensitivity import Sensitivity
+from cf_fairness_plugin._baselines.ares import Ares
+from cf_fairness_plugin._baselines.compare import compare
+from cf_fairness_plugin._baselines.facts import Facts
+from cf_fairness_plugin._baselines.result import Comparison
 from cf_fairness_plugin._debias.debias import debias
-from cf_fairness_plugin._debias.fragility import fragility
-from cf_fairness_plugin._explainers.counterfair import CounterFairExplainer
-from cf_fairness_plugin._explainers.genetic import PymooExplainer
-from cf_fairness_plugin._inputs.functions import as_model
-from cf_fairness_plugin._inputs.rules import Rules
-from cf_fairness_plugin._results.changes import advice_for, changes
-from cf_fairness_plugin._results.comparison import Comparison
-from cf_fairness_plugin._results.debiasing import Debiasing
-from cf_fairness_plugin._results.fragility import Fragility
-from cf_fairness_plugin._results.sensitivity import Sensitivity
-from cf_fairness_plugin._results.shap_context import ShapContext
+from cf_fairness_plugin._debias.fragility import Fragility, fragility
+from cf_fairness_plugin._debias.result import Debiasing
+from cf_fairness_plugin._dice.counterfair import CounterFairExplainer
+from cf_fairness_plugin._dice.genetic import PymooExplainer
+from cf_fairness_plugin._model.functions import as_model
+from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.cloud import Cloud
 from cf_fairness_plugin._shap.context import shap_context
+from cf_fairness_plugin._shap.result import ShapContext
 
 __all__ = [
     "Ares",

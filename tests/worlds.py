@@ -17,8 +17,8 @@ import builders
 import cf_fairness_plugin as cfp
 from cf_fairness_adapters.model import prepared
 from cf_fairness_plugin._core.arrays import MISSING
-from cf_fairness_plugin._inputs.problem import Problem, encode
-from cf_fairness_plugin._inputs.structure import read_structure
+from cf_fairness_plugin._model.reading import read_structure
+from cf_fairness_plugin._prepare import Problem, encode
 from cf_fairness_plugin._search.methods import searcher_for
 from cf_fairness_plugin._search.request import Effort, Request
 

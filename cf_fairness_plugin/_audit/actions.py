@@ -7,16 +7,15 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._core.arrays import IntArray, distinct_rows
-from cf_fairness_plugin._core.metrics import ratio
-from cf_fairness_plugin._core.recourse import Recourse
-from cf_fairness_plugin._inputs.fields import Number
-from cf_fairness_plugin._inputs.population import Population
-from cf_fairness_plugin._pipeline import Searched
-from cf_fairness_plugin._results import actions
-from cf_fairness_plugin._results.record import Record
+from cf_fairness_plugin._audit.population import Population
+from cf_fairness_plugin._audit.record import Record
+from cf_fairness_plugin._audit.subgroups import actions
+from cf_fairness_plugin._core.arrays import IntArray, distinct_rows, ratio
+from cf_fairness_plugin._search.recourse import Recourse
 from cf_fairness_plugin._selection.actions.action import AT_LEAST, AT_MOST, EQUAL, Action, Change
 from cf_fairness_plugin._selection.task import Selection
+from cf_fairness_plugin._solve import Searched
+from cf_fairness_plugin._table.fields import Number
 
 _RELATIONS = {AT_LEAST: actions.AT_LEAST, AT_MOST: actions.AT_MOST, EQUAL: actions.EQUAL}
 

@@ -7,15 +7,14 @@ from typing import Any
 
 import pandas as pd
 
+from cf_fairness_plugin._audit.design import read_design
+from cf_fairness_plugin._audit.population import Affected, read_population, search_affected
 from cf_fairness_plugin._audit.result import Audit
 from cf_fairness_plugin._audit.run import AuditRun
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
-from cf_fairness_plugin._inputs.design import read_design
-from cf_fairness_plugin._inputs.options import Goal, checked_effort
-from cf_fairness_plugin._inputs.population import Affected, read_population
-from cf_fairness_plugin._inputs.rules import Rules
-from cf_fairness_plugin._pipeline import search_affected
+from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.methods import Method, Search, searcher_for
+from cf_fairness_plugin._selection.options import Goal, checked_effort
 
 
 def audit(

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._core import metrics
+from cf_fairness_plugin._audit.population import Population
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
-from cf_fairness_plugin._core.recourse import Recourse
-from cf_fairness_plugin._inputs.population import Population
-from cf_fairness_plugin._results.tables import key_index
+from cf_fairness_plugin._core.groups import key_index
+from cf_fairness_plugin._search import metrics
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.recourse import Recourse
 
 
 def group_levels(population: Population, recourse: Recourse, usable: BoolArray) -> pd.Series:

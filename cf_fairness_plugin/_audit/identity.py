@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from cf_fairness_plugin._advice.tables import readable
+from cf_fairness_plugin._audit.population import Population
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
-from cf_fairness_plugin._inputs.population import Population
-from cf_fairness_plugin._results.tables import readable
 
 # Enough rows to tell two models apart and to check a cut-off, and few enough to cost nothing.
 _SCORED_ROWS = 2_000

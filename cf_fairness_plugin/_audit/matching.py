@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._audit.actions import recorded_actions
+from cf_fairness_plugin._audit.record import Record
+from cf_fairness_plugin._audit.subgroups.tables import first_members
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, members_of, slices
-from cf_fairness_plugin._core.recourse import Recourse
-from cf_fairness_plugin._pipeline import Searched
-from cf_fairness_plugin._results.record import Record
-from cf_fairness_plugin._results.subgroups import first_members
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.recourse import Recourse
 from cf_fairness_plugin._selection.actions.action import Action, burdens, carried_out
+from cf_fairness_plugin._solve import Searched
 
 # Small blocks go together, up to this many people and points, to share their calls of the model.
 _ROWS_TOGETHER = 256

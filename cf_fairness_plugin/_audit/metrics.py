@@ -7,12 +7,12 @@ from typing import Any
 
 import pandas as pd
 
+from cf_fairness_plugin._advice.changes import known_burden
+from cf_fairness_plugin._advice.counterfactuals import read_counterfactuals
 from cf_fairness_plugin._audit.evaluation import best_of, group_levels
-from cf_fairness_plugin._inputs.counterfactuals import read_counterfactuals
-from cf_fairness_plugin._inputs.population import Affected, read_population
-from cf_fairness_plugin._inputs.problem import encode
-from cf_fairness_plugin._inputs.rules import Rules
-from cf_fairness_plugin._results.changes import known_burden
+from cf_fairness_plugin._audit.population import Affected, read_population
+from cf_fairness_plugin._prepare import encode
+from cf_fairness_plugin._rules.rules import Rules
 
 
 def burden(

@@ -10,19 +10,19 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._audit import matching
+from cf_fairness_plugin._audit.checks import check_sections
+from cf_fairness_plugin._audit.record import Record, origin_of
+from cf_fairness_plugin._audit.report import page
 from cf_fairness_plugin._audit.run import AuditRun
+from cf_fairness_plugin._audit.saved import file as saved
 from cf_fairness_plugin._audit.sensitivity import sensitivity
+from cf_fairness_plugin._audit.tables import AuditTables
+from cf_fairness_plugin._audit.verdict.sensitivity import Sensitivity
 from cf_fairness_plugin._core.checks import check_flag, check_whole
-from cf_fairness_plugin._core.recourse import Recourse
-from cf_fairness_plugin._inputs.options import Goal, Objective, ParityBy, Share
-from cf_fairness_plugin._inputs.rules import as_values
-from cf_fairness_plugin._report import page
-from cf_fairness_plugin._results import saved
-from cf_fairness_plugin._results.audit import AuditTables
-from cf_fairness_plugin._results.checks import check_sections
-from cf_fairness_plugin._results.record import Record, origin_of
-from cf_fairness_plugin._results.sensitivity import Sensitivity
-from cf_fairness_plugin._results.shap_context import ShapContext
+from cf_fairness_plugin._rules.rules import as_values
+from cf_fairness_plugin._search.recourse import Recourse
+from cf_fairness_plugin._selection.options import Goal, Objective, ParityBy, Share
+from cf_fairness_plugin._shap.result import ShapContext
 
 
 class Audit(AuditTables):

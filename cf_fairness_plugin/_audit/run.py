@@ -11,30 +11,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cf_fairness_plugin._advice.common_changes import common_changes
+from cf_fairness_plugin._advice.tables import numeric_in, readable
 from cf_fairness_plugin._audit.actions import action_tables, subgroup_numbers
+from cf_fairness_plugin._audit.design import Design
 from cf_fairness_plugin._audit.identity import identify
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray
-from cf_fairness_plugin._core.metrics import charge, effectiveness, ratio
-from cf_fairness_plugin._core.recourse import Recourse
-from cf_fairness_plugin._inputs.design import Design
-from cf_fairness_plugin._inputs.options import Goal
-from cf_fairness_plugin._inputs.population import Population
-from cf_fairness_plugin._pipeline import Searched
-from cf_fairness_plugin._results.common_changes import common_changes
-from cf_fairness_plugin._results.disparities import compare_groups
-from cf_fairness_plugin._results.privacy import repeats
-from cf_fairness_plugin._results.record import (
+from cf_fairness_plugin._audit.population import Population
+from cf_fairness_plugin._audit.record import (
     AuditInfo,
     Record,
     compared_levels,
     is_least_burden,
     special_values,
 )
-from cf_fairness_plugin._results.sample import Sample, by_group
-from cf_fairness_plugin._results.tables import numeric_in, readable
-from cf_fairness_plugin._results.words import listed
+from cf_fairness_plugin._audit.withheld import repeats
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, ratio
+from cf_fairness_plugin._core.words import listed
+from cf_fairness_plugin._search.metrics import charge, effectiveness
+from cf_fairness_plugin._search.recourse import Recourse
 from cf_fairness_plugin._search.request import Searcher
+from cf_fairness_plugin._selection.options import Goal
 from cf_fairness_plugin._selection.task import Selection
+from cf_fairness_plugin._solve import Searched
+from cf_fairness_plugin._stats.disparities import compare_groups
+from cf_fairness_plugin._stats.sample import Sample, by_group
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from cf_fairness_adapters.errors import ModelError
+from cf_fairness_plugin._advice.common_changes import feature_shares
+from cf_fairness_plugin._audit.population import Affected, read_population, search_affected
+from cf_fairness_plugin._audit.record import Record
 from cf_fairness_plugin._audit.run import AuditRun
-from cf_fairness_plugin._inputs.options import Goal
-from cf_fairness_plugin._inputs.population import Affected, read_population
-from cf_fairness_plugin._inputs.rules import Rules
-from cf_fairness_plugin._pipeline import search_affected
-from cf_fairness_plugin._results.common_changes import feature_shares
-from cf_fairness_plugin._results.record import Record
-from cf_fairness_plugin._results.sensitivity import AS_AUDITED, Sensitivity
+from cf_fairness_plugin._audit.verdict.sensitivity import AS_AUDITED, Sensitivity
+from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._selection.options import Goal
 
 # In probability. About this much lets most advice on a booster survive a refit.
 _MARGIN = 0.1

@@ -1,1 +1,1 @@
-"""The feature space, costs, results, metrics and statistics, on NumPy arrays."""
+"""Arrays, checks of arguments, words and plotting, which every subject uses."""

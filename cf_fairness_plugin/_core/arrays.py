@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -90,3 +91,22 @@ def slices(length: int, width: int, cells: int = 2_000_000) -> Iterator[slice]:
     """Cut `length` rows of `width` cells each into pieces of about `cells` cells."""
     step = max(1, cells // max(width, 1))
     return (slice(at, at + step) for at in range(0, length, step))
+
+
+_TAIL = 0.01
+"""The share of the training rows, at each end, beyond which distance is paid for as well."""
+
+
+def bulk_of(values: FloatArray, counts: IntArray | int = 1) -> tuple[float, float]:
+    """The 1st and the 99th percentile of sorted values, both rounded inwards to one of them."""
+    below = np.cumsum(np.broadcast_to(counts, values.shape))
+    ranks = np.ceil((below[-1] - 1) * _TAIL), np.floor((below[-1] - 1) * (1 - _TAIL))
+    low, high = values[np.searchsorted(below, ranks, side="right")].tolist()
+    # Among two rows, rounding inwards crosses over.
+    return min(low, high), max(low, high)
+
+
+def ratio(total: NDArray[Any], count: NDArray[Any]) -> FloatArray:
+    """`total / count`, and NaN where there is nobody to count."""
+    result: FloatArray = total / np.where(count > 0, count, np.nan)
+    return result

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
@@ -50,3 +51,10 @@ def comparable(keys: Iterable[tuple[str, Any]], present: BoolArray, small: BoolA
     large = present & ~small
     kept = Counter(feature for (feature, _), keep in zip(keys, large, strict=True) if keep)
     return large if max(kept.values(), default=0) > 1 else present
+
+
+def key_index(keys: Any, names: list[str]) -> pd.MultiIndex:
+    """An index whose levels keep their labels' order and types."""
+    levels = [pd.Index([key[at] for key in keys], dtype=object) for at in range(len(names))]
+    codes, uniques = zip(*(pd.factorize(level) for level in levels), strict=True)
+    return pd.MultiIndex(levels=uniques, codes=codes, names=names)

@@ -16,19 +16,19 @@ from cf_fairness_plugin._debias.flips import sensitive_values, set_free
 from cf_fairness_plugin._debias.history import Holdout
 from cf_fairness_plugin._debias.leaks import held_out, without_holdout
 from cf_fairness_plugin._debias.refit_checks import check_refit_is_alike, check_refit_learns
+from cf_fairness_plugin._debias.result import Debiasing
 from cf_fairness_plugin._debias.rounds import FlipSearch, Rounds
 from cf_fairness_plugin._debias.trainer import Recipe, Refit, Trainer
 from cf_fairness_plugin._debias.twins import TwinRule, Twins
-from cf_fairness_plugin._inputs.changes import counting_changes, nominal_steps
-from cf_fairness_plugin._inputs.dummies import find_dummies
-from cf_fairness_plugin._inputs.options import checked_effort
-from cf_fairness_plugin._inputs.problem import Encoded, encode
-from cf_fairness_plugin._inputs.rules import Rules
-from cf_fairness_plugin._inputs.sensitive import sensitive_names
-from cf_fairness_plugin._inputs.tables import check_table
-from cf_fairness_plugin._results.debiasing import Debiasing
+from cf_fairness_plugin._prepare import Encoded, encode
+from cf_fairness_plugin._rules.counting import counting_changes, nominal_steps
+from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.methods import Method, searcher_for
 from cf_fairness_plugin._search.progress import progress_bar
+from cf_fairness_plugin._selection.options import checked_effort
+from cf_fairness_plugin._table.dummies import find_dummies
+from cf_fairness_plugin._table.sensitive import sensitive_names
+from cf_fairness_plugin._table.tables import check_table
 
 _PROXIES = (
     "Other features can still carry bias. Audit the model, find the proxies with shap_context, "

@@ -10,18 +10,18 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, distinct_rows
-from cf_fairness_plugin._core.recourse import Recourse, Scorer
-from cf_fairness_plugin._core.space import FeatureSpace
-from cf_fairness_plugin._inputs.dummies import complete_dummies
-from cf_fairness_plugin._inputs.fields import OneHot
-from cf_fairness_plugin._inputs.problem import Encoded, Problem
-from cf_fairness_plugin._inputs.scorer import in_batches
-from cf_fairness_plugin._pipeline import verify
+from cf_fairness_plugin._model.scorer import in_batches
+from cf_fairness_plugin._prepare import Encoded, Problem
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.recourse import Recourse, Scorer
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.request import Effort, Request, Searcher
+from cf_fairness_plugin._solve import verify
+from cf_fairness_plugin._table.dummies import complete_dummies
+from cf_fairness_plugin._table.fields import OneHot
 
 MAX_SENSITIVE_VALUES = 200
 _POINTS_WITHIN_REACH = 20_000

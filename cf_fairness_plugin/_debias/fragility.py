@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,12 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.model import prepared
+from cf_fairness_plugin._advice.tables import readable
+from cf_fairness_plugin._core.arrays import ratio
 from cf_fairness_plugin._core.checks import check_whole
-from cf_fairness_plugin._core.metrics import ratio
+from cf_fairness_plugin._core.groups import key_index
+from cf_fairness_plugin._core.notebook import notebook_html
+from cf_fairness_plugin._core.words import counted, number
 from cf_fairness_plugin._debias.flips import (
     Flips,
     find_flips,
@@ -19,15 +24,12 @@ from cf_fairness_plugin._debias.flips import (
     sensitive_values,
     set_free,
 )
-from cf_fairness_plugin._inputs.changes import counting_changes
-from cf_fairness_plugin._inputs.options import checked_effort
-from cf_fairness_plugin._inputs.problem import Encoded, Problem, encode
-from cf_fairness_plugin._inputs.rules import Rules
-from cf_fairness_plugin._inputs.sensitive import read_groups, sensitive_names
-from cf_fairness_plugin._results.fragility import Fragility
-from cf_fairness_plugin._results.tables import key_index, readable
-from cf_fairness_plugin._results.words import number
+from cf_fairness_plugin._prepare import Encoded, Problem, encode
+from cf_fairness_plugin._rules.counting import counting_changes
+from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.methods import Method, searcher_for
+from cf_fairness_plugin._selection.options import checked_effort
+from cf_fairness_plugin._table.sensitive import read_groups, sensitive_names
 
 
 def fragility(
@@ -137,3 +139,47 @@ def _in_words(encoded: Encoded, flips: Flips) -> list[str]:
         )
         words[row].append(f"{encoded.codec.fields[j].name}: {old} -> {new}")
     return ["; ".join(own) for own in words]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fragility:
+    """How easily a model's decisions flip.
+
+    Attributes
+    ----------
+    share
+        The share of decisions that flip within `max_changes`.
+    by_group
+        For each (feature, group): `fragile`, and `sensitive_flips`, the exact share of decisions
+        that flip when that feature alone changes. It is NaN if the model is not given the feature.
+    people
+        For each row: the fewest `changes` found, the `change` in words, whether it is `fragile`,
+        whether that is `certain`, and whether a sensitive feature alone flips it.
+    counterfactuals
+        The flipping row of everyone for whom one was found.
+    features
+        How many solutions change each feature: all `generated`, and those `accepted` as fragile.
+    """
+
+    share: float
+    max_changes: int
+    by_group: pd.DataFrame
+    people: pd.DataFrame
+    counterfactuals: pd.DataFrame
+    features: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return f"{self._finding}\n\n{self.by_group.round(3)}\n\n{self.features}"
+
+    def _repr_html_(self) -> str:
+        tables = {"By group": self.by_group, "Solutions that change each feature": self.features}
+        return notebook_html(tables, lead=[self._finding])
+
+    @property
+    def _finding(self) -> str:
+        doubt = int((~self.people["certain"]).sum())
+        return (
+            f"{self.share:.1%} of {len(self.people):,} decisions flip within "
+            f"{counted(self.max_changes, 'change')}."
+            + (f" For {doubt:,} more, a flip is not ruled out." if doubt else "")
+        )

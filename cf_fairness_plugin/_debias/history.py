@@ -10,14 +10,14 @@ import pandas as pd
 
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._debias.twins import Twins
-from cf_fairness_plugin._inputs.codec import Codec
-from cf_fairness_plugin._inputs.model import UserModel
-from cf_fairness_plugin._inputs.outcomes import read_labels
-from cf_fairness_plugin._inputs.problem import Problem
-from cf_fairness_plugin._inputs.scorer import in_batches
-from cf_fairness_plugin._inputs.sensitive import read_groups
+from cf_fairness_plugin._model.model import UserModel
+from cf_fairness_plugin._model.scorer import in_batches
+from cf_fairness_plugin._prepare import Problem
+from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._table.codec import Codec
+from cf_fairness_plugin._table.outcomes import read_labels
+from cf_fairness_plugin._table.sensitive import read_groups
 
 
 @dataclass(frozen=True)

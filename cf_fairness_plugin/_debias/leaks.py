@@ -9,8 +9,8 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, distinct_rows, in_32_bits
-from cf_fairness_plugin._inputs.labels import positions
-from cf_fairness_plugin._inputs.problem import Encoded
+from cf_fairness_plugin._prepare import Encoded
+from cf_fairness_plugin._table.labels import positions
 
 _RARE_REPEATS = 0.05
 """The share of held-out rows that equal another is also about the share of other people who

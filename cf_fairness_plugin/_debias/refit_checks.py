@@ -8,7 +8,7 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows
 from cf_fairness_plugin._debias.trainer import Trainer
 from cf_fairness_plugin._debias.twins import Twins, class_scores
-from cf_fairness_plugin._inputs.scorer import in_batches
+from cf_fairness_plugin._model.scorer import in_batches
 
 _SLACK = 0.01
 """A share of decisions that is too small to matter, such as rounding moves."""

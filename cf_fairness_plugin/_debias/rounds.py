@@ -11,11 +11,11 @@ import pandas as pd
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._debias.flips import Flips, find_flips, flips_alone
 from cf_fairness_plugin._debias.history import Holdout, correlations
+from cf_fairness_plugin._debias.result import Debiasing
 from cf_fairness_plugin._debias.trainer import Trainer
 from cf_fairness_plugin._debias.twins import TwinRule
-from cf_fairness_plugin._inputs.problem import Problem
-from cf_fairness_plugin._inputs.scorer import in_batches
-from cf_fairness_plugin._results.debiasing import Debiasing
+from cf_fairness_plugin._model.scorer import in_batches
+from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._search.request import Effort, Searcher
 
 _SEARCH_ROWS_A_PERSON = 500

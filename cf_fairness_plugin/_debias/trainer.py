@@ -18,10 +18,10 @@ from cf_fairness_adapters.fitting import dice_model, fitted_copy
 from cf_fairness_adapters.model import own_columns, prepared
 from cf_fairness_adapters.seeding import borrowed_global_state
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, sorted_order
-from cf_fairness_plugin._inputs.labels import positions
-from cf_fairness_plugin._inputs.model import UserModel
-from cf_fairness_plugin._inputs.outcomes import read_labels
-from cf_fairness_plugin._inputs.problem import Encoded, Problem
+from cf_fairness_plugin._model.model import UserModel
+from cf_fairness_plugin._prepare import Encoded, Problem
+from cf_fairness_plugin._table.labels import positions
+from cf_fairness_plugin._table.outcomes import read_labels
 
 Refit = Callable[[pd.DataFrame, pd.Series], Any]
 

@@ -16,12 +16,12 @@ from scipy.special import softmax
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, sorted_order
-from cf_fairness_plugin._core.space import FeatureSpace
 from cf_fairness_plugin._debias.flips import twins_of
 from cf_fairness_plugin._debias.trainer import Trainer
-from cf_fairness_plugin._inputs.codec import Codec
-from cf_fairness_plugin._inputs.model import UserModel
-from cf_fairness_plugin._inputs.scorer import in_batches
+from cf_fairness_plugin._model.model import UserModel
+from cf_fairness_plugin._model.scorer import in_batches
+from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._table.codec import Codec
 
 MAX_TWINS = 100
 _COPIES = 10

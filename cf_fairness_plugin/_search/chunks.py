@@ -10,11 +10,11 @@ from typing import Protocol
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, distinct_rows
-from cf_fairness_plugin._core.recourse import PROVEN_WITHIN, Found, Recourse, Scorer
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.parallel import in_parallel
+from cf_fairness_plugin._search.recourse import PROVEN_WITHIN, Found, Recourse, Scorer
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.request import Effort, Request
 from cf_fairness_plugin._search.survey import Survey, survey

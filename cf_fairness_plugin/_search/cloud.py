@@ -15,14 +15,14 @@ from cf_fairness_plugin._core.arrays import (
     slices,
     unique_rows,
 )
-from cf_fairness_plugin._core.bins import bin_edges
 from cf_fairness_plugin._core.checks import check_number, check_whole
-from cf_fairness_plugin._core.recourse import Found
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._search.bins import bin_edges
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.nearest import recourse_among
 from cf_fairness_plugin._search.progress import progress_bar
+from cf_fairness_plugin._search.recourse import Found
 from cf_fairness_plugin._search.regions import Regions
 from cf_fairness_plugin._search.request import Request
 

@@ -12,7 +12,7 @@ from cf_fairness_plugin._core.arrays import (
     members_of,
     slices,
 )
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.batched.descent import improve
 from cf_fairness_plugin._search.batched.sweep import count_points, enumerate_points
 from cf_fairness_plugin._search.gate import Gate

@@ -14,7 +14,7 @@ from cf_fairness_plugin._core.arrays import (
     lowest_per_owner,
     slices,
 )
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.holding import Floors, accepts_boxes, probe_rows
 from cf_fairness_plugin._search.meter import UNSCORED, Meter
 from cf_fairness_plugin._search.regions import CHEAPER, Incumbents, Regions

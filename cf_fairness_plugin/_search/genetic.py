@@ -28,7 +28,7 @@ from cf_fairness_plugin._core.arrays import (
     members_of,
     slices,
 )
-from cf_fairness_plugin._core.similarity import distance_matrix
+from cf_fairness_plugin._rules.similarity import distance_matrix
 from cf_fairness_plugin._search.batched.shrink import shrink
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep
 from cf_fairness_plugin._search.gate import Gate

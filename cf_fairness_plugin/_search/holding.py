@@ -17,8 +17,8 @@ from cf_fairness_plugin._core.arrays import (
     row_keys,
     slices,
 )
-from cf_fairness_plugin._core.recourse import Scorer
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._search.recourse import Scorer
 from cf_fairness_plugin._search.regions import CHEAPER
 
 INNER_PROBES = 24

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, merge_equal
-from cf_fairness_plugin._core.recourse import AT_ZERO, Edge, Scorer
+from cf_fairness_plugin._search.recourse import AT_ZERO, Edge, Scorer
 
 UNSCORED = -1e200
 

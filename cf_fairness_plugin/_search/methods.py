@@ -8,10 +8,10 @@ from typing import Literal
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.checks import check_choice
-from cf_fairness_plugin._core.recourse import Found
 from cf_fairness_plugin._search.batched.search import least_burden
 from cf_fairness_plugin._search.chunks import search_in_chunks
 from cf_fairness_plugin._search.cloud import Cloud
+from cf_fairness_plugin._search.recourse import Found
 from cf_fairness_plugin._search.request import Request, Searcher
 
 Method = Literal["counterfair", "pymoo"]

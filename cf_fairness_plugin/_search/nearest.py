@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray, distinct_rows, members_of, slices
-from cf_fairness_plugin._core.recourse import Recourse
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.recourse import Recourse
 
 
 def recourse_among(

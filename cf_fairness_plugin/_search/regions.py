@@ -15,7 +15,7 @@ from cf_fairness_plugin._core.arrays import (
     runs,
     slices,
 )
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.space import FeatureSpace
 
 CHEAPER = 1 - 1e-9
 """A cost is lower than another only below this share of it, so that rounding breaks no tie."""

@@ -10,8 +10,8 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._core.recourse import Found, Scorer
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._search.recourse import Found, Scorer
 
 _SMALL_AUDIT_ROWS, _LARGE_AUDIT_ROWS = 2_400_000, 40_000_000
 _LEAST_ROWS_A_PERSON = 1_500, 4_000

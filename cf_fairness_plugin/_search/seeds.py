@@ -11,9 +11,9 @@ from cf_fairness_plugin._core.arrays import (
     slices,
     unique_rows,
 )
-from cf_fairness_plugin._core.feature import Feature
-from cf_fairness_plugin._core.similarity import distance_matrix
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.feature import Feature
+from cf_fairness_plugin._rules.similarity import distance_matrix
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.regions import Regions
 
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, unique_rows
-from cf_fairness_plugin._core.cost import bulk_of
-from cf_fairness_plugin._core.recourse import Edge, Scorer
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, bulk_of, unique_rows
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.holding import probe_rows
+from cf_fairness_plugin._search.recourse import Edge, Scorer
 from cf_fairness_plugin._search.regions import Regions
 from cf_fairness_plugin._search.seeds import random_points, sample_rows
 

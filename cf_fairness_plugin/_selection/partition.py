@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, members_of
-from cf_fairness_plugin._core.similarity import spread
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.similarity import spread
+from cf_fairness_plugin._rules.space import FeatureSpace
 
 LARGEST_PART = 640
 _SMALL_BLOCKS_TOGETHER = 96

@@ -10,11 +10,11 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._core.recourse import AT_ZERO, Edge, Recourse, Scorer
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.holding import Floors
 from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.recourse import AT_ZERO, Edge, Recourse, Scorer
 from cf_fairness_plugin._search.request import Effort
 from cf_fairness_plugin._selection.actions.action import SharedActions
 

@@ -17,7 +17,7 @@ from cf_fairness_plugin._core.arrays import (
     members_of,
     slices,
 )
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.space import FeatureSpace
 
 ROWS_A_QUESTION = 1_500_000
 """About how many rows each of the three questions may show to the model."""

@@ -12,24 +12,24 @@ from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.shapley import explanation
+from cf_fairness_plugin._advice.counterfactuals import read_dice_result
+from cf_fairness_plugin._advice.tables import readable
+from cf_fairness_plugin._audit.record import Origin, origin_of
 from cf_fairness_plugin._audit.result import Audit
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._core.checks import check_choice, check_flag, check_whole
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups
-from cf_fairness_plugin._core.recourse import Recourse
-from cf_fairness_plugin._inputs.counterfactuals import read_dice_result
-from cf_fairness_plugin._inputs.options import checked_seed
-from cf_fairness_plugin._inputs.problem import Encoded
-from cf_fairness_plugin._inputs.rules import Rules, as_values
-from cf_fairness_plugin._inputs.scorer import ModelScorer
-from cf_fairness_plugin._inputs.sensitive import read_groups, sensitive_names
-from cf_fairness_plugin._results.record import Origin, origin_of
-from cf_fairness_plugin._results.shap_context import ShapContext
-from cf_fairness_plugin._results.tables import readable
+from cf_fairness_plugin._model.scorer import ModelScorer
+from cf_fairness_plugin._prepare import Encoded
+from cf_fairness_plugin._rules.rules import Rules, as_values
 from cf_fairness_plugin._search.progress import progress_bar
+from cf_fairness_plugin._search.recourse import Recourse
 from cf_fairness_plugin._search.seeds import sample_rows
+from cf_fairness_plugin._selection.options import checked_seed
 from cf_fairness_plugin._shap.attribution import ROWS_A_QUESTION, Attributor, representative
+from cf_fairness_plugin._shap.result import ShapContext
 from cf_fairness_plugin._shap.scales import scale_of
+from cf_fairness_plugin._table.sensitive import read_groups, sensitive_names
 
 # Spread by score, so few rows have nearly the mean score of all. Many people get the fewest.
 _FEWEST_BACKGROUND, _BACKGROUND = 4, 32

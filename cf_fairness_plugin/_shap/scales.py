@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from cf_fairness_plugin._core.arrays import FloatArray, unique_rows
-from cf_fairness_plugin._inputs.problem import Encoded
-from cf_fairness_plugin._inputs.scorer import ModelScorer
+from cf_fairness_plugin._model.scorer import ModelScorer
+from cf_fairness_plugin._prepare import Encoded
 
 _ROWS_PROBED = 5_000
 

@@ -11,8 +11,8 @@ import pandas as pd
 
 from cf_fairness_adapters.fitting import fitted_copy
 from cf_fairness_plugin._core.checks import as_names
-from cf_fairness_plugin._inputs.rules import Rules
-from cf_fairness_plugin._inputs.tables import check_table
+from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._table.tables import check_table
 
 
 @dataclass(frozen=True, eq=False)

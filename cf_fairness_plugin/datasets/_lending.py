@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._core.checks import check_number, check_whole
-from cf_fairness_plugin._inputs.rules import Rules
+from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin.datasets._dataset import Dataset
 
 _EDUCATION = ["school", "college", "master"]

@@ -11,8 +11,8 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.checks import check_choice, check_flag, suggestion
-from cf_fairness_plugin._inputs.labels import cell, positions
-from cf_fairness_plugin._inputs.tables import check_table
+from cf_fairness_plugin._table.labels import cell, positions
+from cf_fairness_plugin._table.tables import check_table
 from cf_fairness_plugin.datasets._codebook import SOURCES, Source
 from cf_fairness_plugin.datasets._dataset import Dataset
 from cf_fairness_plugin.datasets._rules import rules_for

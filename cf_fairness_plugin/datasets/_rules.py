@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from cf_fairness_plugin._inputs.rules import Rules
+from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin.datasets._codebook import BILLS, MONTHS_LATE, PAYMENTS, SOURCES
 
 _PAID_WORK = "Federal-gov Local-gov Private Self-emp-inc Self-emp-not-inc State-gov".split()

@@ -10,23 +10,23 @@ Examples
 'AWB, with its 95% interval'
 """
 
-from cf_fairness_plugin.plots._audit import burden, recourse_curve, sensitivity, tradeoff
-from cf_fairness_plugin.plots._comparison import comparison
-from cf_fairness_plugin.plots._debiasing import (
+from cf_fairness_plugin._alternatives.plots import accuracy_and_disparity
+from cf_fairness_plugin._audit.plots import burden, recourse_curve, sensitivity, tradeoff
+from cf_fairness_plugin._audit.subgroups.plots import (
+    action_effects,
+    subgroup_burdens,
+    subgroup_profiles,
+    subgroup_sizes,
+)
+from cf_fairness_plugin._baselines.plots import comparison
+from cf_fairness_plugin._debias.plots import (
     accepted_by_round,
     changed_features,
     correlation_matrix,
     correlations_by_round,
     quality_by_round,
 )
-from cf_fairness_plugin.plots._models import accuracy_and_disparity
-from cf_fairness_plugin.plots._shap import score_gap
-from cf_fairness_plugin.plots._subgroups import (
-    action_effects,
-    subgroup_burdens,
-    subgroup_profiles,
-    subgroup_sizes,
-)
+from cf_fairness_plugin._shap.plots import score_gap
 
 __all__ = [
     "accepted_by_round",

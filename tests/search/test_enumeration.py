@@ -5,9 +5,9 @@ from itertools import product
 import numpy as np
 import pytest
 
-from cf_fairness_plugin._core.cost import CategoryCost, PercentileCost, RangeCost
-from cf_fairness_plugin._core.feature import Feature
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.cost import CategoryCost, PercentileCost, RangeCost
+from cf_fairness_plugin._rules.feature import Feature
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.batched.effects import HEADROOM, Options
 from cf_fairness_plugin._search.batched.knapsack import combine
 from cf_fairness_plugin._search.batched.sweep import count_points, enumerate_points

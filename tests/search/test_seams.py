@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 import pytest
 
-from cf_fairness_plugin._core.cost import CategoryCost
-from cf_fairness_plugin._core.feature import Feature
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.cost import CategoryCost
+from cf_fairness_plugin._rules.feature import Feature
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.methods import searcher_for
 from cf_fairness_plugin._search.request import Effort, Request
 

@@ -18,7 +18,7 @@ from sklearn.neural_network import MLPClassifier
 import cf_fairness_plugin as cfp
 from builders import AUTHORS, audit, black_box, explainer, found, jobs, pipeline, rejected, wrap
 from cf_fairness_plugin._search import chunks
-from cf_fairness_plugin._selection import sharing
+from cf_fairness_plugin._selection.points import sharing
 from cf_fairness_plugin._selection.program import Program
 from cf_fairness_plugin._selection.solvers import solve
 
@@ -139,6 +139,6 @@ def test_ctrl_c_reaches_the_caller_and_stops_the_solver(monkeypatch, request):
 
 
 def test_too_many_affected_people_are_refused(monkeypatch):
-    monkeypatch.setattr("cf_fairness_plugin._pipeline.MAX_AFFECTED", 5)
+    monkeypatch.setattr("cf_fairness_plugin._solve.MAX_AFFECTED", 5)
     with pytest.raises(cfp.InputError, match="the limit is 5"):
         audit(jobs(), pipeline(jobs()))

@@ -9,15 +9,15 @@ import pytest
 
 import cf_fairness_plugin as cfp
 from builders import AUTHORS, Formula, audit, jobs, pipeline
-from cf_fairness_plugin._core.cost import CategoryCost, RangeCost
-from cf_fairness_plugin._core.feature import Feature
 from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.cost import CategoryCost, RangeCost
+from cf_fairness_plugin._rules.feature import Feature
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.nearest import recourse_among
 from cf_fairness_plugin._selection import partition
-from cf_fairness_plugin._selection.effectiveness import select_effective
-from cf_fairness_plugin._selection.parity import select_parity
-from cf_fairness_plugin._selection.sharing import select_shared
+from cf_fairness_plugin._selection.parity.select import select_parity
+from cf_fairness_plugin._selection.points.effectiveness import select_effective
+from cf_fairness_plugin._selection.points.sharing import select_shared
 from cf_fairness_plugin._selection.task import Task
 from oracle import Oracle
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from cf_fairness_adapters.reading.forms import DOUBLE, SINGLE, Unreadable
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray, slices
-from cf_fairness_plugin._core.feature import Feature
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._model.structure import Solved, Structure
+from cf_fairness_plugin._rules.feature import Feature
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.exact.cells import find_cells, push
 from cf_fairness_plugin._search.exact.knapsack import (
     CHANGES,
@@ -25,7 +26,6 @@ from cf_fairness_plugin._search.exact.knapsack import (
     workspace,
 )
 from cf_fairness_plugin._search.exact.stretches import Stretches, finer, first_stretches
-from cf_fairness_plugin._search.exact.structure import Solved, Structure
 
 _MOST_ROUNDS = 40
 _MANY_OPTIONS = 1_500

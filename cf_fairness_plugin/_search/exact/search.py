@@ -10,15 +10,15 @@ from itertools import count
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray, distinct_rows
-from cf_fairness_plugin._core.recourse import Edge, Found, Scorer
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._model.structure import Solver, Structure
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.exact.obstacles import joint_obstacles, obstacles
 from cf_fairness_plugin._search.exact.settle import Standing, settle
 from cf_fairness_plugin._search.exact.solvers import check_reading, solver_for
-from cf_fairness_plugin._search.exact.structure import Solver, Structure
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.meter import Meter
 from cf_fairness_plugin._search.parallel import in_parallel
+from cf_fairness_plugin._search.recourse import Edge, Found, Scorer
 from cf_fairness_plugin._search.request import Request, Searcher
 from cf_fairness_plugin._search.survey import survey
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from cf_fairness_adapters.reading.forms import Trees, Unreadable
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
-from cf_fairness_plugin._core.recourse import PROVEN_WITHIN, Recourse
-from cf_fairness_plugin._core.space import FeatureSpace
-from cf_fairness_plugin._search.exact.structure import Solved, Solver, Structure
+from cf_fairness_plugin._model.structure import Solved, Solver, Structure
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.recourse import PROVEN_WITHIN, Recourse
 
 _MOST_REFUSALS = 8
 """How many points the model may reject by rounding before a person is left unproven."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
-from cf_fairness_plugin._core.feature import Feature
+from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._search.exact.cells import Cells
 
 _PARTS = 6

@@ -10,9 +10,9 @@ import numpy as np
 
 from cf_fairness_adapters.reading.forms import Trees
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, merge_equal, slices
-from cf_fairness_plugin._core.feature import Feature
-from cf_fairness_plugin._core.recourse import PROVEN_WITHIN
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._model.structure import Solved, Structure
+from cf_fairness_plugin._rules.feature import Feature
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.exact import branch
 from cf_fairness_plugin._search.exact.cells import Cells, find_cells
 from cf_fairness_plugin._search.exact.forest import (
@@ -24,7 +24,7 @@ from cf_fairness_plugin._search.exact.forest import (
     splits_by_input,
 )
 from cf_fairness_plugin._search.exact.layout import Forest, scratch
-from cf_fairness_plugin._search.exact.structure import Solved, Structure
+from cf_fairness_plugin._search.recourse import PROVEN_WITHIN
 
 VISITS = 40_000_000
 """The tree nodes that one person's search may visit: under a second, so Ctrl-C is soon heard."""

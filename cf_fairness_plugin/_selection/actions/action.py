@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.space import FeatureSpace
 
 AT_LEAST, AT_MOST, EQUAL = 1, -1, 0
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._selection.actions.action import AT_MOST, Action, Change, changes_between
 from cf_fairness_plugin._selection.actions.master import Demand
 from cf_fairness_plugin._selection.actions.thresholds import sides_of, thresholds

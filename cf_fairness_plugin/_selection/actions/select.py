@@ -10,7 +10,7 @@ import numpy as np
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, distinct_rows
-from cf_fairness_plugin._core.metrics import charge
+from cf_fairness_plugin._search.metrics import charge
 from cf_fairness_plugin._search.parallel import in_parallel
 from cf_fairness_plugin._selection.actions.action import (
     Action,

@@ -7,8 +7,8 @@ from itertools import combinations, product
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray
-from cf_fairness_plugin._core.feature import Feature
-from cf_fairness_plugin._core.space import FeatureSpace
+from cf_fairness_plugin._rules.feature import Feature
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._selection.actions.action import AT_LEAST, AT_MOST, EQUAL, Action, Change
 
 # A feature with no more values than this, such as an age or a count, keeps them all.

@@ -1,0 +1,1 @@
+"""The changes that people are asked to make, and their words."""

@@ -1,0 +1,161 @@
+"""Counterfactuals as advice: a row for each change, and a sentence for one person."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_adapters.errors import InputError, plain
+from cf_fairness_plugin._advice.tables import Numeric
+from cf_fairness_plugin._audit.record import Record, numeric_features
+from cf_fairness_plugin._core.words import listed
+
+COLUMNS = ["person", "feature", "from", "to", "burden"]
+
+# A derived value is not for anyone to hit, so it is shown roughly. All others are exact.
+_DERIVED_DIGITS = 4
+
+
+def advice_table(
+    before: pd.DataFrame,
+    after: pd.DataFrame,
+    burden: pd.DataFrame,
+    queries: pd.DataFrame,
+    counterfactuals: pd.DataFrame,
+) -> pd.DataFrame:
+    """A row for each changed cell, indexed by its counterfactual's position, dearest first.
+
+    Every frame has a row for each counterfactual. The first three have a column for each feature,
+    as `tables.readable` gives them, and the last two have the user's own columns and types.
+    """
+    changed = (before.to_numpy() != after.to_numpy()) & (
+        before.notna().to_numpy() | after.notna().to_numpy()
+    )
+    row, column = np.nonzero(changed)
+    paid = burden.to_numpy(np.float64)[row, column]
+    order = np.lexsort((-paid, row))
+    row, column, paid = row[order], column[order], paid[order]
+    values = np.empty((2, len(row)), dtype=object)
+    for j in np.unique(column):
+        name, here = before.columns[j], column == j
+        values[0, here] = _in_own_type(before[name], queries.get(name), row[here])
+        values[1, here] = _in_own_type(after[name], counterfactuals.get(name), row[here])
+    index = pd.Index(row, name="counterfactual")
+    cells = (
+        before.index.to_flat_index()[row],
+        before.columns[column],
+        *(pd.Series(side, index, dtype=object) for side in values),
+        paid,
+    )
+    return pd.DataFrame(dict(zip(COLUMNS, cells, strict=True)), index)
+
+
+def _in_own_type(feature: pd.Series, own: pd.Series | None, rows: Any) -> Any:
+    """Cells of a feature as its column has them. A one-hot group has no `own` column."""
+    if own is None:
+        return feature.to_numpy(object)[rows]
+    if feature.dtype.kind != "f":
+        return own.iloc[rows].astype(object).to_numpy()
+    # The feature's numbers are free of the digits that float32 adds.
+    whole = own.dtype.kind in "iub"
+    numbers = feature.to_numpy()[rows].tolist()
+    return np.array([int(n) if whole and n.is_integer() else n for n in numbers], dtype=object)
+
+
+def of_record(record: Record) -> pd.DataFrame:
+    """An audit's advice. The index is the position in its `counterfactuals`."""
+    found = (record.people["status"] == "found").to_numpy()
+    return advice_table(
+        record.before[found],
+        record.after,
+        record.feature_burden[found],
+        record.queries[found],
+        record.counterfactuals,
+    )
+
+
+def for_person(record: Record, person: Any) -> str:
+    """The advice for the person with this index label, in words. Each of their rows has a line."""
+    people, advice = record.people, of_record(record)
+    goal = f"{record.info.outcome} = {record.info.favorable_label}"
+    numeric = numeric_features(record)
+    counterfactual = np.cumsum((people["status"] == "found").to_numpy()) - 1
+    lines = []
+    for at in rows_of(person, people.index, "the affected people"):
+        own = people.iloc[at]
+        changes = advice[advice.index == counterfactual[at]]
+        lines.append(
+            sentence(changes, goal, numeric, holds=own["holds"])
+            if own["status"] == "found"
+            else no_recourse(own["status"], goal)
+        )
+    return "\n".join(lines)
+
+
+def rows_of(person: Any, index: pd.Index, whom: str) -> list[int]:
+    """The positions of the rows that have this index label."""
+    named = pd.api.types.is_hashable(person)
+    if named and (rows := np.flatnonzero(index.to_flat_index().isin([person])).tolist()):
+        return list(rows)
+    example = f", such as {index[:1].tolist()[0]!r}" if len(index) else ""
+    raise InputError(
+        f"person={plain(person)!r} is not one of {whom}. Give one's index label{example}."
+    )
+
+
+def range_goal(outcome: str, low: float, high: float) -> str:
+    """A regressor's desired range, to follow "To get"."""
+    if high == np.inf:
+        return f"{outcome} of at least {_value(low, True)}"
+    if low == -np.inf:
+        return f"{outcome} of at most {_value(high, True)}"
+    return f"{outcome} between {_value(low, True)} and {_value(high, True)}"
+
+
+def no_recourse(status: str, goal: str) -> str:
+    """What to tell someone who has no counterfactual."""
+    if status == "impossible":
+        return f"No change within the rules gets {goal}."
+    return f"No change that gets {goal} was found."
+
+
+def sentence(changes: pd.DataFrame, goal: str, numeric: Numeric, holds: Any = None) -> str:
+    """One counterfactual's rows of the table, in words. `holds` may be unknown."""
+    if changes.empty:
+        return f"No change is needed to get {goal}."
+    rows = changes.to_dict("records")
+    asked = [_instruction(row, numeric) for row in rows if row["burden"] != 0]
+    followed = [_consequence(row) for row in rows if row["burden"] == 0]
+    said = [f"To get {goal}, {listed(asked) if asked else 'take ' + listed(followed)}."]
+    if asked and followed:
+        said.append(f"That takes {listed(followed)}.")
+    if not pd.isna(holds) and not holds:
+        said.append("The model may say no again to a larger change.")
+    return " ".join(said)
+
+
+def _instruction(change: Mapping[str, Any], numeric: Numeric) -> str:
+    name, old, new = change["feature"], change["from"], change["to"]
+    verb, is_number = "change", name in numeric
+    if is_number and not any(pd.isna(value) or value in numeric[name] for value in (old, new)):
+        verb = "raise" if new > old else "lower"
+    return f"{verb} {name} from {_value(old, is_number)} to {_value(new, is_number)}"
+
+
+def _consequence(change: Mapping[str, Any]) -> str:
+    exact = change["from"], change["to"]
+    rough = [float(f"{v:.{_DERIVED_DIGITS}g}") if isinstance(v, float) else v for v in exact]
+    old, new = (_value(value, True) for value in (exact if rough[0] == rough[1] else rough))
+    return f"{change['feature']} from {old} to {new}"
+
+
+def _value(value: Any, numeric: bool) -> str:
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return "(missing)"
+    if numeric and isinstance(value, Real) and not isinstance(value, bool):
+        return f"{plain(value):,}".removesuffix(".0")
+    return str(value)

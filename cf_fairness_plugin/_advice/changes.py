@@ -1,0 +1,241 @@
+"""The advice in a DiCE result, whichever method made it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from dice_ml.counterfactual_explanations import CounterfactualExplanations
+from dice_ml.utils.serialize import DummyDataInterface
+
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_adapters.results import read_explanations, shown_counterfactuals
+from cf_fairness_plugin._advice import advice
+from cf_fairness_plugin._advice.counterfactuals import (
+    encode_result,
+    is_exact,
+    query_index,
+    without_rounding,
+)
+from cf_fairness_plugin._advice.tables import Numeric, numeric_in, readable
+from cf_fairness_plugin._audit.record import Record, numeric_features
+from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray, in_32_bits
+from cf_fairness_plugin._prepare import Encoded
+from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._table.fields import as_float64, read_numbers
+from cf_fairness_plugin._table.labels import positions
+
+_NUMBERS = {"integer", "floating", "mixed-integer-float"}
+
+
+def changes(result: Any, *, data: Any = None, rules: Rules | None = None) -> pd.DataFrame:
+    """What a DiCE result asks of each person, with one row for each change.
+
+    Parameters
+    ----------
+    result
+        What ``generate_counterfactuals`` returned, by any method, or ``audit.explanations``.
+    data, rules
+        The ``dice_ml.Data`` and `Rules` to measure burden by. By default, the plugin's results
+        keep the burdens they were found under, and those of DiCE's own methods are measured on
+        their own `Data` under ``Rules()``. A result read from JSON has NaN without `data`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `person`, `feature`, `from`, `to` and `burden`, with each counterfactual's dearest change
+        first. The index numbers the counterfactuals from 0. `person` is the query's index label,
+        or its position where DiCE dropped the labels. DiCE's rounding to 32 bits is no change,
+        and a derived column has a burden of 0.
+
+    Examples
+    --------
+    >>> import dice_ml, cf_fairness_plugin as cfp
+    >>> data, model, test = cfp.datasets.make_lending(600).fit()
+    >>> result = dice_ml.Dice(data, model, method="counterfair").generate_counterfactuals(
+    ...     test[:1].drop(columns="approved"), total_CFs=1, features_to_vary=["income"])
+    >>> cfp.changes(result)["feature"].tolist()
+    ['income']
+    """
+    return _read(result, data, rules)[0]
+
+
+def advice_for(result: Any, person: Any, *, data: Any = None, rules: Rules | None = None) -> str:
+    """What a DiCE result asks of one person, in words.
+
+    Parameters
+    ----------
+    result, data, rules
+        As for `changes`.
+    person
+        A query's label, as in the `person` column of `changes`.
+
+    Returns
+    -------
+    str
+        A line for each of their counterfactuals, or one that says that they have none.
+
+    Examples
+    --------
+    >>> import dice_ml, cf_fairness_plugin as cfp
+    >>> data, model, test = cfp.datasets.make_lending(600).fit()
+    >>> query = test[:1].drop(columns="approved").assign(income=15_000)
+    >>> result = dice_ml.Dice(data, model, method="counterfair").generate_counterfactuals(
+    ...     query, total_CFs=1, features_to_vary=["income"])
+    >>> cfp.advice_for(result, query.index[0])  # doctest: +ELLIPSIS
+    'To get approved = yes, raise income from 15,000 to ....'
+    """
+    table, numeric = _read(result, data, rules)
+    examples = result.cf_examples_list
+    edges = _firsts(examples)
+    lines = []
+    for query in advice.rows_of(person, query_index(result), "the result's queries"):
+        one, count = examples[query], edges[query + 1] - edges[query]
+        goal = _goal(one)
+        if not count:
+            lines.append(advice.no_recourse(getattr(one, "status", "not_found"), goal))
+        holding = getattr(one, "holds", None) or [None] * count
+        for at, holds in zip(range(edges[query], edges[query + 1]), holding, strict=False):
+            lines.append(advice.sentence(table[table.index == at], goal, numeric, holds))
+    return "\n".join(lines)
+
+
+def known_burden(space: FeatureSpace, people: FloatArray, points: FloatArray) -> FloatArray:
+    """Each feature's part of each burden. A change to or from a missing number is on no scale."""
+    coded = np.array([feature.coded for feature in space.features])
+    lost = (points != people) & ((points == MISSING) | (people == MISSING) & ~coded)
+    return np.where(lost, np.nan, space.feature_burden(people, np.where(lost, people, points)))
+
+
+def _of_points(encoded: Encoded, owner: IntArray, points: FloatArray) -> pd.DataFrame:
+    """The table of changes for these points. `owner` holds rows of the encoded table."""
+    people, index = encoded.rows[owner], encoded.table.index[owner]
+    return advice.advice_table(
+        readable(encoded, people, index),
+        readable(encoded, points, index),
+        pd.DataFrame(known_burden(encoded.space, people, points)),
+        encoded.table.iloc[owner],
+        encoded.frame(points, owner),
+    )
+
+
+def with_changes(result: Any, encoded: Encoded, owner: IntArray, points: FloatArray) -> Any:
+    """Let an explainer's result carry the changes that its points make, and so their burdens."""
+    return _carrying(result, _of_points(encoded, owner, points), numeric_in(encoded))
+
+
+def with_advice(result: Any, record: Record) -> Any:
+    """Let an audit's `explanations` carry its advice."""
+    return _carrying(result, advice.of_record(record), numeric_features(record))
+
+
+class _Change(NamedTuple):
+    """A row of the table, as one query's examples hold it."""
+
+    counterfactual: int
+    """Its position among the query's own, so that examples can be regrouped."""
+    cells: tuple[Any, ...]
+    special: tuple[float, ...] | None
+    """The feature's special values, if it is a number."""
+
+
+def _carrying(result: Any, table: pd.DataFrame, numeric: Numeric) -> Any:
+    examples = result.cf_examples_list
+    firsts = _firsts(examples)
+    cuts = np.searchsorted(table.index, firsts)
+    rows = list(table.itertuples(name=None))
+    for query, one in enumerate(examples):
+        one.changes = [
+            _Change(int(row[0] - firsts[query]), row[1:], numeric.get(row[2]))
+            for row in rows[cuts[query] : cuts[query + 1]]
+        ]
+    return result
+
+
+def _carried(examples: list[Any]) -> tuple[pd.DataFrame, Numeric]:
+    rows: list[_Change] = [change for one in examples for change in one.changes]
+    first = np.repeat(_firsts(examples)[:-1], [len(one.changes) for one in examples])
+    index = pd.Index(first + [row.counterfactual for row in rows], np.intp, name="counterfactual")
+    table = pd.DataFrame([row.cells for row in rows], index, advice.COLUMNS, dtype=object)
+    table = table.assign(**{name: table[name].infer_objects() for name in ("person", "feature")})
+    numeric = {row.cells[1]: row.special for row in rows if row.special is not None}
+    return table.astype({"burden": np.float64}), numeric
+
+
+def _firsts(examples: list[Any]) -> IntArray:
+    """The number of each query's first counterfactual, followed by the count of all."""
+    return np.cumsum([0, *(len(shown_counterfactuals(one)) for one in examples)], dtype=np.intp)
+
+
+def _read(result: Any, data: Any, rules: Rules | None) -> tuple[pd.DataFrame, Numeric]:
+    """The table of changes, and the features in it that are numbers."""
+    if not isinstance(result, CounterfactualExplanations):
+        raise InputError(
+            f"result is a {type(result).__name__}. Give what generate_counterfactuals returned. "
+            "For an audit, use audit.advice."
+        )
+    examples = result.cf_examples_list or []
+    if not _firsts(examples)[-1]:
+        return _carried([])
+    if data is None and rules is None and all(hasattr(one, "changes") for one in examples):
+        return _carried(examples)
+    if data is None and not isinstance(examples[0].data_interface, DummyDataInterface):
+        data = examples[0].data_interface
+    if data is None and rules is not None:
+        raise InputError("rules needs data, which this result does not hold. Give data= too.")
+
+    queries, frames = read_explanations(result)
+    queries = queries.set_axis(query_index(result))
+    owner = np.repeat(np.arange(len(frames)), [len(frame) for frame in frames])
+    found = pd.concat([frame for frame in frames if len(frame)])
+    if data is None:
+        features = queries.columns.drop(examples[0].data_interface.outcome_name, errors="ignore")
+        return _unmeasured(queries[features].iloc[owner], found, is_exact(result))
+    encoded, points = encode_result(data, queries, found, rules)
+    if not is_exact(result):
+        points = _shortened(without_rounding(points, encoded.rows[owner]))
+        encoded = replace(encoded, rows=_shortened(encoded.rows))
+    return _of_points(encoded, owner, points), numeric_in(encoded)
+
+
+def _unmeasured(
+    queries: pd.DataFrame, found: pd.DataFrame, exact: bool
+) -> tuple[pd.DataFrame, Numeric]:
+    """With no `Data`, a column is a number where the queries hold numbers."""
+    queries, found = queries.infer_objects(), found[queries.columns].infer_objects()
+    before, after = {}, {}
+    for name, own in queries.items():
+        if {pd.api.types.infer_dtype(side) for side in (own, found[name])} <= _NUMBERS:
+            old, new = (read_numbers("result", column) for column in (own, found[name]))
+            if not exact:
+                old, new = _shortened(old), _shortened(without_rounding(new, old))
+            before[name], after[name] = (np.where(v == MISSING, np.nan, v) for v in (old, new))
+        else:
+            # DiCE may give 1 back as "1".
+            known = list(own.dropna().unique())
+            before[name], after[name] = (positions(v, known) for v in (own, found[name]))
+    old, new = (pd.DataFrame(side).set_axis(queries.index) for side in (before, after))
+    burden = pd.DataFrame(np.full(old.shape, np.nan))
+    numeric = dict.fromkeys(old.select_dtypes("float"), ())
+    return advice.advice_table(old, new, burden, queries, found), numeric
+
+
+def _shortened(values: FloatArray) -> FloatArray:
+    """Fractions that passed through 32 bits, as they were written: 0.1, not 0.10000000149."""
+    short = in_32_bits(values)
+    rounded = (short == values) & (values % 1 != 0)
+    values = values.copy()
+    values[rounded] = as_float64(pd.Series(short[rounded]))
+    return values
+
+
+def _goal(examples: Any) -> str:
+    outcome = examples.data_interface.outcome_name
+    if examples.model_type == "regressor":
+        return advice.range_goal(outcome, *examples.desired_range)
+    # For DiCE's own methods, `new_outcome` is a class index, or 1.0 in place of 1.
+    shown = shown_counterfactuals(examples).get(outcome, ())
+    return f"{outcome} = {next(iter(shown), examples.new_outcome)}"

@@ -1,0 +1,136 @@
+"""Read the counterfactuals in a frame or a DiCE result."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dice_ml.counterfactual_explanations import CounterfactualExplanations
+
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_adapters.model import prepared
+from cf_fairness_adapters.results import Examples, read_explanations
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, in_32_bits
+from cf_fairness_plugin._model.scorer import ModelScorer
+from cf_fairness_plugin._prepare import Encoded, Problem, encode
+from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._search.recourse import Recourse
+
+# Rounding to 32 bits, and then to some decimals, moves a number by up to this share.
+_ROUNDING = 2e-7
+
+
+def without_rounding(points: FloatArray, people: FloatArray) -> FloatArray:
+    """DiCE's points, with the person's own value wherever it only passed through 32 bits."""
+    return np.where(np.isclose(points, people, rtol=_ROUNDING, atol=0), people, points)
+
+
+def is_exact(result: CounterfactualExplanations) -> bool:
+    """Whether the plugin made this result, so that it has every digit and the queries' index."""
+    return all(isinstance(one, Examples) for one in result.cf_examples_list)
+
+
+def query_index(result: CounterfactualExplanations) -> pd.Index:
+    """The queries' labels, or their positions where DiCE has given them all the same."""
+    labels = [one.test_instance_df.index for one in result.cf_examples_list]
+    index = labels[0].append(labels[1:]) if labels else pd.RangeIndex(0)
+    return index if is_exact(result) or index.is_unique else pd.RangeIndex(len(index))
+
+
+def read_counterfactuals(
+    argument: str, encoded: Encoded, given: Any
+) -> tuple[IntArray, FloatArray]:
+    """Counterfactuals in a frame or a DiCE result: their rows in the table, and their points."""
+    if isinstance(given, CounterfactualExplanations):
+        return _matched_to_table(argument, encoded, given)
+    if isinstance(given, pd.DataFrame) and not len(given):
+        return np.zeros(0, dtype=np.intp), encoded.rows[:0]
+    points, index = encoded.codec.encode(argument, given, strict=False), encoded.table.index
+    if given.index.equals(index):
+        return np.arange(len(index)), points
+    repeated = index.duplicated(keep=False)
+    found = index[~repeated].get_indexer(given.index)
+    if (found < 0).any():
+        raise InputError(
+            f"{argument} has the index label {given.index[found < 0].tolist()[0]!r}, which does "
+            f"not name exactly one row of {encoded.argument}. Give both the same unique index."
+        )
+    return np.flatnonzero(~repeated)[found], points
+
+
+def encode_result(
+    data: Any, queries: pd.DataFrame, found: pd.DataFrame, rules: Rules | None
+) -> tuple[Encoded, FloatArray]:
+    """A finished result's queries, and the points of its counterfactuals."""
+    # Nothing is left to search, so a column may have any number of values, and new ones.
+    encoded = encode(data, queries, rules, argument="result", features_to_vary=[])
+    codec = encoded.codec.including("result", found, movable=[])
+    return replace(encoded, codec=codec), codec.encode("result", found)
+
+
+def read_dice_result(
+    result: CounterfactualExplanations, data: Any, model: Any, rules: Rules | None
+) -> tuple[pd.DataFrame, Encoded, ModelScorer, Recourse]:
+    """A result with no table: its queries, also encoded, their aim, and each one's first answer."""
+    queries, frames = read_explanations(result)
+    queries = queries if queries.index.is_unique else queries.reset_index(drop=True)
+    found = np.array([len(frame) > 0 for frame in frames])
+    firsts = pd.concat([frame[:1] for frame in frames if len(frame)] or [queries])
+    encoded, answers = encode_result(data, queries, firsts, rules)
+    problem = Problem.of(encoded, prepared(model, data))
+    wanted = {(one.desired_class, *(one.desired_range or ())) for one in result.cf_examples_list}
+    if len(wanted) > 1:
+        raise InputError("result aims at several outcomes. Explain one desired_class at a time.")
+    ((label, *ends),) = wanted
+    if label == "opposite" and label not in problem.model.classes and not ends:
+        label = problem.model.classes[1 - problem.predicted[0]]
+    target = tuple(ends) if problem.model.is_regressor else problem.class_of("result", label)
+
+    points = encoded.rows.copy()
+    points[found] = answers[: found.sum()]
+    if not is_exact(result):
+        points = without_rounding(points, encoded.rows)
+    recourse = Recourse.unproven(encoded.rows, points, found)
+    return queries, encoded, problem.scorer_for(target), recourse
+
+
+def _matched_to_table(argument: str, encoded: Encoded, result: Any) -> tuple[IntArray, FloatArray]:
+    """DiCE drops the queries' index and rounds them to 32 bits, so they are matched by value."""
+    if not result.cf_examples_list:
+        return np.zeros(0, dtype=np.intp), encoded.rows[:0]
+    queries, frames = read_explanations(result)
+
+    def keys(rows: FloatArray) -> list[bytes]:
+        return [row.tobytes() for row in in_32_bits(rows)]
+
+    rows_with: dict[bytes, list[int]] = {}
+    for row, key in enumerate(keys(encoded.rows)):
+        rows_with.setdefault(key, []).append(row)
+    asked = encoded.codec.encode(argument, queries)
+    answers: dict[bytes, list[int]] = {}
+    for query, key in enumerate(keys(asked)):
+        if key not in rows_with:
+            raise InputError(
+                f"{argument} explains a row that {encoded.argument} does not have: "
+                f"{queries.iloc[query].to_dict()}. Give the table that the queries came from."
+            )
+        answers.setdefault(key, []).append(query)
+    edges = np.cumsum([0, *map(len, frames)])
+    if not edges[-1]:
+        return np.zeros(0, dtype=np.intp), encoded.rows[:0]
+    found = encoded.codec.encode(argument, pd.concat([f for f in frames if len(f)]), strict=False)
+    # Identical people take their queries' answers in turn.
+    triples = [
+        (row, query, at)
+        for key, own in answers.items()
+        for turn, row in enumerate(rows_with[key])
+        for query in [own[turn % len(own)]]
+        for at in range(edges[query], edges[query + 1])
+    ]
+    owner, asker, place = np.array(sorted(triples), dtype=np.intp).T
+    people, points = encoded.rows[owner], found[place]
+    if is_exact(result):
+        return owner, np.where(points == asked[asker], people, points)
+    return owner, without_rounding(points, people)

@@ -1,0 +1,35 @@
+"""Pieces of the tables that every workflow returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_plugin._core.arrays import MISSING, FloatArray
+from cf_fairness_plugin._prepare import Encoded
+from cf_fairness_plugin._table.fields import Number
+
+
+def numeric_in(encoded: Encoded) -> Numeric:
+    """The features that are numbers, with their special values."""
+    return {one.name: one.special for one in encoded.space.features if not one.coded}
+
+
+def readable(encoded: Encoded, points: FloatArray, index: pd.Index) -> pd.DataFrame:
+    """One column for each feature: floats for numbers, and labels as text for the rest."""
+    columns = {}
+    for field, values in zip(encoded.codec.fields, points.T, strict=True):
+        if isinstance(field, Number):
+            columns[field.name] = pd.Series(np.where(values == MISSING, np.nan, values))
+        else:
+            labels = np.array([*map(str, field.labels), None], dtype=object)
+            codes = np.maximum(values, -1).astype(np.intp)
+            columns[field.name] = pd.Series(labels[codes], dtype=object)
+    return pd.DataFrame(columns).set_axis(index)
+
+
+Numeric = Mapping[Any, tuple[float, ...]]
+"""The features that are raised or lowered, with the special values from which they only change."""

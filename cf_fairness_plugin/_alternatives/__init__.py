@@ -1,0 +1,1 @@
+"""`compare_models`: the search for a less discriminatory model."""

@@ -1,0 +1,63 @@
+"""The plot of a comparison of models."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from cf_fairness_plugin._alternatives.findings import ModelTables, headings
+from cf_fairness_plugin._audit.checks import check_result
+from cf_fairness_plugin._core import plotting as style
+from cf_fairness_plugin._core.checks import check_choice
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def accuracy_and_disparity(
+    result: ModelTables,
+    *,
+    disparity: Literal["approval", "burden"] = "approval",
+    ax: Axes | None = None,
+) -> Axes:
+    """Each model's accuracy against its disparity. Better models lie higher and to the right.
+
+    Bars are paired intervals on the difference from the first model, which the grey lines cross.
+    The band is the loss of accuracy that is tolerated. Models that are fairer at no real cost are
+    filled in.
+
+    Parameters
+    ----------
+    result
+        From `compare_models`.
+    disparity
+        ``"approval"`` for the adverse impact ratio, or ``"burden"`` for the gap in AWB.
+    ax
+        The axes to draw on. New ones are made by default.
+    """
+    from matplotlib.ticker import PercentFormatter
+
+    check_result("result", result, ModelTables)
+    check_choice("disparity", disparity, ("approval", "burden"))
+    measure = "adverse_impact_ratio" if disparity == "approval" else f"{result.measure}_gap"
+    table, ax = result.table, style.axes(ax, max(4.0, 0.45 * len(result.table)))
+    x, y = table[measure].to_numpy(), table["accuracy"].to_numpy()
+    across, up = (
+        [0, *(rows["high"] - rows["difference"])]
+        for rows in (result.differences.xs(name, level="measure") for name in (measure, "accuracy"))
+    )
+    ax.axhspan(y[0] - result.accuracy_tolerance, y[0], color="#eeeeee", zorder=0)
+    ax.axhline(y[0], color="#999999", linewidth=0.8)
+    ax.axvline(x[0], color="#999999", linewidth=0.8)
+    points = []
+    for at, marked in enumerate(table["fairer_at_no_cost"]):
+        look = style.line(at)
+        look.update(linestyle="none", markersize=8, markeredgewidth=1.5)
+        ax.errorbar(x[at], y[at], up[at], across[at], "none", ecolor=look["color"], elinewidth=1)
+        face = look["color"] if marked else "white"
+        points += ax.plot(x[at], y[at], markerfacecolor=face, zorder=3, **look)
+    labels = (f"{style.printable(name, 28)}: {said}" for name, said in table["verdict"].items())
+    style.legend(ax, points, labels)
+    ax.xaxis.set_inverted(disparity == "burden")
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(xlabel=f"{headings(result)[measure]} (fairer to the right)", ylabel="accuracy")
+    return ax

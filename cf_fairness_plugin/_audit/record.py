@@ -1,0 +1,168 @@
+"""All that an audit found, as plain tables. Nothing here needs the model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from cf_fairness_plugin._advice.tables import Numeric
+from cf_fairness_plugin._core.groups import comparable
+
+FORMAT_VERSION = 2
+
+
+@dataclass(frozen=True)
+class AuditInfo:
+    """How an audit was made.
+
+    Attributes
+    ----------
+    measure
+        ``"awb"``, or ``"burden_per_person"`` where everyone rejected is affected.
+    cost, overshoot, max_burden
+        The definition of burden. `max_burden` is None under the range cost.
+    search, search_reason
+        Which search ran, and why that one.
+    least_proven
+        How many least burdens are proven minimal.
+    model, cutoff
+        The kind of estimator, and the probability of the favourable outcome from which it
+        accepts. `cutoff` is None unless it is known and agrees with the model's decisions.
+    accuracy, n_labelled
+        The share of right decisions among the rows that have a label.
+    model_fingerprint, table_fingerprint, training_fingerprint
+        Digests of the model's scores on the table, of the table, and of the training rows.
+        The order of rows and columns does not change them.
+    first_format
+        The format version of the release that made the audit. What version 1 did not record
+        is None or empty.
+    solver_status, solver_gap
+        ``"optimal"`` or ``"feasible"``, and how far above the best choice the selection may be,
+        as a share of its objective. For shared points, both speak of the candidates found.
+    gap_before, gap_after
+        The highest group's level less the lowest's, at the least burden and in this selection.
+        The level is the `measure`, or the mean burden for ``parity_by="distance"``.
+        Small groups are left out, unless no feature has two others.
+    model_rows
+        The rows that the search and this selection showed to the model.
+    """
+
+    outcome: str
+    favorable_label: str | int | float
+    measure: str
+    n_rows: int
+    n_eligible: int
+    rules: str
+    search: str
+    budget: int | None
+    random_state: int
+    confidence: float
+    min_group_size: int
+    objective: str
+    alpha: float
+    parity_by: str
+    parity_tolerance: float
+    objective_value: float
+    solver: str
+    solver_status: str
+    solver_gap: float
+    gap_before: float
+    gap_after: float
+    least_proven: int
+    model_rows: int
+    versions: dict[str, str]
+    cost: str
+    overshoot: float
+    max_burden: float | None
+    search_reason: str
+    controls: list[str]
+    person_id: str | None
+    model: str | None
+    cutoff: float | None
+    accuracy: float | None
+    n_labelled: int | None
+    n_training: int | None
+    model_fingerprint: str | None
+    table_fingerprint: str | None
+    training_fingerprint: str | None
+    share: str
+    max_subgroups: int | None
+    max_changes: int
+    first_format: int = FORMAT_VERSION
+
+    @property
+    def is_least_burden(self) -> bool:
+        return is_least_burden(self.objective, self.alpha, self.share)
+
+
+@dataclass(frozen=True)
+class Record:
+    """The tables from `people` on have a row for each affected person, in the user's order.
+
+    `counterfactuals` and `after` have only those with recourse. `before` and `after` hold
+    features, so a one-hot group is one column; `queries` and `counterfactuals` hold the user's.
+    """
+
+    info: AuditInfo
+    by_group: pd.DataFrame
+    gaps: pd.DataFrame
+    least_by_group: pd.DataFrame
+    least_gaps: pd.DataFrame
+    disparities: pd.DataFrame
+    common_changes: pd.DataFrame
+    repeats: pd.DataFrame
+    """`n_people` for each number of `rows`, the most first. It is empty without `person_id`."""
+    special_values: pd.DataFrame
+    """A `feature` and a `code` for each number that is no quantity."""
+    people: pd.DataFrame
+    groups: pd.DataFrame
+    """Positions in `by_group`, with a column for each sensitive feature."""
+    queries: pd.DataFrame
+    counterfactuals: pd.DataFrame
+    before: pd.DataFrame
+    after: pd.DataFrame
+    feature_burden: pd.DataFrame
+    actions: pd.DataFrame
+    action_effects: pd.DataFrame
+    """Both are empty for shared points."""
+
+
+Origin = tuple[str | None, str | None, str]
+"""The fingerprints of an audit's model and table, and its rules."""
+
+
+def origin_of(info: AuditInfo) -> Origin:
+    """What all selections of one audit have in common."""
+    return info.model_fingerprint, info.table_fingerprint, info.rules
+
+
+def special_values(codes: Mapping[Any, Iterable[float]]) -> pd.DataFrame:
+    """A record's `special_values`, from the codes of each numeric feature."""
+    rows = [(name, code) for name, own in codes.items() for code in own]
+    return pd.DataFrame(rows, columns=["feature", "code"], dtype=object).astype({"code": float})
+
+
+def numeric_features(record: Record) -> Numeric:
+    """The features that are numbers, with their special values."""
+    table = record.special_values
+    names = record.before.select_dtypes("float")
+    return {name: tuple(table["code"][table["feature"] == name]) for name in names}
+
+
+def beyond_the_cap(record: Record) -> pd.Series:
+    """Whose least burden is more than AWB counts. One such person can decide a plain mean."""
+    return record.people["least_burden"] > (record.info.max_burden or float("inf"))
+
+
+def is_least_burden(objective: str, alpha: float, share: str) -> bool:
+    """Whether a selection with these options leaves everyone their own cheapest advice."""
+    return objective == "burden" and alpha == 1 and share == "points"
+
+
+def compared_levels(by_group: pd.DataFrame, features: Iterable[str], level: str) -> pd.Series:
+    """The `level` of each group that parity equalises. Intersections are never among them."""
+    own = by_group[by_group.index.get_level_values("feature").isin(list(features))]
+    return own[level][comparable(own.index, own[level].notna().to_numpy(), own["small"].to_numpy())]

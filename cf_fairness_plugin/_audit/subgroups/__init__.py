@@ -1,0 +1,1 @@
+"""The people who share a counterfactual or an action."""

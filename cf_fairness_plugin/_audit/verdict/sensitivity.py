@@ -1,0 +1,151 @@
+"""An audit's findings under several definitions of burden."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_plugin._audit.record import Origin, Record, origin_of
+from cf_fairness_plugin._audit.verdict.findings import PAIR, comparisons
+from cf_fairness_plugin._audit.verdict.summary import bullets
+from cf_fairness_plugin._audit.words import group_name, measure_name
+from cf_fairness_plugin._core.groups import key_index
+from cf_fairness_plugin._core.notebook import notebook_html
+from cf_fairness_plugin._core.words import counted, listed
+
+AS_AUDITED = "as audited"
+
+_MOST_FINDINGS = 8
+_COLUMNS = (
+    "value_group value_other difference low high ratio p_value significant group_worse_off"
+).split()
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Sensitivity:
+    """What `Audit.sensitivity` returns. `cfp.plots.sensitivity` draws it.
+
+    Attributes
+    ----------
+    table
+        Every comparison of `disparities` and `gaps`, by (definition, feature, group, other,
+        measure). `stands` says that it is significant in one direction under every definition.
+        Approval and false-negative rates depend on no definition, so they are the audit's own.
+    findings
+        By (feature, worse_off, better_off, measure), whatever is significant under any
+        definition: a column for each definition that says whether it is, and `stands`.
+    notes
+        What could not be tried.
+    origin
+        The fingerprints of the audit's model and table, and its rules.
+    controls
+        The audit's. With any, every comparison is among people who are alike in them.
+
+    Examples
+    --------
+    >>> import cf_fairness_plugin as cfp
+    >>> lending = cfp.datasets.make_lending(600)
+    >>> audit = cfp.audit(*lending.fit(), sensitive_features=["sex"], favorable_label="yes",
+    ...                   rules=lending.rules)
+    >>> audit.sensitivity(leading_features=0).definitions
+    ['as audited', 'range cost', 'no overshoot', 'probability at least 0.6']
+    """
+
+    table: pd.DataFrame
+    findings: pd.DataFrame
+    notes: tuple[str, ...]
+    origin: Origin
+    controls: tuple[str, ...]
+
+    @classmethod
+    def of(cls, records: dict[str, Record], notes: list[str]) -> Sensitivity:
+        """From audits of the same groups, by the name of their definition."""
+        tables = {name: comparisons(record) for name, record in records.items()}
+        first, info = tables[AS_AUDITED], records[AS_AUDITED].info
+        # No definition changes who is rejected, so none may change that verdict by way of the
+        # correction, which depends on the other p-values.
+        fixed = first["measure"].isin(["approval_rate", "fnr"])
+        for table in tables.values():
+            table.loc[fixed, _COLUMNS] = first.loc[fixed, _COLUMNS]
+        significant, worse = (
+            np.column_stack([table[name] for table in tables.values()])
+            for name in ("significant", "group_worse_off")
+        )
+        found = np.vstack([significant & worse, significant & ~worse])
+        stands = found.all(axis=1).reshape(2, -1).any(axis=0)
+        keys = list(first[[*PAIR, "measure"]].itertuples(index=False, name=None))
+        index = key_index(keys, [*PAIR, "measure"])
+        parts = {n: t[_COLUMNS].set_axis(index).assign(stands=stands) for n, t in tables.items()}
+        keys += [(feature, other, group, measure) for feature, group, other, measure in keys]
+        # Those of the audit itself come first, and each pair's findings stay together.
+        at = np.flatnonzero(found.any(axis=1))
+        strength = first["p_value"].groupby(first["pair"]).transform("min")
+        at = at[np.lexsort((at, *(np.tile(by, 2)[at] for by in (first["pair"], strength))))]
+        names = ["feature", "worse_off", "better_off", "measure"]
+        findings = pd.DataFrame(found[at], key_index([keys[k] for k in at], names), list(tables))
+        return cls(
+            pd.concat(parts, names=["definition"]),
+            findings.assign(stands=found[at].all(axis=1)),
+            tuple(notes),
+            origin_of(info),
+            tuple(info.controls),
+        )
+
+    @property
+    def definitions(self) -> list[str]:
+        """The names of the definitions, with the audit's own first."""
+        return list(self.findings.columns[:-1])
+
+    def sentences(self) -> list[str]:
+        """Which findings stand throughout, and under which definitions the others do not."""
+        names = np.array(self.definitions, dtype=object)
+        alike: dict[tuple[str, str], list[str]] = {}
+        for (feature, worse, better, measure), *flags, stands in self.findings.itertuples():
+            if stands:
+                verdict = f"stands under all {len(names)} definitions"
+            elif flags[0]:
+                verdict = f"is not found with: {'; '.join(names[~np.array(flags)])}"
+            else:
+                verdict = f"is found only with: {'; '.join(names[np.array(flags)])}"
+            pair = f"{group_name(feature, worse)} fares worse than {group_name(feature, better)}"
+            alike.setdefault((pair, verdict), []).append(measure_name(measure))
+        said = [
+            f"That {pair} in {listed(measures)} {verdict}."
+            for (pair, verdict), measures in alike.items()
+        ]
+        if (more := sum(map(len, list(alike.values())[_MOST_FINDINGS:]))) > 0:
+            said[_MOST_FINDINGS:] = [f"The table holds {counted(more, 'more finding')}."]
+        return [*(said or [self._nothing()]), *self._about_controls(), *self.notes]
+
+    def _nothing(self) -> str:
+        among = f" among people alike in {listed(self.controls)}" if self.controls else ""
+        under = f"under any of the {len(self.definitions)} definitions"
+        if self.table["p_value"].isna().all():
+            return f"Nothing could be compared{among} {under}: no two groups are large enough."
+        return f"Nothing is found{among} {under}."
+
+    def _about_controls(self) -> list[str]:
+        if not self.controls:
+            return []
+        return [
+            f"Each definition compares people alike in {listed(self.controls)}. What the audit "
+            "finds only without controls was not repeated: for that, audit without them."
+        ]
+
+    def grid(self) -> pd.DataFrame:
+        """`findings` for reading."""
+        cells = {name: np.where(own, "yes", "no") for name, own in self.findings.items()}
+        names = [
+            f"{measure_name(measure)}: {group_name(feature, worse)} against {better}"
+            for feature, worse, better, measure in self.findings.index
+        ]
+        return pd.DataFrame({"finding": names, **cells})
+
+    def __repr__(self) -> str:
+        return f"{bullets(self.sentences())}\n\nDefinitions: {'; '.join(self.definitions)}."
+
+    def _repr_html_(self) -> str:
+        table = self.grid().set_index("finding").rename_axis(None)
+        return notebook_html({"": table}, lead=self.sentences())

@@ -1,0 +1,150 @@
+"""An audit in a few plain sentences: what was found, what people are asked, and who they are."""
+
+from __future__ import annotations
+
+import textwrap
+
+import pandas as pd
+
+from cf_fairness_plugin._advice.common_changes import feature_shares
+from cf_fairness_plugin._audit import words
+from cf_fairness_plugin._audit.record import Record, beyond_the_cap
+from cf_fairness_plugin._audit.subgroups import selection_words
+from cf_fairness_plugin._audit.verdict import findings
+from cf_fairness_plugin._audit.withheld import FEWEST, rows_for, withheld
+from cf_fairness_plugin._core.notebook import notebook_html
+from cf_fairness_plugin._core.words import counted, listed, percent
+
+_MOST_CHANGES = 3
+_WIDTH = 96
+
+
+def sentences(record: Record, smallest: int = 1) -> list[str]:
+    """About the model, always at the least burden, and then about the selection.
+
+    No change is described that fewer than `smallest` people are asked to make.
+    """
+    enough = len(record.after) >= rows_for(record, min(smallest, FEWEST))
+    return [
+        *findings.sentences(withheld(record, smallest)),
+        *(_changes(record, rows_for(record, smallest)) if enough else []),
+        _people(record),
+        *_caveats(record),
+        *(selection_words.sentences(record) if enough else []),
+    ]
+
+
+def as_text(record: Record) -> str:
+    """The audit for a terminal."""
+    tables = (
+        (f"{title}:\n" if title else "") + table.to_string(index=False)
+        for title, table in _tables(record).items()
+    )
+    legend = textwrap.fill(words.legend(record.info), _WIDTH)
+    return "\n\n".join([bullets(sentences(record)), *tables, legend])
+
+
+def as_html(record: Record) -> str:
+    """The audit for a notebook."""
+    tables = {
+        title: table.set_index("group").rename_axis(None)
+        for title, table in _tables(record).items()
+    }
+    return notebook_html(tables, lead=sentences(record), notes=[words.legend(record.info)])
+
+
+def _tables(record: Record) -> dict[str, pd.DataFrame]:
+    """By title. The findings speak of the least burden, so a selection shows that too."""
+    least = words.group_table(record.info, record.least_by_group)
+    if record.info.is_least_burden:
+        return {"": least}
+    selected = words.group_table(record.info, record.by_group, added=True)
+    changing = ["group", "mean burden", "of it added", words.measure_name(record.info.measure)]
+    return {"At the least burden": least, "In this selection": selected[changing]}
+
+
+def bullets(lines: list[str]) -> str:
+    """Sentences as a list for a terminal."""
+    wrapper = textwrap.TextWrapper(_WIDTH, "- ", "  ", break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, lines))
+
+
+def _changes(record: Record, smallest: int) -> list[str]:
+    changes = record.common_changes
+    if changes.empty:
+        return []
+    shares = feature_shares(changes)
+    part = "most" if shares.iloc[0] > 0.5 else "the largest part"
+    text = (
+        f"The feature {shares.index[0]} carries {part} of the burden ({percent(shares.iloc[0])})."
+    )
+    shown = changes[changes["n_people"] >= smallest][:_MOST_CHANGES]
+    asked = [
+        f"{change} ({counted(count, *words.units(record.info))})"
+        for change, count in zip(words.changes(shown), shown["n_people"], strict=True)
+    ]
+    return [text + (f" People are asked to {listed(asked)}." if asked else "")]
+
+
+def _people(record: Record) -> str:
+    info, people = record.info, record.people
+    whom = words.units(info)
+    among = f" whose true outcome is {info.outcome} = {info.favorable_label}"
+    said = [
+        f"The model rejects {len(people):,} of {counted(info.n_eligible, *whom)}"
+        + (f"{among}." if info.measure == "awb" else ", whatever their true outcome.")
+    ]
+    found, impossible = (int((people["status"] == word).sum()) for word in ("found", "impossible"))
+    if unserved := len(people) - found:
+        cause = "none exists within the rules" if impossible else "none was found"
+        if 0 < impossible < unserved:
+            cause = f"for {impossible:,} {cause}, and for {unserved - impossible:,} none was found"
+        charge = "the largest possible burden"
+        if info.max_burden is not None:
+            charge = f"a burden of {info.max_burden:g}"
+        said.append(
+            f"{counted(unserved, 'of them has', 'of them have')} no recourse, which "
+            f"{words.measure_name(info.measure)} counts as {charge}: {cause}."
+        )
+        for rules, count in words.obstacles(people)[:1].items():
+            said.append(
+                f"What stands in the way of {counted(count, *whom)}: {rules}."
+                if 2 * count >= impossible
+                else "Several different sets of rules stand in their way."
+            )
+    elif found:
+        said.append("Each of them has a change within the rules that the model accepts.")
+    if found:
+        said.append(f"The least burden is proven for {info.least_proven:,} of {found:,}.")
+    if far := int(beyond_the_cap(record).sum()):
+        said.append(
+            f"For {far:,} it is above {info.max_burden:g}, which a mean burden counts in full, so "
+            "a few can decide that figure."
+        )
+    if fragile := found - int(people["holds"].sum()):
+        said.append(
+            f"For {fragile:,} the advice does not hold: going further than told can be rejected."
+        )
+    return " ".join(said)
+
+
+def _caveats(record: Record) -> list[str]:
+    info, said = record.info, []
+    if small := int(record.by_group["small"].sum()):
+        whom, limit = "people", "are not tested"
+        if info.measure == "awb":
+            whom, limit = "qualified people", "can be tested only on the approval rate"
+        said.append(
+            f"{counted(small, 'group')} with fewer than {info.min_group_size} {whom} "
+            f"{'is' if small == 1 else 'are'} marked small. Small groups {limit}."
+        )
+    if info.person_id:
+        said.append(f"Rows with the same {info.person_id} count as one draw.")
+    if info.first_format == 1:
+        said.append(
+            "This audit was made by an earlier release, under the CounterFair authors' definition "
+            "of burden: the range cost, with no overshoot."
+            + " Its approval rates were not saved, so they are not compared."
+            * (info.measure == "awb")
+        )
+    return said

@@ -1,0 +1,1 @@
+"""`compare`: other methods of recourse, under one judge."""

@@ -1,1 +1,0 @@
-"""`compare`, with its baselines, and `compare_models`."""

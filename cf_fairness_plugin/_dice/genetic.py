@@ -1,0 +1,104 @@
+"""``method="pymoo"``."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray
+from cf_fairness_plugin._core.checks import check_choice
+from cf_fairness_plugin._dice.base import Explainer
+from cf_fairness_plugin._prepare import Encoded
+from cf_fairness_plugin._rules.counting import counting_changes
+from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.methods import searcher_for
+from cf_fairness_plugin._selection.options import Goal, Objective, checked_effort
+
+
+class PymooExplainer(Explainer):
+    """Counterfactuals from a genetic search, as ``dice_ml.Dice(..., method="pymoo")``.
+
+    Parameters
+    ----------
+    data_interface, model_interface, sensitive_features, rules
+        As in `CounterFairExplainer`.
+    minimize
+        ``"burden"``, or ``"changes"``: one for each category and each step of a number.
+    steps
+        The size of one change of a numeric feature. It is 1 for whole numbers unless given.
+    alpha, objective, budget, random_state, n_jobs, progress
+        As in `CounterFairExplainer`.
+
+    Examples
+    --------
+    >>> import dice_ml
+    >>> import cf_fairness_plugin as cfp
+    >>> lending = cfp.datasets.make_lending(600)
+    >>> data, model, test = lending.fit()
+    >>> explainer = dice_ml.Dice(data, model, method="pymoo", rules=lending.rules)
+    >>> result = explainer.generate_counterfactuals(test[:1], total_CFs=3)
+    >>> len(result.cf_examples_list[0].final_cfs_df)
+    3
+    """
+
+    def __init__(
+        self,
+        data_interface: Any,
+        model_interface: Any,
+        *,
+        sensitive_features: Sequence[str] | None = None,
+        rules: Rules | None = None,
+        minimize: Literal["burden", "changes"] = "burden",
+        steps: Mapping[str, float] | None = None,
+        alpha: float = 1.0,
+        objective: Objective = "burden",
+        budget: int | None = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool = True,
+    ) -> None:
+        check_choice("minimize", minimize, ("burden", "changes"))
+        goal = Goal(alpha, objective)
+        if minimize == "changes" and goal != Goal():
+            raise InputError(
+                f"alpha={alpha} and objective={objective!r} select by burden, so they cannot go "
+                "with minimize='changes'. Leave them out."
+            )
+        if minimize == "burden" and steps is not None:
+            raise InputError(f"steps={steps!r} has no part in burden. Add minimize='changes'.")
+        effort = checked_effort(budget, random_state, n_jobs, progress)
+        super().__init__(
+            data_interface,
+            model_interface,
+            sensitive_features,
+            rules,
+            searcher_for("pymoo"),
+            goal,
+            effort,
+        )
+        self.minimize, self.steps = minimize, steps
+
+    def _measured(self, encoded: Encoded) -> Encoded:
+        if self.minimize == "burden":
+            return encoded
+        counted = counting_changes(encoded, self.steps).space.features
+        return replace(encoded, space=replace(encoded.space, features=counted))
+
+    def _others(
+        self,
+        gate: Gate,
+        people: FloatArray,
+        first: FloatArray,
+        real: FloatArray,
+        count: int,
+        rng: np.random.Generator,
+    ) -> tuple[IntArray, FloatArray]:
+        from cf_fairness_plugin._search.genetic import front
+
+        seeds = super()._others(gate, people, first, real, count, rng)
+        return front(gate, people, seeds, real, count, rng)

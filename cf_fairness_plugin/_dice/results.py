@@ -1,0 +1,57 @@
+"""Turn the chosen points into what DiCE's call returns."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dice_ml.counterfactual_explanations import CounterfactualExplanations
+
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_adapters.results import REASONS, explanations
+from cf_fairness_plugin._advice.changes import with_changes
+from cf_fairness_plugin._core.arrays import FloatArray
+from cf_fairness_plugin._model.scorer import in_batches
+from cf_fairness_plugin._prepare import Problem
+
+
+def report_unserved(index: pd.Index, status: Any) -> None:
+    """Warn of queries with no counterfactual, or raise if that is all of them."""
+    counts = Counter(status[status != "found"])
+    why = "; ".join(f"for {count:,}, {REASONS[state]}" for state, count in sorted(counts.items()))
+    if counts.total() == len(status):
+        raise InputError(
+            f"No counterfactuals found for any of the query points: {why}. "
+            "Let more features vary, or widen their ranges."
+        )
+    if counts:
+        rows = index[status != "found"][:5].tolist()
+        message = f"Some queries have no counterfactual, such as rows {rows}: {why}."
+        warnings.warn(message, stacklevel=3)
+
+
+def build_result(
+    problem: Problem,
+    chosen: list[FloatArray],
+    status: list[str],
+    desired: list[Any],
+    holds: list[list[bool]],
+) -> CounterfactualExplanations:
+    """DiCE's result, from each query's points, status, desired outcome and which points hold."""
+    model, outcome = problem.model, problem.training.outcome
+    owner = np.repeat(np.arange(len(chosen)), [len(points) for points in chosen])
+    points = np.vstack(chosen)
+    queries, found = problem.table.copy(), problem.frame(points, owner)
+    if model.is_regressor:
+        queries[outcome] = problem.predicted
+        found[outcome] = in_batches(model.predict, problem.codec, points)
+    else:
+        queries[outcome] = [model.classes[at] for at in problem.predicted]
+        found[outcome] = [desired[at] for at in owner]
+    result = explanations(
+        outcome, queries, found, owner, status, desired, [held for own in holds for held in own]
+    )
+    return with_changes(result, problem, owner, points)

@@ -1,1 +1,0 @@
-"""The HTML report. It reads results, and never a workflow."""

@@ -1,1 +1,0 @@
-"""What calls return, their sentences and saved files. No model and no plotting."""

@@ -1,0 +1,1 @@
+"""`Rules`, their expressions, and the space of changes that they leave."""

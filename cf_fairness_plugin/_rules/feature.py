@@ -1,0 +1,176 @@
+"""One feature: the values that it may take, and what moving it costs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray
+from cf_fairness_plugin._rules.cost import Cost, Interval
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A feature's possible values form a grid, and the search moves by its indices.
+
+    The grid is `values` where those are listed, and otherwise the numbers with `decimals`
+    places from `low` to `high`. Indices are whole floats. Unless the feature is
+    `unrounded`, `low` and `high` are on the grid.
+    """
+
+    name: str
+    categorical: bool
+    low: float
+    high: float
+    pricing: Cost
+    trained: FloatArray
+    """The training data's distinct values, sorted and thinned, with both extremes."""
+    coded: bool = False
+    """Whether values are positions in a list of labels, as for categories and ordinals."""
+    values: FloatArray | None = None
+    decimals: int = 0
+    unrounded: bool = False
+    """Whether values off the grid are possible too, so that no list of them is complete."""
+    discrete: bool = False
+    """Whether the data itself has no values between the `trained` ones, whatever the rules."""
+    step: Fraction | None = None
+    """If set, the grid is the multiples of this."""
+    special: tuple[float, ...] = ()
+    """Codes that may stay or be left, and are never changed to."""
+    derived: bool = False
+    """Whether it follows other features. It is then not `mutable`."""
+    mutable: bool = True
+    direction: int = 0
+    max_change: float = np.inf
+    max_relative_change: float = np.inf
+    required: tuple[float, float] = (-np.inf, np.inf)
+    required_values: FloatArray | None = None
+    """With `required`: explicit bounds, outside which even a person's own value may not stay."""
+
+    @property
+    def one_way_or_limited(self) -> bool:
+        """Whether people differ in which values they can change to."""
+        return self.direction != 0 or self.is_limited
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether it may move only so far from a person's own value."""
+        return min(self.max_change, self.max_relative_change) < np.inf
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether some people's own values may not stay."""
+        return self.required != (-np.inf, np.inf) or self.required_values is not None
+
+    @cached_property
+    def without_step(self) -> Feature:
+        """The grid of the values that people can have, which is finer than that of advice."""
+        return self if self.step is None else replace(self, step=None)
+
+    def cost(self, own: FloatArray, new: FloatArray) -> FloatArray:
+        """This feature's part of the burden."""
+        return self.pricing.cost(own, new)
+
+    def reach(self, own: FloatArray, budget: FloatArray) -> Interval:
+        """An interval that holds every value that costs at most `budget`."""
+        return self.pricing.reach(own, budget)
+
+    def allows(self, own: FloatArray, new: FloatArray) -> BoolArray:
+        """Whether each person may have each value."""
+        same: BoolArray = own == new
+        if not self.mutable:
+            return same
+        low, high = self.limits(own)
+        return (same & self.may_stay(own)) | ((new >= low) & (new <= high) & self.possible(new))
+
+    def overshot(self, own: FloatArray, new: FloatArray, times: float) -> FloatArray:
+        """The furthest value within limits, when each change is made `times` over again."""
+        fine, change = self.without_step, new - own
+        low, high = fine.limits(own)
+        # The margin lets twice 0.1 from 0.1 reach 0.3.
+        wanted = np.minimum(np.maximum(new + change * times * (1 + 1e-9), low), high)
+        first, last = fine.index_span(wanted, wanted)
+        far = fine.value_at(np.where(change > 0, last, first))
+        return np.where((np.sign(far - new) == np.sign(change)) & (low <= high), far, new)
+
+    def furthest(self, own: FloatArray) -> Interval:
+        """How far each person's value may move, by its direction and its limits of change."""
+        reach: FloatArray | float = self.max_change
+        if self.max_relative_change < np.inf:
+            reach = np.minimum(reach, self.max_relative_change * np.abs(own * (own != MISSING)))
+        # The margin lets 0.7 + 0.1 reach 0.8.
+        reach = reach + 1e-15 * (np.abs(own) + reach)
+        return own - (0 if self.direction > 0 else reach), own + (
+            0 if self.direction < 0 else reach
+        )
+
+    def may_stay(self, own: FloatArray) -> BoolArray:
+        """Whether each person's own value may be kept."""
+        inside = (own >= self.required[0]) & (own <= self.required[1])
+        if self.required_values is not None:
+            inside &= np.isin(own, self.required_values)
+        stays: BoolArray = inside | np.isin(own, (MISSING, *self.special)) | (not self.mutable)
+        return stays
+
+    def limits(self, own: FloatArray, *caps: Interval) -> Interval:
+        """The interval that each person may change to. It is empty where low exceeds high."""
+        free = (own != MISSING) & self.mutable
+        low, high = self.furthest(own)
+        low, high = np.maximum(self.low, low), np.minimum(self.high, high)
+        for least, most in caps:
+            low, high = np.maximum(least, low), np.minimum(most, high)
+        if not self.unrounded:
+            first, last = self.index_span(low, high)
+            free &= first <= last
+            low, high = self.value_at(first), self.value_at(last)
+        return np.where(free, low, np.inf), np.where(free, high, -np.inf)
+
+    def possible(self, values: FloatArray) -> BoolArray:
+        """Whether anyone at all could change to each value."""
+        inside = (values >= self.low) & (values <= self.high)
+        if self.special:
+            inside &= ~np.isin(values, self.special)
+        if self.unrounded:
+            return inside
+        on_the_grid: BoolArray = self.value_at(self.nearest_index(values)) == values
+        return inside & on_the_grid
+
+    def index_span(self, low: FloatArray, high: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The first and last index of each interval."""
+        first, last = self.nearest_index(low), self.nearest_index(high)
+        return first + (self.value_at(first) < low), last - (self.value_at(last) > high)
+
+    def nearest_index(self, values: FloatArray) -> FloatArray:
+        """The index nearest to each value."""
+        if self.values is None:
+            numerator, denominator = self._spacing
+            return np.rint(np.clip(values, self.low, self.high) * (denominator / numerator))
+        between = (self.values[1:] + self.values[:-1]) / 2
+        return np.searchsorted(between, values).astype(np.float64)
+
+    def value_at(self, index: FloatArray) -> FloatArray:
+        """The value of each index."""
+        if self.values is not None:
+            return self.values[np.clip(index, 0, len(self.values) - 1).astype(np.intp)]
+        # Dividing gives the float that the decimal is read as; adding zero clears -0.0.
+        numerator, denominator = self._spacing
+        return index * numerator / denominator + 0.0
+
+    @cached_property
+    def _spacing(self) -> tuple[float, float]:
+        step = self.step or Fraction(10) ** -self.decimals
+        return float(step.numerator), float(step.denominator)
+
+    def value_among(self, first: FloatArray, last: FloatArray, share: FloatArray) -> FloatArray:
+        """One of the grid's values from `first` to `last`, each as likely for a uniform `share`."""
+        return self.value_at(np.floor(first + (last + 1 - first) * share))
+
+    def snap(
+        self, values: FloatArray, low: FloatArray, high: FloatArray, otherwise: FloatArray
+    ) -> FloatArray:
+        """The nearest possible value within `limits`, or `otherwise` where there is none."""
+        nearest = self.value_at(self.nearest_index(values))
+        return np.where(low <= high, np.minimum(np.maximum(nearest, low), high), otherwise)

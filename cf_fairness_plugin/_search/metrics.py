@@ -1,0 +1,73 @@
+"""Burden and effectiveness, summed up. Equations are those of Kuratomi et al. 2025."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import (
+    FloatArray,
+    IntArray,
+    distinct_rows,
+    members_of,
+    ratio,
+    slices,
+)
+from cf_fairness_plugin._core.groups import Groups
+from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._search.recourse import Recourse
+
+_MOST_COUNTED, _MOST_JOINTLY_COUNTED = 4_000, 500
+"""The distinct people of one block from whom effectiveness is counted."""
+
+
+def charge(space: FeatureSpace, people: FloatArray, burden: FloatArray) -> FloatArray:
+    """What AWB counts for each person. `burden` is infinite where there is no recourse."""
+    if space.max_burden is not None:
+        return np.minimum(burden, space.max_burden)
+    return np.where(np.isfinite(burden), burden, space.largest_burden(people))
+
+
+def charged_burden(space: FeatureSpace, people: FloatArray, recourse: Recourse) -> FloatArray:
+    """`charge` for each person's point."""
+    burden = space.burden(people, recourse.points)
+    return charge(space, people, np.where(recourse.found, burden, np.inf))
+
+
+def accuracy_weighted_burden(
+    charged: FloatArray, groups: Groups, positives: IntArray
+) -> FloatArray:
+    """Each group's total burden per actual positive (equation 2)."""
+    return ratio(groups.total(charged), positives)
+
+
+def effectiveness(space: FeatureSpace, people: FloatArray, points: FloatArray) -> FloatArray:
+    """The share of `people` who can reach each point (equation 18)."""
+    reach = np.zeros(len(points))
+    block = space.blocks(np.vstack([people, points]))
+    sizes = np.bincount(block[: len(people)], minlength=len(block))
+    # Blocks go together in batches, since a continuous immutable feature makes one a person.
+    batch = np.unique(np.cumsum(sizes) // 256, return_inverse=True)[1][block]
+    for rows in members_of(batch):
+        theirs = rows[rows >= len(people)] - len(people)
+        reach[theirs] = _count_reaching(space, people[rows[rows < len(people)]], points[theirs])
+    return reach / max(len(people), 1)
+
+
+def _count_reaching(space: FeatureSpace, people: FloatArray, points: FloatArray) -> FloatArray:
+    if not space.has_joint_rules:
+        used = space.restricting(people, points)
+        space = FeatureSpace(tuple(space.features[j] for j in used))
+        people, points = people[:, used], points[:, used]
+    person, alike = distinct_rows(people)
+    point, inverse = distinct_rows(points)
+    copies = np.bincount(alike)
+    most = _MOST_JOINTLY_COUNTED if space.has_joint_rules else _MOST_COUNTED
+    if len(person) > most:
+        # An even sample stands for all, or the time would grow with the square of the people.
+        sample = ((np.arange(most) + 0.5) * len(people) / most).astype(np.intp)
+        person, copies = np.argsort(alike, kind="stable")[sample], np.full(most, len(people) / most)
+    count = np.zeros(len(point))
+    for part in slices(len(point), len(person), 8_000_000):
+        reached = space.feasible_matrix(people[person], points[point[part]])
+        count[part] = np.einsum("i,ij->j", copies, reached)
+    return count[inverse]

@@ -1,0 +1,1 @@
+"""Points that bring the groups' burdens together."""

@@ -1,0 +1,204 @@
+"""Parity: minimise Z1 with the gap Z2 (equation 17) within a tolerance, or as small as it can be.
+
+Z2 alone is content with any equal burdens, however high, which is why Z1 stays the objective.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, lowest_per_owner
+from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
+from cf_fairness_plugin._selection.parity.candidates import (
+    SMALL,
+    Candidates,
+    candidates_of,
+    dearer_points,
+)
+from cf_fairness_plugin._selection.parity.group_burdens import (
+    GroupBurdens,
+    added_burden,
+    gap_rows,
+    spread_evenly,
+)
+from cf_fairness_plugin._selection.points.sharing import select_shared
+from cf_fairness_plugin._selection.program import Program, assignment_rows
+from cf_fairness_plugin._selection.solvers import solve
+from cf_fairness_plugin._selection.task import (
+    OPTIMAL_WITHIN,
+    Selection,
+    Task,
+    burden_and_sharing,
+    floor_of,
+)
+
+_PAIRS_A_PASS = 600
+_PASSES = 6
+_STRESSES = (4.0, 20.0, 1e6)
+"""Factors on the burdens of groups that sharing has put beyond the others' reach."""
+_AIM = 0.95
+"""The share of the tolerance to aim for, since burden comes in lumps."""
+_SLACK = 2e-6
+"""How far a solver may overstep a constraint."""
+
+
+def select_parity(
+    task: Task, alpha: float, by: str, tolerance: float, min_group_size: int = MIN_GROUP_SIZE
+) -> Selection:
+    """`tolerance` is a share of the largest group level at the least burden."""
+    served = task.least.found
+    if not served.any():
+        return select_shared(task, alpha)
+    burdens, allowed = GroupBurdens.of(task, by, min_group_size), tolerance + _SLACK
+    tried: list[tuple[FloatArray, Selection]] = []
+
+    def attempt(alpha: float, emphasis: FloatArray | None) -> tuple[FloatArray, Selection]:
+        spent = sum(selection.model_rows for _, selection in tried)
+        own = replace(task, effort=task.effort.after(spent))
+        base = select_shared(own, alpha, 1.0 if emphasis is None else emphasis)
+        selection = _level_up(own, burdens, base, alpha, tolerance, is_best=emphasis is None)
+        return burdens.at(task.space.burden(task.people, selection.points)[served]), selection
+
+    tried.append(attempt(alpha, None))
+    if alpha < 1 and np.ptp(tried[0][0]) > allowed:
+        # Sharing has put some groups beyond the others' reach, so they must share less.
+        reached, unshared = attempt(1.0, None)
+        value = burden_and_sharing(task, unshared.points, alpha)
+        tried.append((reached, replace(unshared, value=value, bound=tried[0][1].bound)))
+        stressed, last = np.zeros(len(served), dtype=bool), tried[0][0]
+        for stress in _STRESSES if np.ptp(reached) <= allowed else _STRESSES[-1:]:
+            too_high = (last > last.min() + tolerance).astype(np.float64)
+            stressed[served] |= burdens.factor.T @ too_high > 0
+            tried.append(attempt(alpha, np.where(stressed, stress, 1.0)))
+            if np.ptp(last := tried[-1][0]) <= allowed:
+                break
+    _, best = min(tried, key=lambda one: (round(max(np.ptp(one[0]), allowed), 9), one[1].value))
+    return replace(best, model_rows=sum(selection.model_rows for _, selection in tried))
+
+
+def _level_up(
+    task: Task,
+    burdens: GroupBurdens,
+    base: Selection,
+    alpha: float,
+    tolerance: float,
+    is_best: bool,
+) -> Selection:
+    """Close the gap in `base`, mostly by giving the better-off groups dearer points."""
+    space, served = task.space, task.least.found
+    people, start = task.people[served], base.points[served]
+    if (gap := burdens.gap(space.burden(people, start))) <= tolerance and is_best:
+        return base
+
+    rng, extra, rows = np.random.default_rng([task.effort.seed, 3]), start[:0], base.model_rows
+    gate = None if task.scorer is None else task.gate(task.effort.after(rows).rows_for(len(people)))
+    if gate is not None and task.proposes:
+        reach = gap / max(float(burdens.factor.sum(axis=1).max()), 1e-300)
+        extra = dearer_points(task, start, gate, reach, rng)
+    options = candidates_of(task, start, extra, alpha < 1, gate if space.overshoot else None, rng)
+    options, weight = options.up_to(burdens.cap), task.weight[served]
+    rows += 0 if gate is None else gate.meter.spent
+    usable = np.isin(np.arange(len(options.points)), options.point[options.is_base]) | (alpha == 1)
+    choice = spread_evenly(burdens, options, weight, usable, _AIM * tolerance)
+
+    cost = max(alpha, 1e-9) * weight[options.person] * options.burden
+    opening = (1 - alpha) / len(served)
+    whole = len(options.person) <= SMALL
+    for _ in range(1 if whole else _PASSES):
+        free = np.ones(len(cost), dtype=bool) if whole else _neighbourhood(options, choice, rng)
+        choice, bound = _resolve(task, burdens, options, choice, free, cost, opening, tolerance)
+        if burdens.gap(options.burden[choice]) <= tolerance + _SLACK:
+            break
+
+    points = base.points.copy()
+    points[served] = options.points[options.point[choice]]
+    value = burden_and_sharing(task, points, alpha)
+    if space.overshoot and gate is not None and gate.meter.ran_out:
+        return Selection(points, value, floor_of(task, alpha), rows)
+    # With burden divisible, and one opening a block, no choice among these points costs less.
+    least = np.minimum.reduceat(options.burden, np.unique(options.person, return_index=True)[1])
+    room = np.zeros(len(least))
+    np.maximum.at(room, options.person, options.burden - least[options.person])
+    reached = max(tolerance, burdens.gap(options.burden[choice]))
+    added, _ = added_burden(burdens, least, room, weight, reached)
+    first = np.unique(burdens.membership, return_index=True)[1]
+    relaxed = alpha * float(weight @ least + weight[first] @ added)
+    relaxed += opening * (space.blocks(people).max() + 1)
+    return Selection(points, value, max(bound, relaxed) if whole else relaxed, rows)
+
+
+def _neighbourhood(options: Candidates, choice: IntArray, rng: np.random.Generator) -> BoolArray:
+    """A few pairs for each of some people, drawn evenly from all theirs, and their choices."""
+    freed = rng.permutation(len(choice))[: _PAIRS_A_PASS // 8]
+    theirs = np.flatnonzero(np.isin(options.person, freed))
+    in_use = np.isin(options.point[theirs], options.point[choice])
+    luck = rng.random(len(theirs)) - 0.3 * in_use - options.is_base[theirs]
+    free = np.zeros(len(options.person), dtype=bool)
+    free[theirs[lowest_per_owner(options.person[theirs], luck, _PAIRS_A_PASS // len(freed))]] = True
+    free[choice[freed]] = True
+    return free
+
+
+def _resolve(
+    task: Task,
+    burdens: GroupBurdens,
+    options: Candidates,
+    choice: IntArray,
+    free: BoolArray,
+    cost: FloatArray,
+    opening: float,
+    tolerance: float,
+) -> tuple[IntArray, float]:
+    """Choose again among the `free` pairs: first for the gap, then for Z1 within that gap."""
+    pairs = np.flatnonzero(free)
+    who, person = np.unique(options.person[pairs], return_inverse=True)
+    paid_for = np.isin(options.point[pairs], options.point[np.delete(choice, who)]) | (opening == 0)
+    points, renumbered = np.unique(options.point[pairs[~paid_for]], return_inverse=True)
+    point = np.full(len(pairs), -1)
+    point[~paid_for] = renumbered
+    assignment, low, high = assignment_rows(person, point, len(who), len(points))
+
+    others = options.burden[choice]
+    others[who] = 0
+    factor = burdens.factor[:, who[person]] @ sparse.diags_array(options.burden[pairs])
+    factor = sparse.hstack([factor, sparse.csc_array((factor.shape[0], len(points)))])
+    gaps, gaps_low = gap_rows(factor, burdens.at(others))
+    size = gaps.shape[1]
+    only_gap = np.eye(1, size, size - 1)[0]
+    assignment.resize((assignment.shape[0], size))
+    matrix = sparse.vstack([assignment, gaps, sparse.csr_array(only_gap[None])], format="csr")
+
+    def start() -> FloatArray:
+        now = burdens.at(options.burden[choice])
+        taken = np.isin(pairs, choice[who]), np.isin(points, options.point[choice[who]])
+        return np.concatenate([*taken, [now.min(), max(np.ptp(now), tolerance)]])
+
+    def chosen(values: FloatArray) -> IntArray:
+        updated = choice.copy()
+        updated[who] = pairs[lowest_per_owner(person, -values[: len(pairs)])]
+        return updated
+
+    program = Program(
+        cost=only_gap,
+        high=np.append(np.ones(size - 2), [np.inf, np.inf]),
+        integer=np.arange(size) < size - 2,
+        matrix=matrix,
+        row_low=np.concatenate([low, gaps_low, [tolerance]]),
+        row_high=np.concatenate([high, np.full(len(gaps_low) + 1, np.inf)]),
+        start=start(),
+        tolerance=OPTIMAL_WITHIN / 10,
+    )
+    closest = True
+    if program.start[-1] > tolerance:
+        solution = solve(program, task.solver)
+        choice = chosen(solution.values)
+        closest = start()[-1] <= max(tolerance, solution.bound * (1 + OPTIMAL_WITHIN)) + _SLACK
+
+    z1 = np.concatenate([cost[pairs], np.full(len(points), opening), [0, 0]])
+    scale = z1.max() or 1.0
+    limits = np.append(program.high[:-1], start()[-1])
+    solution = solve(replace(program, cost=z1 / scale, high=limits, start=start()), task.solver)
+    return chosen(solution.values), solution.bound * scale if closest else -np.inf

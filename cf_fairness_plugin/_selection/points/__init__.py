@@ -1,0 +1,1 @@
+"""Shared points, which fix every feature."""

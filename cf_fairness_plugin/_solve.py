@@ -1,0 +1,182 @@
+"""Search, select and verify: the steps behind every entry point."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from cf_fairness_adapters.errors import InputError, ModelError
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, sorted_order
+from cf_fairness_plugin._core.groups import Groups
+from cf_fairness_plugin._model.reading import read_structure
+from cf_fairness_plugin._model.scorer import ModelScorer, in_batches
+from cf_fairness_plugin._prepare import Problem
+from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._search.recourse import Found, Recourse, Scorer
+from cf_fairness_plugin._search.request import Effort, Request, Searcher
+from cf_fairness_plugin._selection.actions.select import select_actions
+from cf_fairness_plugin._selection.options import Goal
+from cf_fairness_plugin._selection.parity.select import select_parity
+from cf_fairness_plugin._selection.points.effectiveness import select_effective
+from cf_fairness_plugin._selection.points.sharing import select_shared
+from cf_fairness_plugin._selection.task import Selection, Task
+from cf_fairness_plugin._table.labels import positions
+
+MAX_AFFECTED = 1_000_000
+_REPEATS, _REPEATED_ROWS = 4, 120
+
+
+@dataclass(frozen=True)
+class Searched:
+    """The least-burden recourse of some rows of a table, ready to be selected from."""
+
+    problem: Problem
+    scorer: ModelScorer
+    who: IntArray
+    """Positions in the table."""
+    task: Task
+    """In a fixed order of people, so that the order of the user's rows cannot matter."""
+    back: IntArray
+    """Each of `who`'s position in `task`."""
+    found: Found
+    """In the order of `task`."""
+
+    @property
+    def space(self) -> FeatureSpace:
+        return self.problem.space
+
+    @property
+    def model_rows(self) -> int:
+        return self.found.model_rows
+
+    @property
+    def people(self) -> FloatArray:
+        return self.task.people[self.back]
+
+    @property
+    def least(self) -> Recourse:
+        return self.task.least.take(self.back)
+
+    def select(self, goal: Goal) -> tuple[Recourse, Selection]:
+        """The verified recourse for this goal, in the order of `who`."""
+        task = replace(self.task, solver=goal.solver)
+        if goal.share == "actions":
+            selection = select_actions(task, goal.alpha, goal.max_subgroups, goal.max_changes)
+        elif not len(self.who):
+            selection = Selection(task.people, 0.0, 0.0)
+        elif goal.objective == "parity":
+            selection = select_parity(
+                task, goal.alpha, goal.parity_by, goal.parity_tolerance, goal.min_group_size
+            )
+        elif goal.objective == "effectiveness":
+            selection = select_effective(task)
+        else:
+            selection = select_shared(task, goal.alpha)
+        least, burden = task.least, task.space.burden
+        as_cheap = burden(task.people, selection.points) <= burden(task.people, least.points)
+        # Selection hands out another point only where it holds.
+        holds = least.holds | (selection.points != least.points).any(axis=1)
+        recourse = replace(
+            least, points=selection.points, proven=least.proven & as_cheap, holds=holds
+        ).take(self.back)
+        self.verify(recourse)
+        return recourse, selection
+
+    def verify(self, recourse: Recourse) -> None:
+        """Check that the model still rejects these people, and accepts their points."""
+        found = recourse.found
+        verify(
+            self.problem,
+            self.scorer,
+            self.who,
+            self.who[found],
+            recourse.points[found],
+            self.found.search == "exact",
+        )
+
+
+def verify(
+    problem: Problem,
+    scorer: Scorer,
+    who: IntArray,
+    owner: IntArray,
+    points: FloatArray,
+    is_read: bool = False,
+) -> None:
+    """Ask the model once more about the rows `who`, and the `points` about to be returned.
+
+    A model that `is_read` is known not to be random.
+    """
+    if not problem.space.feasible(problem.rows[owner], points).all():
+        raise RuntimeError("A counterfactual breaks the rules. This is a bug in the plugin.")
+    first, inverse = distinct_rows(points)
+    refused = ~scorer.accepts(points[first])[inverse]
+    # A model that decides at random gives a lone point the same answer half the time.
+    sample = first[:: len(first) // _REPEATED_ROWS + 1]
+    for _ in range(_REPEATS if len(sample) and not is_read else 0):
+        repeated = np.resize(sample, _REPEATED_ROWS)
+        refused[repeated[~scorer.accepts(points[repeated])]] = True
+    again = in_batches(problem.model.predict, problem.codec, problem.rows[who])
+    changed = ~np.isclose(again, problem.predicted[who], rtol=1e-4, atol=1e-6)
+    if refused.any() or changed.any():
+        raise ModelError(
+            f"model changed its answer for {refused.sum() + changed.sum():,} rows between calls, "
+            "so no result would hold. Turn off its randomness, such as dropout or sampling, and "
+            "do not refit it while it is being explained."
+        )
+
+
+def search(
+    problem: Problem,
+    scorer: ModelScorer,
+    who: IntArray,
+    groups: Groups,
+    positives: IntArray,
+    searcher: Searcher,
+    effort: Effort,
+) -> Searched:
+    """Find the least-burden recourse of the rows `who`. `groups` covers the whole table."""
+    if len(who) > MAX_AFFECTED:
+        raise InputError(
+            f"{problem.argument} has {len(who):,} people who need recourse, and the limit "
+            f"is {MAX_AFFECTED:,}. Give a random sample of its rows."
+        )
+    space, rows = problem.space, problem.rows
+    order = sorted_order(np.hstack([rows[who], groups.member[who]]))
+    people, groups = rows[who[order]], groups.take(who[order])
+    request = Request(
+        space,
+        scorer,
+        people,
+        problem.training_rows,
+        effort,
+        groups,
+        _positive(problem, scorer),
+        partial(read_structure, problem, scorer),
+    )
+    nobody = Recourse.unproven(people, people, np.zeros(len(people), dtype=bool))
+    found = searcher(request) if len(people) else Found(nobody, people, 0)
+    task = Task(
+        space,
+        people,
+        found.recourse,
+        found.pool,
+        groups,
+        positives,
+        scorer,
+        found.edge,
+        effort,
+        closed=found.closed,
+    )
+    return Searched(problem, scorer, who, task, np.argsort(order), found)
+
+
+def _positive(problem: Problem, scorer: ModelScorer) -> IntArray | None:
+    labels = problem.training.labels
+    if labels is None:
+        return None
+    if not isinstance(scorer.target, int):
+        return np.arange(len(labels))
+    return np.flatnonzero(positions(labels, problem.model.classes) == scorer.target)

@@ -1,0 +1,208 @@
+"""Encode frames as one matrix of numbers, and decode it for the model or for the user."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cf_fairness_adapters.errors import InputError, some
+from cf_fairness_plugin._core.arrays import FloatArray
+from cf_fairness_plugin._core.checks import suggestion
+from cf_fairness_plugin._table.categories import Category
+from cf_fairness_plugin._table.fields import Field, Number, OneHot, as_float64, is_short_float
+from cf_fairness_plugin._table.labels import in_order, positions
+from cf_fairness_plugin._table.tables import cast, check_table, dense
+from cf_fairness_plugin._table.training import Training
+
+MAX_CATEGORIES = 10_000
+"""For a feature that may change. Any other is only carried, and may have any number."""
+_IDENTIFIER_VALUES, _IDENTIFIER_SHARE = 50, 0.9
+"""A column with more values than this, and than this share of its rows, names rows, not kinds."""
+
+
+@dataclass(frozen=True)
+class Codec:
+    """One field for each column of the matrix. `columns` are the frame's, in training order."""
+
+    fields: tuple[Field, ...]
+    columns: tuple[str, ...]
+
+    def encode(self, argument: str, frame: pd.DataFrame, *, strict: bool = True) -> FloatArray:
+        """Encode a frame. Unless `strict`, an unseen category gets a negative code."""
+        check_table(argument, frame, list(self.columns))
+        frame = dense(frame)
+        return np.column_stack([f.encode(argument, frame, strict=strict) for f in self.fields])
+
+    def including(self, argument: str, frame: pd.DataFrame, movable: Sequence[int]) -> Codec:
+        """The same codec, with a code for each of the frame's categories that has none."""
+        fields = [
+            field.including(argument, frame, mutable=j in movable)
+            if isinstance(field, Category)
+            else field
+            for j, field in enumerate(self.fields)
+        ]
+        return replace(self, fields=tuple(fields))
+
+    def in_training_types(self) -> Codec | None:
+        """The codec that gives floats the training data's width, if this one does not."""
+        other = {
+            j: replace(field, dtype=field.trained_dtype)
+            for j, field in enumerate(self.fields)
+            if isinstance(field, Number) and field.dtype != field.trained_dtype
+        }
+        fields = tuple(other.get(j, field) for j, field in enumerate(self.fields))
+        return replace(self, fields=fields) if other else None
+
+    def decode(self, points: FloatArray) -> pd.DataFrame:
+        """A new frame in the types that the model was trained on. It shares no memory."""
+        columns: dict[str, Any] = {}
+        for field, values in zip(self.fields, np.ascontiguousarray(points.T), strict=True):
+            columns |= field.decode(values)
+        return pd.DataFrame({name: columns[name] for name in self.columns}, copy=False)
+
+    def restore(self, points: FloatArray, like: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
+        """A frame in the types of `like`, wherever those can hold the values."""
+        frame = self.decode(points)
+        ours, theirs = frame.dtypes.to_dict(), like.dtypes.to_dict()
+        for field, values in zip(self.fields, points.T, strict=True):
+            if all(ours[name] == theirs[name] for name in field.columns):
+                continue
+            if isinstance(field, Number) and is_short_float(field.dtype):
+                # Widened, the model's float32 would gain digits that the point does not have.
+                frame[field.name] = as_float64(frame[field.name])
+            try:
+                retyped = pd.DataFrame({n: cast(frame[n], like[n].dtype) for n in field.columns})
+            except (TypeError, ValueError, OverflowError):
+                continue
+            if np.array_equal(field.encode("", retyped, strict=False), values):
+                frame[list(field.columns)] = retyped
+        return frame.set_axis(index)
+
+    def field_of(self, argument: str, name: str) -> int:
+        """The position of the field that has this name, or holds this column."""
+        if named := self.fields_named([name]):
+            return named[0]
+        raise _not_a_feature(argument, name, self.columns)
+
+    def fields_named(self, names: Iterable[str]) -> list[int]:
+        """The positions of the fields that have any of these names, or hold such a column."""
+        wanted = set(names)
+        return [j for j, field in enumerate(self.fields) if wanted & {field.name, *field.columns}]
+
+
+def fit_codec(
+    training: Training,
+    rows: pd.DataFrame,
+    ordinal: Mapping[str, Sequence[Any]],
+    one_hot: Sequence[Sequence[str]],
+) -> tuple[Codec, FloatArray]:
+    """The codec for the training data and the user's `rows`, and the encoded training data."""
+    frame = training.frame
+    columns = tuple(frame.columns)
+    group_of = {name: tuple(group) for group in one_hot for name in group}
+    for argument, names in (("rules.ordinal", ordinal), ("rules.one_hot", group_of)):
+        for name in names:
+            if name not in columns:
+                raise _not_a_feature(argument, name, columns)
+    fields: list[Field] = []
+    for name in columns:
+        if name not in group_of:
+            continuous = name in training.continuous and name not in ordinal
+            if continuous:
+                fields.append(_number(frame[name], rows[name]))
+            else:
+                fields.append(_category(frame[name], rows[name], ordinal.get(name), training))
+        elif name == group_of[name][0]:
+            taken = {*columns, *(field.name for field in fields)}
+            fields.append(_one_hot(group_of[name], frame, taken))
+            if not training.has_rows:
+                turn = np.arange(len(frame), dtype=np.float64) % len(group_of[name])
+                frame = frame.assign(**fields[-1].decode(turn))
+    codec = Codec(tuple(fields), columns)
+    return codec, codec.encode("data's dataframe", frame)
+
+
+def check_categories(codec: Codec, movable: Sequence[int], rows: int) -> None:
+    """Refuse a category that may change, if it has too many values to choose among."""
+    many = [
+        field
+        for field in (codec.fields[j] for j in movable)
+        if isinstance(field, Category)
+        and (field.like_identifier or len(field.typed) > MAX_CATEGORIES)
+    ]
+    if many:
+        others = f" The same goes for {some([field.name for field in many[1:]])}."
+        raise InputError(
+            f"data treats {many[0].name!r} as a category, but it has {len(many[0].typed):,} "
+            f"different values in {rows:,} rows. List it in rules.immutable if it may not "
+            "change, or in continuous_features if it is a number, or merge its rare values."
+            + (others if many[1:] else "")
+        )
+
+
+def _number(trained: pd.Series, given: pd.Series) -> Number:
+    """Whole numbers get the training column's type, and floats the width of the user's table.
+
+    The model must see a float as the user will get it back, rounded no more and no less.
+    """
+    own = _numpy_type(trained) if trained.dtype.kind in "iuf" else np.dtype(np.float64)
+    short = is_short_float(given.dtype)
+    if own.kind != "f" and not (short and given.fillna(0.5).mod(1).any()):
+        return Number(trained.name, own, own)
+    return Number(trained.name, _numpy_type(given) if short else np.dtype(np.float64), own)
+
+
+def _numpy_type(column: pd.Series) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = np.dtype(getattr(column.dtype, "numpy_dtype", column.dtype))
+    return dtype
+
+
+def _category(
+    trained: pd.Series, given: pd.Series, order: Sequence[Any] | None, training: Training
+) -> Category:
+    name = trained.name
+    labels = in_order(trained.dropna().unique())
+    most = max(_IDENTIFIER_VALUES, _IDENTIFIER_SHARE * trained.count())
+    like_identifier = training.has_rows and len(labels) > most
+    seen = dict(enumerate(labels)) if order is None else _by_rank(name, labels, order)
+    labels = [seen.get(code, label) for code, label in enumerate(order or labels)]
+    typed = pd.Series(list(seen.values()), index=list(seen), dtype=trained.dtype)
+    # Models with native categories need the dtype, even where `Data` was given plain text.
+    if isinstance(given.dtype, pd.CategoricalDtype) and pd.api.types.is_string_dtype(typed):
+        typed = typed if typed.dtype == "category" else cast(typed, given.dtype)
+    gaps = trained[trained.isna()]
+    gap = gaps.iloc[0] if len(gaps) else np.nan
+    declared = tuple(getattr(trained.dtype, "categories", ()))
+    return Category(name, tuple(labels), typed, gap, order is not None, like_identifier, declared)
+
+
+def _by_rank(name: str, labels: list[Any], order: Sequence[Any]) -> dict[int, Any]:
+    """The training data's labels by their declared ranks, lowest first."""
+    ranked: dict[int, Any] = {}
+    for rank, label in zip(positions(pd.Series(labels, dtype=object), order), labels, strict=True):
+        if rank < 0 or rank in ranked:
+            raise InputError(
+                f"rules.ordinal[{name!r}] leaves out {label!r}, which the training data has. "
+                f"List every value, lowest first, in place of {list(order)}."
+            )
+        ranked[int(rank)] = label
+    return dict(sorted(ranked.items()))
+
+
+def _one_hot(columns: tuple[str, ...], frame: pd.DataFrame, taken: set[str]) -> OneHot:
+    name = str(columns[0]).rpartition("_")[0]
+    while not all(str(column).startswith(f"{name}_") for column in columns) and name:
+        name = name.rpartition("_")[0]
+    if not name or name in taken:
+        name = "|".join(map(str, columns))
+    return OneHot(name, columns, tuple(frame[column].dtype for column in columns))
+
+
+def _not_a_feature(argument: str, name: str, columns: Sequence[str]) -> InputError:
+    return InputError(
+        f"{argument} names {name!r}, which is not a feature. {suggestion(name, columns)}"
+    )

@@ -1,0 +1,61 @@
+"""How finely a numeric feature's values lie."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, bulk_of
+
+_STRAY_ROWS = 0.02
+_IMPUTED_VALUES = 10
+_MOST_PLACES = 22
+_UNROUNDED = 99
+_ROWS_A_VALUE, _STEPS_APART, _MOST_VALUES = 10, 20, 1_000
+
+
+def precision_of(values: FloatArray, counts: IntArray) -> tuple[int, bool]:
+    """The decimal places that nearly all rows have, and whether they are unrounded.
+
+    `values` are distinct and sorted, and `counts` says how many rows have each.
+    Zeros have every precision, so they do not vote. A minority that holds only a few values, each
+    two places finer than the rest, is taken for imputed means. Unrounded values get enough places
+    for a million steps across the bulk of them.
+    """
+    places = _places(values)
+    for decimals in np.unique(places[places != _UNROUNDED]).tolist():
+        finer = places > decimals
+        stray = counts[finer].sum() <= _STRAY_ROWS * counts[values != 0].sum()
+        imputed = (
+            finer.sum() <= _IMPUTED_VALUES
+            and (places[finer] >= decimals + 2).all()
+            and (~finer).sum() > 1
+            and counts[finer].sum() < counts[~finer].sum()
+        )
+        if stray or imputed:
+            return decimals, False
+    low, high = bulk_of(values, counts)
+    span = high - low or float(np.ptp(values)) or abs(high)
+    return min(6 - int(np.floor(np.log10(span))), 290), True
+
+
+def is_discrete(values: FloatArray, counts: IntArray, decimals: int) -> bool:
+    """Whether fractions repeat and lie far apart for their precision, as a rescaled count's do.
+
+    No one can have a value between them, yet a tree that splits at one would accept the least move.
+    """
+    repeat = 1 < len(values) <= min(_MOST_VALUES, counts.sum() / _ROWS_A_VALUE)
+    return bool(
+        repeat and decimals > 0 and np.median(np.diff(values)) > _STEPS_APART * 10.0**-decimals
+    )
+
+
+def _places(values: FloatArray) -> IntArray:
+    """The fewest decimal places that write each value in at most ten digits, or a whole one."""
+    places, left = np.full(len(values), _UNROUNDED), np.arange(len(values))
+    for decimals in range(_MOST_PLACES + 1):
+        left = left[np.abs(values[left]) * 10.0**decimals <= (1e10 if decimals else 2.0**53)]
+        written = np.round(values[left], decimals) == values[left]
+        places[left[written]], left = decimals, left[~written]
+        if not len(left):
+            break
+    return places

@@ -1,0 +1,61 @@
+"""Checks and repairs that every table of the user's goes through."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+from pandas.api.types import infer_dtype, is_hashable
+
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_plugin._core.checks import suggestion
+from cf_fairness_plugin._table.labels import cell, in_order
+
+MAX_ROWS = 5_000_000
+
+
+def check_table(argument: str, rows: Any, columns: list[str]) -> None:
+    """Refuse anything but a frame, within the size limit, that has each column once."""
+    if not isinstance(rows, pd.DataFrame):
+        raise InputError(f"{argument} is a {type(rows).__name__}. Give a pandas DataFrame.")
+    if not 0 < len(rows) <= MAX_ROWS:
+        raise InputError(f"{argument} has {len(rows):,} rows. Give from 1 to {MAX_ROWS:,}.")
+    repeated = set(rows.columns[rows.columns.duplicated()])
+    for name in columns:
+        if name in repeated:
+            raise InputError(f"{argument} has several columns named {name!r}. Keep one.")
+        if name not in rows.columns:
+            spare = [other for other in rows.columns if other not in columns]
+            hint = suggestion(name, spare) if spare else "Add it."
+            raise InputError(f"{argument} has no column {name!r}. {hint}")
+        if (column := rows[name]).dtype == object and infer_dtype(column).startswith("mixed"):
+            _check_cells(argument, column)
+
+
+def _check_cells(argument: str, column: pd.Series) -> None:
+    if (nested := ~column.map(is_hashable).to_numpy(dtype=bool)).any():
+        raise InputError(
+            f"{argument} has {cell(column, nested)}, which is not a single value. "
+            "Make that column's cells text or tuples."
+        )
+
+
+def dense(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame, or a copy in which sparse columns are ordinary ones."""
+    sparse = [at for at, dtype in enumerate(frame.dtypes) if isinstance(dtype, pd.SparseDtype)]
+    if sparse:
+        frame = frame.copy()
+        for at in sparse:
+            frame.isetitem(at, frame.iloc[:, at].sparse.to_dense().array)
+    return frame
+
+
+def cast(column: pd.Series, dtype: Any) -> pd.Series:
+    """`astype`, except that a category dtype gains at its end the values that it lacks."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        new = [label for label in column.dropna().unique() if label not in dtype.categories]
+        if new:
+            dtype = pd.CategoricalDtype([*dtype.categories, *in_order(new)], dtype.ordered)
+        # Between unordered category dtypes, astype keeps the old order of categories.
+        column = column.astype(object)
+    return column.astype(dtype)
