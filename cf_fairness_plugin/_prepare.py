@@ -1,11 +1,14 @@
-"""The user's data, model, rows and rules, checked and encoded once."""
+"""The first half of every call: check and encode the user's data, rules and model, once.
+
+`prepare` gives what depends on no person. `Prepared.read` adds a table of people to that.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,18 +16,17 @@ import pandas as pd
 from cf_fairness_adapters.data import check_data
 from cf_fairness_adapters.errors import InputError, ModelError
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray, sorted_order
-from cf_fairness_plugin._model.model import UserModel
-from cf_fairness_plugin._model.scorer import ModelScorer, in_batches
+from cf_fairness_plugin._model.model import Model, Target
 from cf_fairness_plugin._rules.constraints import build_space
 from cf_fairness_plugin._rules.joint import with_joint_rules
-from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._rules.rules import Rules, checked_rules
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._table.categories import Category
 from cf_fairness_plugin._table.codec import Codec, check_categories, fit_codec
 from cf_fairness_plugin._table.dummies import find_dummies
 from cf_fairness_plugin._table.fields import Number
 from cf_fairness_plugin._table.labels import cell, position_of, positions
-from cf_fairness_plugin._table.tables import check_table, dense
+from cf_fairness_plugin._table.tables import read_table
 from cf_fairness_plugin._table.training import Training, read_training
 
 _ROWS_TO_TELL_CLASSES = 2_000
@@ -32,26 +34,153 @@ _ROWS_TO_TELL_CLASSES = 2_000
 
 
 @dataclass(frozen=True)
-class Encoded:
-    """A table of people and the training data, as matrices in one feature space."""
+class Prepared:
+    """The table's encoding, the space that the rules leave, and the model, for any people."""
 
-    codec: Codec
     training: Training
+    codec: Codec
+    training_rows: FloatArray
+    """Empty where `Data` holds only metadata."""
+    rules: Rules
     space: FeatureSpace
+    dummies: Mapping[str, Sequence[str]]
+    """For each sensitive or immutable column, the 0/1 features that encode it."""
+    optional_model: Model | None
+    """None in a call that takes no model, such as `burden`."""
+
+    @property
+    def model(self) -> Model:
+        assert self.optional_model is not None
+        return self.optional_model
+
+    def fields_of(self, name: str) -> list[int]:
+        """The positions of the fields that a name stands for: none if the model never sees it."""
+        return self.codec.fields_named([name, *self.dummies.get(name, ())])
+
+    def read(self, argument: str, table: Any) -> Problem:
+        """Encode a table of people, and ask the model about them. Errors call it `argument`.
+
+        Categories that training lacks get codes of their own.
+        """
+        columns = list(self.codec.columns)
+        table = read_table(argument, table, columns)[columns].copy()
+        codec = self.codec.including(argument, table, self.space.movable)
+        rows = codec.encode(argument, table)
+        tables = self._tables() | {argument: rows}
+        parts = {part.name: getattr(self, part.name) for part in fields(Prepared)}
+        parts |= {"codec": codec, "space": with_joint_rules(self.space, codec, self.rules, tables)}
+        problem = Problem(**parts, argument=argument, table=table, rows=rows, predicted=None)
+        return problem if self.optional_model is None else problem.answered_by(self.model)
+
+    def with_model(self, model: Any, data: Any) -> Self:
+        """The same data and rules, with a `dice_ml.Model`."""
+        rows = self.training_rows[:2]
+        example = self.space.filled(rows if len(rows) else np.full((2, rows.shape[1]), MISSING))
+        loaded = Model(model, data, self.codec, self.training.labels, example)
+        return replace(self, optional_model=loaded)
+
+    def aimed_at(self, target: Target, threshold: float | None = None) -> Model:
+        """The model with this desired outcome, and with any margin that the rules ask for."""
+        if (margin := self.rules.min_probability) is not None:
+            if self.model.is_regressor or not self.model.has_probabilities:
+                raise InputError(
+                    f"rules.min_probability={margin} needs a classifier with predict_proba. "
+                    "Leave it out, or wrap the model in CalibratedClassifierCV."
+                )
+            threshold = max(threshold or 0, margin)
+        return self.model.aiming_at(target, threshold)
+
+    def class_of(self, argument: str, label: Any) -> int:
+        """The position of a label in the model's classes."""
+        if self.model.is_regressor:
+            raise InputError(
+                f"{argument}={label!r} needs a classifier, but model has model_type='regressor'. "
+                "Use generate_counterfactuals with desired_range, or wrap a classifier."
+            )
+        return position_of(argument, label, self.model.classes, "one of the model's classes")
+
+    def _tables(self) -> dict[str, FloatArray]:
+        """The rows that derived columns are checked on, by their names in errors."""
+        return {"data's dataframe": self.training_rows}
+
+
+def prepare(
+    data: Any,
+    like: Any,
+    rules: Rules | None,
+    *,
+    argument: str,
+    sensitive: Sequence[str] = (),
+    features_to_vary: Any = "all",
+    permitted_range: Any = None,
+) -> Prepared:
+    """Check and encode `data` and the rules, for tables with the columns and types of `like`.
+
+    Sensitive features become immutable. `with_model` adds the model.
+    """
+    check_data(data)
+    rules = checked_rules(rules)
+    like = read_table(argument, like, data.feature_names, levels=sensitive)
+    training = read_training(data, like)
+    codec, training_rows = fit_codec(training, like, rules.ordinal, rules.one_hot)
+    for name in rules.immutable:
+        # A column that only the table has, such as a hidden sensitive one, may be listed too.
+        if name not in like.columns:
+            codec.field_of("rules.immutable", name)
+    fixed = [*rules.immutable, *sensitive]
+    dummies = find_dummies(training, like, fixed)
+    space = build_space(
+        codec,
+        training,
+        training_rows,
+        rules,
+        frozen=codec.fields_named([*fixed, *(flag for own in dummies.values() for flag in own)]),
+        features_to_vary=features_to_vary,
+        permitted_range=permitted_range,
+    )
+    check_categories(codec, space.movable, len(training_rows))
+    known = training_rows if training.has_rows else training_rows[:0]
+    return Prepared(training, codec, known, rules, space, dummies, None)
+
+
+@dataclass(frozen=True)
+class Problem(Prepared):
+    """A table of people in a prepared space, with the model's answer for each."""
+
     argument: str
     """What the user calls `table`, for messages."""
     table: pd.DataFrame
     """A copy of the user's feature columns."""
     rows: FloatArray
-    training_rows: FloatArray
-    """Empty where `Data` holds only metadata."""
-    dummies: Mapping[str, Sequence[str]]
-    """The 0/1 features that encode each other column."""
-    rules: Rules
+    predicted: Any
+    """Positions in the model's classes, a regressor's values, or None without a model."""
 
-    def fields_of(self, name: str) -> list[int]:
-        """The positions of the fields that a name stands for: none if the model never sees it."""
-        return _fields_of(self.codec, self.dummies, name)
+    def with_model(self, model: Any, data: Any) -> Self:
+        """The same people, with the answers of a `dice_ml.Model`."""
+        return self.answered_by(super().with_model(model, data).model)
+
+    def answered_by(self, model: Model) -> Self:
+        """The same people with this model's answers, or an error that names the cell at fault."""
+
+        def works(rows: FloatArray) -> bool:
+            with suppress(ModelError):
+                model.with_codec(self.codec).predict(rows)
+                return True
+            return False
+
+        try:
+            problem = self._asking(model.with_codec(self.codec))
+        except ModelError as error:
+            # A model with a strict signature takes only the floats that it was trained on.
+            if (codec := self.codec.in_training_types()) is not None:
+                with suppress(ModelError):
+                    return self._asking(model.with_codec(codec))
+            if (fault := _cell_at_fault(self, works)) is not None:
+                raise fault from error
+            raise
+        if model.answers_by_position:
+            _check_order_of_classes(problem)
+        return problem
 
     def frame(self, points: FloatArray, owner: IntArray) -> pd.DataFrame:
         """Points in the table's own types, indexed by the rows that they belong to."""
@@ -70,146 +199,23 @@ class Encoded:
                     frame[name] = pd.Series(cells, index=frame.index, dtype=frame[name].dtype)
         return frame
 
+    def _asking(self, model: Model) -> Self:
+        predicted = model.predict(self.rows)
+        return replace(self, codec=model.codec, optional_model=model, predicted=predicted)
 
-def encode(
-    data: Any,
-    table: pd.DataFrame,
-    rules: Rules | None,
-    *,
-    argument: str,
-    sensitive: Sequence[str] = (),
-    features_to_vary: Any = "all",
-    permitted_range: Any = None,
-) -> Encoded:
-    """Check and encode the user's input. Sensitive features become immutable."""
-    check_data(data)
-    rules = checked_rules(rules)
-    check_table(argument, table, data.feature_names)
-    table = dense(table)
-    training = read_training(data, table)
-    codec, training_rows = fit_codec(training, table, rules.ordinal, rules.one_hot)
-    for name in rules.immutable:
-        # A column that only the table has, such as a hidden sensitive one, may be listed too.
-        if name not in table.columns:
-            codec.field_of("rules.immutable", name)
-    dummies, fixed = find_dummies(training, table), [*rules.immutable, *sensitive]
-    space = build_space(
-        codec,
-        training,
-        training_rows,
-        rules,
-        frozen=[j for name in fixed for j in _fields_of(codec, dummies, name)],
-        features_to_vary=features_to_vary,
-        permitted_range=permitted_range,
-    )
-    check_categories(codec, space.movable, len(training_rows))
-    codec = codec.including(argument, table, space.movable)
-    features = table[list(codec.columns)].copy()
-    known = training_rows if training.has_rows else training_rows[:0]
-    rows = codec.encode(argument, table)
-    space = with_joint_rules(space, codec, rules, {"data's dataframe": known, argument: rows})
-    return Encoded(codec, training, space, argument, features, rows, known, dummies, rules)
+    def _tables(self) -> dict[str, FloatArray]:
+        # These people count too, or a few later rows could hide that a derived column is rounded.
+        return super()._tables() | {self.argument: self.rows}
 
 
-def _fields_of(codec: Codec, dummies: Mapping[str, Sequence[str]], name: str) -> list[int]:
-    return codec.fields_named([name, *dummies.get(name, ())])
-
-
-def checked_rules(rules: Rules | None) -> Rules:
-    """The user's rules, or none."""
-    if not isinstance(rules, Rules | None):
-        raise InputError(f"rules={rules!r} cannot be used. Give cfp.Rules(immutable=[...], ...).")
-    return rules or Rules()
-
-
-@dataclass(frozen=True)
-class Problem(Encoded):
-    """An encoded table with the model's answer for each row."""
-
-    model: UserModel
-    predicted: Any
-    """Positions in the model's classes, or a regressor's values."""
-
-    @staticmethod
-    def of(encoded: Encoded, loaded_model: Any) -> Problem:
-        """Ask a loaded `dice_ml.Model` about each row."""
-
-        def model_for(codec: Codec, rows: FloatArray) -> UserModel:
-            return UserModel(loaded_model, encoded.training.labels, lambda: codec.decode(rows[:2]))
-
-        problem = _asked(encoded, model_for)
-        if problem.model.answers_by_position:
-            _check_order_of_classes(problem)
-        return problem
-
-    def with_table(self, argument: str, table: pd.DataFrame) -> Problem:
-        """The same problem for another table. Its unseen categories get codes of their own."""
-        check_table(argument, table, list(self.codec.columns))
-        table = dense(table[list(self.codec.columns)]).copy()
-        codec = self.codec.including(argument, table, self.space.movable)
-        rows = codec.encode(argument, table)
-        # The earlier tables count too, or a few rows could hide that a derived column is rounded.
-        tables = {"data's dataframe": self.training_rows, self.argument: self.rows, argument: rows}
-        space = with_joint_rules(self.space, codec, self.rules, tables)
-        other = replace(self, codec=codec, space=space, argument=argument, table=table, rows=rows)
-        return _asked(other, lambda *_: self.model)
-
-    def scorer_for(self, target: Any, threshold: float | None = None) -> ModelScorer:
-        """The scorer for a position in the model's classes, or for a regressor's range."""
-        if (margin := self.rules.min_probability) is not None:
-            if self.model.is_regressor or not self.model.has_probabilities:
-                raise InputError(
-                    f"rules.min_probability={margin} needs a classifier with predict_proba. "
-                    "Leave it out, or wrap the model in CalibratedClassifierCV."
-                )
-            threshold = max(threshold or 0, margin)
-        return ModelScorer(self.codec, self.model, target, threshold)
-
-    def class_of(self, argument: str, label: Any) -> int:
-        """The position of a label in the model's classes."""
-        if self.model.is_regressor:
-            raise InputError(
-                f"{argument}={label!r} needs a classifier, but model has model_type='regressor'. "
-                "Use generate_counterfactuals with desired_range, or wrap a classifier."
-            )
-        return position_of(argument, label, self.model.classes, "one of the model's classes")
-
-
-def _asked(encoded: Encoded, model_for: Callable[[Codec, FloatArray], UserModel]) -> Problem:
-    """The model's answers, or the error that names the cell that it cannot take."""
-
-    def ask(codec: Codec, rows: FloatArray) -> Problem:
-        model = model_for(codec, rows)
-        parts = {part.name: getattr(encoded, part.name) for part in fields(Encoded)}
-        parts |= {"codec": codec, "rows": rows}
-        return Problem(**parts, model=model, predicted=in_batches(model.predict, codec, rows))
-
-    def works(rows: FloatArray) -> bool:
-        with suppress(ModelError):
-            ask(encoded.codec, rows)
-            return True
-        return False
-
-    try:
-        return ask(encoded.codec, encoded.rows)
-    except ModelError as error:
-        # A model with a strict signature takes only the floats that it was trained on.
-        if (codec := encoded.codec.in_training_types()) is not None:
-            with suppress(ModelError):
-                return ask(codec, encoded.rows)
-        if (fault := _cell_at_fault(encoded, works)) is not None:
-            raise fault from error
-        raise
-
-
-def _cell_at_fault(encoded: Encoded, works: Callable[[FloatArray], bool]) -> InputError | None:
+def _cell_at_fault(problem: Problem, works: Callable[[FloatArray], bool]) -> InputError | None:
     """The error that names an unseen category or a missing value, if the model fails on one."""
-    rows, argument = encoded.rows, encoded.argument
+    rows, argument = problem.rows, problem.argument
     absent, unseen = rows == MISSING, np.zeros(rows.shape, dtype=bool)
-    for j, field in enumerate(encoded.codec.fields):
+    for j, field in enumerate(problem.codec.fields):
         if isinstance(field, Category):
             unseen[:, j] = np.isin(rows[:, j], field.unseen)
-    ordinary = encoded.space.filled(np.where(unseen, MISSING, rows))
+    ordinary = problem.space.filled(np.where(unseen, MISSING, rows))
 
     def fails_on(flagged: BoolArray, j: int) -> bool:
         points = ordinary[flagged]
@@ -218,8 +224,8 @@ def _cell_at_fault(encoded: Encoded, works: Callable[[FloatArray], bool]) -> Inp
         points[:, j] = rows[flagged, j]
         return not works(points)
 
-    for j, field in enumerate(encoded.codec.fields):
-        column = encoded.table[field.columns[0]]
+    for j, field in enumerate(problem.codec.fields):
+        column = problem.table[field.columns[0]]
         if isinstance(field, Category) and fails_on(unseen[:, j], j):
             return field.refusal(argument, column, unseen[:, j])
         if fails_on(absent[:, j], j):
@@ -244,9 +250,7 @@ def _check_order_of_classes(problem: Problem) -> None:
     if not all(map(len, each)):
         return
     low, high = (
-        in_batches(
-            model.strengths, problem.codec, rows[who[:: len(who) // _ROWS_TO_TELL_CLASSES + 1]]
-        )[:, 1].mean()
+        model.class_scores(rows[who[:: len(who) // _ROWS_TO_TELL_CLASSES + 1]])[:, 1].mean()
         for who in each
     )
     if high < low:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from cf_fairness_adapters.errors import InputError, ModelError
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, sorted_order
 from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._model.reading import read_structure
-from cf_fairness_plugin._model.scorer import ModelScorer, in_batches
+from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.recourse import Found, Recourse, Scorer
@@ -33,7 +31,7 @@ class Searched:
     """The least-burden recourse of some rows of a table, ready to be selected from."""
 
     problem: Problem
-    scorer: ModelScorer
+    scorer: Model
     who: IntArray
     """Positions in the table."""
     task: Task
@@ -118,7 +116,7 @@ def verify(
     for _ in range(_REPEATS if len(sample) and not is_read else 0):
         repeated = np.resize(sample, _REPEATED_ROWS)
         refused[repeated[~scorer.accepts(points[repeated])]] = True
-    again = in_batches(problem.model.predict, problem.codec, problem.rows[who])
+    again = problem.model.predict(problem.rows[who])
     changed = ~np.isclose(again, problem.predicted[who], rtol=1e-4, atol=1e-6)
     if refused.any() or changed.any():
         raise ModelError(
@@ -130,7 +128,7 @@ def verify(
 
 def search(
     problem: Problem,
-    scorer: ModelScorer,
+    scorer: Model,
     who: IntArray,
     groups: Groups,
     positives: IntArray,
@@ -154,7 +152,6 @@ def search(
         effort,
         groups,
         _positive(problem, scorer),
-        partial(read_structure, problem, scorer),
     )
     nobody = Recourse.unproven(people, people, np.zeros(len(people), dtype=bool))
     found = searcher(request) if len(people) else Found(nobody, people, 0)
@@ -173,7 +170,7 @@ def search(
     return Searched(problem, scorer, who, task, np.argsort(order), found)
 
 
-def _positive(problem: Problem, scorer: ModelScorer) -> IntArray | None:
+def _positive(problem: Problem, scorer: Model) -> IntArray | None:
     labels = problem.training.labels
     if labels is None:
         return None

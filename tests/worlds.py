@@ -15,10 +15,8 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import builders
 import cf_fairness_plugin as cfp
-from cf_fairness_adapters.model import prepared
 from cf_fairness_plugin._core.arrays import MISSING
-from cf_fairness_plugin._model.reading import read_structure
-from cf_fairness_plugin._prepare import Problem, encode
+from cf_fairness_plugin._prepare import Problem, prepare
 from cf_fairness_plugin._search.methods import searcher_for
 from cf_fairness_plugin._search.request import Effort, Request
 
@@ -145,9 +143,9 @@ class World:
     def of(cls, table, fitted, rows, rules=None, target=1, threshold=None, numbers=NUMBERS, **more):
         kind = "regressor" if isinstance(target, tuple) else "classifier"
         data, model = builders.wrap(table, fitted, numbers, model_type=kind)
-        encoded = encode(data, rows, cfp.Rules(**(rules or {})), argument="rows", **more)
-        problem = Problem.of(encoded, prepared(model, data))
-        scorer = problem.scorer_for(target, threshold)
+        prepared = prepare(data, rows, cfp.Rules(**(rules or {})), argument="rows", **more)
+        problem = prepared.with_model(model, data).read("rows", rows)
+        scorer = problem.aimed_at(target, threshold)
         return cls(problem, scorer, problem.rows[~scorer.accepts(problem.rows)])
 
     def search(self, name="exact", space=None, **effort):
@@ -158,7 +156,6 @@ class World:
             self.people,
             problem.training_rows,
             Effort(**effort),
-            read_model=partial(read_structure, problem, self.scorer),
         )
         return searcher_for("counterfair", name)(request)
 

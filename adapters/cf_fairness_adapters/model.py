@@ -30,7 +30,7 @@ _MODES = RLock()
 """Held while a PyTorch module's layers are out of the mode that their owner left them in."""
 
 
-def prepared(model: Any, data: Any) -> Any:
+def _loaded(model: Any, data: Any) -> Any:
     """A loaded copy of a `dice_ml.Model`, set up as DiCE's explainers set up the original."""
     check_model(model)
     model = copy.copy(model)
@@ -52,10 +52,10 @@ def check_model(model: Any) -> None:
 
 
 class HostModel:
-    """A loaded `dice_ml.Model`. Whatever it raises becomes a `ModelError`."""
+    """A loaded copy of a `dice_ml.Model`. Whatever it raises becomes a `ModelError`."""
 
-    def __init__(self, model: Any):
-        self._model = model
+    def __init__(self, model: Any, data: Any):
+        self._model = model = _loaded(model, data)
         self.is_network = model.backend in _NETWORKS
         self.is_regressor = getattr(model, "model_type", None) == "regressor"
         # Unless the user wrote their own `get_output`, the estimator is asked directly.
@@ -95,7 +95,7 @@ class HostModel:
         return cutoff_of(self._model.model) if self._function is None else self._function.cutoff
 
     @property
-    def classes(self) -> tuple[Any, ...] | None:
+    def declared_classes(self) -> tuple[Any, ...] | None:
         """The estimator's classes, where it tells them."""
         if self.is_network or self.answers_by_position:
             return None
@@ -105,7 +105,8 @@ class HostModel:
     @property
     def answers_by_position(self) -> bool:
         """Whether `predict` says 0 and 1 for two classes whose labels it was never told."""
-        return self._function is not None and self._function.classes is None
+        function = self._function
+        return function is not None and function.classes is None and not self.is_regressor
 
     def columns(self, given: Sequence[str]) -> list[str]:
         """Those of the `given` columns that `estimator` gets, in its order."""

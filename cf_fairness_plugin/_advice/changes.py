@@ -22,7 +22,7 @@ from cf_fairness_plugin._advice.counterfactuals import (
 from cf_fairness_plugin._advice.tables import Numeric, numeric_in, readable
 from cf_fairness_plugin._audit.record import Record, numeric_features
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray, in_32_bits
-from cf_fairness_plugin._prepare import Encoded
+from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._table.fields import as_float64, read_numbers
@@ -110,21 +110,21 @@ def known_burden(space: FeatureSpace, people: FloatArray, points: FloatArray) ->
     return np.where(lost, np.nan, space.feature_burden(people, np.where(lost, people, points)))
 
 
-def _of_points(encoded: Encoded, owner: IntArray, points: FloatArray) -> pd.DataFrame:
+def _of_points(problem: Problem, owner: IntArray, points: FloatArray) -> pd.DataFrame:
     """The table of changes for these points. `owner` holds rows of the encoded table."""
-    people, index = encoded.rows[owner], encoded.table.index[owner]
+    people, index = problem.rows[owner], problem.table.index[owner]
     return advice.advice_table(
-        readable(encoded, people, index),
-        readable(encoded, points, index),
-        pd.DataFrame(known_burden(encoded.space, people, points)),
-        encoded.table.iloc[owner],
-        encoded.frame(points, owner),
+        readable(problem, people, index),
+        readable(problem, points, index),
+        pd.DataFrame(known_burden(problem.space, people, points)),
+        problem.table.iloc[owner],
+        problem.frame(points, owner),
     )
 
 
-def with_changes(result: Any, encoded: Encoded, owner: IntArray, points: FloatArray) -> Any:
+def with_changes(result: Any, problem: Problem, owner: IntArray, points: FloatArray) -> Any:
     """Let an explainer's result carry the changes that its points make, and so their burdens."""
-    return _carrying(result, _of_points(encoded, owner, points), numeric_in(encoded))
+    return _carrying(result, _of_points(problem, owner, points), numeric_in(problem))
 
 
 def with_advice(result: Any, record: Record) -> Any:
@@ -194,11 +194,11 @@ def _read(result: Any, data: Any, rules: Rules | None) -> tuple[pd.DataFrame, Nu
     if data is None:
         features = queries.columns.drop(examples[0].data_interface.outcome_name, errors="ignore")
         return _unmeasured(queries[features].iloc[owner], found, is_exact(result))
-    encoded, points = encode_result(data, queries, found, rules)
+    problem, points = encode_result(data, queries, found, rules)
     if not is_exact(result):
-        points = _shortened(without_rounding(points, encoded.rows[owner]))
-        encoded = replace(encoded, rows=_shortened(encoded.rows))
-    return _of_points(encoded, owner, points), numeric_in(encoded)
+        points = _shortened(without_rounding(points, problem.rows[owner]))
+        problem = replace(problem, rows=_shortened(problem.rows))
+    return _of_points(problem, owner, points), numeric_in(problem)
 
 
 def _unmeasured(

@@ -10,13 +10,13 @@ import pandas as pd
 from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_adapters.model import prepared
 from cf_fairness_adapters.results import Examples, read_explanations
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, in_32_bits
-from cf_fairness_plugin._model.scorer import ModelScorer
-from cf_fairness_plugin._prepare import Encoded, Problem, encode
+from cf_fairness_plugin._model.model import Model
+from cf_fairness_plugin._prepare import Problem, prepare
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.recourse import Recourse
+from cf_fairness_plugin._table.tables import as_pandas
 
 # Rounding to 32 bits, and then to some decimals, moves a number by up to this share.
 _ROUNDING = 2e-7
@@ -40,14 +40,15 @@ def query_index(result: CounterfactualExplanations) -> pd.Index:
 
 
 def read_counterfactuals(
-    argument: str, encoded: Encoded, given: Any
+    argument: str, problem: Problem, given: Any
 ) -> tuple[IntArray, FloatArray]:
     """Counterfactuals in a frame or a DiCE result: their rows in the table, and their points."""
     if isinstance(given, CounterfactualExplanations):
-        return _matched_to_table(argument, encoded, given)
+        return _matched_to_table(argument, problem, given)
+    given = as_pandas(given)
     if isinstance(given, pd.DataFrame) and not len(given):
-        return np.zeros(0, dtype=np.intp), encoded.rows[:0]
-    points, index = encoded.codec.encode(argument, given, strict=False), encoded.table.index
+        return np.zeros(0, dtype=np.intp), problem.rows[:0]
+    points, index = problem.codec.encode(argument, given, strict=False), problem.table.index
     if given.index.equals(index):
         return np.arange(len(index)), points
     repeated = index.duplicated(keep=False)
@@ -55,31 +56,32 @@ def read_counterfactuals(
     if (found < 0).any():
         raise InputError(
             f"{argument} has the index label {given.index[found < 0].tolist()[0]!r}, which does "
-            f"not name exactly one row of {encoded.argument}. Give both the same unique index."
+            f"not name exactly one row of {problem.argument}. Give both the same unique index."
         )
     return np.flatnonzero(~repeated)[found], points
 
 
 def encode_result(
     data: Any, queries: pd.DataFrame, found: pd.DataFrame, rules: Rules | None
-) -> tuple[Encoded, FloatArray]:
+) -> tuple[Problem, FloatArray]:
     """A finished result's queries, and the points of its counterfactuals."""
     # Nothing is left to search, so a column may have any number of values, and new ones.
-    encoded = encode(data, queries, rules, argument="result", features_to_vary=[])
-    codec = encoded.codec.including("result", found, movable=[])
-    return replace(encoded, codec=codec), codec.encode("result", found)
+    prepared = prepare(data, queries, rules, argument="result", features_to_vary=[])
+    problem = prepared.read("result", queries)
+    codec = problem.codec.including("result", found, movable=[])
+    return replace(problem, codec=codec), codec.encode("result", found)
 
 
 def read_dice_result(
     result: CounterfactualExplanations, data: Any, model: Any, rules: Rules | None
-) -> tuple[pd.DataFrame, Encoded, ModelScorer, Recourse]:
+) -> tuple[pd.DataFrame, Problem, Model, Recourse]:
     """A result with no table: its queries, also encoded, their aim, and each one's first answer."""
     queries, frames = read_explanations(result)
     queries = queries if queries.index.is_unique else queries.reset_index(drop=True)
     found = np.array([len(frame) > 0 for frame in frames])
     firsts = pd.concat([frame[:1] for frame in frames if len(frame)] or [queries])
-    encoded, answers = encode_result(data, queries, firsts, rules)
-    problem = Problem.of(encoded, prepared(model, data))
+    problem, answers = encode_result(data, queries, firsts, rules)
+    problem = problem.with_model(model, data)
     wanted = {(one.desired_class, *(one.desired_range or ())) for one in result.cf_examples_list}
     if len(wanted) > 1:
         raise InputError("result aims at several outcomes. Explain one desired_class at a time.")
@@ -88,39 +90,39 @@ def read_dice_result(
         label = problem.model.classes[1 - problem.predicted[0]]
     target = tuple(ends) if problem.model.is_regressor else problem.class_of("result", label)
 
-    points = encoded.rows.copy()
+    points = problem.rows.copy()
     points[found] = answers[: found.sum()]
     if not is_exact(result):
-        points = without_rounding(points, encoded.rows)
-    recourse = Recourse.unproven(encoded.rows, points, found)
-    return queries, encoded, problem.scorer_for(target), recourse
+        points = without_rounding(points, problem.rows)
+    recourse = Recourse.unproven(problem.rows, points, found)
+    return queries, problem, problem.aimed_at(target), recourse
 
 
-def _matched_to_table(argument: str, encoded: Encoded, result: Any) -> tuple[IntArray, FloatArray]:
+def _matched_to_table(argument: str, problem: Problem, result: Any) -> tuple[IntArray, FloatArray]:
     """DiCE drops the queries' index and rounds them to 32 bits, so they are matched by value."""
     if not result.cf_examples_list:
-        return np.zeros(0, dtype=np.intp), encoded.rows[:0]
+        return np.zeros(0, dtype=np.intp), problem.rows[:0]
     queries, frames = read_explanations(result)
 
     def keys(rows: FloatArray) -> list[bytes]:
         return [row.tobytes() for row in in_32_bits(rows)]
 
     rows_with: dict[bytes, list[int]] = {}
-    for row, key in enumerate(keys(encoded.rows)):
+    for row, key in enumerate(keys(problem.rows)):
         rows_with.setdefault(key, []).append(row)
-    asked = encoded.codec.encode(argument, queries)
+    asked = problem.codec.encode(argument, queries)
     answers: dict[bytes, list[int]] = {}
     for query, key in enumerate(keys(asked)):
         if key not in rows_with:
             raise InputError(
-                f"{argument} explains a row that {encoded.argument} does not have: "
+                f"{argument} explains a row that {problem.argument} does not have: "
                 f"{queries.iloc[query].to_dict()}. Give the table that the queries came from."
             )
         answers.setdefault(key, []).append(query)
     edges = np.cumsum([0, *map(len, frames)])
     if not edges[-1]:
-        return np.zeros(0, dtype=np.intp), encoded.rows[:0]
-    found = encoded.codec.encode(argument, pd.concat([f for f in frames if len(f)]), strict=False)
+        return np.zeros(0, dtype=np.intp), problem.rows[:0]
+    found = problem.codec.encode(argument, pd.concat([f for f in frames if len(f)]), strict=False)
     # Identical people take their queries' answers in turn.
     triples = [
         (row, query, at)
@@ -130,7 +132,7 @@ def _matched_to_table(argument: str, encoded: Encoded, result: Any) -> tuple[Int
         for at in range(edges[query], edges[query + 1])
     ]
     owner, asker, place = np.array(sorted(triples), dtype=np.intp).T
-    people, points = encoded.rows[owner], found[place]
+    people, points = problem.rows[owner], found[place]
     if is_exact(result):
         return owner, np.where(points == asked[asker], people, points)
     return owner, without_rounding(points, people)

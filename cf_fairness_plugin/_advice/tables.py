@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
-from cf_fairness_plugin._prepare import Encoded
+from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._table.fields import Number
 
 
-def numeric_in(encoded: Encoded) -> Numeric:
+def numeric_in(problem: Problem) -> Numeric:
     """The features that are numbers, with their special values."""
-    return {one.name: one.special for one in encoded.space.features if not one.coded}
+    return {one.name: one.special for one in problem.space.features if not one.coded}
 
 
-def readable(encoded: Encoded, points: FloatArray, index: pd.Index) -> pd.DataFrame:
+def readable(problem: Problem, points: FloatArray, index: pd.Index) -> pd.DataFrame:
     """One column for each feature: floats for numbers, and labels as text for the rest."""
     columns = {}
-    for field, values in zip(encoded.codec.fields, points.T, strict=True):
+    for field, values in zip(problem.codec.fields, points.T, strict=True):
         if isinstance(field, Number):
             columns[field.name] = pd.Series(np.where(values == MISSING, np.nan, values))
         else:

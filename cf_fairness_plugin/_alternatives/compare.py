@@ -32,7 +32,7 @@ from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.methods import Method, Search, searcher_for
 from cf_fairness_plugin._selection.options import Goal, checked_effort
 from cf_fairness_plugin._table.outcomes import read_labels
-from cf_fairness_plugin._table.tables import check_table
+from cf_fairness_plugin._table.tables import read_table
 
 MAX_MODELS = 100
 
@@ -153,7 +153,7 @@ def compare_models(
     effort = checked_effort(budget, random_state, n_jobs, progress)
     wrapped = _checked_models(models)
     check_data(data)
-    check_table("table", table, [data.outcome_name])
+    table = read_table("table", table, [data.outcome_name])
     # Every model is tried before the first search, so that a fault in the last is soon heard of.
     populations, correct = {}, {}
     for name, model in wrapped.items():
@@ -176,7 +176,7 @@ def compare_models(
     values = [{measure: one.value for measure, one in own.items()} for own in figures.values()]
     index = pd.Index(list(figures), name="model", dtype=object)
     differences = paired.differences(figures, samples[index[0]])
-    gaps = paired.gap_changes(samples, first.scorer.margin(first.rows))
+    gaps = paired.gap_changes(samples, first.model.margin(first.rows))
     return ModelComparison(
         table=with_verdicts(pd.DataFrame(values, index), differences, gaps, accuracy_tolerance),
         differences=differences,

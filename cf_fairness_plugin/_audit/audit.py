@@ -15,6 +15,7 @@ from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.methods import Method, Search, searcher_for
 from cf_fairness_plugin._selection.options import Goal, checked_effort
+from cf_fairness_plugin._table.tables import read_table
 
 
 def audit(
@@ -94,6 +95,7 @@ def audit(
     """
     searcher = searcher_for(method, search)
     effort = checked_effort(budget, random_state, n_jobs, progress)
+    table = read_table("table", table)
     population = read_population(
         data, model, table, sensitive_features, favorable_label, rules, affected
     )

@@ -74,7 +74,9 @@ def _strata(
             f"controls={list(controls)!r} names every sensitive feature, so nobody could be "
             "compared with another group. Leave those out of controls."
         )
-    first, stratum = distinct_rows(read_groups(population, table, controls, "controls").member)
+    first, stratum = distinct_rows(
+        read_groups(population.codec, population.argument, table, controls, "controls").member
+    )
     counts = np.array([len(np.unique(column)) for column in groups.member.T])
     pairs = int((counts * (counts - 1) // 2).sum())
     if pairs * len(first) > MAX_PAIRS_TIMES_STRATA:

@@ -34,7 +34,7 @@ def best_of(
     affected, space = population.affected, population.space
     wanted = np.isin(owner, affected)
     owner, points = owner[wanted], points[wanted]
-    usable = Gate(space, Meter(population.scorer)).accepts(population.rows[owner], points)
+    usable = Gate(space, Meter(population.model)).accepts(population.rows[owner], points)
     order = np.lexsort((space.burden(population.rows[owner], points), ~usable))
     rows, first = np.unique(owner[order], return_index=True)
     at, best = np.searchsorted(affected, rows), order[first]

@@ -21,11 +21,11 @@ _SCORE_DIGITS = 5
 
 def identify(population: Population) -> dict[str, Any]:
     """The fields of `AuditInfo` that describe the model and the data."""
-    target, labels, groups = population.scorer.target, population.labels, population.groups
+    target, labels, groups = population.model.target, population.labels, population.groups
     accepted, known = population.predicted == target, labels >= 0
     features = _row_hashes(population, population.rows)
     scored = np.argsort(features, kind="stable")[:_SCORED_ROWS]
-    scores = population.scorer.score(population.rows[scored])
+    scores = population.model.score(population.rows[scored])
     names = pd.util.hash_array(np.array([f"{f}={label}" for f, label in groups.keys], dtype=object))
     whole = pd.DataFrame(
         {"row": features, "groups": names[groups.member].sum(axis=1), "label": labels}
@@ -53,7 +53,7 @@ def _cutoff(population: Population, probability: FloatArray, accepted: BoolArray
     below, above = probability[~accepted].max(initial=0), probability[accepted].min(initial=1)
     slack = 10.0**-_SCORE_DIGITS
     # A model's cut-off is on one class, which need not be the favourable one.
-    cutoffs = (own, 1 - own) if population.scorer.target == 1 else (1 - own, own)
+    cutoffs = (own, 1 - own) if population.model.target == 1 else (1 - own, own)
     return next((round(c, 12) for c in cutoffs if below - slack <= c <= above + slack), None)
 
 

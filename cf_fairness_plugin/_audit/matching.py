@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -28,8 +27,8 @@ def match(
 ) -> pd.DataFrame:
     """Each row's cheapest subgroup whose advice obeys their rules, is accepted and holds."""
     searched.verify(recourse)
-    problem = searched.problem.with_table("rows", rows)
-    scorer, everyone = replace(searched.scorer, codec=problem.codec), problem.rows
+    problem = searched.problem.read("rows", rows)
+    scorer, everyone = searched.scorer.with_codec(problem.codec), problem.rows
     # A margin is asked of advice, and not of someone whom the model accepts as they are.
     accepted = problem.predicted == scorer.target
     rejected = np.flatnonzero(~accepted)
@@ -49,7 +48,7 @@ def match(
         "subgroup": pd.arrays.IntegerArray(subgroup, ~matched),
         "burden": np.where(matched, burden, np.nan),
     }
-    return pd.DataFrame(columns, index=rows.index)
+    return pd.DataFrame(columns, index=problem.table.index)
 
 
 def _to_actions(

@@ -11,7 +11,7 @@ from cf_fairness_plugin._advice.changes import known_burden
 from cf_fairness_plugin._advice.counterfactuals import read_counterfactuals
 from cf_fairness_plugin._audit.evaluation import best_of, group_levels
 from cf_fairness_plugin._audit.population import Affected, read_population
-from cf_fairness_plugin._prepare import encode
+from cf_fairness_plugin._prepare import prepare
 from cf_fairness_plugin._rules.rules import Rules
 
 
@@ -43,10 +43,10 @@ def burden(
     >>> burden(data, train[:1], train[:1].assign(age=30, job="b")).tolist()
     [0.625]
     """
-    encoded = encode(data, people, rules, argument="people")
-    owner, points = read_counterfactuals("counterfactuals", encoded, counterfactuals)
-    values = known_burden(encoded.space, encoded.rows[owner], points).sum(axis=1)
-    return pd.Series(values, index=people.index[owner], name="burden")
+    problem = prepare(data, people, rules, argument="people").read("people", people)
+    owner, points = read_counterfactuals("counterfactuals", problem, counterfactuals)
+    values = known_burden(problem.space, problem.rows[owner], points).sum(axis=1)
+    return pd.Series(values, index=problem.table.index[owner], name="burden")
 
 
 def accuracy_weighted_burden(

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_adapters.model import prepared
 from cf_fairness_plugin._core.arrays import (
     BoolArray,
     IntArray,
 )
 from cf_fairness_plugin._core.checks import check_choice
 from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._model.scorer import ModelScorer
-from cf_fairness_plugin._prepare import Problem, encode
+from cf_fairness_plugin._prepare import Problem, prepare
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.request import Effort, Searcher
 from cf_fairness_plugin._solve import (
@@ -28,7 +26,7 @@ from cf_fairness_plugin._solve import (
 from cf_fairness_plugin._table.labels import ABSENT, positions
 from cf_fairness_plugin._table.outcomes import read_labels
 from cf_fairness_plugin._table.sensitive import read_groups, sensitive_names
-from cf_fairness_plugin._table.tables import check_table
+from cf_fairness_plugin._table.tables import check_table, read_table
 
 Affected = Literal["auto", "rejected"]
 
@@ -40,9 +38,8 @@ _WITHOUT_LABELS = (
 
 @dataclass(frozen=True)
 class Population(Problem):
-    """A table, the model's favourable outcome, and the groups to compare."""
+    """A table, the model aimed at its favourable outcome, and the groups to compare."""
 
-    scorer: ModelScorer
     favorable_label: Any
     sensitive: tuple[str, ...]
     groups: Groups
@@ -77,12 +74,13 @@ def read_population(
     """Check the input, and ask the model whom it rejects."""
     check_choice("affected", affected, get_args(Affected))
     sensitive = sensitive_names(sensitive_features, required=True)
-    encoded = encode(data, table, rules, argument="table", sensitive=sensitive)
-    outcome = encoded.training.outcome
+    table = read_table("table", table, levels=sensitive)
+    prepared = prepare(data, table, rules, argument="table", sensitive=sensitive)
+    outcome = prepared.training.outcome
     if outcome in sensitive:
         raise InputError(f"sensitive_features names the outcome {outcome!r}. Leave it out.")
-    groups = read_groups(encoded, table, sensitive)
-    problem = Problem.of(encoded, prepared(model, data))
+    problem = prepared.with_model(model, data).read("table", table)
+    groups = read_groups(problem.codec, problem.argument, table, sensitive)
     target = problem.class_of("favorable_label", favorable_label)
     classes, labels = problem.model.classes, np.full(len(table), ABSENT)
     # A near miss such as "Approved " is a misspelt label column, not a table without labels.
@@ -96,8 +94,7 @@ def read_population(
         labels = positions(table[outcome], classes)
     eligible = (labels == target) | (not labelled)
     return Population(
-        **vars(problem),
-        scorer=problem.scorer_for(target),
+        **vars(replace(problem, optional_model=problem.aimed_at(target))),
         favorable_label=classes[target],
         sensitive=sensitive,
         groups=groups,
@@ -111,4 +108,4 @@ def read_population(
 def search_affected(population: Population, searcher: Searcher, effort: Effort) -> Searched:
     """Find the least burden of everyone affected."""
     who, groups = population.affected, population.groups
-    return search(population, population.scorer, who, groups, population.sizes, searcher, effort)
+    return search(population, population.model, who, groups, population.sizes, searcher, effort)

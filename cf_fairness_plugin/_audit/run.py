@@ -222,7 +222,7 @@ class AuditRun:
         at_risk = rows[who] if len(who) else rows
         return Sample(
             design.groups,
-            population.predicted == population.scorer.target,
+            population.predicted == population.model.target,
             population.eligible if population.labelled else None,
             burden,
             charged,

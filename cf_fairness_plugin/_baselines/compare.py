@@ -92,7 +92,7 @@ def compare(
     judged = {}
     # Ready-made tables go first, so that a mistake in one is told at once.
     for name in sorted(given, key=lambda name: not isinstance(given[name], READY_MADE)):
-        job = Job(name, population, effort, Meter(population.scorer), Clock(time_limit))
+        job = Job(name, population, effort, Meter(population.model), Clock(time_limit))
         if isinstance(given[name], READY_MADE):
             judged[name] = _judge(job, runs[name](job), np.nan)
         else:
@@ -127,7 +127,7 @@ def _judge(job: Job, answer: Answer, seconds: float) -> _Judged:
     """Check an answer with the user's model and rules, taking none of its claims on trust."""
     population, people = job.population, job.people
     space, found, points = population.space, answer.recourse.found, answer.recourse.points
-    gate, (valid, feasible) = Gate(space, Meter(population.scorer)), np.zeros((2, len(found)), bool)
+    gate, (valid, feasible) = Gate(space, Meter(population.model)), np.zeros((2, len(found)), bool)
     shown = found & is_known(space, points) & is_defined(people, points)
     # The gate's two conditions are taken apart, to show which of them a method fails.
     valid[shown] = gate.meter.accepts(points[shown])

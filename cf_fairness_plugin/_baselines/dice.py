@@ -28,7 +28,7 @@ def run_dice(method: str, job: Job) -> Answer:
     """Ask DiCE about one person at a time, until the time limit."""
     space, people, seed = job.population.space, job.people, job.effort.seed
     rng = np.random.default_rng(seed)
-    scorer, training = job.population.scorer, job.training
+    scorer, training = job.population.model, job.training
     job.meter.edge = survey(space, Meter(scorer), training, people, _SURVEYED_ROWS, rng).edge
     shown = _shown_features(space)
     decimals = {at: f.decimals for at, j in enumerate(shown) if not (f := space.features[j]).coded}

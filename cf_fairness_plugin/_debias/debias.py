@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +11,7 @@ import pandas as pd
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, sorted_order
 from cf_fairness_plugin._core.checks import check_choice, check_whole
-from cf_fairness_plugin._debias.flips import sensitive_values, set_free
+from cf_fairness_plugin._debias.flips import in_changes, sensitive_values, set_free
 from cf_fairness_plugin._debias.history import Holdout
 from cf_fairness_plugin._debias.leaks import held_out, without_holdout
 from cf_fairness_plugin._debias.refit_checks import check_refit_is_alike, check_refit_learns
@@ -20,15 +19,14 @@ from cf_fairness_plugin._debias.result import Debiasing
 from cf_fairness_plugin._debias.rounds import FlipSearch, Rounds
 from cf_fairness_plugin._debias.trainer import Recipe, Refit, Trainer
 from cf_fairness_plugin._debias.twins import TwinRule, Twins
-from cf_fairness_plugin._prepare import Encoded, encode
-from cf_fairness_plugin._rules.counting import counting_changes, nominal_steps
+from cf_fairness_plugin._prepare import Problem, prepare
+from cf_fairness_plugin._rules.counting import nominal_steps
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.methods import Method, searcher_for
 from cf_fairness_plugin._search.progress import progress_bar
 from cf_fairness_plugin._selection.options import checked_effort
-from cf_fairness_plugin._table.dummies import find_dummies
 from cf_fairness_plugin._table.sensitive import sensitive_names
-from cf_fairness_plugin._table.tables import check_table
+from cf_fairness_plugin._table.tables import check_table, read_table
 
 _PROXIES = (
     "Other features can still carry bias. Audit the model, find the proxies with shap_context, "
@@ -104,27 +102,28 @@ def debias(
     rng = np.random.default_rng(effort.seed)
     notes: list[str] = []
 
+    holdout = read_table("holdout", holdout, levels=sensitive)
     given, held_rows = _encode(data, pool, holdout, rules, sensitive)
-    encoded = without_holdout(given, holdout, held_rows, notes)
-    if rule == "twins" and (assumed := nominal_steps(encoded, steps)):
+    problem = without_holdout(given, holdout, held_rows, notes)
+    if rule == "twins" and (assumed := nominal_steps(problem.space, steps)):
         steps = {**assumed, **(steps or {})}
         notes.append(f"Changes are counted with steps={assumed}, which bears on no added row.")
-    encoded = counting_changes(encoded, steps)
-    values = sensitive_values(encoded, sensitive)
-    batches = _batches(encoded, holdout, held_rows, rounds, batch_size, rng, notes)
+    problem = in_changes(problem, steps)
+    values = sensitive_values(problem, sensitive)
+    batches = _batches(problem, holdout, held_rows, rounds, batch_size, rng, notes)
 
-    trainer = Trainer.of(recipe, data, encoded, effort.seed)
+    trainer = Trainer.of(recipe, data, problem, effort.seed)
     target = trainer.problem.class_of("favorable_label", favorable_label)
-    twins = Twins.of(encoded.space, values, encoded.training_rows)
+    twins = Twins.of(problem.space, values, problem.training_rows)
     run = Rounds(trainer, Holdout.of(trainer.problem, holdout, sensitive, twins, target))
     twin_rule = TwinRule(trainer, twins, target, np.concatenate(batches), rng)
-    if not _has_work(encoded, sensitive, twin_rule, notes):
+    if not _has_work(problem, sensitive, twin_rule, notes):
         return run.result([*notes, _PROXIES])
 
     # The checks draw from their own stream, so that passing them early or late changes nothing.
     check_rng = np.random.default_rng([effort.seed, 1])
     if recipe.is_fitted:
-        kept = len(encoded.training_rows) / len(given.training_rows)
+        kept = len(problem.training_rows) / len(given.training_rows)
         check_refit_is_alike(trainer, twins, twin_rule.rows, target, kept, check_rng)
     check_refit_learns(trainer, twins, twin_rule.rows, target, check_rng)
 
@@ -152,22 +151,21 @@ def _encode(
     holdout: pd.DataFrame,
     rules: Rules | None,
     sensitive: Sequence[str],
-) -> tuple[Encoded, FloatArray]:
+) -> tuple[Problem, FloatArray]:
     """The pool in a space where sensitive features may change, and the held-out rows."""
-    encoded = encode(data, pool, rules, argument="pool")
+    problem = prepare(data, pool, rules, argument="pool").read("pool", pool)
     # Only to find copies. Values that nothing else has are checked once there is a model.
-    held_rows = encoded.codec.encode("holdout", holdout, strict=False)
-    check_table("holdout", holdout, [encoded.training.outcome])
+    held_rows = problem.codec.encode("holdout", holdout, strict=False)
+    check_table("holdout", holdout, [problem.training.outcome])
     # The pool need not have the sensitive columns, so their dummies may show only in the holdout.
-    dummies = {**find_dummies(encoded.training, holdout), **encoded.dummies}
-    return set_free(replace(encoded, dummies=dummies), sensitive), held_rows
+    return set_free(problem, holdout, sensitive), held_rows
 
 
 def _has_work(
-    encoded: Encoded, sensitive: Sequence[str], twin_rule: TwinRule, notes: list[str]
+    problem: Problem, sensitive: Sequence[str], twin_rule: TwinRule, notes: list[str]
 ) -> bool:
     """Whether any decision turns on a sensitive feature. The notes say what is left alone."""
-    inputs = [name for name in sensitive if encoded.fields_of(name)]
+    inputs = [name for name in sensitive if problem.fields_of(name)]
     notes += [
         f"{name} is not an input of the model, so it was not tested or changed. If it holds bands "
         "of an input, give the model the bands in its place."
@@ -186,7 +184,7 @@ def _has_work(
 
 
 def _batches(
-    encoded: Encoded,
+    problem: Problem,
     holdout: pd.DataFrame,
     held: FloatArray,
     rounds: int,
@@ -195,7 +193,7 @@ def _batches(
     notes: list[str],
 ) -> list[IntArray]:
     """Random batches of the pool's rows, less any that are held out."""
-    shared = held_out(encoded.rows, encoded.table.index, held, holdout.index)
+    shared = held_out(problem.rows, problem.table.index, held, holdout.index)
     if shared.any():
         notes.append(
             f"{shared.sum():,} rows of pool are also in holdout, judging by their values, and were "
@@ -207,5 +205,5 @@ def _batches(
             f"pool has {len(usable):,} rows that are not in holdout, too few for rounds={rounds}. "
             "Give other unseen rows."
         )
-    in_order = usable[sorted_order(encoded.rows[usable])]
+    in_order = usable[sorted_order(problem.rows[usable])]
     return np.array_split(rng.permutation(in_order)[: rounds * size], rounds)

@@ -10,8 +10,8 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, distinct_rows
-from cf_fairness_plugin._model.scorer import in_batches
-from cf_fairness_plugin._prepare import Encoded, Problem
+from cf_fairness_plugin._prepare import Problem
+from cf_fairness_plugin._rules.counting import counting_changes
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep
 from cf_fairness_plugin._search.gate import Gate
@@ -20,7 +20,7 @@ from cf_fairness_plugin._search.recourse import Recourse, Scorer
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.request import Effort, Request, Searcher
 from cf_fairness_plugin._solve import verify
-from cf_fairness_plugin._table.dummies import complete_dummies
+from cf_fairness_plugin._table.dummies import complete_dummies, find_dummies
 from cf_fairness_plugin._table.fields import OneHot
 
 MAX_SENSITIVE_VALUES = 200
@@ -38,12 +38,12 @@ class Flips:
     certain: BoolArray
     """Whether `fragile` is proven: by the flip itself, or by trying everything within reach."""
 
-    def by_feature(self, encoded: Encoded) -> pd.DataFrame:
+    def by_feature(self, problem: Problem) -> pd.DataFrame:
         """How many solutions change each feature: of all, and of the fragile."""
-        changed = self.recourse.points != encoded.rows
+        changed = self.recourse.points != problem.rows
         return pd.DataFrame(
             {"generated": changed.sum(axis=0), "accepted": changed[self.fragile].sum(axis=0)},
-            index=pd.Index([field.name for field in encoded.codec.fields], name="feature"),
+            index=pd.Index([field.name for field in problem.codec.fields], name="feature"),
         )
 
 
@@ -58,27 +58,39 @@ class _AnyOtherDecision:
         return -self.decision.margin(points)
 
 
-def set_free(encoded: Encoded, sensitive: Sequence[str]) -> Encoded:
-    """The same rows in a space where, unlike in recourse, sensitive features may change."""
-    features = list(encoded.space.features)
-    for j in {j for name in sensitive for j in encoded.fields_of(name)}:
+def in_changes(problem: Problem, steps: Mapping[str, float] | None) -> Problem:
+    """The same rows, measured by how near each decision is to flipping: no overshoot, no margin."""
+    space = counting_changes(problem.space, problem.codec, steps)
+    space = replace(space, overshoot=0, max_burden=None)
+    return replace(problem, space=space, rules=replace(problem.rules, min_probability=None))
+
+
+def set_free(problem: Problem, table: pd.DataFrame, sensitive: Sequence[str]) -> Problem:
+    """The same rows in a space where, unlike in recourse, sensitive features may change.
+
+    `table` has the sensitive columns.
+    """
+    dummies = find_dummies(problem.training, table, [*sensitive, *problem.rules.immutable])
+    problem = replace(problem, dummies={**problem.dummies, **dummies})
+    features = list(problem.space.features)
+    for j in {j for name in sensitive for j in problem.fields_of(name)}:
         if len(features[j].trained) > 1 and features[j].low <= features[j].high:
             features[j] = replace(features[j], mutable=True, direction=0)
-    return replace(encoded, space=replace(encoded.space, features=tuple(features)))
+    return replace(problem, space=replace(problem.space, features=tuple(features)))
 
 
-def sensitive_values(encoded: Encoded, sensitive: Sequence[str]) -> dict[int, FloatArray]:
+def sensitive_values(problem: Problem, sensitive: Sequence[str]) -> dict[int, FloatArray]:
     """The training values of each sensitive feature that the model is given, by position."""
     values = {}
     for name in sensitive:
-        _check_one_field(encoded, name)
-        for j in encoded.fields_of(name):
-            if encoded.space.derived[j]:
+        _check_one_field(problem, name)
+        for j in problem.fields_of(name):
+            if problem.space.derived[j]:
                 raise InputError(
                     f"sensitive_features names {name!r}, which cannot change alone, since "
                     "rules.derived works it out. Name its parts, or take it out of rules.derived."
                 )
-            values[j] = encoded.space.features[j].trained
+            values[j] = problem.space.features[j].trained
             if len(values[j]) > MAX_SENSITIVE_VALUES:
                 raise InputError(
                     f"sensitive_features names {name!r}, which has more than "
@@ -87,16 +99,16 @@ def sensitive_values(encoded: Encoded, sensitive: Sequence[str]) -> dict[int, Fl
     return values
 
 
-def _check_one_field(encoded: Encoded, name: str) -> None:
+def _check_one_field(problem: Problem, name: str) -> None:
     """Refuse a feature spread over several fields, since changing one would make a false row."""
-    codec, own = encoded.codec, encoded.fields_of(name)
-    rows = encoded.training.frame if encoded.training.has_rows else encoded.table
+    codec, own = problem.codec, problem.fields_of(name)
+    rows = problem.training.frame if problem.training.has_rows else problem.table
     alone = [codec.fields[j].name for j in own if not isinstance(codec.fields[j], OneHot)]
     fellows = [fellow for column in alone for fellow in complete_dummies(rows, column)]
     together = sorted({*own, *codec.fields_named(fellows)})
     if len(together) > 1:
-        columns = [column for j in together for column in encoded.codec.fields[j].columns]
-        dummies = [column for column in columns if column != name or name not in encoded.dummies]
+        columns = [column for j in together for column in problem.codec.fields[j].columns]
+        dummies = [column for column in columns if column != name or name not in problem.dummies]
         raise InputError(
             f"sensitive_features names {name!r}, which the model gets as the separate columns "
             f"{columns}. Changing one alone makes an impossible row. Give "
@@ -131,7 +143,7 @@ def flips_alone(problem: Problem, j: int, values: FloatArray) -> FloatArray:
     for value in values:
         twins = twins_of(problem.space, rows[first], [j], np.array(value))
         cost = feature.cost(rows[first, j], twins[:, j])
-        answers = in_batches(problem.model.predict, problem.codec, twins)
+        answers = problem.model.predict(twins)
         better = (
             (answers != problem.predicted[first]) & (cost < least) & (rows[first, j] != MISSING)
         )
@@ -147,7 +159,7 @@ def find_flips(
     found, proven, certain = np.zeros((3, len(rows)), dtype=bool)
     for decision in np.unique(problem.predicted):
         who = np.flatnonzero(problem.predicted == decision)
-        people, scorer = rows[who], _AnyOtherDecision(problem.scorer_for(int(decision)))
+        people, scorer = rows[who], _AnyOtherDecision(problem.aimed_at(int(decision)))
         regions, everyone = Regions.alone(space, people), np.arange(len(who))
         best = Incumbents.none(regions)
         # These go first, so that a tie is put down to the sensitive feature.

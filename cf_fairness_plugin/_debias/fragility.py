@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_adapters.model import prepared
 from cf_fairness_plugin._advice.tables import readable
 from cf_fairness_plugin._core.arrays import ratio
 from cf_fairness_plugin._core.checks import check_whole
@@ -21,15 +20,16 @@ from cf_fairness_plugin._debias.flips import (
     Flips,
     find_flips,
     flips_alone,
+    in_changes,
     sensitive_values,
     set_free,
 )
-from cf_fairness_plugin._prepare import Encoded, Problem, encode
-from cf_fairness_plugin._rules.counting import counting_changes
+from cf_fairness_plugin._prepare import Problem, prepare
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.methods import Method, searcher_for
 from cf_fairness_plugin._selection.options import checked_effort
 from cf_fairness_plugin._table.sensitive import read_groups, sensitive_names
+from cf_fairness_plugin._table.tables import read_table
 
 
 def fragility(
@@ -83,11 +83,14 @@ def fragility(
     searcher = searcher_for(method)
     effort = checked_effort(budget, random_state, n_jobs, progress)
     sensitive = sensitive_names(sensitive_features, required=False)
-    encoded = counting_changes(
-        set_free(encode(data, rows, rules, argument="rows"), sensitive), steps
+    rows = read_table("rows", rows, levels=sensitive)
+    problem = prepare(data, rows, rules, argument="rows").read("rows", rows)
+    problem = in_changes(set_free(problem, rows, sensitive), steps)
+    groups, values = (
+        read_groups(problem.codec, problem.argument, rows, sensitive),
+        sensitive_values(problem, sensitive),
     )
-    groups, values = read_groups(encoded, rows, sensitive), sensitive_values(encoded, sensitive)
-    problem = Problem.of(encoded, prepared(model, data))
+    problem = problem.with_model(model, data)
     if problem.model.is_regressor:
         raise InputError("model has model_type='regressor', which makes no decision to flip.")
     alone = {j: flips_alone(problem, j, own) for j, own in values.items()}
@@ -95,7 +98,7 @@ def fragility(
 
     nobody = np.zeros(len(rows), dtype=bool)
     flipped = {
-        name: alone[j] != encoded.rows[:, j] for name in sensitive for j in encoded.fields_of(name)
+        name: alone[j] != problem.rows[:, j] for name in sensitive for j in problem.fields_of(name)
     }
     exact = [
         groups.total(flipped[name])[at] if name in flipped else np.nan
@@ -111,7 +114,7 @@ def fragility(
         "decision": pd.Series(problem.model.classes).array.take(problem.predicted),
         "status": flips.recourse.status,
         "changes": pd.array(flips.changes, dtype="Int64"),
-        "change": _in_words(encoded, flips),
+        "change": _in_words(problem, flips),
         "fragile": flips.fragile,
         "certain": flips.certain,
         "sensitive_flip": np.any([nobody, *flipped.values()], axis=0),
@@ -122,22 +125,22 @@ def fragility(
         max_changes=max_changes,
         by_group=pd.DataFrame(by_group, index=key_index(groups.keys, ["feature", "group"])),
         people=pd.DataFrame(people, index=rows.index),
-        counterfactuals=encoded.frame(flips.recourse.points[found], found),
-        features=flips.by_feature(encoded),
+        counterfactuals=problem.frame(flips.recourse.points[found], found),
+        features=flips.by_feature(problem),
     )
 
 
-def _in_words(encoded: Encoded, flips: Flips) -> list[str]:
-    index, points = pd.RangeIndex(len(encoded.rows)), flips.recourse.points
+def _in_words(problem: Problem, flips: Flips) -> list[str]:
+    index, points = pd.RangeIndex(len(problem.rows)), flips.recourse.points
     before, after = (
-        readable(encoded, own, index).to_numpy(object) for own in (encoded.rows, points)
+        readable(problem, own, index).to_numpy(object) for own in (problem.rows, points)
     )
     words: list[list[str]] = [[] for _ in index]
-    for row, j in zip(*np.nonzero(points != encoded.rows), strict=True):
+    for row, j in zip(*np.nonzero(points != problem.rows), strict=True):
         old, new = (
             v if isinstance(v, str) else number(v, 10) for v in (before[row, j], after[row, j])
         )
-        words[row].append(f"{encoded.codec.fields[j].name}: {old} -> {new}")
+        words[row].append(f"{problem.codec.fields[j].name}: {old} -> {new}")
     return ["; ".join(own) for own in words]
 
 

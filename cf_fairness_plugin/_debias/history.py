@@ -11,8 +11,7 @@ import pandas as pd
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._debias.twins import Twins
-from cf_fairness_plugin._model.model import UserModel
-from cf_fairness_plugin._model.scorer import in_batches
+from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._table.codec import Codec
@@ -36,16 +35,17 @@ class Holdout:
         cls, pool: Problem, table: pd.DataFrame, sensitive: Sequence[str], twins: Twins, target: int
     ) -> Holdout:
         """Read the user's table, which may have categories that the pool and training lack."""
-        held = pool.with_table("holdout", table)
+        held = pool.read("holdout", table)
         labels = read_labels("holdout", table[held.training.outcome], held.model.classes)
-        groups = read_groups(held, table, sensitive)
+        groups = read_groups(held.codec, held.argument, table, sensitive)
         return cls(held.codec, held.rows, labels, groups, replace(twins, space=held.space), target)
 
-    def measure(self, model: UserModel) -> dict[str, float]:
+    def measure(self, model: Model) -> dict[str, float]:
         """Flips, accuracy and approval rates."""
-        decided = in_batches(model.predict, self.codec, self.rows)
+        model = model.with_codec(self.codec)
+        decided = model.predict(self.rows)
         right, approved = decided == self.labels, decided == self.target
-        flips = (self.twins.decisions(model, self.codec, self.rows) != decided[:, None]).any(axis=1)
+        flips = (self.twins.decisions(model, self.rows) != decided[:, None]).any(axis=1)
         recalls = [right[self.labels == label].mean() for label in np.unique(self.labels)]
         rates = self.groups.total(approved) / self.groups.sizes
         return {

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, distinct_rows, in_32_bits
-from cf_fairness_plugin._prepare import Encoded
+from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._table.labels import positions
 
 _RARE_REPEATS = 0.05
@@ -43,22 +43,22 @@ def held_out(
 
 
 def without_holdout(
-    encoded: Encoded, holdout: pd.DataFrame, held: FloatArray, notes: list[str]
-) -> Encoded:
+    problem: Problem, holdout: pd.DataFrame, held: FloatArray, notes: list[str]
+) -> Problem:
     """The same input, less the training rows that are held out. `held` is `holdout` encoded."""
-    training = encoded.training
+    training = problem.training
     if training.labels is None:
-        return encoded
+        return problem
     classes = list(training.labels.dropna().unique())
     labels = positions(training.labels, classes)
     shared = held_out(
-        np.column_stack([encoded.training_rows, labels]),
+        np.column_stack([problem.training_rows, labels]),
         training.frame.index,
         np.column_stack([held, positions(holdout[training.outcome], classes)]),
         holdout.index,
     )
     if not shared.any():
-        return encoded
+        return problem
     said = f"{shared.sum():,} rows of data are also in holdout"
     if len(np.unique(labels[~shared])) < len(classes):
         raise InputError(
@@ -70,4 +70,4 @@ def without_holdout(
         "estimator was fitted on them, the figures flatter it: pass it unfitted."
     )
     rest = replace(training, frame=training.frame[~shared], labels=training.labels[~shared])
-    return replace(encoded, training=rest, training_rows=encoded.training_rows[~shared])
+    return replace(problem, training=rest, training_rows=problem.training_rows[~shared])

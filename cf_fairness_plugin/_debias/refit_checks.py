@@ -8,7 +8,6 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows
 from cf_fairness_plugin._debias.trainer import Trainer
 from cf_fairness_plugin._debias.twins import Twins, class_scores
-from cf_fairness_plugin._model.scorer import in_batches
 
 _SLACK = 0.01
 """A share of decisions that is too small to matter, such as rounding moves."""
@@ -39,13 +38,13 @@ def check_refit_is_alike(
     group = distinct_rows(rows[:, twins.features])[1]
 
     def decisions(training: FloatArray, labels: IntArray, draw: int) -> IntArray:
-        return in_batches(trainer.fit(training, labels, draw)[1].predict, problem.codec, rows)
+        return trainer.fit(training, labels, draw)[1].predict(rows)
 
     def distance(one: IntArray, other: IntArray) -> FloatArray:
         gained = np.bincount(group, 1.0 * (one == target) - (other == target))
         return np.array([np.mean(one != other), np.abs(gained).sum() / len(rows)])
 
-    given = in_batches(problem.model.predict, problem.codec, rows)
+    given = problem.model.predict(rows)
     again = decisions(problem.training_rows, trainer.labels, 0)
     apart, chance, draw = distance(given, again), np.zeros(2), 0
     while (apart > _SLACK + _NOISE_FACTOR * chance).any():
@@ -72,9 +71,7 @@ def check_refit_learns(
     lesson, labels = trainer.part(size / len(trainer.labels), rng)
     taught = trainer.fit(twins.of_rows(lesson), np.repeat(labels, len(twins)))[1]
     points = twins.of_rows(rows[:_LESSON_ROWS])
-    before, after = (
-        class_scores(model, problem.codec, points)[:, target] for model in (problem.model, taught)
-    )
+    before, after = (class_scores(model, points)[:, target] for model in (problem.model, taught))
     reordered = (np.diff(after[np.lexsort((after, before))]) < -1e-9).any()
     apart, still = (np.ptp(own.reshape(-1, len(twins)), axis=1).sum() for own in (before, after))
     if not reordered and still > apart / 2:

@@ -14,7 +14,6 @@ from cf_fairness_plugin._debias.history import Holdout, correlations
 from cf_fairness_plugin._debias.result import Debiasing
 from cf_fairness_plugin._debias.trainer import Trainer
 from cf_fairness_plugin._debias.twins import TwinRule
-from cf_fairness_plugin._model.scorer import in_batches
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._search.request import Effort, Searcher
 
@@ -61,7 +60,7 @@ class Rounds:
         """A round of the paper's rule: each fragile row as it is, under the flipped label."""
         part = self._decided(batch)
         flips = search(part, _SEARCH_ROWS_A_PERSON * len(batch))
-        labels = in_batches(self._model.predict, part.codec, flips.recourse.points[flips.fragile])
+        labels = self._model.predict(flips.recourse.points[flips.fragile])
         self._add(part.rows[flips.fragile], labels, part, flips)
 
     def result(self, notes: Sequence[str]) -> Debiasing:
@@ -85,9 +84,11 @@ class Rounds:
     def _decided(self, batch: IntArray) -> Problem:
         """These rows of the pool, with the latest model's decisions."""
         pool, rows = self._pool, self._pool.rows[batch]
-        predicted = in_batches(self._model.predict, pool.codec, rows)
+        predicted = self._model.predict(rows)
         table = pool.table.iloc[batch]
-        return replace(pool, table=table, rows=rows, model=self._model, predicted=predicted)
+        return replace(
+            pool, table=table, rows=rows, optional_model=self._model, predicted=predicted
+        )
 
     def _add(self, rows: FloatArray, labels: IntArray, searched: Problem, flips: Flips) -> None:
         if len(rows):

@@ -15,11 +15,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from cf_fairness_adapters.errors import InputError, some
 from cf_fairness_adapters.fitting import dice_model, fitted_copy
-from cf_fairness_adapters.model import own_columns, prepared
+from cf_fairness_adapters.model import own_columns
 from cf_fairness_adapters.seeding import borrowed_global_state
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, sorted_order
-from cf_fairness_plugin._model.model import UserModel
-from cf_fairness_plugin._prepare import Encoded, Problem
+from cf_fairness_plugin._model.model import Model
+from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._table.labels import positions
 from cf_fairness_plugin._table.outcomes import read_labels
 
@@ -107,16 +107,16 @@ class Trainer:
     seed: int
 
     @classmethod
-    def of(cls, recipe: Recipe, data: Any, encoded: Encoded, seed: int) -> Trainer:
+    def of(cls, recipe: Recipe, data: Any, problem: Problem, seed: int) -> Trainer:
         """Start from the estimator as it is, or from a fitted copy if it is not fitted."""
-        training = encoded.training
+        training = problem.training
         if training.labels is None:
             raise InputError("data holds only metadata. Give dice_ml.Data the training rows.")
         if recipe.is_fitted:
             first = deepcopy(recipe.estimator)
         else:
             first = recipe.fit(training.frame.copy(), training.labels.copy(), seed)
-        problem = Problem.of(encoded, prepared(dice_model("estimator", first), data))
+        problem = problem.with_model(dice_model("estimator", first), data)
         labels = read_labels("data's dataframe", training.labels, problem.model.classes)
         return cls(recipe, data, first, problem, labels, seed)
 
@@ -125,7 +125,7 @@ class Trainer:
         classes = getattr(self.first, "classes_", self.problem.model.classes)
         return pd.Series(np.asarray(classes)[labels], name=self.problem.training.outcome)
 
-    def fit(self, rows: FloatArray, labels: IntArray, draw: int = 0) -> tuple[Any, UserModel]:
+    def fit(self, rows: FloatArray, labels: IntArray, draw: int = 0) -> tuple[Any, Model]:
         """A new copy fitted on these rows, as an estimator and ready to be asked.
 
         Each `draw` has its own seed, wherever the estimator sets none.
@@ -134,8 +134,8 @@ class Trainer:
         frame = codec.decode(rows)
         frame = frame[own_columns(self.first, frame) or frame.columns]
         fitted = self.recipe.fit(frame, self.spelt(labels), self.seed + draw)
-        loaded = prepared(dice_model("What refit returned", fitted), self.data)
-        model = UserModel(loaded, self.problem.training.labels, lambda: codec.decode(rows[:2]))
+        wrapped = dice_model("What refit returned", fitted)
+        model = Model(wrapped, self.data, codec, self.problem.training.labels, rows[:2])
         if positions(pd.Series(model.classes), classes).tolist() != list(range(len(classes))):
             raise InputError(
                 f"{self.recipe.name} has the classes [{some(model.classes)}], but estimator has "

@@ -18,10 +18,8 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, sorted_order
 from cf_fairness_plugin._debias.flips import twins_of
 from cf_fairness_plugin._debias.trainer import Trainer
-from cf_fairness_plugin._model.model import UserModel
-from cf_fairness_plugin._model.scorer import in_batches
+from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._table.codec import Codec
 
 MAX_TWINS = 100
 _COPIES = 10
@@ -64,26 +62,26 @@ class Twins:
         values = np.tile(self.combinations, (len(rows), 1))
         return twins_of(self.space, np.repeat(rows, len(self), axis=0), self.features, values)
 
-    def decisions(self, model: UserModel, codec: Codec, rows: FloatArray) -> IntArray:
+    def decisions(self, model: Model, rows: FloatArray) -> IntArray:
         """The model's class for each row's twins."""
-        answers = in_batches(model.predict, codec, self.of_rows(rows))
+        answers = model.predict(self.of_rows(rows))
         return answers.astype(np.intp).reshape(len(rows), len(self))
 
 
-def class_scores(model: UserModel, codec: Codec, points: FloatArray) -> FloatArray:
+def class_scores(model: Model, points: FloatArray) -> FloatArray:
     """A column for each class, adding up to 1, whether or not the model has probabilities."""
     if model.has_probabilities:
-        return in_batches(model.chances, codec, points)
-    scores: FloatArray = softmax(in_batches(model.strengths, codec, points), axis=1)
+        return model.probabilities(points)
+    scores: FloatArray = softmax(model.class_scores(points), axis=1)
     return scores
 
 
 def blind_scores(
-    models: list[UserModel], codec: Codec, twins: Twins, rows: FloatArray, target: int
+    models: list[Model], twins: Twins, rows: FloatArray, target: int
 ) -> tuple[FloatArray, IntArray]:
     """Each row's lead for the target class whatever its group, and its likeliest other class."""
     points = twins.of_rows(rows)
-    total = sum((class_scores(model, codec, points) for model in models), np.zeros(1))
+    total = sum((class_scores(model, points) for model in models), np.zeros(1))
     mean = (total.reshape(len(rows), len(twins), -1) * twins.weight[:, None]).sum(axis=1)
     own = mean[:, target].copy()
     mean[:, target] = -np.inf
@@ -118,7 +116,7 @@ class TwinRule:
         rng: np.random.Generator,
     ) -> None:
         self._trainer, self._problem, self._twins = trainer, trainer.problem, twins
-        self._target, self._rng, self._codec = target, rng, trainer.problem.codec
+        self._target, self._rng = target, rng
         # The model has learnt its bias from the training rows, so their twins are screened too.
         training = self._problem.training_rows
         sample = training[rng.permutation(sorted_order(training))[:_TRAINING_ROWS_SCREENED]]
@@ -135,10 +133,10 @@ class TwinRule:
 
     def is_needed(self) -> bool:
         """Whether any row's twins get different decisions from the original model."""
-        decisions = self._twins.decisions(self._problem.model, self._codec, self.rows)
+        decisions = self._twins.decisions(self._problem.model, self.rows)
         return bool((decisions != decisions[:, :1]).any())
 
-    def lesson(self, model: UserModel, batch_size: int) -> tuple[FloatArray, IntArray]:
+    def lesson(self, model: Model, batch_size: int) -> tuple[FloatArray, IntArray]:
         """The twins and labels of the rows seen so far on which `model` departs from the rule."""
         self._seen += batch_size
         score, other = self._scores
@@ -147,11 +145,11 @@ class TwinRule:
         cut = cut_for(score, self._weight, self._aim)
         rows = self.rows[: self._seen]
         label = np.where(score > cut, self._target, other)[: self._seen]
-        wrong = (self._twins.decisions(model, self._codec, rows) != label[:, None]).any(axis=1)
+        wrong = (self._twins.decisions(model, rows) != label[:, None]).any(axis=1)
         return self._twins.of_rows(rows[wrong]), np.repeat(label[wrong], len(self._twins))
 
-    def _approved(self, model: UserModel) -> BoolArray:
-        approved: BoolArray = in_batches(model.predict, self._codec, self.rows) == self._target
+    def _approved(self, model: Model) -> BoolArray:
+        approved: BoolArray = model.predict(self.rows) == self._target
         return approved
 
     @cached_property
@@ -159,4 +157,4 @@ class TwinRule:
         trainer = self._trainer
         copies = [trainer.fit(*trainer.part(0.5, self._rng))[1] for _ in range(_COPIES)]
         models = [self._problem.model, *copies]
-        return blind_scores(models, self._codec, self._twins, self.rows, self._target)
+        return blind_scores(models, self._twins, self.rows, self._target)

@@ -20,10 +20,10 @@ from cf_fairness_plugin._dice.dice_options import check_options, weighted
 from cf_fairness_plugin._dice.importance import ImportanceExplainer
 from cf_fairness_plugin._dice.results import build_result, report_unserved
 from cf_fairness_plugin._dice.targets import read_range, read_targets
-from cf_fairness_plugin._model.scorer import ModelScorer
-from cf_fairness_plugin._prepare import Encoded, Problem, checked_rules, encode
+from cf_fairness_plugin._model.model import Model
+from cf_fairness_plugin._prepare import Problem, prepare
 from cf_fairness_plugin._rules.constraints import varied_names
-from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._rules.rules import Rules, checked_rules
 from cf_fairness_plugin._search.diverse import alternatives, most_varied
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.holding import Floors
@@ -35,7 +35,7 @@ from cf_fairness_plugin._search.survey import survey
 from cf_fairness_plugin._selection.options import Goal, checked_seed
 from cf_fairness_plugin._solve import search, verify
 from cf_fairness_plugin._table.sensitive import read_groups, sensitive_names
-from cf_fairness_plugin._table.tables import check_table
+from cf_fairness_plugin._table.tables import read_table
 
 _REAL_ROWS = 600
 MAX_TOTAL_CFS = 1_000
@@ -128,7 +128,7 @@ class Explainer(ImportanceExplainer):
         if random_seed is not None:
             effort = replace(effort, seed=checked_seed("random_seed", random_seed))
         table = self._one_table(query_instances)
-        encoded = encode(
+        prepared = prepare(
             self.data_interface,
             table,
             weighted(self.rules, options.get("feature_weights"), self.data_interface.feature_names),
@@ -137,10 +137,13 @@ class Explainer(ImportanceExplainer):
             features_to_vary=features_to_vary,
             permitted_range=permitted_range,
         )
-        groups = read_groups(encoded, table, self.sensitive_features)
-        problem = Problem.of(self._measured(encoded), self.model)
+        problem = prepared.with_model(self.model, self.data_interface).read(
+            "query_instances", table
+        )
+        groups = read_groups(problem.codec, problem.argument, table, self.sensitive_features)
+        problem = self._measured(problem)
 
-        chosen, status = [encoded.rows[:0]] * len(table), np.full(len(table), "found", dtype=object)
+        chosen, status = [problem.rows[:0]] * len(table), np.full(len(table), "found", dtype=object)
         holds: list[list[bool]] = [[] for _ in chosen]
         desired: list[Any] = [None] * len(table)
         targets = read_targets(problem, desired_class, desired_range, stopping_threshold)
@@ -167,7 +170,7 @@ class Explainer(ImportanceExplainer):
         return build_result(problem, chosen, list(status), desired, holds)
 
     def _first(
-        self, problem: Problem, scorer: ModelScorer, who: IntArray, groups: Groups, effort: Effort
+        self, problem: Problem, scorer: Model, who: IntArray, groups: Groups, effort: Effort
     ) -> Recourse:
         """The selected counterfactual of each of these rows."""
         people = problem.rows[who]
@@ -186,7 +189,7 @@ class Explainer(ImportanceExplainer):
     def _varied(
         self,
         problem: Problem,
-        scorer: ModelScorer,
+        scorer: Model,
         who: IntArray,
         selected: Recourse,
         firm: bool,
@@ -232,16 +235,15 @@ class Explainer(ImportanceExplainer):
         """
         return alternatives(gate, people, first, count, rng)
 
-    def _measured(self, encoded: Encoded) -> Encoded:
+    def _measured(self, problem: Problem) -> Problem:
         """The same input, in the measure of effort that this explainer minimises."""
-        return encoded
+        return problem
 
     def _one_table(self, queries: Any) -> pd.DataFrame:
         if not isinstance(queries, list | tuple) or not queries:
-            return queries
-        for frame in queries:
-            check_table("An item of query_instances", frame, self.data_interface.feature_names)
-        return pd.concat(queries)
+            return read_table("query_instances", queries)
+        names = self.data_interface.feature_names
+        return pd.concat(read_table("An item of query_instances", one, names) for one in queries)
 
     def _validate_counterfactual_configuration(
         self, query_instances: Any, total_CFs: int, **options: Any

@@ -12,7 +12,7 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._core.checks import check_choice
 from cf_fairness_plugin._dice.base import Explainer
-from cf_fairness_plugin._prepare import Encoded
+from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.counting import counting_changes
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.gate import Gate
@@ -83,11 +83,10 @@ class PymooExplainer(Explainer):
         )
         self.minimize, self.steps = minimize, steps
 
-    def _measured(self, encoded: Encoded) -> Encoded:
+    def _measured(self, problem: Problem) -> Problem:
         if self.minimize == "burden":
-            return encoded
-        counted = counting_changes(encoded, self.steps).space.features
-        return replace(encoded, space=replace(encoded.space, features=counted))
+            return problem
+        return replace(problem, space=counting_changes(problem.space, problem.codec, self.steps))
 
     def _others(
         self,

@@ -14,7 +14,6 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.results import REASONS, explanations
 from cf_fairness_plugin._advice.changes import with_changes
 from cf_fairness_plugin._core.arrays import FloatArray
-from cf_fairness_plugin._model.scorer import in_batches
 from cf_fairness_plugin._prepare import Problem
 
 
@@ -47,7 +46,7 @@ def build_result(
     queries, found = problem.table.copy(), problem.frame(points, owner)
     if model.is_regressor:
         queries[outcome] = problem.predicted
-        found[outcome] = in_batches(model.predict, problem.codec, points)
+        found[outcome] = model.predict(points)
     else:
         queries[outcome] = [model.classes[at] for at in problem.predicted]
         found[outcome] = [desired[at] for at in owner]

@@ -10,18 +10,18 @@ import numpy as np
 from cf_fairness_adapters.errors import InputError, some
 from cf_fairness_plugin._core.arrays import IntArray
 from cf_fairness_plugin._core.checks import check_number
-from cf_fairness_plugin._model.scorer import ModelScorer
+from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.rules import as_ends
 
 
 def read_targets(
     problem: Problem, desired_class: Any, desired_range: Any, threshold: float | None
-) -> list[tuple[ModelScorer, IntArray]]:
+) -> list[tuple[Model, IntArray]]:
     """A scorer for each outcome that is wanted, with the rows that want it."""
     model, everyone = problem.model, np.arange(len(problem.predicted))
     if model.is_regressor:
-        return [(problem.scorer_for(read_range(desired_range)), everyone)]
+        return [(problem.aimed_at(read_range(desired_range)), everyone)]
     if threshold is not None and not model.has_probabilities:
         if threshold != 0.5:
             raise InputError(
@@ -39,9 +39,7 @@ def read_targets(
         wanted = 1 - problem.predicted
     else:
         wanted = np.full(len(everyone), _class(problem, desired_class))
-    return [
-        (problem.scorer_for(int(c), threshold), everyone[wanted == c]) for c in np.unique(wanted)
-    ]
+    return [(problem.aimed_at(int(c), threshold), everyone[wanted == c]) for c in np.unique(wanted)]
 
 
 def read_range(desired_range: Any) -> tuple[float, float]:

@@ -1,9 +1,11 @@
-"""The user's model as classes and scores, with every answer checked."""
+"""The user's model as a function of encoded points: its decisions, scores and structure."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,62 +15,157 @@ from scipy.special import softmax
 
 from cf_fairness_adapters.errors import ModelError, plain, some
 from cf_fairness_adapters.model import USE_AS_MODEL, HostModel
+from cf_fairness_adapters.reading.fitted import Reading, read_fitted
+from cf_fairness_adapters.reading.forms import Unreadable, any_doubt
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
+from cf_fairness_plugin._table.codec import Codec
 from cf_fairness_plugin._table.labels import in_order, positions
+
+Target = int | tuple[float, float]
+"""A position in the model's classes, or a regressor's (low, high)."""
 
 _NO_VOTES = 0.004
 """Stands for a probability of zero, which in a forest means few votes, not impossibility."""
+_CELLS_PER_CALL = 600_000
+"""Small enough that Ctrl-C is soon heard, and large enough to hide the cost of a call."""
+_NETWORK_NOISE = 1e-6
+"""A float32 network's output moves by this much with the size of the batch."""
 
 
-class UserModel:
-    """The user's model. Every failure, NaN included, becomes a `ModelError`.
+class Model(HostModel):
+    """A `dice_ml.Model` that takes encoded points. Every failure, NaN included, is a `ModelError`.
 
-    `model` must be loaded. `example` gives a new frame of rows that the model can read.
+    `labels` are the training labels, and `example` is a few complete encoded rows.
     """
 
-    def __init__(self, model: Any, labels: pd.Series | None, example: Callable[[], pd.DataFrame]):
-        self._host = host = HostModel(model)
-        self.is_network, self.is_regressor = host.is_network, host.is_regressor
-        self._has_labels = self._host.has("predict")
-        self.has_probabilities = self.is_network or self._host.has("predict_proba")
-        if not (host.is_direct or self.is_network or self.is_regressor):
-            self._try_own_output(example)
-        self.classes: tuple[Any, ...] = () if self.is_regressor else self._classes(labels, example)
+    target: Target
+    """The desired outcome. Only a model from `aiming_at` has one."""
+    threshold: float | None = None
+    """The least probability of the target, where the user asks for one."""
+
+    def __init__(
+        self, model: Any, data: Any, codec: Codec, labels: pd.Series | None, example: FloatArray
+    ) -> None:
+        super().__init__(model, data)
+        self.codec, self.example = codec, example
+        self._readings: list[Reading | Unreadable] = []
+        self._has_labels = self.has("predict")
+        self.has_probabilities = self.is_network or self.has("predict_proba")
+        if not (self.is_direct or self.is_network or self.is_regressor):
+            self._try_own_output()
+        self.classes: tuple[Any, ...] = () if self.is_regressor else self._classes(labels)
+
+    def aiming_at(self, target: Target, threshold: float | None = None) -> Model:
+        """The same model with a desired outcome, which `accepts`, `margin` and `score` need."""
+        aimed = copy.copy(self)
+        aimed.target, aimed.threshold = target, threshold
+        return aimed
+
+    def with_codec(self, codec: Codec) -> Model:
+        """The same model for points in another encoding, such as one with more categories."""
+        other = copy.copy(self)
+        other.codec = codec
+        return other
 
     @property
-    def estimator(self) -> Any:
-        """The fitted estimator or native Booster, if frames go straight to it, or else None."""
-        return self._host.estimator
+    def reading(self) -> Reading:
+        """The fitted estimator's insides, or `Unreadable`. All copies of a model read it once."""
+        if not self._readings:
+            try:
+                self._readings.append(self._read())
+            except Unreadable as doubt:
+                self._readings.append(doubt)
+        if isinstance(reading := self._readings[0], Unreadable):
+            raise Unreadable(str(reading))
+        return reading
 
-    @property
-    def cutoff_on_output(self) -> float | None:
-        """For a function: the output from which it gives its second class."""
-        return self._host.cutoff_on_output
+    def estimator_frame(self, points: FloatArray) -> pd.DataFrame:
+        """The points with the columns that `estimator` gets, in its order."""
+        return self.codec.decode(points)[self.columns(self.codec.columns)]
 
-    @property
-    def name(self) -> str:
-        """What to call the model in a report."""
-        return self._host.name
+    def predict(self, points: FloatArray) -> NDArray[Any]:
+        """Each point's position in `classes`, or a regressor's value."""
+        return self._in_batches(self._predict, points)
 
-    @property
-    def cutoff(self) -> float | None:
-        """The probability from which the model gives its positive class, where it declares one."""
-        return self._host.cutoff
+    def probabilities(self, points: FloatArray) -> FloatArray:
+        """One column for each class. A network's raw outputs are scaled to add up to 1."""
+        return self._in_batches(self._probabilities, points)
 
-    @property
-    def answers_by_position(self) -> bool:
-        """Whether the model is a function whose high scores are taken to mean the last class."""
-        return self._host.answers_by_position and not self.is_regressor
+    def class_scores(self, points: FloatArray) -> FloatArray:
+        """One column for each class, on the scale where features add up best: log-odds."""
+        return self._in_batches(self._class_scores, points)
 
-    def columns(self, given: Sequence[str]) -> list[str]:
-        """Those of the `given` columns that `estimator` gets, in its order."""
-        return self._host.columns(given)
+    def accepts(self, points: FloatArray) -> BoolArray:
+        """Whether the model's own `predict` gives each point the desired outcome."""
+        return self._in_batches(self._accepts, points).astype(bool, copy=False)
 
-    def predict(self, frame: pd.DataFrame) -> NDArray[Any]:
-        """Each row's position in `classes`, or a regressor's value."""
+    def margin(self, points: FloatArray) -> FloatArray:
+        """A guide for the search that rises with acceptance. It never decides."""
+        return self._in_batches(self._margin, points)
+
+    def score(self, points: FloatArray) -> FloatArray:
+        """What to show a reader: the target's probability, a regressor's value, or the margin."""
+        if self.is_regressor:
+            return self.predict(points)
+        if not self.has_probabilities:
+            return self.margin(points)
+        return self._in_batches(self._target_probability, points)
+
+    def _in_batches(
+        self, ask: Callable[[pd.DataFrame], NDArray[Any]], points: FloatArray
+    ) -> NDArray[Any]:
+        size = max(2_000, _CELLS_PER_CALL // len(self.codec.columns))
+        starts = range(0, len(points), size)
+        parts = [ask(self.codec.decode(points[at : at + size])) for at in starts]
+        return np.concatenate(parts) if parts else np.zeros(0)
+
+    def _read(self) -> Reading:
+        if self.estimator is None:
+            raise Unreadable(
+                "it is a network, or a function stands between the data and its estimator"
+            )
+        if len(self.classes) > 2:
+            raise Unreadable(f"it has {len(self.classes)} classes")
+        example = self.estimator_frame(self.example)
+        with any_doubt():
+            return read_fitted(self.estimator, example, self.cutoff_on_output)
+
+    def _accepts(self, frame: pd.DataFrame) -> BoolArray:
+        if isinstance(self.target, tuple):
+            return self._margin(frame) >= 0
+        likely: Any = True
+        if self.threshold is not None:
+            likely = self._target_probability(frame.copy()) >= self.threshold
+        if self.is_network:
+            chosen = self._lead(self._outputs(frame)) > _NETWORK_NOISE
+        else:
+            chosen = self._predict(frame) == self.target
+        accepted: BoolArray = chosen & likely
+        return accepted
+
+    def _margin(self, frame: pd.DataFrame) -> FloatArray:
+        if isinstance(self.target, tuple):
+            values = self._predict(frame)
+            inside: FloatArray = np.minimum(values - self.target[0], self.target[1] - values)
+            return inside
+        return self._lead(self._class_scores(frame))
+
+    def _lead(self, scores: FloatArray) -> FloatArray:
+        """The target's score less the best of the other classes."""
+        assert isinstance(self.target, int)
+        others = np.delete(scores, self.target, axis=1)
+        lead: FloatArray = scores[:, self.target] - others.max(axis=1)
+        return lead
+
+    def _target_probability(self, frame: pd.DataFrame) -> FloatArray:
+        assert isinstance(self.target, int)
+        return self._probabilities(frame)[:, self.target]
+
+    def _predict(self, frame: pd.DataFrame) -> NDArray[Any]:
         if self.is_regressor:
             return self._numbers("predict", frame).reshape(len(frame))
         if self.has_probabilities and not self._has_labels:
-            best: NDArray[np.intp] = self.probabilities(frame).argmax(axis=1)
+            best: NDArray[np.intp] = self._outputs(frame).argmax(axis=1)
             return best
         labels = self._call("predict", frame).reshape(-1)
         found = positions(labels, (0, 1) if self.answers_by_position else self.classes)
@@ -81,7 +178,7 @@ class UserModel:
             )
         return found
 
-    def probabilities(self, frame: pd.DataFrame) -> NDArray[np.float64]:
+    def _outputs(self, frame: pd.DataFrame) -> FloatArray:
         """One column for each class. A network's per-class outputs are taken as they come."""
         output = self._numbers("predict_proba", frame)
         if output.shape[1] > 1:
@@ -93,37 +190,35 @@ class UserModel:
             )
         return np.hstack([1 - output, output])
 
-    def chances(self, frame: pd.DataFrame) -> NDArray[np.float64]:
-        """`probabilities`, with a network's raw outputs scaled to add up to 1."""
-        scores = self.probabilities(frame)
+    def _probabilities(self, frame: pd.DataFrame) -> FloatArray:
+        scores = self._outputs(frame)
         return softmax(scores, axis=1) if self._are_raw(scores) else scores
 
-    def strengths(self, frame: pd.DataFrame) -> NDArray[np.float64]:
-        """One column for each class, on the scale where features add up best: log-odds."""
-        if len(self.classes) == 2 and self._host.has("decision_function"):
+    def _class_scores(self, frame: pd.DataFrame) -> FloatArray:
+        if len(self.classes) == 2 and self.has("decision_function"):
             half = self._numbers("decision_function", frame) / 2
             return np.hstack([-half, half]) if half.shape[1] == 1 else 2 * half
         if self.has_probabilities:
-            scores = self.probabilities(frame)
+            scores = self._outputs(frame)
             if self._are_raw(scores):
                 return scores
             return np.log(np.where(scores > 0, scores, _NO_VOTES))
-        if self._host.has("decision_function"):
+        if self.has("decision_function"):
             scores = self._numbers("decision_function", frame)
             if scores.shape[1] == len(self.classes):
                 return scores
-        votes: NDArray[np.float64] = np.eye(len(self.classes))[self.predict(frame)]
+        votes: FloatArray = np.eye(len(self.classes))[self._predict(frame)]
         return votes
 
-    def _are_raw(self, scores: NDArray[np.float64]) -> bool:
+    def _are_raw(self, scores: FloatArray) -> bool:
         return self.is_network and not np.allclose(scores.sum(axis=1), 1, atol=1e-3)
 
-    def _try_own_output(self, example: Callable[[], pd.DataFrame]) -> None:
+    def _try_own_output(self) -> None:
         """Learn what the user's `get_output` gives, since it may lack or ignore `model_score`."""
         self._has_labels, answers = True, {}
         for method in ("predict_proba", "predict"):
             with suppress(ModelError):
-                answers[method] = self._call(method, example())
+                answers[method] = self._on_example(partial(self._call, method))
         scores, labels = answers.get("predict_proba"), answers.get("predict")
         if scores is not None:
             self.has_probabilities = scores.dtype.kind == "f" or scores.size > len(scores)
@@ -133,16 +228,22 @@ class UserModel:
             and (scores is None or not np.array_equal(labels, scores))
         )
 
-    def _classes(self, labels: pd.Series | None, example: Callable[[], pd.DataFrame]) -> Any:
-        if (declared := self._host.classes) is not None:
+    def _classes(self, labels: pd.Series | None) -> Any:
+        if (declared := self.declared_classes) is not None:
             return declared
         seen = [] if labels is None else in_order(labels.dropna().unique())
         if self.answers_by_position:
             return tuple(seen) if len(seen) == 2 else (0, 1)
-        count = self.probabilities(example()).shape[1] if self.has_probabilities else len(seen)
+        count = self._on_example(self._outputs).shape[1] if self.has_probabilities else len(seen)
         return tuple(seen if len(seen) == count > 1 else range(max(count, 2)))
 
-    def _numbers(self, method: str, frame: pd.DataFrame) -> NDArray[np.float64]:
+    def _on_example(self, ask: Callable[[pd.DataFrame], NDArray[Any]]) -> NDArray[Any]:
+        with suppress(ModelError):
+            return ask(self.codec.decode(self.example))
+        # A model with a strict signature takes only the floats that it was trained on.
+        return ask((self.codec.in_training_types() or self.codec).decode(self.example))
+
+    def _numbers(self, method: str, frame: pd.DataFrame) -> FloatArray:
         output = self._call(method, frame)
         if output.dtype.kind not in "biuf" or output.shape[:1] != (len(frame),):
             raise ModelError(
@@ -159,6 +260,4 @@ class UserModel:
         return np.clip(numbers, -1e200, 1e200)
 
     def _call(self, method: str, frame: pd.DataFrame) -> NDArray[Any]:
-        return self._host.call(
-            method if self._has_labels or self._host.is_direct else "predict_proba", frame
-        )
+        return self.call(method if self._has_labels or self.is_direct else "predict_proba", frame)

@@ -2,35 +2,25 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
-from cf_fairness_adapters.reading.fitted import Reading, read_fitted
-from cf_fairness_adapters.reading.forms import SINGLE, Input, Trees, Unreadable
+from cf_fairness_adapters.reading.fitted import Reading
+from cf_fairness_adapters.reading.forms import SINGLE, Input, Trees, Unreadable, any_doubt
 from cf_fairness_adapters.reading.steps import unordered
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
-from cf_fairness_plugin._model.scorer import ModelScorer
+from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._model.sources import Sources
 from cf_fairness_plugin._model.structure import Structure
-from cf_fairness_plugin._prepare import Problem
+from cf_fairness_plugin._rules.space import FeatureSpace
 
 
-def read_structure(problem: Problem, scorer: ModelScorer) -> Structure:
-    """The model and the desired outcome as a `Structure`, or `Unreadable` with the reason."""
-    model, codec = problem.model, scorer.codec
-    if model.estimator is None:
-        raise Unreadable("it is a network, or a function stands between the data and its estimator")
-    if len(model.classes) > 2:
-        raise Unreadable(f"it has {len(model.classes)} classes")
-    columns = list(model.columns(codec.columns))
-    example = codec.decode(problem.rows[:2])[columns]
-    with _any_doubt():
-        reading = read_fitted(model.estimator, example, model.cutoff_on_output)
+def read_structure(model: Model, space: FeatureSpace, people: FloatArray) -> Structure:
+    """The model and its desired outcome as a `Structure`, or `Unreadable` with the reason."""
+    reading, codec, example = model.reading, model.codec, model.estimator_frame(model.example)
+    columns = list(example)
+    with any_doubt():
         numbers = reading.numbers(example)
     estimator, terms = reading.estimator, reading.estimator.terms
     if model.is_regressor != (estimator.link in ("identity", "exp")):
@@ -40,9 +30,9 @@ def read_structure(problem: Problem, scorer: ModelScorer) -> Structure:
         numbers.dtype == np.float32 or "float32" in set(map(str, example.dtypes))
     )
     precision = SINGLE if short else estimator.precision
-    sign, low, high, blur, strict = _wanted(reading, scorer, precision)
-    sources = Sources.of(problem.space, problem.rows)
-    view = _View(reading, scorer, sources, columns, sign, precision)
+    sign, low, high, blur, strict = _wanted(reading, model, precision)
+    sources = Sources.of(space, people)
+    view = _View(reading, model, sources, sign, precision)
     features, inputs = [codec.field_of("model", name) for name in columns], []
     for one in reading.inputs:
         j = sources.source_of(features[one.column])
@@ -64,20 +54,20 @@ def read_structure(problem: Problem, scorer: ModelScorer) -> Structure:
 
 
 def _wanted(
-    reading: Reading, scorer: ModelScorer, precision: float
+    reading: Reading, model: Model, precision: float
 ) -> tuple[int, float, float, float, bool]:
     """The sign that turns the raw score towards the target, and the range for `Structure`."""
-    if isinstance(scorer.target, tuple):
-        low, high = map(reading.raw, scorer.target)
+    if isinstance(model.target, tuple):
+        low, high = map(reading.raw, model.target)
         blur = max(_blur(reading, end, precision) for end in (low, high))
         return (1, low, high, blur, False) if low > -np.inf else (-1, -high, np.inf, blur, False)
-    sign = 1 if scorer.target else -1
-    low, strict = sign * reading.cut, reading.tie == 1 - scorer.target
-    if scorer.threshold is not None:
+    sign = 1 if model.target else -1
+    low, strict = sign * reading.cut, reading.tie == 1 - model.target
+    if model.threshold is not None:
         if reading.estimator.link == "sign":
             raise Unreadable(f"the probabilities of its {reading.name} are not known")
         # A rounded probability reaches 1 where the true one does not.
-        asked = reading.raw(min(scorer.threshold, 1 - 2 * precision))
+        asked = reading.raw(min(model.threshold, 1 - 2 * precision))
         low, strict = max(low, asked), strict and asked <= low
     return sign, low, np.inf, _blur(reading, low, precision), strict
 
@@ -98,42 +88,29 @@ class _View:
     """The reading, as functions of encoded points."""
 
     reading: Reading
-    scorer: ModelScorer
+    model: Model
     sources: Sources
-    columns: list[str]
     sign: int
     precision: float
 
     def numbers(self, points: FloatArray, inputs: IntArray) -> FloatArray:
-        frame: pd.DataFrame = self.scorer.codec.decode(self.sources.worked_out(points))
-        with _any_doubt():
-            numbers = self.reading.numbers(frame[self.columns])[:, inputs]
+        frame = self.model.estimator_frame(self.sources.worked_out(points))
+        with any_doubt():
+            numbers = self.reading.numbers(frame)[:, inputs]
             dense = numbers if isinstance(numbers, np.ndarray) else numbers.toarray()
             return np.asarray(dense, dtype=np.float64)
 
     def agrees(self, points: FloatArray, least: FloatArray, most: FloatArray) -> BoolArray:
-        scorer, reading = self.scorer, self.reading
+        model, reading = self.model, self.reading
         if reading.estimator.link == "sign":
-            given = scorer.margin(points)
-        elif scorer.model.is_regressor or scorer.model.has_probabilities:
-            given = scorer.score(points)
+            given = model.margin(points)
+        elif model.is_regressor or model.has_probabilities:
+            given = model.score(points)
             # Probabilities are symmetric in the score, so only a regressor's is turned back.
-            turn = self.sign if scorer.model.is_regressor else 1
+            turn = self.sign if model.is_regressor else 1
             least, most = np.sort([reading.output(turn * end) for end in (least, most)], axis=0)
         else:
             raise Unreadable(f"its {reading.name} gives no probabilities to check a reading by")
         noise = 8 * self.precision * np.maximum(np.abs(given), 1)
         agrees: BoolArray = (given >= least - noise) & (given <= most + noise)
         return agrees
-
-
-@contextmanager
-def _any_doubt() -> Iterator[None]:
-    """Another version of a library may differ in any way, and then its model is a black box."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except Unreadable:
-        raise
-    except Exception as error:
-        raise Unreadable(f"reading it raised {type(error).__name__}: {error}") from error

@@ -7,44 +7,43 @@ from dataclasses import replace
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.checks import check_number
-from cf_fairness_plugin._prepare import Encoded
 from cf_fairness_plugin._rules.cost import CategoryCost, Cost, StepCost
 from cf_fairness_plugin._rules.feature import Feature
+from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._table.codec import Codec
 from cf_fairness_plugin._table.fields import Number
 
 
-def counting_changes(encoded: Encoded, steps: Mapping[str, float] | None) -> Encoded:
-    """One change for each category, and for each step of a number. A part of a step is one.
-
-    This asks how near a decision is to flipping, so it has neither overshoot nor a margin.
-    """
+def counting_changes(
+    space: FeatureSpace, codec: Codec, steps: Mapping[str, float] | None
+) -> FeatureSpace:
+    """One change for each category, and for each step of a number. A part of a step is one."""
     if not isinstance(steps, Mapping | None):
         raise InputError(f"steps={steps!r} cannot be used. Give a dict of feature: step size.")
     steps = steps or {}
     for name, step in steps.items():
         check_number(f"steps[{name!r}]", step, 1e-100, 1e100)
-        if not isinstance(encoded.codec.fields[encoded.codec.field_of("steps", name)], Number):
+        if not isinstance(codec.fields[codec.field_of("steps", name)], Number):
             raise InputError(f"steps names {name!r}, which is not numeric. Leave it out.")
-    if unstated := nominal_steps(encoded, steps):
+    if unstated := nominal_steps(space, steps):
         raise InputError(
             f"steps has no size for one change of {', '.join(map(repr, unstated))}, whose values "
             f"are not whole numbers. State one, as in steps={unstated}."
         )
     features = []
-    for feature in encoded.space.features:
+    for feature in space.features:
         pricing: Cost = StepCost(float(steps.get(feature.name, feature.step or 1)))
         if feature.categorical or feature.derived:
             pricing = CategoryCost(float(not feature.derived))
         features.append(replace(feature, pricing=pricing))
-    space = replace(encoded.space, features=tuple(features), overshoot=0, max_burden=None)
-    return replace(encoded, space=space, rules=replace(encoded.rules, min_probability=None))
+    return replace(space, features=tuple(features))
 
 
-def nominal_steps(encoded: Encoded, steps: Mapping[str, float] | None) -> dict[str, float]:
+def nominal_steps(space: FeatureSpace, steps: Mapping[str, float] | None) -> dict[str, float]:
     """About a hundredth of the range, for each feature that needs a step and has none."""
     return {
         feature.name: _hundredth(feature)
-        for feature in encoded.space.features
+        for feature in space.features
         if _needs_step(feature) and feature.name not in (steps or {})
     }
 

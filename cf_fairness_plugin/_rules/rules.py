@@ -216,6 +216,13 @@ class Rules:
         return f"Rules({', '.join(f'{name}={getattr(self, name)!r}' for name in given)})"
 
 
+def checked_rules(rules: Rules | None) -> Rules:
+    """The user's rules, or none."""
+    if not isinstance(rules, Rules | None):
+        raise InputError(f"rules={rules!r} cannot be used. Give cfp.Rules(immutable=[...], ...).")
+    return rules or Rules()
+
+
 def expression_words(expression: str | Callable[..., Any]) -> str:
     """A rule's text, or the name of its function."""
     if isinstance(expression, str):

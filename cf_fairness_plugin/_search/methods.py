@@ -8,6 +8,8 @@ from typing import Literal
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.checks import check_choice
+from cf_fairness_plugin._model.model import Model
+from cf_fairness_plugin._model.reading import read_structure
 from cf_fairness_plugin._search.batched.search import least_burden
 from cf_fairness_plugin._search.chunks import search_in_chunks
 from cf_fairness_plugin._search.cloud import Cloud
@@ -40,9 +42,9 @@ def _exact(request: Request) -> Found:
 
 
 def _proven(request: Request) -> Found:
-    if request.read_model is None:
+    if not isinstance(request.scorer, Model):
         raise Unreadable("this search asks it as a black box")
-    structure = request.read_model()
+    structure = read_structure(request.scorer, request.space, request.people)
     # Numba is loaded only for a model that can be read.
     from cf_fairness_plugin._search.exact.search import prove
 

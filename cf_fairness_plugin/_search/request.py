@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -59,8 +58,6 @@ class Request:
     groups: Groups | None = None
     positive: IntArray | None = None
     """The training rows whose label is the desired outcome."""
-    read_model: Callable[[], Any] | None = None
-    """Gives the model's structure, for a search that looks inside it."""
 
 
 class Searcher(Protocol):

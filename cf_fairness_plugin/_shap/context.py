@@ -19,8 +19,8 @@ from cf_fairness_plugin._audit.result import Audit
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._core.checks import check_choice, check_flag, check_whole
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups
-from cf_fairness_plugin._model.scorer import ModelScorer
-from cf_fairness_plugin._prepare import Encoded
+from cf_fairness_plugin._model.model import Model
+from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.rules import Rules, as_values
 from cf_fairness_plugin._search.progress import progress_bar
 from cf_fairness_plugin._search.recourse import Recourse
@@ -42,8 +42,8 @@ _MOST_GAPS = 40
 
 @dataclass(frozen=True)
 class _Subject:
-    encoded: Encoded
-    scorer: ModelScorer
+    problem: Problem
+    scorer: Model
     who: IntArray
     recourse: Recourse
     subgroup: Any
@@ -108,7 +108,7 @@ def shap_context(
         run.searched.verify(recourse)
         subject = _Subject(
             run.population,
-            run.population.scorer,
+            run.population.model,
             run.searched.who,
             recourse,
             result.people["subgroup"].array,
@@ -120,7 +120,7 @@ def shap_context(
         subject = _dice_subject(result, data, model, sensitive_features, rules)
     if not len(subject.who):
         raise InputError("result has no affected people, so there is nothing to explain.")
-    score, scale = scale_of(subject.scorer, output, subject.encoded)
+    score, scale = scale_of(subject.scorer, output, subject.problem)
     chosen = _chosen(subject, score, people, max_people)
     questions = 1 + bool(subject.recourse.found[chosen].any()) + (subject.groups is not None)
     with progress_bar("SHAP", 100, "%", progress) as bar:
@@ -134,10 +134,10 @@ def shap_context(
 def _explain(
     subject: _Subject, attributor: Attributor, chosen: IntArray, scale: str, is_sample: bool
 ) -> ShapContext:
-    encoded, recourse = subject.encoded, subject.recourse.take(chosen)
-    names = [field.name for field in encoded.codec.fields]
-    people, index = encoded.rows[subject.who[chosen]], encoded.table.index[subject.who[chosen]]
-    known = encoded.training_rows if len(encoded.training_rows) else encoded.rows
+    problem, recourse = subject.problem, subject.recourse.take(chosen)
+    names = [field.name for field in problem.codec.fields]
+    people, index = problem.rows[subject.who[chosen]], problem.table.index[subject.who[chosen]]
+    known = problem.training_rows if len(problem.training_rows) else problem.rows
     rng = np.random.default_rng(attributor.seed)
     known = known if len(known) <= _MOST_SCORED else sample_rows(known, _MOST_SCORED, rng)
     afforded = ROWS_A_QUESTION / len(people) / (2 * len(names) + 1)
@@ -145,14 +145,14 @@ def _explain(
     background = known[representative(known, attributor.score(known), size)]
 
     def shown(rows: FloatArray) -> Any:
-        frame = readable(encoded, rows, pd.RangeIndex(len(rows)))
+        frame = readable(problem, rows, pd.RangeIndex(len(rows)))
         return frame.to_numpy()
 
     why, found = attributor.against_background(people, background), recourse.found
-    work = attributor.of_changes(encoded.space, people[found], recourse.points[found])
+    work = attributor.of_changes(problem.space, people[found], recourse.points[found])
     sizes, gaps, bases, sampled = _gaps(subject, attributor)
     labels = list(sizes)
-    everyone = encoded.space.feature_burden(encoded.rows[subject.who], subject.recourse.points)
+    everyone = problem.space.feature_burden(problem.rows[subject.who], subject.recourse.points)
     table = pd.DataFrame(
         {
             "rejection": why[0].mean(axis=0),
@@ -184,7 +184,7 @@ def _explain(
             f"Gaps of groups with fewer than {subject.min_group_size} rows do not bear on the "
             "order of the features."
         )
-    if encoded.space.derived.any():
+    if problem.space.derived.any():
         notes.append("In recourse, a derived column's effect goes to the changes that moved it.")
     if not attributor.exact:
         notes.append("Values are estimated from sampled orders of features. They still add up.")
@@ -204,7 +204,7 @@ def _explain(
 def _chosen(
     subject: _Subject, score: Callable[[FloatArray], FloatArray], labels: Any, most: int
 ) -> IntArray:
-    rows, index = subject.encoded.rows[subject.who], subject.encoded.table.index[subject.who]
+    rows, index = subject.problem.rows[subject.who], subject.problem.table.index[subject.who]
     if labels is None:
         return np.sort(representative(rows, score(rows), most))
     labels = as_values("people", labels)
@@ -223,7 +223,7 @@ def _gaps(
     subject: _Subject, attributor: Attributor
 ) -> tuple[dict[str, int], FloatArray, FloatArray, str]:
     """Each group against the largest of its feature, with its size, and a note on sampling."""
-    rows, groups = subject.encoded.rows, subject.groups
+    rows, groups = subject.problem.rows, subject.groups
     if groups is None:
         return {}, rows[:0], np.zeros(0), ""
     pairs = [
@@ -264,12 +264,12 @@ def _dice_subject(
     if data is None or model is None:
         raise InputError("A DiCE result does not hold the model. Pass data= and model= as well.")
     names = sensitive_names(sensitive, required=False)
-    queries, encoded, scorer, recourse = read_dice_result(result, data, model, rules)
+    queries, problem, scorer, recourse = read_dice_result(result, data, model, rules)
     return _Subject(
-        encoded,
+        problem,
         scorer,
         np.arange(len(queries)),
         recourse,
         pd.array([pd.NA] * len(queries), dtype="Int64"),
-        read_groups(encoded, queries, names) if names else None,
+        read_groups(problem.codec, problem.argument, queries, names) if names else None,
     )

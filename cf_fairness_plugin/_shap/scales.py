@@ -8,25 +8,25 @@ import numpy as np
 from scipy.special import expit, logit
 
 from cf_fairness_plugin._core.arrays import FloatArray, unique_rows
-from cf_fairness_plugin._model.scorer import ModelScorer
-from cf_fairness_plugin._prepare import Encoded
+from cf_fairness_plugin._model.model import Model
+from cf_fairness_plugin._prepare import Problem
 
 _ROWS_PROBED = 5_000
 
 
 def scale_of(
-    scorer: ModelScorer, output: str, encoded: Encoded
+    scorer: Model, output: str, problem: Problem
 ) -> tuple[Callable[[FloatArray], FloatArray], str]:
     """The score for `output`, and the words for it."""
-    if scorer.model.is_regressor:
+    if scorer.is_regressor:
         return scorer.score, "value"
-    if not scorer.model.has_probabilities:
+    if not scorer.has_probabilities:
         return scorer.score, "decision value of the desired outcome"
     if output == "probability":
         return scorer.score, "probability of the desired outcome"
 
     words = "log-odds of the desired outcome"
-    rows = unique_rows(np.vstack([encoded.rows, encoded.training_rows]))
+    rows = unique_rows(np.vstack([problem.rows, problem.training_rows]))
     rows = rows[:: -(-len(rows) // _ROWS_PROBED)]
     seen = scorer.score(rows)
     # A logistic model's margin is its log-odds, and stays exact where a probability rounds to 1.

@@ -15,7 +15,7 @@ from cf_fairness_plugin._core.checks import suggestion
 from cf_fairness_plugin._table.categories import Category
 from cf_fairness_plugin._table.fields import Field, Number, OneHot, as_float64, is_short_float
 from cf_fairness_plugin._table.labels import in_order, positions
-from cf_fairness_plugin._table.tables import cast, check_table, dense
+from cf_fairness_plugin._table.tables import cast, read_table
 from cf_fairness_plugin._table.training import Training
 
 MAX_CATEGORIES = 10_000
@@ -33,8 +33,7 @@ class Codec:
 
     def encode(self, argument: str, frame: pd.DataFrame, *, strict: bool = True) -> FloatArray:
         """Encode a frame. Unless `strict`, an unseen category gets a negative code."""
-        check_table(argument, frame, list(self.columns))
-        frame = dense(frame)
+        frame = read_table(argument, frame, self.columns)
         return np.column_stack([f.encode(argument, frame, strict=strict) for f in self.fields])
 
     def including(self, argument: str, frame: pd.DataFrame, movable: Sequence[int]) -> Codec:

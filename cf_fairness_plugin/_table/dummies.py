@@ -2,32 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
+from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._table.labels import ABSENT, UNKNOWN, positions
 from cf_fairness_plugin._table.training import Training
 
+_ROWS_A_VALUE = 10
+"""With this many rows for each value, a column does not decide a flag by chance."""
+_SEXES = ("f", "m", "female", "male", "woman", "man")
+"""Values that one person's row cannot show: hers says "f", and the only dummy is `sex_m`."""
 
-def find_dummies(training: Training, table: pd.DataFrame) -> dict[str, list[str]]:
-    """The dummies of each column that is a categorical feature, or that only `table` has.
 
-    A dummy's name starts with the column's. Either it ends with one of the column's values, or
-    the column decides the dummy in every row, which finds `sex_m` in a table of women too.
+def find_dummies(
+    training: Training, table: pd.DataFrame, names: Sequence[str]
+) -> dict[str, list[str]]:
+    """The dummies of each of these columns, among the 0/1 features whose names start with its own.
+
+    A dummy's name ends with one of the column's values, or the column decides it in every row.
     """
-    sources: dict[str, list[str]] = {}
-    for name in table.columns.drop_duplicates(keep=False):
-        if name not in training.continuous:
-            sources.setdefault(str(name).casefold(), []).append(name)
     found: dict[str, list[str]] = {}
-    for column in training.frame.columns:
-        for start, rest in _splits(str(column)):
-            for name in sources.get(start, ()):
-                rows = training.frame if name in training.frame.columns else table
-                if _is_flag(training.frame[column]) and _encodes(rows[column], rows[name], rest):
-                    found.setdefault(name, []).append(column)
+    for name in dict.fromkeys(names):
+        if name in training.continuous or list(table.columns).count(name) != 1:
+            continue
+        endings = {
+            flag: ending
+            for flag in training.frame.columns
+            for start, ending in _splits(str(flag))
+            if start == str(name).casefold() and _is_flag(training.frame[flag])
+        }
+        if name in training.frame.columns:
+            for flag, ending in endings.items():
+                pairs = _pairs(training.frame[name], training.frame[flag])
+                if _is_among(ending, pairs["value"]) or pairs["value"].is_unique:
+                    found.setdefault(name, []).append(flag)
+            continue
+        flags = [positions(training.frame[flag], (0, 1)) == 1 for flag in endings]
+        exclusive = len(flags) > 1 and np.sum(flags, axis=0).max() == 1
+        for flag, ending in endings.items():
+            if _encodes_hidden(table[name], table[flag], ending, exclusive, flag in names):
+                found.setdefault(name, []).append(flag)
     return found
 
 
@@ -58,8 +75,42 @@ def _is_flag(column: pd.Series) -> bool:
     return bool((positions(column, (0, 1)) != UNKNOWN).all())
 
 
-def _encodes(dummy: pd.Series, source: pd.Series, suffix: str) -> bool:
-    pairs = pd.DataFrame({"value": source.astype(str).to_numpy(), "flag": positions(dummy, (0, 1))})
-    pairs = pairs[source.notna().to_numpy() & (pairs["flag"] != ABSENT)].drop_duplicates()
-    named = (pairs["value"].map(str.casefold) == suffix.casefold()).any()
-    return bool(named or pairs["value"].is_unique)
+def _encodes_hidden(
+    column: pd.Series, flag: pd.Series, ending: str, exclusive: bool, is_fixed: bool
+) -> bool:
+    """Whether a flag encodes a column that only the user's table has.
+
+    No answer may depend on who else is in that table, so too few rows to tell are an error.
+    `exclusive` says that training never has two of the column's flags set together.
+    """
+    pairs = _pairs(column, flag)
+    if _is_among(ending, [*pairs["value"], *getattr(column.dtype, "categories", ()), *_SEXES]):
+        return True
+    # The values of numbers and bands have digits, so `age_verified` is no dummy of `age`.
+    could_be_value = _has_digit(ending) or not all(map(_has_digit, pairs["value"]))
+    if could_be_value and exclusive:
+        return True
+    if not pairs["value"].is_unique:
+        return False
+    is_sure = pairs["flag"].nunique() == 2 and len(column) >= _ROWS_A_VALUE * len(pairs)
+    if is_sure == could_be_value or is_fixed:
+        return is_sure or could_be_value
+    raise InputError(
+        f"The feature {flag.name!r} may be a dummy of the column {column.name!r}: its name starts "
+        "alike, and no row says otherwise. If it is, list it in rules.immutable. If it is not, "
+        f"give the column {column.name!r} another name."
+    )
+
+
+def _pairs(column: pd.Series, flag: pd.Series) -> pd.DataFrame:
+    """The distinct pairs of a value, as text, and a flag."""
+    pairs = pd.DataFrame({"value": column.astype(str).to_numpy(), "flag": positions(flag, (0, 1))})
+    return pairs[column.notna().to_numpy() & (pairs["flag"] != ABSENT)].drop_duplicates()
+
+
+def _is_among(ending: str, values: Iterable[object]) -> bool:
+    return ending.casefold() in {str(value).casefold() for value in values}
+
+
+def _has_digit(text: str) -> bool:
+    return any(letter.isdigit() for letter in text)

@@ -13,10 +13,10 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import distinct_rows
 from cf_fairness_plugin._core.checks import as_names
 from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._prepare import Encoded
 from cf_fairness_plugin._table.categories import Category
+from cf_fairness_plugin._table.codec import Codec
 from cf_fairness_plugin._table.labels import in_order, positions
-from cf_fairness_plugin._table.tables import check_table
+from cf_fairness_plugin._table.tables import check_table, read_table
 
 MISSING_GROUP = "(missing)"
 EVERYONE = ("(all)", "(all)")
@@ -37,16 +37,18 @@ def sensitive_names(given: Any, *, required: bool) -> tuple[str, ...]:
 
 
 def read_groups(
-    encoded: Encoded,
-    table: pd.DataFrame,
+    codec: Codec,
+    table_argument: str,
+    table: Any,
     names: Sequence[str],
     argument: str = "sensitive_features",
 ) -> Groups:
     """The groups of every row. With no names, everyone is in one. Errors name `argument`."""
     if not names:
         return Groups((EVERYONE,), np.zeros((len(table), 1), dtype=np.intp))
-    check_table(encoded.argument, table, list(names))
-    categories = {f.name: f.labels for f in encoded.codec.fields if isinstance(f, Category)}
+    table = read_table(table_argument, table, levels=names)
+    check_table(table_argument, table, names)
+    categories = {f.name: f.labels for f in codec.fields if isinstance(f, Category)}
     keys: list[tuple[str, Any]] = []
     member = []
     for name in names:

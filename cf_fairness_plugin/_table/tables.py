@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -14,10 +15,33 @@ from cf_fairness_plugin._table.labels import cell, in_order
 MAX_ROWS = 5_000_000
 
 
-def check_table(argument: str, rows: Any, columns: list[str]) -> None:
+def read_table(
+    argument: str, table: Any, columns: Sequence[str] = (), *, levels: Sequence[Any] = ()
+) -> pd.DataFrame:
+    """The user's table as a dense pandas frame, which has each of `columns` once.
+
+    Any of `levels` that is an index level becomes a column.
+    """
+    table = as_pandas(table)
+    check_table(argument, table, columns)
+    for name in levels:
+        if name not in table.columns and name is not None and name in table.index.names:
+            table = table.copy(deep=False)
+            table[name] = table.index.get_level_values(name)
+    return dense(table)
+
+
+def as_pandas(table: Any) -> Any:
+    """A polars or Arrow table as a pandas frame, and anything else as it is."""
+    return table.to_pandas() if hasattr(type(table), "to_pandas") else table
+
+
+def check_table(argument: str, rows: Any, columns: Sequence[str]) -> None:
     """Refuse anything but a frame, within the size limit, that has each column once."""
     if not isinstance(rows, pd.DataFrame):
-        raise InputError(f"{argument} is a {type(rows).__name__}. Give a pandas DataFrame.")
+        raise InputError(
+            f"{argument} is a {type(rows).__name__}. Give a pandas or polars DataFrame."
+        )
     if not 0 < len(rows) <= MAX_ROWS:
         raise InputError(f"{argument} has {len(rows):,} rows. Give from 1 to {MAX_ROWS:,}.")
     repeated = set(rows.columns[rows.columns.duplicated()])

@@ -33,7 +33,7 @@ from builders import (
 )
 from builders import quick_audit as audit
 from builders import quick_explainer as explainer
-from cf_fairness_adapters.model import HostModel, prepared
+from cf_fairness_adapters.model import HostModel
 
 TABLE = jobs()
 MODEL = pipeline(TABLE)
@@ -273,7 +273,7 @@ def test_an_unfitted_model_is_told_to_be_fitted():
 
 
 def host(model):
-    return HostModel(prepared(model, wrap(TABLE[[*NUMBERS, "y"]], object())[0]))
+    return HostModel(model, wrap(TABLE[[*NUMBERS, "y"]], object())[0])
 
 
 @pytest.mark.heavy

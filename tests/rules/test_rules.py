@@ -5,7 +5,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import cf_fairness_plugin as cfp
 from builders import AUTHORS, NUMBERS, Formula, audit, explainer, found, jobs, pipeline, wrap
-from cf_fairness_plugin._prepare import encode
+from cf_fairness_plugin._prepare import prepare
 
 TABLE = jobs()
 PERSON = pd.DataFrame({"age": [30], "income": [20.7], "job": ["clerk"], "sex": ["f"]})
@@ -278,10 +278,13 @@ def test_a_name_stands_for_its_own_field_and_its_dummies_only():
         income_known=TABLE.index % 2,
         town="x",
     )
-    encoded = encode(wrap(wide.drop(columns=["sex", "town"]), object())[0], wide, None, argument="")
+    data, names = (
+        wrap(wide.drop(columns=["sex", "town"]), object())[0],
+        ("sex", "job", "income", "town"),
+    )
+    prepared = prepare(data, wide, None, argument="", sensitive=names)
     named = {
-        name: [encoded.codec.fields[j].name for j in encoded.fields_of(name)]
-        for name in ("sex", "job", "income", "town")
+        name: [prepared.codec.fields[j].name for j in prepared.fields_of(name)] for name in names
     }
     assert named == {
         "sex": ["sex_m"],

@@ -12,8 +12,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import cf_fairness_plugin as cfp
 from builders import FEATURES, NUMBERS, Formula, audit, explainer, found, jobs, pipeline, wrap
-from cf_fairness_adapters.model import prepared
-from cf_fairness_plugin._prepare import Problem, encode
+from cf_fairness_plugin._prepare import prepare
 from cf_fairness_plugin._table.spelling import misspelt
 
 TABLE = jobs()
@@ -24,7 +23,7 @@ SMALL = {"budget": 800}
 
 def problem(table, fitted, rows, rules=None):
     data, model = wrap(table, fitted)
-    return Problem.of(encode(data, rows, rules, argument="table"), prepared(model, data))
+    return prepare(data, rows, rules, argument="table").with_model(model, data).read("table", rows)
 
 
 @pytest.mark.parametrize(
@@ -107,11 +106,11 @@ def test_an_ordinal_needs_a_rank_for_an_unseen_value_unless_it_is_fixed():
 
 def test_a_second_table_keeps_the_first_ones_codes():
     first = problem(TABLE, Formula("job == 'baker'"), ROWS.assign(job="pilot"))
-    second = first.with_table("rows", ROWS[:3].assign(job=["baker", "pilot", "clerk"]))
+    second = first.read("rows", ROWS[:3].assign(job=["baker", "pilot", "clerk"]))
     assert second.predicted.tolist() == [1, 0, 0]
     pd.testing.assert_frame_equal(second.codec.decode(first.rows), first.codec.decode(first.rows))
     with pytest.raises(cfp.InputError, match=r"^rows has 'pilot' in row .*never has"):
-        problem(TABLE, pipeline(TABLE), ROWS).with_table("rows", ROWS.assign(job="pilot"))
+        problem(TABLE, pipeline(TABLE), ROWS).read("rows", ROWS.assign(job="pilot"))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -149,3 +151,15 @@ def set_bits(words: Any) -> Ints:
     """The positions of the bits that are set in a row of 32-bit words."""
     octets = np.asarray(words).astype("<u4").view(np.uint8)
     return np.flatnonzero(np.unpackbits(octets, bitorder="little"))
+
+
+@contextmanager
+def any_doubt() -> Iterator[None]:
+    """Another version of a library may differ in any way, and then its model is a black box."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except Unreadable:
+        raise
+    except Exception as error:
+        raise Unreadable(f"reading it raised {type(error).__name__}: {error}") from error
