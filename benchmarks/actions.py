@@ -12,8 +12,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 import cf_fairness_plugin as cfp
 from benchmarks.measure import Rows, timed
-from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._selection.actions.action import changes_between
 from cf_fairness_plugin._selection.actions.trials import ACCEPTED, HOLDS, Trials
 

@@ -19,8 +19,7 @@ from cf_fairness_plugin._baselines.result import Comparison
 from cf_fairness_plugin._debias.debias import debias
 from cf_fairness_plugin._debias.fragility import Fragility, fragility
 from cf_fairness_plugin._debias.result import Debiasing
-from cf_fairness_plugin._dice.counterfair import CounterFairExplainer
-from cf_fairness_plugin._dice.genetic import PymooExplainer
+from cf_fairness_plugin._dice.explainers import CounterFairExplainer, PymooExplainer
 from cf_fairness_plugin._model.functions import as_model
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.cloud import Cloud

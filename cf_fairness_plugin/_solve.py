@@ -12,8 +12,7 @@ from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._search.recourse import Found, Recourse, Scorer
-from cf_fairness_plugin._search.request import Effort, Request, Searcher
+from cf_fairness_plugin._search.recourse import Effort, Found, Recourse, Request, Scorer, Searcher
 from cf_fairness_plugin._selection.actions.select import select_actions
 from cf_fairness_plugin._selection.options import Goal
 from cf_fairness_plugin._selection.parity.select import select_parity
@@ -163,7 +162,7 @@ def search(
         groups,
         positives,
         scorer,
-        found.edge,
+        found.boundary,
         effort,
         closed=found.closed,
     )

@@ -9,8 +9,7 @@ from cf_fairness_plugin._audit.population import Population
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.groups import key_index
 from cf_fairness_plugin._search import metrics
-from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.recourse import Recourse
 
 

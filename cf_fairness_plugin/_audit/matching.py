@@ -12,8 +12,7 @@ from cf_fairness_plugin._audit.actions import recorded_actions
 from cf_fairness_plugin._audit.record import Record
 from cf_fairness_plugin._audit.subgroups.tables import first_members
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, members_of, slices
-from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.recourse import Recourse
 from cf_fairness_plugin._selection.actions.action import Action, burdens, carried_out
 from cf_fairness_plugin._solve import Searched
@@ -34,7 +33,9 @@ def match(
     rejected = np.flatnonzero(~accepted)
     first, inverse = distinct_rows(everyone[rejected])
     people = everyone[rejected[first]]
-    gate = Gate(problem.space, Meter(scorer, edge=searched.task.edge), searched.task.floors)
+    gate = Gate(
+        problem.space, Meter(scorer, boundary=searched.task.boundary), searched.task.lower_bounds
+    )
     if record.info.share == "actions":
         taken, cost = _to_actions(gate, people, recorded_actions(record))
     else:

@@ -18,7 +18,7 @@ from cf_fairness_plugin._core.checks import check_choice
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._prepare import Problem, prepare
 from cf_fairness_plugin._rules.rules import Rules
-from cf_fairness_plugin._search.request import Effort, Searcher
+from cf_fairness_plugin._search.recourse import Effort, Searcher
 from cf_fairness_plugin._solve import (
     Searched,
     search,

@@ -28,8 +28,7 @@ from cf_fairness_plugin._audit.withheld import repeats
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, ratio
 from cf_fairness_plugin._core.words import listed
 from cf_fairness_plugin._search.metrics import charge, effectiveness
-from cf_fairness_plugin._search.recourse import Recourse
-from cf_fairness_plugin._search.request import Searcher
+from cf_fairness_plugin._search.recourse import Recourse, Searcher
 from cf_fairness_plugin._selection.options import Goal
 from cf_fairness_plugin._selection.task import Selection
 from cf_fairness_plugin._solve import Searched

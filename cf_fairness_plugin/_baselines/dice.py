@@ -12,10 +12,10 @@ from cf_fairness_plugin._advice.counterfactuals import without_rounding
 from cf_fairness_plugin._baselines.job import Answer, Job, failure_words, is_defined, on_grid
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, sorted_order
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._search.meter import Meter
-from cf_fairness_plugin._search.progress import progress_bar
+from cf_fairness_plugin._search.gate import Meter
+from cf_fairness_plugin._search.parallel import progress_bar
 from cf_fairness_plugin._search.recourse import Recourse
-from cf_fairness_plugin._search.survey import survey
+from cf_fairness_plugin._search.seeds import survey
 
 # DiCE makes a column of each category, so one that never changes is kept from it beyond this.
 _MOST_FIXED_CATEGORIES = 50
@@ -29,7 +29,9 @@ def run_dice(method: str, job: Job) -> Answer:
     space, people, seed = job.population.space, job.people, job.effort.seed
     rng = np.random.default_rng(seed)
     scorer, training = job.population.model, job.training
-    job.meter.edge = survey(space, Meter(scorer), training, people, _SURVEYED_ROWS, rng).edge
+    job.meter.boundary = survey(
+        space, Meter(scorer), training, people, _SURVEYED_ROWS, rng
+    ).boundary
     shown = _shown_features(space)
     decimals = {at: f.decimals for at, j in enumerate(shown) if not (f := space.features[j]).coded}
     dice = NativeMethod(method, space.filled(training)[:, shown], decimals)

@@ -22,7 +22,7 @@ from cf_fairness_plugin._core.arrays import (
 from cf_fairness_plugin._core.checks import check_number, check_whole
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._search.bins import bin_edges
+from cf_fairness_plugin._search.cloud import bin_edges
 
 Itemset = tuple[tuple[int, int], ...]
 """(feature, bin) pairs, in order of feature."""

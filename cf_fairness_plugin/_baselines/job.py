@@ -14,9 +14,8 @@ from cf_fairness_plugin._audit.population import Population
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, distinct_rows
 from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._search.meter import Meter
-from cf_fairness_plugin._search.recourse import Recourse
-from cf_fairness_plugin._search.request import Effort
+from cf_fairness_plugin._search.gate import Meter
+from cf_fairness_plugin._search.recourse import Effort, Recourse
 
 _ERROR_LENGTH = 300
 

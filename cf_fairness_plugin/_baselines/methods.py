@@ -23,10 +23,9 @@ from cf_fairness_plugin._baselines.itemsets import Mining, require_mlxtend
 from cf_fairness_plugin._baselines.job import Answer, Job, Method, is_defined, is_known, on_grid
 from cf_fairness_plugin._core.arrays import IntArray
 from cf_fairness_plugin._core.checks import check_choice
-from cf_fairness_plugin._search.cloud import Cloud
+from cf_fairness_plugin._search.cloud import Cloud, recourse_among
 from cf_fairness_plugin._search.methods import SEARCHERS, searcher_for
-from cf_fairness_plugin._search.nearest import recourse_among
-from cf_fairness_plugin._search.request import Searcher
+from cf_fairness_plugin._search.recourse import Searcher
 from cf_fairness_plugin._selection.options import Goal
 
 READY_MADE = pd.DataFrame, CounterfactualExplanations

@@ -23,7 +23,7 @@ from cf_fairness_plugin._prepare import Problem, prepare
 from cf_fairness_plugin._rules.counting import nominal_steps
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.methods import Method, searcher_for
-from cf_fairness_plugin._search.progress import progress_bar
+from cf_fairness_plugin._search.parallel import progress_bar
 from cf_fairness_plugin._selection.options import checked_effort
 from cf_fairness_plugin._table.sensitive import sensitive_names
 from cf_fairness_plugin._table.tables import check_table, read_table

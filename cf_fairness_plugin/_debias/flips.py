@@ -14,11 +14,9 @@ from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.counting import counting_changes
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep
-from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._search.meter import Meter
-from cf_fairness_plugin._search.recourse import Recourse, Scorer
+from cf_fairness_plugin._search.gate import Gate, Meter
+from cf_fairness_plugin._search.recourse import Effort, Recourse, Request, Scorer, Searcher
 from cf_fairness_plugin._search.regions import Incumbents, Regions
-from cf_fairness_plugin._search.request import Effort, Request, Searcher
 from cf_fairness_plugin._solve import verify
 from cf_fairness_plugin._table.dummies import complete_dummies, find_dummies
 from cf_fairness_plugin._table.fields import OneHot

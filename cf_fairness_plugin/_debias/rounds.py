@@ -15,7 +15,7 @@ from cf_fairness_plugin._debias.result import Debiasing
 from cf_fairness_plugin._debias.trainer import Trainer
 from cf_fairness_plugin._debias.twins import TwinRule
 from cf_fairness_plugin._prepare import Problem
-from cf_fairness_plugin._search.request import Effort, Searcher
+from cf_fairness_plugin._search.recourse import Effort, Searcher
 
 _SEARCH_ROWS_A_PERSON = 500
 """Flips within reach are enumerated anyway, so the search only has to find the further ones."""

@@ -16,22 +16,19 @@ from cf_fairness_adapters.model import check_model
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, slices
 from cf_fairness_plugin._core.checks import check_number, check_whole
 from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._dice.dice_options import check_options, weighted
 from cf_fairness_plugin._dice.importance import ImportanceExplainer
+from cf_fairness_plugin._dice.options import check_options, read_range, read_targets, weighted
 from cf_fairness_plugin._dice.results import build_result, report_unserved
-from cf_fairness_plugin._dice.targets import read_range, read_targets
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem, prepare
 from cf_fairness_plugin._rules.constraints import varied_names
 from cf_fairness_plugin._rules.rules import Rules, checked_rules
 from cf_fairness_plugin._search.diverse import alternatives, most_varied
-from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._search.holding import Floors
-from cf_fairness_plugin._search.meter import Meter
-from cf_fairness_plugin._search.progress import progress_bar
-from cf_fairness_plugin._search.recourse import Recourse
-from cf_fairness_plugin._search.request import Effort, Searcher
-from cf_fairness_plugin._search.survey import survey
+from cf_fairness_plugin._search.gate import Gate, Meter
+from cf_fairness_plugin._search.holding import LowerBounds
+from cf_fairness_plugin._search.parallel import progress_bar
+from cf_fairness_plugin._search.recourse import Effort, Recourse, Searcher
+from cf_fairness_plugin._search.seeds import survey
 from cf_fairness_plugin._selection.options import Goal, checked_seed
 from cf_fairness_plugin._solve import search, verify
 from cf_fairness_plugin._table.sensitive import read_groups, sensitive_names
@@ -205,10 +202,13 @@ class Explainer(ImportanceExplainer):
         people, first = rows[who[once]], first[once]
         rng, chosen = np.random.default_rng([effort.seed, 4]), []
         with progress_bar("Varying", len(people), "people", effort.progress) as bar:
-            floors = Floors.of(rows[who], selected.lower_bound)
-            strict = Gate(space, Meter(scorer, heartbeat=lambda _: bar.update(0)), floors)
+            lower_bounds = LowerBounds.of(rows[who], selected.lower_bound)
+            strict = Gate(space, Meter(scorer, heartbeat=lambda _: bar.update(0)), lower_bounds)
             known = survey(space, strict.meter, problem.training_rows, people, _REAL_ROWS, rng)
-            strict.meter.edge, gate = known.edge, strict if firm else strict.without_overshoot()
+            strict.meter.boundary, gate = (
+                known.boundary,
+                strict if firm else strict.without_overshoot(),
+            )
             for part in slices(len(people), 100 * count * people.shape[1], 4_000_000):
                 found = self._others(gate, people[part], first[part], known.accepted, count, rng)
                 chosen += most_varied(space, people[part], first[part], *found, count)

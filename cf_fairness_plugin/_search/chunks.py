@@ -11,13 +11,18 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, distinct_rows
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.parallel import in_parallel
-from cf_fairness_plugin._search.recourse import PROVEN_WITHIN, Found, Recourse, Scorer
+from cf_fairness_plugin._search.recourse import (
+    PROVEN_WITHIN,
+    Effort,
+    Found,
+    Recourse,
+    Request,
+    Scorer,
+)
 from cf_fairness_plugin._search.regions import Incumbents, Regions
-from cf_fairness_plugin._search.request import Effort, Request
-from cf_fairness_plugin._search.survey import Survey, survey
+from cf_fairness_plugin._search.seeds import Survey, survey
 
 _CHUNK = 1_024
 _SURVEY_ROWS = 1_500
@@ -67,7 +72,10 @@ def search_in_chunks(search: ChunkSearch, request: Request) -> Found:
     recourse = Recourse.joined([result for result, _ in results])
     spent = meter.spent + sum(rows for _, rows in results)
     return Found(
-        recourse.take(np.argsort(np.concatenate(chunks))[inverse]), people[:0], spent, known.edge
+        recourse.take(np.argsort(np.concatenate(chunks))[inverse]),
+        people[:0],
+        spent,
+        known.boundary,
     )
 
 
@@ -83,7 +91,7 @@ def _search_chunk(
     heartbeat: Callable[[float], object] | None,
 ) -> tuple[Recourse, int]:
     """Most cheapest points hold as they are, so only the rest are searched for again."""
-    meter = Meter(scorer, int(budget * _FIRST_PASS) if space.overshoot else budget, known.edge)
+    meter = Meter(scorer, int(budget * _FIRST_PASS) if space.overshoot else budget, known.boundary)
     if heartbeat is not None:
         meter.heartbeat = lambda _: heartbeat(meter.spent / max(budget, 1))
     rng, gate = np.random.default_rng([effort.seed, 1, number]), Gate(space, meter)
@@ -100,7 +108,7 @@ def _search_chunk(
     cheapest = run(regions, gate.without_overshoot(), best)
     holds = best.found
     # This check is outside the budget, so that `holds` never depends on what is left of it.
-    holds[holds] = Gate(space, Meter(scorer, edge=known.edge)).holds(
+    holds[holds] = Gate(space, Meter(scorer, boundary=known.boundary)).holds(
         people[holds], cheapest.points[holds]
     )
     who = np.flatnonzero(best.found & ~holds)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,20 +11,17 @@ from cf_fairness_plugin._core.arrays import (
     MISSING,
     FloatArray,
     distinct_rows,
+    members_of,
     runs,
     slices,
     unique_rows,
 )
 from cf_fairness_plugin._core.checks import check_number, check_whole
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._search.bins import bin_edges
-from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._search.meter import Meter
-from cf_fairness_plugin._search.nearest import recourse_among
-from cf_fairness_plugin._search.progress import progress_bar
-from cf_fairness_plugin._search.recourse import Found
+from cf_fairness_plugin._search.gate import Gate, Meter
+from cf_fairness_plugin._search.parallel import progress_bar
+from cf_fairness_plugin._search.recourse import Found, Recourse, Request
 from cf_fairness_plugin._search.regions import Regions
-from cf_fairness_plugin._search.request import Request
 
 MAX_CELLS = 100_000_000
 """The most numbers that the cloud may hold: 800 MB."""
@@ -180,3 +177,33 @@ def _check_size(cells: int) -> None:
             f"search='paper' would need more than {MAX_CELLS * 8 // 10**6} MB for its cloud of "
             "points. Use the default search, or search=cfp.Cloud(omega=0.3, bins=5) or lower."
         )
+
+
+def recourse_among(
+    space: FeatureSpace, people: FloatArray, accepted: FloatArray, gate: Gate | None = None
+) -> Recourse:
+    """Each person's cheapest feasible point of these. With a `gate`, one that holds if any."""
+    first, inverse = distinct_rows(people)
+    people = people[first]
+    points, found, holds = people.copy(), *np.zeros((2, len(people)), dtype=bool)
+    for rows in members_of(space.blocks(np.vstack([people, accepted]))):
+        everyone, own = rows[rows < len(people)], accepted[rows[rows >= len(people)] - len(people)]
+        for part in slices(len(everyone) if len(own) else 0, len(own)):
+            who = everyone[part]
+            burden = space.burden_matrix(people[who], own)
+            cheapest = holding = burden.argmin(axis=1)
+            if gate is not None and space.overshoot:
+                holding = gate.first_holding(people[who], own, burden)
+            points[who] = own[np.where(holding < 0, cheapest, holding)]
+            holds[who] = holding >= 0
+            found[who] = np.isfinite(burden.min(axis=1))
+    return replace(Recourse.unproven(people, points, found), holds=holds & found).take(inverse)
+
+
+def bin_edges(column: FloatArray, bins: int) -> FloatArray:
+    """Training values that cut a column into about equal parts, with both ends; or all, if few."""
+    known = column[column != MISSING]
+    edges: FloatArray = np.unique(known)
+    if len(edges) > bins + 1:
+        edges = np.unique(np.quantile(known, np.linspace(0, 1, bins + 1), method="nearest"))
+    return edges

@@ -1,7 +1,11 @@
-"""The one gate: every search hands it people and points, and it alone decides what is advice."""
+"""How every search asks the model. The gate alone decides whether a point is valid advice.
+
+The meter counts model rows against a budget, so that results never depend on the clock.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,17 +16,66 @@ from cf_fairness_plugin._core.arrays import (
     FloatArray,
     IntArray,
     lowest_per_owner,
+    merge_equal,
     slices,
 )
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._search.holding import Floors, accepts_boxes, probe_rows
-from cf_fairness_plugin._search.meter import UNSCORED, Meter
+from cf_fairness_plugin._search.holding import LowerBounds, accepts_boxes, probe_rows
+from cf_fairness_plugin._search.recourse import AT_ZERO, Boundary, Scorer
 from cf_fairness_plugin._search.regions import CHEAPER, Incumbents, Regions
 from cf_fairness_plugin._search.repair import repairs
 
 _TURNS = (1, 3, 12, 48, 192)
 """How many of each person's candidates are tried in each call, cheapest first."""
 _TREND_POINTS = 16
+UNSCORED = -1e200
+"""The margin of a row that the budget did not cover."""
+
+
+@dataclass
+class Meter:
+    """A scorer that stops at its budget, and asks about equal rows once.
+
+    Rows beyond the budget, or within rounding of the boundary, count as rejected.
+    """
+
+    scorer: Scorer
+    budget: float = np.inf
+    boundary: Boundary = AT_ZERO
+    heartbeat: Callable[[float], object] | None = None
+    spent: int = 0
+    ran_out: bool = False
+
+    @property
+    def left(self) -> float:
+        return self.budget - self.spent
+
+    def accepts(self, points: FloatArray) -> BoolArray:
+        first, inverse = merge_equal(points)
+        accepted, paid = np.zeros(len(first), dtype=bool), self._pay(len(first))
+        accepted[paid] = self.scorer.accepts(points[first[paid]])
+        if self.boundary.clearance:
+            margin = self.margin(points[first[accepted]])
+            accepted[accepted] = (margin >= 0) | (
+                (margin < -2 * self.boundary.clearance) & (margin > UNSCORED)
+            )
+        return accepted[inverse]
+
+    def margin(self, points: FloatArray) -> FloatArray:
+        first, inverse = merge_equal(points)
+        margin, paid = np.full(len(first), UNSCORED), self._pay(len(first))
+        measured = self.scorer.margin(points[first[paid]])
+        margin[paid] = measured - self.boundary.offset - self.boundary.clearance
+        return margin[inverse]
+
+    def _pay(self, rows: int) -> slice | IntArray:
+        if self.heartbeat is not None:
+            self.heartbeat(self.spent / max(self.budget, 1))
+        afforded = int(min(rows, self.left))
+        self.spent += afforded
+        self.ran_out |= afforded < rows
+        # Rows come sorted by person, so keeping the first ones would favour one group.
+        return slice(None) if afforded == rows else np.arange(afforded) * rows // max(afforded, 1)
 
 
 @dataclass
@@ -35,7 +88,7 @@ class Gate:
 
     space: FeatureSpace
     meter: Meter
-    floors: Floors | None = None
+    lower_bounds: LowerBounds | None = None
     _trend: FloatArray | None = field(default=None, init=False)
 
     def accepts(self, people: FloatArray, points: FloatArray) -> BoolArray:
@@ -49,8 +102,8 @@ class Gate:
         held = np.ones(len(points), dtype=bool)
         if not self.space.overshoot:
             return held
-        if self.floors is not None:
-            held = self.floors.allow(self.space, people, points)
+        if self.lower_bounds is not None:
+            held = self.lower_bounds.allow(self.space, people, points)
         box = self.space.overshoot_box(people[held], points[held])
         held[held] = accepts_boxes(self.space, self.meter, points[held], *box)
         return held

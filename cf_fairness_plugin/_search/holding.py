@@ -26,14 +26,14 @@ INNER_PROBES = 24
 
 
 @dataclass(frozen=True)
-class Floors:
+class LowerBounds:
     """People's lower bounds. A cheaper point cannot hold, even if every probe misses why."""
 
     keys: NDArray[np.uint64]
     bounds: FloatArray
 
     @classmethod
-    def of(cls, people: FloatArray, lower_bound: FloatArray) -> Floors:
+    def of(cls, people: FloatArray, lower_bound: FloatArray) -> LowerBounds:
         keys = row_keys(people)
         order = np.lexsort((lower_bound, keys))
         return cls(keys[order], lower_bound[order] * CHEAPER)

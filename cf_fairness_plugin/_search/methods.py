@@ -13,8 +13,7 @@ from cf_fairness_plugin._model.reading import read_structure
 from cf_fairness_plugin._search.batched.search import least_burden
 from cf_fairness_plugin._search.chunks import search_in_chunks
 from cf_fairness_plugin._search.cloud import Cloud
-from cf_fairness_plugin._search.recourse import Found
-from cf_fairness_plugin._search.request import Request, Searcher
+from cf_fairness_plugin._search.recourse import Found, Request, Searcher
 
 Method = Literal["counterfair", "pymoo"]
 Search = Literal["auto", "exact", "batched", "paper"] | Cloud
@@ -53,7 +52,7 @@ def _proven(request: Request) -> Found:
 
 def _genetic(request: Request) -> Found:
     # pymoo is loaded only when it is asked for.
-    from cf_fairness_plugin._search.genetic import evolve
+    from cf_fairness_plugin._search.genetic.search import evolve
 
     return replace(search_in_chunks(evolve, request), search="pymoo")
 

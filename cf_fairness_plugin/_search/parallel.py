@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,9 +18,9 @@ import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objects
 from joblib.parallel import BACKENDS, get_active_backend
 from sklearn import config_context, get_config
+from tqdm import tqdm
 
-from cf_fairness_plugin._search.progress import progress_bar
-from cf_fairness_plugin._search.request import Effort
+from cf_fairness_plugin._search.recourse import Effort
 
 T = TypeVar("T")
 Heartbeat = Callable[[float], None]
@@ -27,6 +28,29 @@ Heartbeat = Callable[[float], None]
 _SECONDS_BETWEEN_READS = 0.2
 _STEPS = 255
 """A worker reports its share as one byte, which cannot be read half written."""
+DELAY = 2
+"""Seconds before a bar appears, so that quick calls show none."""
+
+
+def progress_bar(task: str, total: int, unit: str, shown: bool) -> Any:
+    """A bar for a terminal or a notebook, never a log. It redraws on `update(0)` too."""
+    return tqdm(
+        desc=task,
+        total=total,
+        unit=f" {unit}",
+        disable=not (shown and _is_watched()),
+        delay=DELAY,
+        leave=False,
+        miniters=0,
+        # The rate since the start. A recent rate would count only the time since the last redraw.
+        smoothing=0,
+    )
+
+
+def _is_watched() -> bool:
+    """Whether standard error is a terminal, or belongs to a notebook."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel") or bool(getattr(sys.stderr, "isatty", bool)())
 
 
 def in_parallel(

@@ -9,10 +9,17 @@ from typing import Protocol
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
+from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._rules.space import FeatureSpace
 
 PROVEN_WITHIN = 1e-3
 """A burden this near to its lower bound, as a share of it, is proven minimal."""
+_SMALL_AUDIT_ROWS, _LARGE_AUDIT_ROWS = 2_400_000, 40_000_000
+_LEAST_ROWS_A_PERSON = 1_500, 4_000
+"""In the largest audits, and in all others."""
+_MOST_ROWS_A_PERSON = 60_000
+_NARROW_TABLE = 10
+"""With more features than this, the least rows grow with the square root of their number."""
 
 
 class Scorer(Protocol):
@@ -26,7 +33,7 @@ class Scorer(Protocol):
 
 
 @dataclass(frozen=True)
-class Edge:
+class Boundary:
     """Where on the margin the model starts to accept."""
 
     offset: float = 0.0
@@ -35,7 +42,7 @@ class Edge:
     """Nearer to the offset than this, rounding decides, and may do so differently in each batch."""
 
 
-AT_ZERO = Edge()
+AT_ZERO = Boundary()
 
 
 @dataclass(frozen=True)
@@ -100,7 +107,7 @@ class Found:
     recourse: Recourse
     pool: FloatArray
     model_rows: int
-    edge: Edge = AT_ZERO
+    boundary: Boundary = AT_ZERO
     search: str = "none"
     """Which search ran."""
     reason: str = ""
@@ -109,3 +116,49 @@ class Found:
     """Whether selection must keep to these points, as the paper's does."""
     obstacles: tuple[str, ...] = ()
     """If known, for each person: the rules that make recourse impossible, in words, or ""."""
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How much a search may spend, and how it runs."""
+
+    budget: int | None = None
+    seed: int = 0
+    n_jobs: int | None = None
+    progress: bool = False
+
+    def rows_for(self, people: int, features: int = 1) -> int:
+        """The budget for this many distinct people, who may change this many features."""
+        return default_budget(people, features) if self.budget is None else self.budget
+
+    def after(self, spent: int) -> Effort:
+        """What is left of a budget that the user gave."""
+        return self if self.budget is None else replace(self, budget=max(self.budget - spent, 0))
+
+
+def default_budget(people: int, features: int) -> int:
+    """Model rows for this many distinct people. Small audits and wide tables get more for each."""
+    least = np.clip(_LARGE_AUDIT_ROWS / people, *_LEAST_ROWS_A_PERSON)
+    least *= np.sqrt(max(features / _NARROW_TABLE, 1))
+    return people * int(np.clip(_SMALL_AUDIT_ROWS / people, least, _MOST_ROWS_A_PERSON))
+
+
+@dataclass(frozen=True)
+class Request:
+    """People who need an accepted point, and all that a search may draw on."""
+
+    space: FeatureSpace
+    scorer: Scorer
+    people: FloatArray
+    training: FloatArray
+    """Empty where `Data` holds only metadata."""
+    effort: Effort
+    groups: Groups | None = None
+    positive: IntArray | None = None
+    """The training rows whose label is the desired outcome."""
+
+
+class Searcher(Protocol):
+    """A way to find each person's cheapest point. `methods.SEARCHERS` lists them all."""
+
+    def __call__(self, request: Request) -> Found: ...

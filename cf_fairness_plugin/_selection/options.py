@@ -8,7 +8,7 @@ from typing import Any, Literal
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.checks import check_choice, check_number, check_whole
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
-from cf_fairness_plugin._search.request import Effort
+from cf_fairness_plugin._search.recourse import Effort
 from cf_fairness_plugin._selection.solvers import check_solver
 
 Objective = Literal["burden", "parity", "effectiveness"]

@@ -11,11 +11,9 @@ import numpy as np
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._search.holding import Floors
-from cf_fairness_plugin._search.meter import Meter
-from cf_fairness_plugin._search.recourse import AT_ZERO, Edge, Recourse, Scorer
-from cf_fairness_plugin._search.request import Effort
+from cf_fairness_plugin._search.gate import Gate, Meter
+from cf_fairness_plugin._search.holding import LowerBounds
+from cf_fairness_plugin._search.recourse import AT_ZERO, Boundary, Effort, Recourse, Scorer
 from cf_fairness_plugin._selection.actions.action import SharedActions
 
 OPTIMAL_WITHIN = 1e-4
@@ -35,7 +33,7 @@ class Task:
     """AWB's denominator for each group."""
     scorer: Scorer | None = None
     """Without one, selection keeps to the points given, and overshoot cannot apply."""
-    edge: Edge = AT_ZERO
+    boundary: Boundary = AT_ZERO
     effort: Effort = Effort()  # noqa: RUF009 (frozen)
     solver: Any = None
     closed: bool = False
@@ -48,11 +46,11 @@ class Task:
     def gate(self, budget: float) -> Gate:
         """A gate that may show the model this many rows."""
         assert self.scorer is not None
-        return Gate(self.space, Meter(self.scorer, budget, self.edge), self.floors)
+        return Gate(self.space, Meter(self.scorer, budget, self.boundary), self.lower_bounds)
 
     @cached_property
-    def floors(self) -> Floors | None:
-        return Floors.of(self.people, self.least.lower_bound) if len(self.people) else None
+    def lower_bounds(self) -> LowerBounds | None:
+        return LowerBounds.of(self.people, self.least.lower_bound) if len(self.people) else None
 
     @property
     def weight(self) -> FloatArray:

@@ -12,8 +12,8 @@ import sklearn
 
 from builders import Formula, audit, jobs
 from cf_fairness_plugin._search import parallel
-from cf_fairness_plugin._search.progress import progress_bar
-from cf_fairness_plugin._search.request import Effort
+from cf_fairness_plugin._search.parallel import progress_bar
+from cf_fairness_plugin._search.recourse import Effort
 
 
 class Terminal(io.StringIO):
@@ -23,7 +23,7 @@ class Terminal(io.StringIO):
 
 @pytest.fixture(autouse=True)
 def no_delay(monkeypatch):
-    monkeypatch.setattr("cf_fairness_plugin._search.progress.DELAY", 0)
+    monkeypatch.setattr("cf_fairness_plugin._search.parallel.DELAY", 0)
 
 
 def watch(monkeypatch, on_update=lambda count: None):

@@ -10,7 +10,7 @@ from cf_fairness_plugin._rules.cost import CategoryCost
 from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.methods import searcher_for
-from cf_fairness_plugin._search.request import Effort, Request
+from cf_fairness_plugin._search.recourse import Effort, Request
 
 SIZES = (9, 7, 3)
 GRID = np.array(list(product(*map(range, SIZES))), dtype=float)

@@ -13,7 +13,7 @@ from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._rules.cost import CategoryCost, RangeCost
 from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._search.nearest import recourse_among
+from cf_fairness_plugin._search.cloud import recourse_among
 from cf_fairness_plugin._selection import partition
 from cf_fairness_plugin._selection.parity.select import select_parity
 from cf_fairness_plugin._selection.points.effectiveness import select_effective

@@ -10,8 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, slices
-from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._search.meter import UNSCORED
+from cf_fairness_plugin._search.gate import UNSCORED, Gate
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 
 # A move's cost, and how far above the best cost a walk may stray, as shares of the best cost.

@@ -15,12 +15,10 @@ from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.exact.obstacles import joint_obstacles, obstacles
 from cf_fairness_plugin._search.exact.settle import Standing, settle
 from cf_fairness_plugin._search.exact.solvers import check_reading, solver_for
-from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.parallel import in_parallel
-from cf_fairness_plugin._search.recourse import Edge, Found, Scorer
-from cf_fairness_plugin._search.request import Request, Searcher
-from cf_fairness_plugin._search.survey import survey
+from cf_fairness_plugin._search.recourse import Boundary, Found, Request, Scorer, Searcher
+from cf_fairness_plugin._search.seeds import survey
 
 _CHUNK = 512
 _CHECKED_ROWS = 256
@@ -37,15 +35,15 @@ def prove(request: Request, structure: Structure, fallback: Searcher) -> Found:
     budget = np.inf if effort.budget is None else effort.budget
     meter = Meter(scorer, budget)
     size = int(min(_SURVEY_ROWS, budget / 20))
-    edge = survey(space, meter, _thinned(request.training), people, size, rng).edge
-    solver = solver_for(structure, space, people, edge.clearance)
+    boundary = survey(space, meter, _thinned(request.training), people, size, rng).boundary
+    solver = solver_for(structure, space, people, boundary.clearance)
     if checked := int(min(_CHECKED_ROWS, budget / 10)):
         check_reading(structure, solver, space, scorer, people, checked, rng)
     spent = meter.spent + 2 * checked
 
     parts = np.array_split(np.arange(len(people)), -(-len(people) // _CHUNK))
     jobs = [(people[who], (budget - spent) * len(who) / len(people)) for who in parts]
-    run = partial(_settle_chunk, structure, solver, space, scorer, edge)
+    run = partial(_settle_chunk, structure, solver, space, scorer, boundary)
     results = in_parallel("Searching", run, jobs, [len(who) for who in parts], effort)
     columns = zip(*(vars(standing).values() for standing, _, _ in results), strict=True)
     standing = Standing(*map(np.concatenate, columns))
@@ -68,7 +66,9 @@ def prove(request: Request, structure: Structure, fallback: Searcher) -> Found:
     recourse = standing.recourse(space, people)
     reasons[recourse.proven & ~recourse.found & (reasons == "")] = joint_obstacles(space)
     words = tuple(reasons[inverse])
-    return Found(recourse.take(inverse), people[:0], spent, edge, "exact", reason, obstacles=words)
+    return Found(
+        recourse.take(inverse), people[:0], spent, boundary, "exact", reason, obstacles=words
+    )
 
 
 def _thinned(training: FloatArray) -> FloatArray:
@@ -83,12 +83,12 @@ def _settle_chunk(
     solver: Solver,
     space: FeatureSpace,
     scorer: Scorer,
-    edge: Edge,
+    boundary: Boundary,
     people: FloatArray,
     budget: float,
     heartbeat: Callable[[float], object] | None,
 ) -> tuple[Standing, np.ndarray, int]:
-    meter, done = Meter(scorer, budget, edge), count(1)
+    meter, done = Meter(scorer, budget, boundary), count(1)
 
     def tick() -> None:
         if heartbeat is not None:

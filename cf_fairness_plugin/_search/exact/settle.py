@@ -11,8 +11,7 @@ from cf_fairness_adapters.reading.forms import Trees, Unreadable
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._model.structure import Solved, Solver, Structure
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.recourse import PROVEN_WITHIN, Recourse
 
 _MOST_REFUSALS = 8
@@ -83,7 +82,7 @@ def settle(
         standing.holds[at] = unmetered.holds(people[at], standing.points[at])
 
     # This check is outside the budget, so that `holds` never depends on what is left of it.
-    unmetered = Gate(space, Meter(gate.meter.scorer, edge=gate.meter.edge))
+    unmetered = Gate(space, Meter(gate.meter.scorer, boundary=gate.meter.boundary))
     note_holding(np.flatnonzero(first.found))
     standing.accepted_bound[:] = 0
     if len(rest := np.flatnonzero(~standing.holds)):
@@ -122,10 +121,10 @@ def _accepted(
             break
         scores = solver.scores(offered)
         beyond = np.minimum(scores - structure.low, structure.high - scores)
-        if (beyond > solver.slack).any() and not gate.meter.edge.clearance:
+        if (beyond > solver.slack).any() and not gate.meter.boundary.clearance:
             raise Unreadable(f"its {structure.name} does not predict what its parameters say")
         # Only for trees do all points with the same leaves share the model's rounding.
-        if not isinstance(structure.terms, Trees) or gate.meter.edge.clearance:
+        if not isinstance(structure.terms, Trees) or gate.meter.boundary.clearance:
             break
         for person, point in zip(todo, offered, strict=True):
             refused.setdefault(int(person), []).append(point)

@@ -13,7 +13,7 @@ from cf_fairness_plugin._search.batched.search import least_burden
 from cf_fairness_plugin._search.chunks import search_in_chunks
 from cf_fairness_plugin._search.holding import probe_rows
 from cf_fairness_plugin._search.metrics import effectiveness
-from cf_fairness_plugin._search.request import Request
+from cf_fairness_plugin._search.recourse import Request
 from cf_fairness_plugin._selection.partition import partition
 from cf_fairness_plugin._selection.task import Selection, Task
 

@@ -18,11 +18,10 @@ from cf_fairness_plugin._core.arrays import (
     slices,
 )
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._search.holding import Floors
-from cf_fairness_plugin._search.meter import Meter
+from cf_fairness_plugin._search.gate import Gate, Meter
+from cf_fairness_plugin._search.holding import LowerBounds
 from cf_fairness_plugin._search.parallel import in_parallel
-from cf_fairness_plugin._search.recourse import Edge, Scorer
+from cf_fairness_plugin._search.recourse import Boundary, Scorer
 from cf_fairness_plugin._selection.facility import ALONE, Pairs, ascend
 from cf_fairness_plugin._selection.partition import Part, partition
 from cf_fairness_plugin._selection.points.master import RestrictedMaster
@@ -85,8 +84,8 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
         task.space,
         task.scorer,
         task.proposes,
-        task.edge,
-        task.floors,
+        task.boundary,
+        task.lower_bounds,
         task.solver,
         share,
         intensity,
@@ -135,8 +134,8 @@ def _solve_parts(
     space: FeatureSpace,
     scorer: Scorer | None,
     proposes: bool,
-    edge: Edge,
-    floors: Floors | None,
+    boundary: Boundary,
+    lower_bounds: LowerBounds | None,
     solver: Any,
     rows_a_person: float,
     intensity: float,
@@ -151,9 +150,9 @@ def _solve_parts(
     checking = int(budget * _CHECKING_SHARE) if space.overshoot else 0
     proposer = checker = None
     if scorer is not None and proposes:
-        proposer = Gate(space, Meter(scorer, budget - checking, edge, heartbeat))
+        proposer = Gate(space, Meter(scorer, budget - checking, boundary, heartbeat))
     if scorer is not None and space.overshoot:
-        checker = Gate(space, Meter(scorer, checking, edge), floors)
+        checker = Gate(space, Meter(scorer, checking, boundary), lower_bounds)
     masters = [
         RestrictedMaster(space, d.people, d.weight, d.own, pool, checker) for d, pool in parts
     ]

@@ -32,7 +32,7 @@ from cf_fairness_plugin._rules.similarity import distance_matrix
 from cf_fairness_plugin._search.batched.shrink import shrink
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep
 from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._search.mutation import mutate
+from cf_fairness_plugin._search.genetic.mutation import mutate
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import nearest_rows, random_points
 
