@@ -7,16 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cf_fairness_adapters.reading.fitted import Reading
-from cf_fairness_adapters.reading.forms import SINGLE, Input, Trees, Unreadable, any_doubt
-from cf_fairness_adapters.reading.steps import unordered
+from cf_fairness_adapters.reading.forms import SINGLE, Trees, Unreadable, any_doubt
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._model.model import Model
-from cf_fairness_plugin._model.sources import Sources
-from cf_fairness_plugin._model.structure import Structure
-from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._model.structure import Hurdle, Score, Structure
 
 
-def read_structure(model: Model, space: FeatureSpace, people: FloatArray) -> Structure:
+def read_structure(model: Model) -> Structure:
     """The model and its desired outcome as a `Structure`, or `Unreadable` with the reason."""
     reading, codec, example = model.reading, model.codec, model.estimator_frame(model.example)
     columns = list(example)
@@ -30,46 +27,30 @@ def read_structure(model: Model, space: FeatureSpace, people: FloatArray) -> Str
         numbers.dtype == np.float32 or "float32" in set(map(str, example.dtypes))
     )
     precision = SINGLE if short else estimator.precision
-    sign, low, high, blur, strict = _wanted(reading, model, precision)
-    sources = Sources.of(space, people)
-    view = _View(reading, model, sources, sign, precision)
-    features, inputs = [codec.field_of("model", name) for name in columns], []
-    for one in reading.inputs:
-        j = sources.source_of(features[one.column])
-        inputs.append(replace(one, column=j) if j == features[one.column] else unordered(Input(j)))
-    return Structure(
-        reading.name,
-        replace(terms, value=sign * terms.value) if isinstance(terms, Trees) else sign * terms,
-        sign * estimator.bias,
-        low,
-        high,
-        strict,
-        precision,
-        blur,
-        tuple(inputs),
-        sources.parts,
-        view.numbers,
-        view.agrees,
-    )
+    sign, low, high, blur = _wanted(reading, model, precision)
+    view = _View(reading, model, sign, precision)
+    features = [codec.field_of("model", name) for name in columns]
+    terms = replace(terms, value=sign * terms.value) if isinstance(terms, Trees) else sign * terms
+    hurdle = Hurdle((Score(terms, sign * estimator.bias, precision),), low, high, blur)
+    inputs = tuple(replace(one, column=features[one.column]) for one in reading.inputs)
+    return Structure(reading.name, ((hurdle,),), inputs, view.numbers, view.agrees)
 
 
-def _wanted(
-    reading: Reading, model: Model, precision: float
-) -> tuple[int, float, float, float, bool]:
+def _wanted(reading: Reading, model: Model, precision: float) -> tuple[int, float, float, float]:
     """The sign that turns the raw score towards the target, and the range for `Structure`."""
     if isinstance(model.target, tuple):
         low, high = map(reading.raw, model.target)
         blur = max(_blur(reading, end, precision) for end in (low, high))
-        return (1, low, high, blur, False) if low > -np.inf else (-1, -high, np.inf, blur, False)
+        return (1, low, high, blur) if low > -np.inf else (-1, -high, np.inf, blur)
     sign = 1 if model.target else -1
-    low, strict = sign * reading.cut, reading.tie == 1 - model.target
+    low = sign * reading.cut
     if model.threshold is not None:
         if reading.estimator.link == "sign":
             raise Unreadable(f"the probabilities of its {reading.name} are not known")
         # A rounded probability reaches 1 where the true one does not.
         asked = reading.raw(min(model.threshold, 1 - 2 * precision))
-        low, strict = max(low, asked), strict and asked <= low
-    return sign, low, np.inf, _blur(reading, low, precision), strict
+        low = max(low, asked)
+    return sign, low, np.inf, _blur(reading, low, precision)
 
 
 def _blur(reading: Reading, raw: float, precision: float) -> float:
@@ -89,19 +70,18 @@ class _View:
 
     reading: Reading
     model: Model
-    sources: Sources
     sign: int
     precision: float
 
     def numbers(self, points: FloatArray, inputs: IntArray) -> FloatArray:
-        frame = self.model.estimator_frame(self.sources.worked_out(points))
+        frame = self.model.estimator_frame(points)
         with any_doubt():
             numbers = self.reading.numbers(frame)[:, inputs]
             dense = numbers if isinstance(numbers, np.ndarray) else numbers.toarray()
             return np.asarray(dense, dtype=np.float64)
 
     def agrees(self, points: FloatArray, least: FloatArray, most: FloatArray) -> BoolArray:
-        model, reading = self.model, self.reading
+        model, reading, least, most = self.model, self.reading, least[:, 0], most[:, 0]
         if reading.estimator.link == "sign":
             given = model.margin(points)
         elif model.is_regressor or model.has_probabilities:

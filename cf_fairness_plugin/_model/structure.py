@@ -1,94 +1,85 @@
-"""What the exact search is told about a model, and what its two solvers give back."""
+"""The one form in which the exact search takes a model, whatever its kind.
+
+A person is accepted if no knock-out applies and, for some favourable outcome, every hurdle is
+cleared. A hurdle is cleared where the sum of a few additive scores, each put through a rising
+curve, lies in a range.
+
+=========================================  ==========  ===================  ================
+Model                                      Outcomes    Hurdles in each      Scores in each
+=========================================  ==========  ===================  ================
+Booster, scorecard, calibrated once        1           1                    1, with no curve
+Calibrated over folds, soft voting         1           1                    1 for each member
+Several classes                            favourable  1 for each rival     1, the difference
+=========================================  ==========  ===================  ================
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from cf_fairness_adapters.reading.forms import Input, Trees
+from cf_fairness_adapters.reading.forms import DOUBLE, Input, Trees
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
-from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._rules.expression import Expression
+
+
+@dataclass(frozen=True)
+class Score:
+    """`bias` plus a sum of trees, or plus a weighted sum of the model's inputs."""
+
+    terms: Trees | FloatArray
+    """Trees over `Structure.inputs`, or one weight for each of those inputs."""
+    bias: float = 0.0
+    precision: float = DOUBLE
+    """The relative error of one of the model's additions."""
+    curve: Callable[[FloatArray], FloatArray] | None = None
+    """Turns scores into what they add to the hurdle's total, and never falls as they rise.
+
+    It must take any finite numbers. Without it, the score itself is added.
+    """
+
+
+@dataclass(frozen=True)
+class Hurdle:
+    """It is cleared where the total of its scores lies from `low` to `high`.
+
+    The reader need not know which way a tie goes, since the search asks the model.
+    """
+
+    scores: tuple[Score, ...]
+    low: float
+    high: float = np.inf
+    """It is finite only for a regressor's desired range."""
+    tolerance: float = 0.0
+    """How far the model's rounding after the scores are summed may move `low` and `high`."""
 
 
 @dataclass(frozen=True)
 class Structure:
-    """The model accepts where `bias` plus the sum of its terms lies from `low` to `high`."""
+    """A model and its desired outcome, as a function of encoded points. It depends on no person."""
 
     name: str
-    terms: Trees | FloatArray
-    """Trees over the inputs, or a weight for each input."""
-    bias: float
-    low: float
-    high: float
-    strict: bool
-    """Whether a score of exactly `low` is known to be rejected."""
-    precision: float
-    """The relative error of one of the model's additions."""
-    blur: float
-    """How far the model's rounding of probabilities may move `low` and `high`."""
+    """What messages call the model."""
+    outcomes: tuple[tuple[Hurdle, ...], ...]
+    """For each favourable outcome, the hurdles that must all be cleared to get it."""
     inputs: tuple[Input, ...]
-    """Each one's `column` is a position in the feature space."""
-    parts: Mapping[int, tuple[int, ...]]
-    """The features that each derived column may follow."""
+    """What the scores are sums over. Each one's `column` is a position in the feature space."""
     numbers: Callable[[FloatArray, IntArray], FloatArray]
-    """For points and positions in `inputs`, the values of those inputs."""
+    """For points and positions in `inputs`, the values of those inputs.
+
+    An input depends on its own column alone. Derived columns are taken as they are given.
+    """
     agrees: Callable[[FloatArray, FloatArray, FloatArray], BoolArray]
-    """For points, whether the model's own output is that of a score between two others."""
+    """For points, whether the model's own output is that of totals between a least and a most.
 
-    def loose(self, space: FeatureSpace) -> BoolArray:
-        """The derived columns that can change. To keep bounds true, they may take any value."""
-        loose = np.zeros(len(space.features), dtype=bool)
-        for j, parts in self.parts.items():
-            loose[j] = any(space.features[part].mutable for part in parts)
-        return loose
-
-
-@dataclass(frozen=True)
-class Solved:
-    """Each person's cheapest point by the structure, under all rules that a solver can see."""
-
-    points: FloatArray
-    found: BoolArray
-    bound: FloatArray
-    """Nothing cheaper exists. It is infinite where nothing exists at all."""
-
-
-class Solver(Protocol):
-    """The search for one form of model, set up for some people's values."""
+    Those two have a row for each point and a column for each of `hurdles`. Knock-outs take no part.
+    """
+    knockouts: Mapping[str, Expression] = field(default_factory=dict)
+    """By name, the conditions that decline a person where they are true."""
 
     @property
-    def follows(self) -> bool:
-        """Whether the model uses a derived column, which the solver takes for free to move."""
-
-    @property
-    def slack(self) -> float:
-        """How far rounding may move the model's score from `scores`."""
-
-    def samples(self, people: FloatArray, rng: np.random.Generator) -> FloatArray:
-        """These people with random changes, on which a misreading of the model would show."""
-
-    def scores(self, points: FloatArray) -> FloatArray:
-        """The score of each point, as the search sees it."""
-
-    def surely_holds(
-        self, space: FeatureSpace, people: FloatArray, points: FloatArray
-    ) -> BoolArray:
-        """True where the structure shows that all points that go further are accepted."""
-
-    def may_hold(self, space: FeatureSpace, people: FloatArray, points: FloatArray) -> BoolArray:
-        """False where the structure shows a rejected point among those that go further."""
-
-    def solve(
-        self,
-        space: FeatureSpace,
-        people: FloatArray,
-        refused: Mapping[int, Sequence[FloatArray]],
-        tick: Callable[[], object],
-    ) -> Solved:
-        """`refused` has, by person, points that the model rejected by rounding.
-
-        `tick` is called about once for each person.
-        """
+    def hurdles(self) -> tuple[Hurdle, ...]:
+        """The hurdles of all outcomes, in order."""
+        return tuple(hurdle for hurdles in self.outcomes for hurdle in hurdles)

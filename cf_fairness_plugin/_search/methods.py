@@ -43,7 +43,7 @@ def _exact(request: Request) -> Found:
 def _proven(request: Request) -> Found:
     if not isinstance(request.scorer, Model):
         raise Unreadable("this search asks it as a black box")
-    structure = read_structure(request.scorer, request.space, request.people)
+    structure = read_structure(request.scorer)
     # Numba is loaded only for a model that can be read.
     from cf_fairness_plugin._search.exact.search import prove
 

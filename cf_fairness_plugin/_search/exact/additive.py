@@ -12,7 +12,6 @@ import numpy as np
 
 from cf_fairness_adapters.reading.forms import DOUBLE, SINGLE, Unreadable
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray, slices
-from cf_fairness_plugin._model.structure import Solved, Structure
 from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.exact.cells import find_cells, push
@@ -25,6 +24,7 @@ from cf_fairness_plugin._search.exact.knapsack import (
     pack,
     workspace,
 )
+from cf_fairness_plugin._search.exact.single import Solved, Structure
 from cf_fairness_plugin._search.exact.stretches import Stretches, finer, first_stretches
 
 _MOST_ROUNDS = 40

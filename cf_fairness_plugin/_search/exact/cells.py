@@ -14,9 +14,9 @@ import numpy as np
 
 from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray
-from cf_fairness_plugin._model.structure import Structure
 from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._search.exact.single import Structure
 
 MOST_LISTED = 50_000
 """An input that follows no order of a number is tried on every value, up to this many."""

@@ -8,11 +8,11 @@ import numpy as np
 
 from cf_fairness_adapters.reading.forms import Trees, Unreadable
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, members_of
-from cf_fairness_plugin._model.structure import Structure
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.exact.branch import FEATURE, FIRST, LAST, LEFT, RIGHT, TABLE
 from cf_fairness_plugin._search.exact.cells import MOST_ENTRIES, Cells
 from cf_fairness_plugin._search.exact.layout import Forest
+from cf_fairness_plugin._search.exact.single import Structure
 
 
 def splits_by_input(trees: Trees) -> dict[int, IntArray]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
-from cf_fairness_plugin._model.structure import Solver, Structure
 from cf_fairness_plugin._rules.cost import Interval
 from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._search.exact.single import Solver, Structure
 from cf_fairness_plugin._search.exact.solvers import solver_for
 
 _MOST_LABELS = 255

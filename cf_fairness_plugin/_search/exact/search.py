@@ -9,12 +9,16 @@ from itertools import count
 
 import numpy as np
 
+from cf_fairness_adapters.reading.forms import Input, Unreadable
+from cf_fairness_adapters.reading.steps import unordered
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray, distinct_rows
-from cf_fairness_plugin._model.structure import Solver, Structure
+from cf_fairness_plugin._model import structure as general
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.exact.obstacles import joint_obstacles, obstacles
 from cf_fairness_plugin._search.exact.settle import Standing, settle
+from cf_fairness_plugin._search.exact.single import Solver, Structure
 from cf_fairness_plugin._search.exact.solvers import check_reading, solver_for
+from cf_fairness_plugin._search.exact.sources import Sources
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.parallel import in_parallel
 from cf_fairness_plugin._search.recourse import Boundary, Found, Request, Scorer, Searcher
@@ -27,9 +31,10 @@ _MANY_OPEN = 0.1
 """From this share of people left open, the fallback runs for everyone, just as it would alone."""
 
 
-def prove(request: Request, structure: Structure, fallback: Searcher) -> Found:
+def prove(request: Request, read: general.Structure, fallback: Searcher) -> Found:
     """Each person's least burden and a bound on it. Raises `Unreadable` on any doubt."""
     space, scorer, effort = request.space, request.scorer, request.effort
+    structure = _single(read, space, request.people)
     first, inverse = distinct_rows(request.people)
     people, rng = request.people[first], np.random.default_rng([effort.seed, 0])
     budget = np.inf if effort.budget is None else effort.budget
@@ -68,6 +73,32 @@ def prove(request: Request, structure: Structure, fallback: Searcher) -> Found:
     words = tuple(reasons[inverse])
     return Found(
         recourse.take(inverse), people[:0], spent, boundary, "exact", reason, obstacles=words
+    )
+
+
+def _single(read: general.Structure, space: FeatureSpace, people: FloatArray) -> Structure:
+    hurdle, *more = read.hurdles
+    score, *others = hurdle.scores
+    if more or others or score.curve is not None or read.knockouts:
+        raise Unreadable("it has several scores, or knock-outs")
+    sources = Sources.of(space, people)
+    inputs = tuple(
+        one if (j := sources.source_of(one.column)) == one.column else unordered(Input(j))
+        for one in read.inputs
+    )
+    return Structure(
+        read.name,
+        score.terms,
+        score.bias,
+        hurdle.low,
+        hurdle.high,
+        False,
+        score.precision,
+        hurdle.tolerance,
+        inputs,
+        sources.parts,
+        lambda points, at: read.numbers(sources.worked_out(points), at),
+        lambda points, least, most: read.agrees(points, least[:, None], most[:, None]),
     )
 
 

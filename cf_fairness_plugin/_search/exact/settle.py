@@ -9,8 +9,8 @@ import numpy as np
 
 from cf_fairness_adapters.reading.forms import Trees, Unreadable
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
-from cf_fairness_plugin._model.structure import Solved, Solver, Structure
 from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._search.exact.single import Solved, Solver, Structure
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.recourse import PROVEN_WITHIN, Recourse
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from cf_fairness_adapters.reading.forms import Trees, Unreadable
 from cf_fairness_plugin._core.arrays import FloatArray
-from cf_fairness_plugin._model.structure import Solver, Structure
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.exact.additive import AdditiveSolver
+from cf_fairness_plugin._search.exact.single import Solver, Structure
 from cf_fairness_plugin._search.exact.trees import TreeSolver
 from cf_fairness_plugin._search.holding import probe_rows
 from cf_fairness_plugin._search.recourse import Scorer

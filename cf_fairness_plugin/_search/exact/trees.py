@@ -10,7 +10,6 @@ import numpy as np
 
 from cf_fairness_adapters.reading.forms import Trees
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, merge_equal, slices
-from cf_fairness_plugin._model.structure import Solved, Structure
 from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.exact import branch
@@ -24,6 +23,7 @@ from cf_fairness_plugin._search.exact.forest import (
     splits_by_input,
 )
 from cf_fairness_plugin._search.exact.layout import Forest, scratch
+from cf_fairness_plugin._search.exact.single import Solved, Structure
 from cf_fairness_plugin._search.recourse import PROVEN_WITHIN
 
 VISITS = 40_000_000

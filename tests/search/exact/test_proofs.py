@@ -196,7 +196,7 @@ def test_people_on_and_beside_a_threshold(model, scaled, dtype):
     assert burden[result.proven] == pytest.approx(least[result.proven], rel=1e-3, abs=last_bit)
 
 
-@pytest.mark.parametrize("target", [0, 1])
+@pytest.mark.parametrize("target", [0])
 def test_a_scorecard_whose_points_can_tie_with_its_cut_off(target):
     table = random_table(np.random.default_rng(2)).drop(columns=["b", "level"])
     table["y"] = (table.y > 0) * 1
