@@ -11,7 +11,6 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_plugin._advice.tables import Numeric
-from cf_fairness_plugin._audit.record import Record, numeric_features
 from cf_fairness_plugin._core.words import listed
 
 COLUMNS = ["person", "feature", "from", "to", "burden"]
@@ -64,36 +63,6 @@ def _in_own_type(feature: pd.Series, own: pd.Series | None, rows: Any) -> Any:
     whole = own.dtype.kind in "iub"
     numbers = feature.to_numpy()[rows].tolist()
     return np.array([int(n) if whole and n.is_integer() else n for n in numbers], dtype=object)
-
-
-def of_record(record: Record) -> pd.DataFrame:
-    """An audit's advice. The index is the position in its `counterfactuals`."""
-    found = (record.people["status"] == "found").to_numpy()
-    return advice_table(
-        record.before[found],
-        record.after,
-        record.feature_burden[found],
-        record.queries[found],
-        record.counterfactuals,
-    )
-
-
-def for_person(record: Record, person: Any) -> str:
-    """The advice for the person with this index label, in words. Each of their rows has a line."""
-    people, advice = record.people, of_record(record)
-    goal = f"{record.info.outcome} = {record.info.favorable_label}"
-    numeric = numeric_features(record)
-    counterfactual = np.cumsum((people["status"] == "found").to_numpy()) - 1
-    lines = []
-    for at in rows_of(person, people.index, "the affected people"):
-        own = people.iloc[at]
-        changes = advice[advice.index == counterfactual[at]]
-        lines.append(
-            sentence(changes, goal, numeric, holds=own["holds"])
-            if own["status"] == "found"
-            else no_recourse(own["status"], goal)
-        )
-    return "\n".join(lines)
 
 
 def rows_of(person: Any, index: pd.Index, whom: str) -> list[int]:

@@ -20,7 +20,6 @@ from cf_fairness_plugin._advice.counterfactuals import (
     without_rounding,
 )
 from cf_fairness_plugin._advice.tables import Numeric, numeric_in, readable
-from cf_fairness_plugin._audit.record import Record, numeric_features
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray, in_32_bits
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.rules import Rules
@@ -124,12 +123,7 @@ def _of_points(problem: Problem, owner: IntArray, points: FloatArray) -> pd.Data
 
 def with_changes(result: Any, problem: Problem, owner: IntArray, points: FloatArray) -> Any:
     """Let an explainer's result carry the changes that its points make, and so their burdens."""
-    return _carrying(result, _of_points(problem, owner, points), numeric_in(problem))
-
-
-def with_advice(result: Any, record: Record) -> Any:
-    """Let an audit's `explanations` carry its advice."""
-    return _carrying(result, advice.of_record(record), numeric_features(record))
+    return carrying(result, _of_points(problem, owner, points), numeric_in(problem))
 
 
 class _Change(NamedTuple):
@@ -142,7 +136,8 @@ class _Change(NamedTuple):
     """The feature's special values, if it is a number."""
 
 
-def _carrying(result: Any, table: pd.DataFrame, numeric: Numeric) -> Any:
+def carrying(result: Any, table: pd.DataFrame, numeric: Numeric) -> Any:
+    """Attach each query's rows of a table of changes to its examples in a DiCE result."""
     examples = result.cf_examples_list
     firsts = _firsts(examples)
     cuts = np.searchsorted(table.index, firsts)

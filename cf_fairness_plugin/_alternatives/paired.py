@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from cf_fairness_plugin._audit.withheld import FEWEST
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio
-from cf_fairness_plugin._core.groups import comparable, key_index
+from cf_fairness_plugin._core.groups import FEWEST, comparable, key_index
 from cf_fairness_plugin._stats import uncertainty
 from cf_fairness_plugin._stats.disparities import pairs
 from cf_fairness_plugin._stats.sample import Sample

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 from cf_fairness_plugin._alternatives.findings import ModelTables, headings
-from cf_fairness_plugin._audit.checks import check_result
 from cf_fairness_plugin._core import plotting as style
 from cf_fairness_plugin._core.checks import check_choice
 
@@ -36,7 +35,7 @@ def accuracy_and_disparity(
     """
     from matplotlib.ticker import PercentFormatter
 
-    check_result("result", result, ModelTables)
+    style.check_result("result", result, ModelTables, "cfp.compare_models(...)")
     check_choice("disparity", disparity, ("approval", "burden"))
     measure = "adverse_impact_ratio" if disparity == "approval" else f"{result.measure}_gap"
     table, ax = result.table, style.axes(ax, max(4.0, 0.45 * len(result.table)))

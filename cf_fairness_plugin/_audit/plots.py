@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._audit.checks import check_result, check_sweep
 from cf_fairness_plugin._audit.record import AuditInfo
 from cf_fairness_plugin._audit.tables import AuditTables
 from cf_fairness_plugin._audit.verdict.sensitivity import Sensitivity
@@ -39,7 +38,7 @@ def burden(audit: AuditTables, *, least: bool = False, ax: Axes | None = None) -
     ax
         The axes to draw on, or None for new ones.
     """
-    check_result("audit", audit, AuditTables)
+    style.check_result("audit", audit, AuditTables, "cfp.audit(...)")
     check_flag("least", least)
     return burden_of(audit.least_by_group if least else audit.by_group, audit.info, ax=ax)
 
@@ -95,7 +94,7 @@ def recourse_curve(
     ax
         The axes to draw on, or None for new ones.
     """
-    check_result("audit", audit, AuditTables)
+    style.check_result("audit", audit, AuditTables, "cfp.audit(...)")
     check_whole("largest", largest, 1)
     check_whole("min_size", min_size, 1)
     groups, cost = audit.groups, audit.people["least_burden"].to_numpy()
@@ -136,7 +135,7 @@ def sensitivity(result: Sensitivity, *, ax: Axes | None = None) -> Axes:
     ax
         The axes to draw on, or None for new ones.
     """
-    check_result("result", result, Sensitivity)
+    style.check_result("result", result, Sensitivity, "audit.sensitivity()")
     names, table = result.definitions, result.table
     ax = style.axes(ax, style.rows_height(2 * len(names)))
     ratio, p, significant = (
@@ -174,6 +173,12 @@ def sensitivity(result: Sensitivity, *, ax: Axes | None = None) -> Axes:
     style.legend(ax, lines, labels)
     ax.set_xlabel("times as much (filled: significant)")
     return ax
+
+
+def check_sweep(sweep: Any) -> None:
+    """Refuse anything but a table from `Audit.sweep`."""
+    names = {"selection", "feature", "group", "n_affected", "n_counterfactuals"}
+    style.check_frame("sweep", sweep, names, "the table from audit.sweep([0.1, 1])")
 
 
 def tradeoff(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:

@@ -10,19 +10,18 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._audit import matching
-from cf_fairness_plugin._audit.checks import check_sections
 from cf_fairness_plugin._audit.record import Record, origin_of
 from cf_fairness_plugin._audit.report import page
 from cf_fairness_plugin._audit.run import AuditRun
 from cf_fairness_plugin._audit.saved import file as saved
 from cf_fairness_plugin._audit.sensitivity import sensitivity
+from cf_fairness_plugin._audit.shap_tables import ShapTables
 from cf_fairness_plugin._audit.tables import AuditTables
 from cf_fairness_plugin._audit.verdict.sensitivity import Sensitivity
 from cf_fairness_plugin._core.checks import check_flag, check_whole
 from cf_fairness_plugin._rules.rules import as_values
 from cf_fairness_plugin._search.recourse import Recourse
 from cf_fairness_plugin._selection.options import Goal, Objective, ParityBy, Share
-from cf_fairness_plugin._shap.result import ShapContext
 
 
 class Audit(AuditTables):
@@ -203,7 +202,7 @@ class Audit(AuditTables):
         path: str | os.PathLike[str] | None = None,
         *,
         sensitivity: Sensitivity | None = None,
-        shap: ShapContext | None = None,
+        shap: ShapTables | None = None,
         sweep: pd.DataFrame | None = None,
         title: str = "Recourse audit",
         min_subgroup_size: int = 10,
@@ -242,7 +241,7 @@ class Audit(AuditTables):
         """
         check_whole("min_subgroup_size", min_subgroup_size, 1)
         check_flag("individuals", individuals)
-        check_sections(self._record, sensitivity, shap, sweep)
+        page.check_sections(self._record, sensitivity, shap, sweep)
         smallest = 1 if individuals else min_subgroup_size
         text = page.report(
             self, self._record, sensitivity, shap, sweep, title, smallest, individuals

@@ -11,8 +11,8 @@ from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
 from cf_fairness_adapters.results import explanations
 from cf_fairness_plugin._advice import advice
-from cf_fairness_plugin._advice.changes import with_advice
-from cf_fairness_plugin._audit.record import AuditInfo, Record
+from cf_fairness_plugin._advice.changes import carrying
+from cf_fairness_plugin._audit.record import AuditInfo, Record, numeric_features
 from cf_fairness_plugin._audit.subgroups import tables as subgroups
 from cf_fairness_plugin._audit.subgroups import words as subgroup_words
 from cf_fairness_plugin._audit.verdict import summary
@@ -94,7 +94,7 @@ class AuditTables:
 
         The index is the position in `counterfactuals`. A derived column has a burden of 0.
         """
-        return advice.of_record(self._record)
+        return _advice(self._record)
 
     def advice_for(self, person: Any) -> str:
         """One person's advice in words.
@@ -117,7 +117,7 @@ class AuditTables:
         >>> audit.advice_for(audit.people.index[0])  # doctest: +ELLIPSIS
         'To get approved = yes, ...'
         """
-        return advice.for_person(self._record, person)
+        return _advice_in_words(self._record, person)
 
     @property
     def feature_burden(self) -> pd.DataFrame:
@@ -133,7 +133,7 @@ class AuditTables:
         desired = [info.favorable_label] * len(status)
         queries, holds = self._record.queries, self._record.people["holds"].iloc[owner].tolist()
         result = explanations(info.outcome, queries, found, owner, status, desired, holds)
-        return with_advice(result, self._record)
+        return carrying(result, self.advice, numeric_features(self._record))
 
     @property
     def subgroups(self) -> pd.DataFrame:
@@ -202,3 +202,33 @@ class AuditTables:
     @cached_property
     def _subgroups(self) -> pd.DataFrame:
         return subgroup_words.summary(self._record, self._profiles)
+
+
+def _advice(record: Record) -> pd.DataFrame:
+    """An audit's advice. The index is the position in its `counterfactuals`."""
+    found = (record.people["status"] == "found").to_numpy()
+    return advice.advice_table(
+        record.before[found],
+        record.after,
+        record.feature_burden[found],
+        record.queries[found],
+        record.counterfactuals,
+    )
+
+
+def _advice_in_words(record: Record, person: Any) -> str:
+    """The advice for the person with this index label, in words. Each of their rows has a line."""
+    people, table = record.people, _advice(record)
+    goal = f"{record.info.outcome} = {record.info.favorable_label}"
+    numeric = numeric_features(record)
+    counterfactual = np.cumsum((people["status"] == "found").to_numpy()) - 1
+    lines = []
+    for at in advice.rows_of(person, people.index, "the affected people"):
+        own = people.iloc[at]
+        changes = table[table.index == counterfactual[at]]
+        lines.append(
+            advice.sentence(changes, goal, numeric, holds=own["holds"])
+            if own["status"] == "found"
+            else advice.no_recourse(own["status"], goal)
+        )
+    return "\n".join(lines)

@@ -9,9 +9,7 @@ import pandas as pd
 
 from cf_fairness_plugin._audit.record import Record
 from cf_fairness_plugin._core.arrays import BoolArray, IntArray
-
-# The usual threshold in official statistics: from a mean of two, each can work out the other.
-FEWEST = 3
+from cf_fairness_plugin._core.groups import FEWEST
 
 _BURDENS = ("burden", "awb", "burden_per_person")
 _PAIR_FIGURES = "value_|difference|ratio|low$|high$"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from cf_fairness_plugin._audit.checks import check_result
 from cf_fairness_plugin._audit.words import group_name, measure_name
 from cf_fairness_plugin._baselines.result import Comparison
 from cf_fairness_plugin._core import plotting as style
@@ -27,7 +26,7 @@ def comparison(result: Comparison, *, column: str | None = None, ax: Axes | None
     ax
         The axes to draw on, or new ones.
     """
-    check_result("result", result, Comparison)
+    style.check_result("result", result, Comparison, "cfp.compare(...)")
     ax = style.axes(ax)
     if column is None:
         bars, _ = style.clustered(ax, result.by_group)

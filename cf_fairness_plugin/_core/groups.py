@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 
 MIN_GROUP_SIZE = 30
+# The fewest people behind a figure that is passed around. It is the usual threshold in official
+# statistics, since each of two people can work out the other's value from their mean.
+FEWEST = 3
 
 
 @dataclass(frozen=True)

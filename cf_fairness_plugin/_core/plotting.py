@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
+
+from cf_fairness_adapters.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,6 +18,20 @@ _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#
 _MARKERS = "osD^vP*X"
 _DASHES = ("-", "--", ":", "-.")
 _HATCHES = ("", "///", "...", "xxx", "\\\\\\", "ooo", "---", "+++")
+
+
+def check_result(argument: str, value: Any, kind: type, source: str) -> None:
+    """Refuse anything but a result of this class, and name the call that gives one."""
+    if not isinstance(value, kind):
+        raise InputError(f"{argument} is a {type(value).__name__}. Give the result of {source}.")
+
+
+def check_frame(argument: str, value: Any, names: set[str], source: str) -> None:
+    """Refuse anything but a frame with these columns or index levels, as `source` gives."""
+    if not isinstance(value, pd.DataFrame):
+        raise InputError(f"{argument} is a {type(value).__name__}. Give {source}.")
+    if value.empty or not names <= {*value.columns, *value.index.names}:
+        raise InputError(f"{argument} is empty or has other columns or levels. Give {source}.")
 
 
 def axes(ax: Axes | None, height: float = 4.0) -> Axes:

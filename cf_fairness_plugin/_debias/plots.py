@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cf_fairness_plugin._audit.checks import check_frame, check_result
 from cf_fairness_plugin._core import plotting as style
 from cf_fairness_plugin._core.checks import check_flag, check_whole
 from cf_fairness_plugin._debias.result import Debiasing
@@ -27,7 +26,7 @@ def changed_features(features: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         The axes to draw on, or new ones.
     """
     source = "Fragility.features, or one round of Debiasing.changed_features"
-    check_frame("features", features, {"generated", "accepted"}, source)
+    style.check_frame("features", features, {"generated", "accepted"}, source)
     table = features.sort_values("generated", ascending=False, kind="stable")
     ax = style.axes(ax, style.rows_height(len(table)) * 1.2)
     bars, _ = style.clustered(ax, table[["generated", "accepted"]], horizontal=True)
@@ -49,7 +48,7 @@ def correlation_matrix(run: Debiasing, *, after: bool = False, ax: Axes | None =
     ax
         The axes to draw on, or new ones.
     """
-    check_result("run", run, Debiasing)
+    style.check_result("run", run, Debiasing, "cfp.debias(...)")
     check_flag("after", after)
     table = run.correlations_after if after else run.correlations_before
     ax = style.axes(ax, 6)
@@ -75,7 +74,7 @@ def accepted_by_round(run: Debiasing, *, ax: Axes | None = None) -> Axes:
     ax
         The axes to draw on, or new ones.
     """
-    check_result("run", run, Debiasing)
+    style.check_result("run", run, Debiasing, "cfp.debias(...)")
     ax, table = style.axes(ax), run.history[["generated", "accepted"]][1:]
     style.legend(ax, style.clustered(ax, table)[0], table.columns)
     ax.set_xticks(range(len(table)), table.index)
@@ -95,7 +94,7 @@ def correlations_by_round(run: Debiasing, *, features: int = 8, ax: Axes | None 
     ax
         The axes to draw on, or new ones.
     """
-    check_result("run", run, Debiasing)
+    style.check_result("run", run, Debiasing, "cfp.debias(...)")
     check_whole("features", features, 1)
     table = run.history.filter(regex="^correlation: ")
     table = table[table.iloc[0].abs().nlargest(features).index]
@@ -113,7 +112,7 @@ def quality_by_round(run: Debiasing, *, ax: Axes | None = None) -> Axes:
     ax
         The axes to draw on, or new ones.
     """
-    check_result("run", run, Debiasing)
+    style.check_result("run", run, Debiasing, "cfp.debias(...)")
     table = run.history[["flips", "accuracy", "balanced_accuracy", "approval_rate"]]
     ax = _by_round(ax, table, [name.replace("_", " ") for name in table], "share of held-out rows")
     ax.set_ylim(0, 1)

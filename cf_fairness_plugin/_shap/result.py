@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._audit.record import Origin
+from cf_fairness_plugin._audit.shap_tables import ShapTables
 from cf_fairness_plugin._core.notebook import notebook_html
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ShapContext:
+class ShapContext(ShapTables):
     """Three `shap.Explanation` objects, and a table that sums them up.
 
     Attributes
@@ -42,12 +42,7 @@ class ShapContext:
     rejection: Any
     recourse: Any
     gap: Any
-    score_gaps: pd.Series
-    table: pd.DataFrame
-    counts: pd.DataFrame
     people: pd.DataFrame
-    notes: tuple[str, ...]
-    origin: Origin | None
 
     def subgroup(self, number: int) -> Any:
         """The rows of `rejection` for the members of one subgroup.

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._audit.withheld import FEWEST
 from cf_fairness_plugin._core.arrays import IntArray, slices
-from cf_fairness_plugin._core.groups import Groups, key_index
+from cf_fairness_plugin._core.groups import FEWEST, Groups, key_index
 from cf_fairness_plugin._stats import uncertainty
 from cf_fairness_plugin._stats.sample import Measure, Sample
 

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._audit import plots, words
 from cf_fairness_plugin._audit import withheld as privacy
 from cf_fairness_plugin._audit.plots import MOST_SERIES, burden_of
-from cf_fairness_plugin._audit.record import Record
+from cf_fairness_plugin._audit.record import Origin, Record, origin_of
 from cf_fairness_plugin._audit.report import subgroups, tables
 from cf_fairness_plugin._audit.report.rendering import render, svg
+from cf_fairness_plugin._audit.shap_tables import ShapTables, draw_score_gaps
 from cf_fairness_plugin._audit.tables import AuditTables
 from cf_fairness_plugin._audit.verdict import summary
-from cf_fairness_plugin._audit.verdict.sensitivity import Sensitivity
-from cf_fairness_plugin._core.plotting import rows_height
+from cf_fairness_plugin._audit.verdict.findings import comparisons
+from cf_fairness_plugin._audit.verdict.sensitivity import AS_AUDITED, Sensitivity
+from cf_fairness_plugin._core.plotting import check_result, rows_height
 from cf_fairness_plugin._core.words import counted, number, percent
-from cf_fairness_plugin._shap.plots import score_gap
-from cf_fairness_plugin._shap.result import ShapContext
 
 # As many rows of a plot as fit on a printed page.
 _ROWS_A_PICTURE = 25
@@ -35,7 +37,7 @@ def report(
     audit: AuditTables,
     record: Record,
     sensitivity: Sensitivity | None,
-    shap: ShapContext | None,
+    shap: ShapTables | None,
     sweep: pd.DataFrame | None,
     title: str,
     smallest: int,
@@ -61,7 +63,7 @@ def report(
         ],
         "sensitivity": _sensitivity_pictures(sensitivity, record),
         "sweep": [] if sweep is None else [svg(partial(plots.tradeoff, _largest(sweep, few)), 3.8)],
-        "shap": [svg(partial(score_gap, shap), 5)] if shap and len(shap.score_gaps) else [],
+        "shap": [svg(partial(draw_score_gaps, shap), 5)] if shap and len(shap.score_gaps) else [],
     }
     return render(
         "report.html",
@@ -112,7 +114,7 @@ def _largest(sweep: pd.DataFrame, few: pd.DataFrame) -> pd.DataFrame:
     return privacy.of_groups(sweep[place <= MOST_SERIES], few)
 
 
-def _disclosable(shap: ShapContext, smallest: int, whom: str) -> ShapContext:
+def _disclosable(shap: ShapTables, smallest: int, whom: str) -> ShapTables:
     """Only the columns of at least `smallest` people, in an order that they alone decide."""
     counts = shap.counts[shap.counts["n"] >= smallest]
     if not (left_out := len(shap.counts) - len(counts)):
@@ -130,10 +132,41 @@ def _disclosable(shap: ShapContext, smallest: int, whom: str) -> ShapContext:
     )
 
 
-def _shap_table(shap: ShapContext) -> pd.DataFrame:
+def _shap_table(shap: ShapTables) -> pd.DataFrame:
     columns = {}
     for name, n, small in shap.counts.drop(shap.score_gaps.index[4:]).itertuples():
         heading = f"{_SHAP_HEADINGS.get(name, name)} (n={n:,}{', small' * small})"
         show = percent if name == "burden_share" else number
         columns[heading] = shap.table[name].map(show)
     return pd.DataFrame(columns)[:25].reset_index()
+
+
+def check_sections(record: Record, sensitivity: Any, shap: Any, sweep: Any) -> None:
+    """Refuse a section for the report that is of the wrong kind, or of another audit."""
+    if shap is not None:
+        check_result("shap", shap, ShapTables, "cfp.shap_context(audit)")
+        _check_origin("shap", shap.origin, record)
+    if sweep is not None:
+        plots.check_sweep(sweep)
+        _check_origin("sweep", sweep.attrs.get("origin"), record)
+    if sensitivity is not None:
+        check_result("sensitivity", sensitivity, Sensitivity, "audit.sensitivity()")
+        _check_origin("sensitivity", sensitivity.origin, record)
+        table, figures = sensitivity.table, ["value_group", "value_other", "p_value"]
+        theirs = table[table.index.get_level_values("definition") == AS_AUDITED]
+        if not np.array_equal(theirs[figures], comparisons(record)[figures], equal_nan=True):
+            raise InputError(
+                "sensitivity is of an audit with other options. Make it from this one."
+            )
+
+
+def _check_origin(argument: str, origin: Origin | None, record: Record) -> None:
+    """A DiCE result's context has no origin, and an audit saved as version 1 no fingerprints."""
+    own = origin_of(record.info)
+    if origin is None or None in own:
+        return
+    for theirs, ours, what in zip(
+        origin, own, ("another model or table", "another table", "other rules"), strict=True
+    ):
+        if theirs != ours:
+            raise InputError(f"{argument} is of an audit with {what}. Make it from this one.")

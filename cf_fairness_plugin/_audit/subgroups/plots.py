@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._audit.checks import check_result
 from cf_fairness_plugin._audit.subgroups.discretion import (
     Discretion,
     is_one_members,
@@ -184,7 +183,7 @@ def _largest_groups(table: pd.DataFrame, count: str) -> list[tuple[Any, pd.DataF
 
 
 def _largest(audit: AuditTables, count: int, min_size: int) -> pd.DataFrame:
-    check_result("audit", audit, AuditTables)
+    style.check_result("audit", audit, AuditTables, "cfp.audit(...)")
     check_whole("largest", count, 1)
     check_whole("min_size", min_size, 1)
     table = audit.subgroups

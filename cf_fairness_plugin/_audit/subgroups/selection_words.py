@@ -7,8 +7,9 @@ import numpy as np
 from cf_fairness_plugin._audit.record import Record, beyond_the_cap, compared_levels
 from cf_fairness_plugin._audit.subgroups.discretion import COMMON
 from cf_fairness_plugin._audit.subgroups.words import action_names
-from cf_fairness_plugin._audit.withheld import FEWEST, rows_a_draw, rows_for
+from cf_fairness_plugin._audit.withheld import rows_a_draw, rows_for
 from cf_fairness_plugin._audit.words import group_name, measure_name, units
+from cf_fairness_plugin._core.groups import FEWEST
 from cf_fairness_plugin._core.words import counted, number, percent
 from cf_fairness_plugin._stats.uncertainty import Tally, exact_test, holm
 

@@ -13,8 +13,9 @@ from cf_fairness_plugin._audit.record import Record, numeric_features
 from cf_fairness_plugin._audit.subgroups import actions
 from cf_fairness_plugin._audit.subgroups import tables as subgroups
 from cf_fairness_plugin._audit.subgroups.discretion import Discretion, is_one_members
-from cf_fairness_plugin._audit.withheld import FEWEST, too_few
+from cf_fairness_plugin._audit.withheld import too_few
 from cf_fairness_plugin._audit.words import group_name, units
+from cf_fairness_plugin._core.groups import FEWEST
 from cf_fairness_plugin._core.words import counted, number, percent
 
 # The most groups of a feature, traits and changes that a sentence names.

@@ -11,7 +11,8 @@ from cf_fairness_plugin._audit import words
 from cf_fairness_plugin._audit.record import Record, beyond_the_cap
 from cf_fairness_plugin._audit.subgroups import selection_words
 from cf_fairness_plugin._audit.verdict import findings
-from cf_fairness_plugin._audit.withheld import FEWEST, rows_for, withheld
+from cf_fairness_plugin._audit.withheld import rows_for, withheld
+from cf_fairness_plugin._core.groups import FEWEST
 from cf_fairness_plugin._core.notebook import notebook_html
 from cf_fairness_plugin._core.words import counted, listed, percent
 
