@@ -152,8 +152,7 @@ def search(
         groups,
         _positive(problem, scorer),
     )
-    nobody = Recourse.unproven(people, people, np.zeros(len(people), dtype=bool))
-    found = searcher(request) if len(people) else Found(nobody, people, 0)
+    found = searcher(request) if len(people) else Found(Recourse.nobody(people), people, 0)
     task = Task(
         space,
         people,

@@ -14,12 +14,12 @@ from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.parallel import in_parallel
 from cf_fairness_plugin._search.recourse import (
-    PROVEN_WITHIN,
     Effort,
     Found,
     Recourse,
     Request,
     Scorer,
+    with_fallback,
 )
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import Survey, survey
@@ -120,20 +120,9 @@ def _search_chunk(
         rows = max(meter.spent, _SECOND_PASS_ROWS, _SECOND_PASS_ROWS_A_PERSON * len(who))
         meter.budget = min(budget, meter.spent + rows)
     again = regions.take(who)
-    firm, owner = Incumbents.none(again), np.repeat(np.arange(len(who)), len(_FURTHER))
+    best_holding, owner = Incumbents.none(again), np.repeat(np.arange(len(who)), len(_FURTHER))
     change = (best.points[who] - again.start)[owner]
     times = np.where(space.categorical, 1, np.tile(_FURTHER, len(who))[:, None])
-    gate.offer(again, firm, owner, again.snap(owner, again.start[owner] + change * times))
-    holding = run(again, gate, firm)
-    bound = np.maximum(holding.lower_bound, cheapest.lower_bound[who])
-    proven = space.burden(again.members, holding.points) <= bound * (1 + PROVEN_WITHIN)
-    choice = np.arange(len(people))
-    choice[who[firm.found]] = len(people) + np.flatnonzero(firm.found)
-    # A point that does not hold is the least burden only if nothing holds.
-    settled = cheapest.proven.copy()
-    settled[who] &= holding.proven
-    both = (
-        replace(cheapest, holds=holds, proven=settled),
-        replace(holding, proven=proven, lower_bound=bound),
-    )
-    return Recourse.joined(both).take(choice), meter.spent
+    gate.offer(again, best_holding, owner, again.snap(owner, again.start[owner] + change * times))
+    holding = Recourse.nobody(people).updated(who, run(again, gate, best_holding))
+    return with_fallback(space, people, holding, replace(cheapest, holds=holds)), meter.spent

@@ -70,6 +70,11 @@ class Recourse:
         )
 
     @classmethod
+    def nobody(cls, people: FloatArray) -> Recourse:
+        """The result before any search: nothing is found, and nothing is known."""
+        return cls.unproven(people, people, np.zeros(len(people), dtype=bool))
+
+    @classmethod
     def of(
         cls,
         space: FeatureSpace,
@@ -80,8 +85,23 @@ class Recourse:
     ) -> Recourse:
         """The result of a method that proves a burden outright or not at all."""
         result = cls.unproven(people, points, found)
-        burden = np.where(found, space.burden(people, result.points), np.inf)
+        burden = result.burden(space, people)
         return replace(result, proven=proven, lower_bound=np.where(proven, burden, 0))
+
+    @classmethod
+    def bounded(
+        cls,
+        space: FeatureSpace,
+        people: FloatArray,
+        points: FloatArray,
+        found: BoolArray,
+        bound: FloatArray,
+    ) -> Recourse:
+        """The result of a method that knows that nothing is cheaper than `bound`."""
+        result = cls.unproven(people, points, found)
+        burden = result.burden(space, people)
+        proven = burden <= bound * (1 + PROVEN_WITHIN)
+        return replace(result, proven=proven, lower_bound=np.minimum(bound, burden))
 
     @classmethod
     def joined(cls, parts: Sequence[Recourse]) -> Recourse:
@@ -98,6 +118,37 @@ class Recourse:
     def take(self, people: IntArray) -> Recourse:
         """The result for these people, in this order."""
         return Recourse(*(column[people] for column in vars(self).values()))
+
+    def updated(self, who: IntArray, other: Recourse) -> Recourse:
+        """The same result, except that the people `who` get the rows of `other`."""
+        choice = np.arange(len(self.found))
+        choice[who] = len(self.found) + np.arange(len(who))
+        return Recourse.joined([self, other]).take(choice)
+
+    def burden(self, space: FeatureSpace, people: FloatArray) -> FloatArray:
+        """Each person's burden, which is infinite where nothing was found."""
+        return np.where(self.found, space.burden(people, self.points), np.inf)
+
+
+def with_fallback(
+    space: FeatureSpace, people: FloatArray, holding: Recourse, accepted: Recourse
+) -> Recourse:
+    """Each person's cheapest point that holds or, if none was found, their cheapest accepted one.
+
+    `holding` comes from a search among points that hold. `accepted` comes from a search among all
+    accepted points, and its `holds` says which of them happen to hold. For anyone whom either
+    search left out, give the rows of `Recourse.nobody`.
+    """
+    cheaper = accepted.burden(space, people) < holding.burden(space, people)
+    points = np.where(
+        (holding.found & ~(accepted.holds & cheaper))[:, None], holding.points, accepted.points
+    )
+    holds = holding.found | accepted.holds
+    holding_bound = np.maximum(holding.lower_bound, accepted.lower_bound)
+    bound = np.where(holds, holding_bound, accepted.lower_bound)
+    result = Recourse.bounded(space, people, points, holding.found | accepted.found, bound)
+    # A point that does not hold is the least burden only if nothing holds.
+    return replace(result, holds=holds, proven=result.proven & (holds | (holding_bound == np.inf)))
 
 
 @dataclass(frozen=True)
