@@ -172,6 +172,6 @@ def _positive(problem: Problem, scorer: Model) -> IntArray | None:
     labels = problem.training.labels
     if labels is None:
         return None
-    if not isinstance(scorer.target, int):
+    if scorer.is_regressor:
         return np.arange(len(labels))
-    return np.flatnonzero(positions(labels, problem.model.classes) == scorer.target)
+    return np.flatnonzero(scorer.is_favorable(positions(labels, problem.model.classes)))

@@ -89,8 +89,8 @@ class HostModel:
 
     @property
     def cutoff(self) -> float | None:
-        """The probability from which the model gives its positive class, where it declares one."""
-        if not self.has("predict_proba") or self.is_regressor:
+        """The output from which the model gives its positive class, where it declares one."""
+        if not self.is_direct or self.is_regressor:
             return None
         return cutoff_of(self._model.model) if self._function is None else self._function.cutoff
 

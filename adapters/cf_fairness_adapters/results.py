@@ -58,6 +58,8 @@ class Examples(CounterfactualExamples):  # type: ignore[misc]
         # DiCE writes `frame.values`, which turns integers into floats and cannot write pd.NA.
         clean = copy.copy(self)
         clean.data_interface = DummyDataInterface(str(self.data_interface.outcome_name))
+        if isinstance(self.desired_class, list):
+            clean.desired_class = _for_schema(self.desired_class)
         clean.test_instance_df = _for_json(self.test_instance_df)
         for name in ("final_cfs_df", "final_cfs_df_sparse"):
             if (frame := getattr(self, name)) is not None:
@@ -94,8 +96,8 @@ def explanations(
     """One `CounterfactualExamples` for each query, in order.
 
     Both frames end with the outcome. `owner` rises, and gives each counterfactual's query.
-    `desired` is each query's label, or its (low, high) for a regressor. `holds` has a flag for
-    each counterfactual.
+    `desired` is each query's label or list of labels, or its (low, high) for a regressor. `holds`
+    has a flag for each counterfactual.
     """
     interface = DummyDataInterface(outcome, "dummy_data")
     edges = np.searchsorted(owner, np.arange(len(queries) + 1))
@@ -117,7 +119,8 @@ def explanations(
         examples.holds = list(map(bool, holds[edges[query] : edges[query + 1]]))
         if not regression:
             # Set afterwards, because a label may itself be "opposite".
-            examples.desired_class, examples.new_outcome = _for_schema(goal), goal
+            examples.desired_class = goal if isinstance(goal, list) else _for_schema(goal)
+            examples.new_outcome = goal
         results.append(examples)
     return CounterfactualExplanations(cf_examples_list=results)
 

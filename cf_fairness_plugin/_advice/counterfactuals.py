@@ -82,13 +82,13 @@ def read_dice_result(
     firsts = pd.concat([frame[:1] for frame in frames if len(frame)] or [queries])
     problem, answers = encode_result(data, queries, firsts, rules)
     problem = problem.with_model(model, data)
-    wanted = {(one.desired_class, *(one.desired_range or ())) for one in result.cf_examples_list}
-    if len(wanted) > 1:
+    wanted = [(one.desired_class, *(one.desired_range or ())) for one in result.cf_examples_list]
+    if wanted.count(wanted[0]) < len(wanted):
         raise InputError("result aims at several outcomes. Explain one desired_class at a time.")
-    ((label, *ends),) = wanted
+    label, *ends = wanted[0]
     if label == "opposite" and label not in problem.model.classes and not ends:
         label = problem.model.classes[1 - problem.predicted[0]]
-    target = tuple(ends) if problem.model.is_regressor else problem.class_of("result", label)
+    target = tuple(ends) or problem.model.target_of("result", label, problem.class_of)
 
     points = problem.rows.copy()
     points[found] = answers[: found.sum()]

@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cf_fairness_plugin._advice.tables import readable
+from cf_fairness_plugin._audit.knockouts import describe_policy
 from cf_fairness_plugin._audit.population import Population
-from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
+from cf_fairness_plugin._core.arrays import FloatArray
 
 # Enough rows to tell two models apart and to check a cut-off, and few enough to cost nothing.
 _SCORED_ROWS = 2_000
@@ -21,20 +22,19 @@ _SCORE_DIGITS = 5
 
 def identify(population: Population) -> dict[str, Any]:
     """The fields of `AuditInfo` that describe the model and the data."""
-    target, labels, groups = population.model.target, population.labels, population.groups
-    accepted, known = population.predicted == target, labels >= 0
+    model, labels, groups = population.model, population.labels, population.groups
+    accepted, known = population.accepted, labels >= 0
     features = _row_hashes(population, population.rows)
     scored = np.argsort(features, kind="stable")[:_SCORED_ROWS]
-    scores = population.model.score(population.rows[scored])
+    scores = model.score(population.rows[scored])
     names = pd.util.hash_array(np.array([f"{f}={label}" for f, label in groups.keys], dtype=object))
     whole = pd.DataFrame(
         {"row": features, "groups": names[groups.member].sum(axis=1), "label": labels}
     )
-    right = (accepted == (labels == target))[known]
+    right = (accepted == model.is_favorable(labels))[known]
     training = _row_hashes(population, population.training_rows)
     return {
-        "model": population.model.name,
-        "cutoff": _cutoff(population, scores, accepted[scored]),
+        **describe_policy(model, population.rows[scored], scores, accepted[scored]),
         "accuracy": float(right.mean()) if len(right) else None,
         "n_labelled": len(right),
         "n_training": len(training),
@@ -42,19 +42,6 @@ def identify(population: Population) -> dict[str, Any]:
         "table_fingerprint": _digest(np.sort(pd.util.hash_pandas_object(whole, index=False))),
         "training_fingerprint": _digest(np.sort(training)) if len(training) else None,
     }
-
-
-def _cutoff(population: Population, probability: FloatArray, accepted: BoolArray) -> float | None:
-    """The model's own cut-off, or else one half, if its decisions on these rows agree."""
-    model = population.model
-    if not model.has_probabilities or len(model.classes) != 2:
-        return None
-    own = 0.5 if model.cutoff is None else model.cutoff
-    below, above = probability[~accepted].max(initial=0), probability[accepted].min(initial=1)
-    slack = 10.0**-_SCORE_DIGITS
-    # A model's cut-off is on one class, which need not be the favourable one.
-    cutoffs = (own, 1 - own) if population.model.target == 1 else (1 - own, own)
-    return next((round(c, 12) for c in cutoffs if below - slack <= c <= above + slack), None)
 
 
 def _row_hashes(population: Population, rows: FloatArray) -> NDArray[np.uint64]:

@@ -29,7 +29,7 @@ def match(
     problem = searched.problem.read("rows", rows)
     scorer, everyone = searched.scorer.with_codec(problem.codec), problem.rows
     # A margin is asked of advice, and not of someone whom the model accepts as they are.
-    accepted = problem.predicted == scorer.target
+    accepted = scorer.is_favorable(problem.predicted)
     rejected = np.flatnonzero(~accepted)
     first, inverse = distinct_rows(everyone[rejected])
     people = everyone[rejected[first]]

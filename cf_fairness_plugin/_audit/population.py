@@ -41,6 +41,7 @@ class Population(Problem):
     """A table, the model aimed at its favourable outcome, and the groups to compare."""
 
     favorable_label: Any
+    """One of the model's labels, or a list of several."""
     sensitive: tuple[str, ...]
     groups: Groups
     """For every row of the table."""
@@ -56,6 +57,11 @@ class Population(Problem):
     def measure(self) -> str:
         """Without labels the figure is not AWB, so it has another name."""
         return "awb" if self.labelled else "burden_per_person"
+
+    @property
+    def accepted(self) -> BoolArray:
+        """Whom the model gives a favourable class as they are, with no margin asked."""
+        return self.model.is_favorable(self.predicted)
 
     @property
     def sizes(self) -> IntArray:
@@ -81,7 +87,8 @@ def read_population(
         raise InputError(f"sensitive_features names the outcome {outcome!r}. Leave it out.")
     problem = prepared.with_model(model, data).read("table", table)
     groups = read_groups(problem.codec, problem.argument, table, sensitive)
-    target = problem.class_of("favorable_label", favorable_label)
+    target = problem.model.target_of("favorable_label", favorable_label, problem.class_of)
+    problem = replace(problem, optional_model=problem.aimed_at(target))
     classes, labels = problem.model.classes, np.full(len(table), ABSENT)
     # A near miss such as "Approved " is a misspelt label column, not a table without labels.
     near = any(str(name).strip().casefold() == outcome.strip().casefold() for name in table)
@@ -92,14 +99,14 @@ def read_population(
     elif outcome in table:
         check_table("table", table, [outcome])
         labels = positions(table[outcome], classes)
-    eligible = (labels == target) | (not labelled)
+    eligible = problem.model.is_favorable(labels) | (not labelled)
     return Population(
-        **vars(replace(problem, optional_model=problem.aimed_at(target))),
-        favorable_label=classes[target],
+        **vars(problem),
+        favorable_label=problem.model.desired,
         sensitive=sensitive,
         groups=groups,
         eligible=eligible,
-        affected=np.flatnonzero(eligible & (problem.predicted != target)),
+        affected=np.flatnonzero(eligible & ~problem.model.is_favorable(problem.predicted)),
         labelled=labelled,
         labels=labels,
     )

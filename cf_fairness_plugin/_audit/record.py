@@ -11,7 +11,7 @@ import pandas as pd
 from cf_fairness_plugin._advice.tables import Numeric
 from cf_fairness_plugin._core.groups import comparable
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,15 @@ class AuditInfo:
         Which search ran, and why that one.
     least_proven
         How many least burdens are proven minimal.
-    model, cutoff
-        The kind of estimator, and the probability of the favourable outcome from which it
-        accepts. `cutoff` is None unless it is known and agrees with the model's decisions.
+    favorable_label, unfavorable_labels
+        The favourable class, or a list of several, and a list of the model's other classes.
+    model, cutoff, cutoff_kind
+        The kind of estimator and its cut-off, which is None unless it is known and agrees with
+        the model's decisions. With the kind ``"probability"``, the model accepts from that
+        probability of the favourable outcome. Otherwise the cut-off is in the model's own units,
+        and it accepts a ``"score at least"`` that high or a ``"score below"`` it.
+    knockouts
+        The condition of each knock-out rule, by its name.
     accuracy, n_labelled
         The share of right decisions among the rows that have a label.
     model_fingerprint, table_fingerprint, training_fingerprint
@@ -51,7 +57,8 @@ class AuditInfo:
     """
 
     outcome: str
-    favorable_label: str | int | float
+    favorable_label: Any
+    unfavorable_labels: list[Any]
     measure: str
     n_rows: int
     n_eligible: int
@@ -82,6 +89,8 @@ class AuditInfo:
     person_id: str | None
     model: str | None
     cutoff: float | None
+    cutoff_kind: str | None
+    knockouts: dict[str, str]
     accuracy: float | None
     n_labelled: int | None
     n_training: int | None
@@ -92,6 +101,13 @@ class AuditInfo:
     max_subgroups: int | None
     max_changes: int
     first_format: int = FORMAT_VERSION
+
+    @property
+    def favorable_outcome(self) -> str:
+        """The favourable outcome in words, such as "decision = approve or refer"."""
+        several = isinstance(self.favorable_label, list)
+        labels = self.favorable_label if several else [self.favorable_label]
+        return f"{self.outcome} = {' or '.join(map(str, labels))}"
 
     @property
     def is_least_burden(self) -> bool:
@@ -117,11 +133,15 @@ class Record:
     """`n_people` for each number of `rows`, the most first. It is empty without `person_id`."""
     special_values: pd.DataFrame
     """A `feature` and a `code` for each number that is no quantity."""
+    knockouts: pd.DataFrame
+    """By (rule, feature, group), over every row of the table."""
     people: pd.DataFrame
     groups: pd.DataFrame
     """Positions in `by_group`, with a column for each sensitive feature."""
     queries: pd.DataFrame
     counterfactuals: pd.DataFrame
+    outcomes: pd.DataFrame
+    """The `outcome` that the model gives each counterfactual."""
     before: pd.DataFrame
     after: pd.DataFrame
     feature_burden: pd.DataFrame

@@ -16,6 +16,7 @@ from cf_fairness_plugin._advice.tables import numeric_in, readable
 from cf_fairness_plugin._audit.actions import action_tables, subgroup_numbers
 from cf_fairness_plugin._audit.design import Design
 from cf_fairness_plugin._audit.identity import identify
+from cf_fairness_plugin._audit.knockouts import count_knockouts
 from cf_fairness_plugin._audit.population import Population
 from cf_fairness_plugin._audit.record import (
     AuditInfo,
@@ -89,6 +90,10 @@ class AuditRun:
             before=readable(population, people, index),
             after=readable(population, recourse.points[found], index[found]),
             feature_burden=self._feature_burden(recourse).set_axis(index),
+            outcomes=pd.DataFrame(
+                {"outcome": population.model.outcomes(recourse.points[found])}, index[found]
+            ),
+            knockouts=self._knockouts,
             **action_tables(self.reported, searched, selection),
         )
         return record, recourse
@@ -96,6 +101,10 @@ class AuditRun:
     @cached_property
     def identity(self) -> dict[str, Any]:
         return identify(self.population)
+
+    @cached_property
+    def _knockouts(self) -> pd.DataFrame:
+        return count_knockouts(self.reported, self.reported.groups)
 
     def _info(self, goal: Goal, selection: Selection, groups: pd.DataFrame) -> AuditInfo:
         population, searched, design = self.population, self.searched, self.design
@@ -221,7 +230,7 @@ class AuditRun:
         at_risk = rows[who] if len(who) else rows
         return Sample(
             design.groups,
-            population.predicted == population.model.target,
+            population.accepted,
             population.eligible if population.labelled else None,
             burden,
             charged,

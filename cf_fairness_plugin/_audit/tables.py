@@ -120,6 +120,15 @@ class AuditTables:
         return _advice_in_words(self._record, person)
 
     @property
+    def knockouts(self) -> pd.DataFrame:
+        """By (rule, feature, group): whom each knock-out rule declines, among all rows.
+
+        `n_declined` people are a `share` of their group. `n_only` of them would be accepted but
+        for this one rule. A model without knock-outs has no rows here.
+        """
+        return self._record.knockouts.copy()
+
+    @property
     def feature_burden(self) -> pd.DataFrame:
         """Each feature's part of the burden of each person who has recourse."""
         return self._record.feature_burden[self._record.people["status"].to_numpy() == "found"]
@@ -128,7 +137,9 @@ class AuditTables:
     def explanations(self) -> CounterfactualExplanations:
         """DiCE's result object, with one entry for each row of `people`."""
         info, status = self.info, self._record.people["status"].tolist()
-        found = self.counterfactuals.assign(**{info.outcome: info.favorable_label})
+        found = self.counterfactuals.assign(
+            **{info.outcome: self._record.outcomes["outcome"].array}
+        )
         owner = np.flatnonzero([state == "found" for state in status])
         desired = [info.favorable_label] * len(status)
         queries, holds = self._record.queries, self._record.people["holds"].iloc[owner].tolist()
@@ -219,7 +230,7 @@ def _advice(record: Record) -> pd.DataFrame:
 def _advice_in_words(record: Record, person: Any) -> str:
     """The advice for the person with this index label, in words. Each of their rows has a line."""
     people, table = record.people, _advice(record)
-    goal = f"{record.info.outcome} = {record.info.favorable_label}"
+    goal = record.info.favorable_outcome
     numeric = numeric_features(record)
     counterfactual = np.cumsum((people["status"] == "found").to_numpy()) - 1
     lines = []

@@ -144,7 +144,7 @@ class Explainer(ImportanceExplainer):
         holds: list[list[bool]] = [[] for _ in chosen]
         desired: list[Any] = [None] * len(table)
         targets = read_targets(problem, desired_class, desired_range, stopping_threshold)
-        if isinstance(ends := targets[0][0].target, tuple) and np.isfinite(ends).all():
+        if (ends := targets[0][0].desired_range) and np.isfinite(ends).all():
             # Going further than told would overshoot the range itself.
             problem = replace(problem, space=replace(problem.space, overshoot=0))
         for scorer, who in targets:
@@ -158,11 +158,8 @@ class Explainer(ImportanceExplainer):
                 )
                 for row, (points, held) in zip(who[at], varied, strict=True):
                     chosen[row], holds[row] = points, held
-            target = scorer.target
             for row in who:
-                desired[row] = (
-                    target if isinstance(target, tuple) else problem.model.classes[target]
-                )
+                desired[row] = scorer.desired
         report_unserved(table.index, status)
         return build_result(problem, chosen, list(status), desired, holds)
 
@@ -173,8 +170,8 @@ class Explainer(ImportanceExplainer):
         people = problem.rows[who]
         # Someone who has the desired outcome, within any bounds, needs to change nothing.
         content = problem.space.feasible(people, people)
-        if isinstance(scorer.target, int):
-            content &= problem.predicted[who] == scorer.target
+        if not scorer.is_regressor:
+            content &= scorer.is_favorable(problem.predicted[who])
         content[content] = scorer.accepts(people[content])
         searched = search(
             problem, scorer, who[~content], groups, groups.sizes, self._searcher, effort

@@ -104,9 +104,11 @@ def read_targets(
                 "model_type='regressor'."
             )
         wanted = 1 - problem.predicted
-    else:
-        wanted = np.full(len(everyone), _class(problem, desired_class))
-    return [(problem.aimed_at(int(c), threshold), everyone[wanted == c]) for c in np.unique(wanted)]
+        return [
+            (problem.aimed_at(int(c), threshold), everyone[wanted == c]) for c in np.unique(wanted)
+        ]
+    target = model.target_of("desired_class", desired_class, lambda _, one: _class(problem, one))
+    return [(problem.aimed_at(target, threshold), everyone)]
 
 
 def read_range(desired_range: Any) -> tuple[float, float]:

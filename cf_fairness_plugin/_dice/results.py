@@ -49,7 +49,11 @@ def build_result(
         found[outcome] = model.predict(points)
     else:
         queries[outcome] = [model.classes[at] for at in problem.predicted]
-        found[outcome] = [desired[at] for at in owner]
+        found[outcome] = (
+            [model.classes[at] for at in model.predict(points)]
+            if isinstance(desired[0], list)
+            else [desired[at] for at in owner]
+        )
     result = explanations(
         outcome, queries, found, owner, status, desired, [held for own in holds for held in own]
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from cf_fairness_adapters.errors import ModelError, plain, some
+from cf_fairness_adapters.errors import InputError, ModelError, plain, some
 from cf_fairness_adapters.model import USE_AS_MODEL, HostModel
 from cf_fairness_adapters.reading.fitted import Reading, read_fitted
 from cf_fairness_adapters.reading.forms import Unreadable, any_doubt
@@ -21,8 +21,8 @@ from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
 from cf_fairness_plugin._table.codec import Codec
 from cf_fairness_plugin._table.labels import in_order, positions
 
-Target = int | tuple[float, float]
-"""A position in the model's classes, or a regressor's (low, high)."""
+Target = int | frozenset[int] | tuple[float, float]
+"""One or several positions in the model's classes, or a regressor's (low, high)."""
 
 _NO_VOTES = 0.004
 """Stands for a probability of zero, which in a forest means few votes, not impossibility."""
@@ -39,7 +39,10 @@ class Model(HostModel):
     """
 
     target: Target
-    """The desired outcome. Only a model from `aiming_at` has one."""
+    favorable: tuple[int, ...] = ()
+    """The positions of the desired classes, in order. Only a model from `aiming_at` has any."""
+    desired_range: tuple[float, float] | None = None
+    """A regressor's desired values."""
     threshold: float | None = None
     """The least probability of the target, where the user asks for one."""
 
@@ -49,6 +52,7 @@ class Model(HostModel):
         super().__init__(model, data)
         self.codec, self.example = codec, example
         self._readings: list[Reading | Unreadable] = []
+        self.knockouts: dict[str, str] = {}
         self._has_labels = self.has("predict")
         self.has_probabilities = self.is_network or self.has("predict_proba")
         if not (self.is_direct or self.is_network or self.is_regressor):
@@ -59,7 +63,40 @@ class Model(HostModel):
         """The same model with a desired outcome, which `accepts`, `margin` and `score` need."""
         aimed = copy.copy(self)
         aimed.target, aimed.threshold = target, threshold
+        if isinstance(target, tuple):
+            aimed.desired_range = target
+        else:
+            aimed.favorable = tuple(sorted(target)) if isinstance(target, frozenset) else (target,)
         return aimed
+
+    def target_of(self, argument: str, labels: Any, find: Callable[[str, Any], int]) -> Target:
+        """The target that one label or a list of labels names. `find` gives a label's position."""
+        if not pd.api.types.is_list_like(labels) or isinstance(labels, Mapping):
+            return find(argument, labels)
+        found = frozenset(find(argument, label) for label in labels)
+        if not 0 < len(found) < len(self.classes):
+            raise InputError(
+                f"{argument}={labels!r} names {'all' if found else 'none'} of the model's classes "
+                f"[{some(self.classes)}]. Name at least one, and leave at least one out."
+            )
+        return found if len(found) > 1 else min(found)
+
+    def is_favorable(self, positions: Any) -> BoolArray:
+        """Whether each position in `classes`, such as an answer of `predict`, is a desired one."""
+        return np.isin(positions, self.favorable)
+
+    @property
+    def desired(self) -> Any:
+        """The desired outcome as the user names it: a label, a list of labels, or (low, high)."""
+        labels = [self.classes[at] for at in self.favorable]
+        return self.desired_range or (labels[0] if len(labels) == 1 else labels)
+
+    def outcomes(self, accepted: FloatArray) -> list[Any]:
+        """The label of each of these accepted points, or a regressor's value."""
+        if len(self.favorable) == 1:
+            return [self.desired] * len(accepted)
+        answers = self.predict(accepted)
+        return list(answers) if self.is_regressor else [self.classes[at] for at in answers]
 
     def with_codec(self, codec: Codec) -> Model:
         """The same model for points in another encoding, such as one with more categories."""
@@ -82,6 +119,10 @@ class Model(HostModel):
     def estimator_frame(self, points: FloatArray) -> pd.DataFrame:
         """The points with the columns that `estimator` gets, in its order."""
         return self.codec.decode(points)[self.columns(self.codec.columns)]
+
+    def knocked_out(self, points: FloatArray) -> BoolArray:
+        """For each point, whether each of `knockouts` applies."""
+        return np.zeros((len(points), len(self.knockouts)), dtype=bool)
 
     def predict(self, points: FloatArray) -> NDArray[Any]:
         """Each point's position in `classes`, or a regressor's value."""
@@ -131,7 +172,7 @@ class Model(HostModel):
             return read_fitted(self.estimator, example, self.cutoff_on_output)
 
     def _accepts(self, frame: pd.DataFrame) -> BoolArray:
-        if isinstance(self.target, tuple):
+        if self.desired_range is not None:
             return self._margin(frame) >= 0
         likely: Any = True
         if self.threshold is not None:
@@ -139,27 +180,26 @@ class Model(HostModel):
         if self.is_network:
             chosen = self._lead(self._outputs(frame)) > _NETWORK_NOISE
         else:
-            chosen = self._predict(frame) == self.target
+            chosen = self.is_favorable(self._predict(frame))
         accepted: BoolArray = chosen & likely
         return accepted
 
     def _margin(self, frame: pd.DataFrame) -> FloatArray:
-        if isinstance(self.target, tuple):
-            values = self._predict(frame)
-            inside: FloatArray = np.minimum(values - self.target[0], self.target[1] - values)
+        if self.desired_range is not None:
+            values, (low, high) = self._predict(frame), self.desired_range
+            inside: FloatArray = np.minimum(values - low, high - values)
             return inside
         return self._lead(self._class_scores(frame))
 
     def _lead(self, scores: FloatArray) -> FloatArray:
-        """The target's score less the best of the other classes."""
-        assert isinstance(self.target, int)
-        others = np.delete(scores, self.target, axis=1)
-        lead: FloatArray = scores[:, self.target] - others.max(axis=1)
+        """The best score of a desired class less the best of the other classes."""
+        others = np.delete(scores, self.favorable, axis=1)
+        lead: FloatArray = scores[:, self.favorable].max(axis=1) - others.max(axis=1)
         return lead
 
     def _target_probability(self, frame: pd.DataFrame) -> FloatArray:
-        assert isinstance(self.target, int)
-        return self._probabilities(frame)[:, self.target]
+        total: FloatArray = self._probabilities(frame)[:, self.favorable].sum(axis=1)
+        return total
 
     def _predict(self, frame: pd.DataFrame) -> NDArray[Any]:
         if self.is_regressor:

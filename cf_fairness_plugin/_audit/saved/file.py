@@ -14,7 +14,7 @@ from typing import Any
 from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_plugin._audit.record import FORMAT_VERSION, AuditInfo, Record
 from cf_fairness_plugin._audit.saved.frames import read_frame, write_frame
-from cf_fairness_plugin._audit.saved.migration import from_version_1
+from cf_fairness_plugin._audit.saved.migration import from_version_1, from_version_2
 
 FORMAT = "cf-fairness-audit"
 
@@ -98,6 +98,8 @@ def _record(audit: Any, version: Any) -> Record:
     info.update({name: int(info[name]) for name in _COUNTS if info.get(name) is not None})
     if version == 1:
         return from_version_1(info, {k: read_frame(v) for k, v in audit["tables"].items()})
+    if version == 2:
+        return from_version_2(info, {k: read_frame(v) for k, v in audit["tables"].items()})
     tables = {table: read_frame(audit["tables"][table]) for table in _TABLES}
     return Record(info=AuditInfo(**info), **tables)
 

@@ -1,4 +1,4 @@
-"""Open audits saved in format version 1, whose figures are under the authors' definition."""
+"""Open audits saved in earlier format versions. Version 1 used the authors' definition."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._advice.common_changes import common_changes
+from cf_fairness_plugin._audit.knockouts import no_knockouts
 from cf_fairness_plugin._audit.record import AuditInfo, Record, special_values
 from cf_fairness_plugin._audit.subgroups.actions import no_actions
 from cf_fairness_plugin._audit.withheld import repeats
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._stats.disparities import compare_groups
 from cf_fairness_plugin._stats.sample import Sample, by_group
+from cf_fairness_plugin._table.labels import in_order
 from cf_fairness_plugin._table.sensitive import with_intersections
 
 _VERSION_1: dict[str, Any] = {
@@ -34,7 +36,7 @@ _NOT_RECORDED: dict[str, Any] = dict.fromkeys(
 
 def from_version_1(saved_info: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Record:
     """Every saved figure stays as it was. New tables and columns are worked out from them."""
-    info = AuditInfo(**(saved_info | _VERSION_1 | _NOT_RECORDED), controls=[])
+    info = _with_policy(saved_info | _VERSION_1 | _NOT_RECORDED | {"controls": []}, tables)
     people, new = tables["people"], no_actions()
     found = (people["status"] == "found").to_numpy()
     for prefix in ("", "least_"):
@@ -61,7 +63,31 @@ def from_version_1(saved_info: dict[str, Any], tables: dict[str, pd.DataFrame]) 
     before, parts = (tables[name][found].iloc[known] for name in ("before", "feature_burden"))
     new["common_changes"] = common_changes(before, tables["after"].iloc[known], parts, None, {})
     new["special_values"] = special_values({})
+    new |= _policy_tables(info, tables)
     return Record(info=info, disparities=disparities, repeats=repeats(None), **(tables | new))
+
+
+def from_version_2(saved_info: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Record:
+    """Every saved figure stays as it was."""
+    info = _with_policy(saved_info, tables)
+    return Record(info=info, **tables, **_policy_tables(info, tables))
+
+
+def _with_policy(info: dict[str, Any], tables: dict[str, pd.DataFrame]) -> AuditInfo:
+    """Before version 3, a model had no knock-outs, and a cut-off was always a probability."""
+    return AuditInfo(
+        **info,
+        # Of the other classes, only those that somebody was given are known.
+        unfavorable_labels=in_order(tables["queries"][info["outcome"]].unique()),
+        cutoff_kind=None if info["cutoff"] is None else "probability",
+        knockouts={},
+    )
+
+
+def _policy_tables(info: AuditInfo, tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    served = tables["counterfactuals"].index
+    outcomes = pd.DataFrame({"outcome": [info.favorable_label] * len(served)}, served)
+    return {"knockouts": no_knockouts(), "outcomes": outcomes}
 
 
 def _widened(saved: pd.DataFrame, fresh: pd.DataFrame) -> pd.DataFrame:

@@ -90,7 +90,7 @@ def _changes(record: Record, smallest: int) -> list[str]:
 def _people(record: Record) -> str:
     info, people = record.info, record.people
     whom = words.units(info)
-    among = f" whose true outcome is {info.outcome} = {info.favorable_label}"
+    among = f" whose true outcome is {info.favorable_outcome}"
     said = [
         f"The model rejects {len(people):,} of {counted(info.n_eligible, *whom)}"
         + (f"{among}." if info.measure == "awb" else ", whatever their true outcome.")

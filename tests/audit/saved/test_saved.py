@@ -72,7 +72,7 @@ def test_any_column_or_index_keeps_its_type_and_digits(values):
         (lambda text: text[:500], "not valid JSON"),
         (lambda text: "", "not valid JSON"),
         (lambda text: "[1]", "not a saved audit"),
-        (lambda text: text.replace('"version":1', '"version":3'), "version 3.*Upgrade"),
+        (lambda text: text.replace('"version":1', '"version":4'), "version 4.*Upgrade"),
         (lambda text: text.replace('"impossible"', '"found"'), "changed since it was saved"),
     ],
 )
