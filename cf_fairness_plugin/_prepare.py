@@ -21,6 +21,7 @@ from cf_fairness_plugin._rules.constraints import build_space
 from cf_fairness_plugin._rules.joint import with_joint_rules
 from cf_fairness_plugin._rules.rules import Rules, checked_rules
 from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._rules.words import Rule
 from cf_fairness_plugin._table.categories import Category
 from cf_fairness_plugin._table.codec import Codec, check_categories, fit_codec
 from cf_fairness_plugin._table.dummies import find_dummies
@@ -56,6 +57,19 @@ class Prepared:
     def fields_of(self, name: str) -> list[int]:
         """The positions of the fields that a name stands for: none if the model never sees it."""
         return self.codec.fields_named([name, *self.dummies.get(name, ())])
+
+    @property
+    def listed_rules(self) -> list[Rule]:
+        """Every rule that applies, with the ranges of `Data` and the columns of few values."""
+        training, listed = self.training, self.rules.listed()
+        for name, values in training.permitted_range.items():
+            kind = "permitted_range" if name in training.continuous else "permitted_values"
+            listed.append(Rule(str(name), kind, list(map(str, values))))
+        return listed + [
+            Rule(str(feature.name), "discrete", len(feature.trained))
+            for feature in self.space.features
+            if feature.discrete and feature.mutable and not feature.coded
+        ]
 
     def read(self, argument: str, table: Any) -> Problem:
         """Encode a table of people, and ask the model about them. Errors call it `argument`.
@@ -122,7 +136,10 @@ def prepare(
     rules = checked_rules(rules)
     like = read_table(argument, like, data.feature_names, levels=sensitive)
     training = read_training(data, like)
-    codec, training_rows = fit_codec(training, like, rules.ordinal, rules.one_hot)
+    directed = {*rules.increase_only, *rules.decrease_only, *rules.bounds, *rules.max_change}
+    codec, training_rows = fit_codec(
+        training, like, rules.ordinal, rules.one_hot, directed, rules.special_values
+    )
     for name in rules.immutable:
         # A column that only the table has, such as a hidden sensitive one, may be listed too.
         if name not in like.columns:

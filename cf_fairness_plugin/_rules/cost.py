@@ -126,6 +126,24 @@ class PercentileCost:
         return self.position(self.values)
 
 
+@dataclass(frozen=True)
+class SpecialValueCost:
+    """The `ordinary` cost between quantities, and one price to or from a special value."""
+
+    ordinary: Cost
+    special: tuple[float, ...]
+    price: float
+
+    def cost(self, own: FloatArray, new: FloatArray) -> FloatArray:
+        is_code = np.isin(own, self.special) | np.isin(new, self.special)
+        return np.where(is_code, self.price * (own != new), self.ordinary.cost(own, new))
+
+    def reach(self, own: FloatArray, budget: FloatArray) -> Interval:
+        is_code, flat = np.isin(own, self.special), CategoryCost(self.price).reach(own, budget)
+        low, high = self.ordinary.reach(own, budget)
+        return np.where(is_code, flat[0], low), np.where(is_code, flat[1], high)
+
+
 FREE = CategoryCost(0.0)
 """For a column that follows others."""
 

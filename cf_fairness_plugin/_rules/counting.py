@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.checks import check_number
-from cf_fairness_plugin._rules.cost import CategoryCost, Cost, StepCost
+from cf_fairness_plugin._rules.cost import CategoryCost, Cost, SpecialValueCost, StepCost
 from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._table.codec import Codec
@@ -33,6 +33,8 @@ def counting_changes(
     features = []
     for feature in space.features:
         pricing: Cost = StepCost(float(steps.get(feature.name, feature.step or 1)))
+        if feature.special:
+            pricing = SpecialValueCost(pricing, feature.special, 1.0)
         if feature.categorical or feature.derived:
             pricing = CategoryCost(float(not feature.derived))
         features.append(replace(feature, pricing=pricing))

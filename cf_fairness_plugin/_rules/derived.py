@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._core.arrays import MISSING, FloatArray
+from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._rules.expression import Expression
 from cf_fairness_plugin._rules.feature import Feature
-from cf_fairness_plugin._rules.linked import agrees
 from cf_fairness_plugin._table.fields import LARGEST, Number
-from cf_fairness_plugin._table.labels import positions
+
+_FLOAT32 = 2.0**-23
+"""The relative error of a number that once was a float32."""
 
 
 @dataclass(frozen=True)
@@ -25,27 +25,27 @@ class Derived:
     expression: Expression
     decimals: int | None = None
     tolerance: float = 0.0
+    """How far a cell may lie from `values` through rounding."""
 
     @classmethod
     def of(
         cls, j: int, feature: Feature, expression: Expression, tables: Mapping[str, FloatArray]
     ) -> Derived:
+        """The rule for the feature at position `j`, or an error if a table disagrees with it."""
         exact = cls(j, expression)
         unit = 0 if feature.coded else 10.0**-feature.decimals
         is_exact = True
         for argument, rows in tables.items():
             given, due = rows[:, j], exact.values(rows) if len(rows) else rows[:, j]
-            known = (given != MISSING) & (due != MISSING) & ~np.isin(given, feature.special)
+            known = (given != MISSING) & (due != MISSING) & ~feature.is_special(given)
             if feature.coded:
                 known = (given != MISSING) & (rows[:, expression.reads] != MISSING).all(axis=1)
-            if (wrong := np.flatnonzero(known & ~agrees(given, due, unit / 2))).size:
-                shown = expression.codec.decode(rows[wrong[:1]])[feature.name].tolist()[0]
-                raise InputError(
-                    f"{expression.argument} disagrees with {argument} in {len(wrong):,} of its "
-                    f"rows. At position {wrong[0]}, {feature.name!r} is {shown!r} and the rule "
-                    f"gives {expression(rows[wrong[:1]]).tolist()[0]!r}. Correct the column, or "
-                    "write the rule as the column was made."
-                )
+            wrong = np.flatnonzero(known & ~agrees(given, due, unit / 2))
+            if len(wrong) and not feature.coded:
+                noise = exact._noise(rows[wrong])
+                wrong = wrong[~agrees(given[wrong], due[wrong], unit / 2 + noise)]
+            if len(wrong):
+                raise exact._disagreement(feature.name, argument, rows, wrong)
             is_exact &= bool((given == due)[known].all())
         if is_exact or feature.unrounded:
             return exact
@@ -53,19 +53,41 @@ class Derived:
         return replace(exact, decimals=feature.decimals, tolerance=unit)
 
     def values(self, points: FloatArray) -> FloatArray:
-        result, field = self.expression(points), self.expression.codec.fields[self.feature]
-        if not isinstance(field, Number):
-            codes = positions(result, field.labels)
-            return np.where(codes < 0, MISSING, codes)
-        if isinstance(result.dtype, pd.CategoricalDtype):
-            # Mapping an ordinal column to numbers gives categories.
-            result = result.astype(object).infer_objects()
-        if result.dtype.kind not in "biuf":
-            raise InputError(
-                f"{self.expression.argument} gives {result.dtype} values, but the column is "
-                "numeric. Give an expression of numbers."
-            )
-        values = result.to_numpy(np.float64, na_value=np.nan)
+        """What each point should hold, or MISSING where that is not defined."""
+        values = self.expression.values(points)
         values = np.where(np.abs(values) < LARGEST, values, np.nan)
         rounded = values if self.decimals is None else np.round(values, self.decimals)
         return np.where(np.isnan(values), MISSING, rounded + 0.0)
+
+    def _noise(self, rows: FloatArray) -> FloatArray:
+        """How far the value may be off if its parts once were float32, as a difference can be."""
+        due, noise = self.expression.values(rows), np.zeros(len(rows))
+        for j in self.expression.reads:
+            if isinstance(self.expression.codec.fields[j], Number):
+                nudged = rows.copy()
+                nudged[(rows[:, j] % 1 != 0), j] *= 1 + _FLOAT32
+                noise += np.nan_to_num(np.abs(self.expression.values(nudged) - due))
+        return noise
+
+    def _disagreement(
+        self, name: str, argument: str, rows: FloatArray, wrong: IntArray
+    ) -> InputError:
+        pair = rows[wrong[[0, 0]]]
+        pair[1, self.feature] = self.values(pair)[1]
+        frame = self.expression.codec.decode(pair)
+        given, due = frame[name].tolist()
+        fields = [self.expression.codec.fields[j] for j in self.expression.reads]
+        parts = [] if self.expression.tree is None else [c for f in fields for c in f.columns]
+        shown = "".join(f"{part!r} is {frame[part].tolist()[0]!r}, " for part in parts)
+        return InputError(
+            f"{self.expression.argument} disagrees with {argument} in {len(wrong):,} of its "
+            f"{len(rows):,} rows. At position {wrong[0]}, {shown}{name!r} is {given!r} and the "
+            f"rule gives {due!r}. Correct the column, or write the rule as the column was made."
+        )
+
+
+def agrees(given: FloatArray, due: FloatArray, tolerance: FloatArray | float) -> BoolArray:
+    """Whether a derived column's cells are what is due, up to `tolerance` and 32-bit rounding."""
+    near: BoolArray = np.abs(given - due) <= tolerance + 1e-6 * (np.abs(due) + tolerance)
+    near &= due != MISSING
+    return near

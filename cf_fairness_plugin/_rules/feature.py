@@ -39,7 +39,7 @@ class Feature:
     step: Fraction | None = None
     """If set, the grid is the multiples of this."""
     special: tuple[float, ...] = ()
-    """Codes that may stay or be left, and are never changed to."""
+    """Codes that may stay, or be left for any other value, and are never changed to."""
     derived: bool = False
     """Whether it follows other features. It is then not `mutable`."""
     mutable: bool = True
@@ -70,6 +70,10 @@ class Feature:
         """The grid of the values that people can have, which is finer than that of advice."""
         return self if self.step is None else replace(self, step=None)
 
+    def is_special(self, values: FloatArray) -> BoolArray:
+        """Whether each value is a code, and not a quantity."""
+        return np.isin(values, self.special) if self.special else np.zeros(np.shape(values), bool)
+
     def cost(self, own: FloatArray, new: FloatArray) -> FloatArray:
         """This feature's part of the burden."""
         return self.pricing.cost(own, new)
@@ -94,7 +98,8 @@ class Feature:
         wanted = np.minimum(np.maximum(new + change * times * (1 + 1e-9), low), high)
         first, last = fine.index_span(wanted, wanted)
         far = fine.value_at(np.where(change > 0, last, first))
-        return np.where((np.sign(far - new) == np.sign(change)) & (low <= high), far, new)
+        is_further = (np.sign(far - new) == np.sign(change)) & (low <= high)
+        return np.where(is_further & ~self.is_special(own), far, new)
 
     def furthest(self, own: FloatArray) -> Interval:
         """How far each person's value may move, by its direction and its limits of change."""
@@ -103,9 +108,12 @@ class Feature:
             reach = np.minimum(reach, self.max_relative_change * np.abs(own * (own != MISSING)))
         # The margin lets 0.7 + 0.1 reach 0.8.
         reach = reach + 1e-15 * (np.abs(own) + reach)
-        return own - (0 if self.direction > 0 else reach), own + (
-            0 if self.direction < 0 else reach
-        )
+        low = own if self.direction > 0 else own - reach
+        high = own if self.direction < 0 else own + reach
+        if self.special and self.max_change:
+            is_code = self.is_special(own)
+            return np.where(is_code, -np.inf, low), np.where(is_code, np.inf, high)
+        return low, high
 
     def may_stay(self, own: FloatArray) -> BoolArray:
         """Whether each person's own value may be kept."""
@@ -126,13 +134,24 @@ class Feature:
             first, last = self.index_span(low, high)
             free &= first <= last
             low, high = self.value_at(first), self.value_at(last)
+        if self.special:
+            low, high = self.without_special_ends(low, high)
+            free &= low <= high
         return np.where(free, low, np.inf), np.where(free, high, -np.inf)
+
+    def without_special_ends(self, low: FloatArray, high: FloatArray) -> Interval:
+        """The intervals, with each end that is a code moved inwards to the next value."""
+        for code in sorted(self.special):
+            low = np.where(low == code, self.value_at(self.nearest_index(low) + 1), low)
+        for code in sorted(self.special, reverse=True):
+            high = np.where(high == code, self.value_at(self.nearest_index(high) - 1), high)
+        return low, high
 
     def possible(self, values: FloatArray) -> BoolArray:
         """Whether anyone at all could change to each value."""
         inside = (values >= self.low) & (values <= self.high)
         if self.special:
-            inside &= ~np.isin(values, self.special)
+            inside &= ~self.is_special(values)
         if self.unrounded:
             return inside
         on_the_grid: BoolArray = self.value_at(self.nearest_index(values)) == values

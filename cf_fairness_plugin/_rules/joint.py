@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, unique_rows
-from cf_fairness_plugin._rules.conditions import Condition
+from cf_fairness_plugin._core.arrays import FloatArray, unique_rows
 from cf_fairness_plugin._rules.derived import Derived
 from cf_fairness_plugin._rules.expression import Expression
-from cf_fairness_plugin._rules.feature import Feature
-from cf_fairness_plugin._rules.linked import Requirement
-from cf_fairness_plugin._rules.rules import Rules, expression_words
+from cf_fairness_plugin._rules.parsing import parse_condition, parse_formula
+from cf_fairness_plugin._rules.requirements import Cap, Condition, limits_of_derived
+from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._table.codec import Codec
 
@@ -30,19 +29,14 @@ def with_joint_rules(
     """The space with `rules.derived` and `rules.require`, both checked on the encoded `tables`."""
     if not rules.derived and not rules.require:
         return space
-    sample = unique_rows(np.vstack(list(tables.values())))
+    sample = np.vstack(list(tables.values()))
+    if any(map(callable, [*rules.derived.values(), *rules.require])):
+        sample = unique_rows(sample)
     sample = sample[:: len(sample) // _ROWS_PROBED + 1]
-
-    def expression(argument: str, given: Any) -> Expression:
-        words = repr(given) if isinstance(given, str) else expression_words(given)
-        return Expression(f"{argument} ({words})", given, codec, tuple(rules.ordinal))
-
     derived, reads = {}, {}
     for name, given in rules.derived.items():
-        j, formula = (
-            codec.field_of("rules.derived", name),
-            expression(f"rules.derived[{name!r}]", given),
-        )
+        j = codec.field_of("rules.derived", name)
+        formula = parse_formula(f"rules.derived[{name!r}]", given, codec, j)
         derived[j] = Derived.of(j, space.features[j], formula, tables)
         reads[j] = _depends_on(space, formula, derived[j].values, sample)
     try:
@@ -58,14 +52,16 @@ def with_joint_rules(
             sorted({k for j in features for k in (with_parts(reads[j]) if j in reads else [j])})
         )
 
-    requirements = [rule for j in order for rule in _limits(j, space.features[j], with_parts([j]))]
-    caps = []
+    requirements = [
+        rule for j in order for rule in limits_of_derived(j, space.features[j], with_parts([j]))
+    ]
+    caps: list[Cap] = []
     for at, given in enumerate(rules.require):
-        rule = Condition.of(expression(f"rules.require[{at}]", given), sample)
+        rule = Condition(parse_condition(f"rules.require[{at}]", given, codec))
         people = np.resize(sample, (len(sample) + _ROWS_PROBED, sample.shape[1]))
-        used = _depends_on(space, rule.condition, partial(rule.obeyed, people), sample)
+        used = _depends_on(space, rule.expression, partial(rule.obeyed, people), sample)
         requirements.append(replace(rule, features=with_parts(used)))
-        caps += rule.caps(space)
+        caps += rule.caps(space.features)
     return replace(
         space,
         derivations=tuple(derived[j] for j in order),
@@ -80,8 +76,11 @@ def _depends_on(
     answer: Callable[[FloatArray], Any],
     sample: FloatArray,
 ) -> list[int]:
-    """The fields that a text names, or that change a function's answer on mixtures of rows."""
-    if isinstance(expression.given, str):
+    """The fields that a text names, or that change a function's answer on mixtures of rows.
+
+    That only tells a search what to move. A function may read more, so no bound rests on it.
+    """
+    if expression.tree is not None:
         return expression.reads
     rng = np.random.default_rng(0)
     mixed, other = (
@@ -95,60 +94,3 @@ def _depends_on(
         changed[:, j] = np.resize(other[:, j], len(rows))
         used += [j] * bool((answer(changed) != before).any())
     return used
-
-
-def _limits(j: int, feature: Feature, parts: tuple[int, ...]) -> Iterator[Requirement]:
-    """A derived column's own rules, which are met by moving its parts."""
-    for side, bound in zip((-1, 1), feature.required, strict=True):
-        if np.isfinite(bound) or feature.is_limited or feature.direction == -side:
-            yield _End(j, feature, side, parts)
-    if feature.values is not None or feature.special:
-        yield _Listed(j, feature, parts)
-
-
-@dataclass(frozen=True)
-class _End:
-    at: int
-    feature: Feature
-    side: int
-    features: tuple[int, ...]
-
-    @property
-    def words(self) -> str:
-        return f"{self.feature.name} has {'an upper' if self.side > 0 else 'a lower'} limit"
-
-    def obeyed(self, people: FloatArray, points: FloatArray) -> BoolArray:
-        return ~(self.gap(people, points) > 0)
-
-    def gap(self, people: FloatArray, points: FloatArray) -> FloatArray:
-        own, new, end = people[:, self.at], points[:, self.at], int(self.side > 0)
-        beyond = [
-            self.side * (new - limit[end])
-            for limit in (self.feature.furthest(own), self.feature.required)
-        ]
-        return np.where(own == MISSING, np.nan, np.maximum(*beyond))
-
-
-@dataclass(frozen=True)
-class _Listed:
-    at: int
-    feature: Feature
-    features: tuple[int, ...]
-
-    @property
-    def words(self) -> str:
-        return f"{self.feature.name} must take one of its allowed values"
-
-    def obeyed(self, people: FloatArray, points: FloatArray) -> BoolArray:
-        new, feature = points[:, self.at], self.feature
-        listed = ~np.isin(new, feature.special) & (
-            feature.values is None or np.isin(new, feature.values)
-        )
-        stays = new == people[:, self.at]
-        if feature.required_values is not None:
-            stays &= np.isin(new, feature.required_values) | (new == MISSING)
-        obeyed: BoolArray = listed | stays
-        return obeyed
-
-    def gap(self, people: FloatArray, points: FloatArray) -> None:
-        return None

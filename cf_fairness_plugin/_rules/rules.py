@@ -8,7 +8,15 @@ from typing import Any, Literal
 
 from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_plugin._core.checks import as_names, check_choice, check_number, check_whole
+from cf_fairness_plugin._rules.words import Rule, as_text, expression_words
 from cf_fairness_plugin._table.labels import in_order
+
+_LISTS = "immutable increase_only decrease_only".split()
+_DICTS = (
+    "ordinal bounds allowed_values max_change max_relative_change steps special_values derived "
+    "weights"
+).split()
+_SETTINGS = "max_features min_probability cost max_burden overshoot".split()
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -20,7 +28,7 @@ class Rules:
     immutable
         Features that never change. Sensitive features are immutable without being listed.
     increase_only, decrease_only
-        Numeric or ordinal features that move one way.
+        Features that move one way: numbers, ordinals, ordered categoricals or flags.
     ordinal
         A category's values, lowest first. It is then measured like a number, by rank.
     bounds
@@ -37,17 +45,18 @@ class Rules:
     steps
         A changed number is a multiple of its step.
     special_values
-        Codes, such as -7 for "never late". They may stay or be left, and are never changed to.
+        Codes, such as -7 for "never late". They may stay, and are never changed to. Leaving one,
+        in any direction, costs what a changed category costs.
     max_relative_change
         How far a number may move, as a share of each person's own value.
     max_features
         The most features that may change at once. Derived columns do not count.
     derived
-        Columns that follow others, and cost nothing themselves. Each is text for
-        ``DataFrame.eval``, or a function of a frame.
+        Columns that follow others, and cost nothing themselves. Each is text, such as
+        ``"debt / income"``, or a function of a frame.
     require
-        Conditions that every counterfactual meets. Each is text for ``DataFrame.eval``, in which
-        ``@before`` is the person's own row, or a function of the frames ``(after, before)``.
+        Conditions that every counterfactual meets. Each is text, in which ``@before`` is the
+        person's own row, or a function of the frames ``(after, before)``.
     min_probability
         The least probability of the desired outcome, as a margin beyond the model's cut-off.
     cost
@@ -81,7 +90,7 @@ class Rules:
     max_burden: float = 2
     min_probability: float | None = None
     steps: Mapping[str, float] = field(default_factory=dict)
-    special_values: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    special_values: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     max_relative_change: Mapping[str, float] = field(default_factory=dict)
     max_features: int | None = None
     derived: Mapping[str, str | Callable[..., Any]] = field(default_factory=dict)
@@ -89,7 +98,7 @@ class Rules:
 
     def __post_init__(self) -> None:
         copies: dict[str, Any] = {}
-        for name in ("immutable", "increase_only", "decrease_only"):
+        for name in _LISTS:
             copies[name] = as_names(f"rules.{name}", getattr(self, name))
         readers = {
             "ordinal": _as_order,
@@ -137,8 +146,8 @@ class Rules:
             for expression in given:
                 if not isinstance(expression, str) and not callable(expression):
                     raise InputError(
-                        f"rules.{name} holds {expression!r}. Give text for DataFrame.eval, or a "
-                        "function of frames."
+                        f"rules.{name} holds {expression!r}. Give text in the features' names, "
+                        "or a function of frames."
                     )
 
     def _check_contradictions(self) -> None:
@@ -171,44 +180,24 @@ class Rules:
                     f"rules.one_hot lists {name!r} twice, or rules.ordinal lists it too. Keep one."
                 )
 
+    def listed(self) -> list[Rule]:
+        """Each rule as data, without the settings that are at their defaults."""
+        listed = [Rule(str(name), kind) for kind in _LISTS for name in getattr(self, kind)]
+        for kind in _DICTS:
+            for name, value in getattr(self, kind).items():
+                said = expression_words(value) if kind == "derived" else value
+                if isinstance(value, tuple):
+                    said = [
+                        one if isinstance(one, int | float | None) else str(one) for one in said
+                    ]
+                listed.append(Rule(str(name), kind, said))
+        listed += [Rule(", ".join(map(str, group)), "one_hot") for group in self.one_hot]
+        listed += [Rule(None, "require", expression_words(given)) for given in self.require]
+        changed = (kind for kind in _SETTINGS if getattr(self, kind) != getattr(Rules, kind))
+        return listed + [Rule(None, kind, getattr(self, kind)) for kind in changed]
+
     def __str__(self) -> str:
-        said: list[tuple[str, str]] = []
-        said += [(name, "never changes") for name in self.immutable]
-        said += [(name, "only increases") for name in self.increase_only]
-        said += [(name, "only decreases") for name in self.decrease_only]
-        said += [(n, f"ordered {' < '.join(map(str, v))}") for n, v in self.ordinal.items()]
-        said += [(name, _range_words(*pair)) for name, pair in self.bounds.items()]
-        said += [(n, f"changes only to {_either(v)}") for n, v in self.allowed_values.items()]
-        said += [(name, f"moves by at most {far}") for name, far in self.max_change.items()]
-        said += [
-            (n, f"moves by at most {100 * share:g}% of its value")
-            for n, share in self.max_relative_change.items()
-        ]
-        said += [(name, f"changes to a multiple of {step}") for name, step in self.steps.items()]
-        said += [(n, f"never changes to {_either(v)}") for n, v in self.special_values.items()]
-        said += [(n, f"follows {expression_words(e)}") for n, e in self.derived.items()]
-        said += [(", ".join(group), "one category") for group in self.one_hot]
-        said += [(name, f"weight {weight}") for name, weight in self.weights.items()]
-        lines: dict[str, list[str]] = {}
-        for name, words in said:
-            lines.setdefault(name, []).append(words)
-        text = [f"{name}: {'; '.join(words)}" for name, words in lines.items()]
-        text += [f"Required: {expression_words(expression)}" for expression in self.require]
-        if self.max_features is not None:
-            text.append(f"At most {self.max_features} of the features may change at once.")
-        text = text or ["Any feature may change, within the training data's range."]
-        if self.min_probability is not None:
-            text.append(
-                f"The desired outcome needs a probability of at least {self.min_probability:g}."
-            )
-        if self.cost != Rules.cost:
-            text.append("Burden is measured by each feature's range.")
-        if self.max_burden != Rules.max_burden:
-            text.append(f"AWB counts each burden up to {self.max_burden:g}.")
-        if self.overshoot != Rules.overshoot:
-            holds = f"must hold up to {1 + self.overshoot:g} times each change"
-            text.append(f"Advice {holds if self.overshoot else 'need not hold beyond the change'}.")
-        return "\n".join(text)
+        return as_text(self.listed())
 
     def __repr__(self) -> str:
         default = Rules()
@@ -221,14 +210,6 @@ def checked_rules(rules: Rules | None) -> Rules:
     if not isinstance(rules, Rules | None):
         raise InputError(f"rules={rules!r} cannot be used. Give cfp.Rules(immutable=[...], ...).")
     return rules or Rules()
-
-
-def expression_words(expression: str | Callable[..., Any]) -> str:
-    """A rule's text, or the name of its function."""
-    if isinstance(expression, str):
-        return " ".join(expression.split())
-    name = getattr(expression, "__name__", "<lambda>")
-    return "a function without a name" if name == "<lambda>" else f"the function {name}"
 
 
 def as_values(argument: str, value: Any) -> tuple[Any, ...]:
@@ -262,14 +243,3 @@ def _mapping(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise InputError(f"rules.{name}={value!r} cannot be used. Give a dict keyed by feature.")
     return {feature: plain(entry) for feature, entry in value.items()}
-
-
-def _either(values: Sequence[Any]) -> str:
-    *first, last = map(str, values)
-    return f"{', '.join(first)} or {last}" if first else last
-
-
-def _range_words(low: Any, high: Any) -> str:
-    if low is None:
-        return "any value" if high is None else f"at most {high}"
-    return f"at least {low}" if high is None else f"from {low} to {high}"

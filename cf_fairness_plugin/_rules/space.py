@@ -17,8 +17,9 @@ from cf_fairness_plugin._core.arrays import (
     slices,
 )
 from cf_fairness_plugin._rules.cost import Interval, cost_matrix
+from cf_fairness_plugin._rules.derived import Derived, agrees
 from cf_fairness_plugin._rules.feature import Feature
-from cf_fairness_plugin._rules.linked import Cap, Derivation, Requirement, agrees
+from cf_fairness_plugin._rules.requirements import Cap, Requirement
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class FeatureSpace:
     """The most that AWB counts for one person."""
     max_features: int | None = None
     requirements: tuple[Requirement, ...] = ()
-    derivations: tuple[Derivation, ...] = ()
+    derivations: tuple[Derived, ...] = ()
     """In an order in which each follows those that it reads."""
     caps: tuple[Cap, ...] = ()
     """They add nothing to `requirements`, but say some of them in a form that a proof can use."""
@@ -89,9 +90,11 @@ class FeatureSpace:
         """
         total = np.zeros(len(people))
         for feature, own in zip(self.features, self.filled(people).T, strict=True):
-            low = np.minimum(own, min(feature.low, feature.trained[0]))
-            high = np.maximum(own, max(feature.high, feature.trained[-1]))
-            total += np.maximum(feature.cost(low, high), feature.cost(high, low))
+            quantity = np.where(feature.is_special(own), feature.trained[0], own)
+            low = np.minimum(quantity, min(feature.low, feature.trained[0]))
+            high = np.maximum(quantity, max(feature.high, feature.trained[-1]))
+            ways = feature.cost(low, high), feature.cost(high, low), feature.cost(own, quantity)
+            total += np.max(ways, axis=0)
         return total
 
     def limits(self, people: FloatArray) -> tuple[FloatArray, FloatArray, BoolArray]:

@@ -11,7 +11,7 @@ from cf_fairness_plugin._core.arrays import (
     lowest_per_owner,
     slices,
 )
-from cf_fairness_plugin._rules.linked import Requirement
+from cf_fairness_plugin._rules.requirements import Requirement
 from cf_fairness_plugin._search.regions import Regions
 
 _LONGEST_CHAIN = 8

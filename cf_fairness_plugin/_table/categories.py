@@ -15,8 +15,16 @@ import pandas as pd
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray
 from cf_fairness_plugin._core.checks import suggestion
-from cf_fairness_plugin._table.labels import ABSENT, UNKNOWN, cell, in_order, meaning, positions
-from cf_fairness_plugin._table.spelling import misspelt
+from cf_fairness_plugin._table.labels import (
+    ABSENT,
+    UNKNOWN,
+    are_flags,
+    cell,
+    in_order,
+    meaning,
+    misspelt,
+    positions,
+)
 from cf_fairness_plugin._table.tables import cast
 
 _MOST_KINDS = 100
@@ -33,8 +41,10 @@ class Category:
     """The labels that the training data has, in its dtype, indexed by their codes."""
     gap: Any = np.nan
     """How the user writes a missing value: encoders tell None from NaN."""
+    order: tuple[Any, ...] = ()
+    """The labels that have a rank, lowest first, from `rules.ordinal` or from the column's type."""
     ranked: bool = False
-    """Whether `labels` begin with the order in `rules.ordinal`, trained or not."""
+    """Whether it is measured by rank. `labels` then begin with `order`, trained or not."""
     like_identifier: bool = False
     """Whether nearly every training row has a value of its own, as with free text."""
     declared: tuple[Any, ...] = ()
@@ -45,6 +55,10 @@ class Category:
     @property
     def columns(self) -> tuple[str, ...]:
         return (self.name,)
+
+    @property
+    def is_flag(self) -> bool:
+        return are_flags(self.labels)
 
     def encode(self, argument: str, frame: pd.DataFrame, *, strict: bool) -> FloatArray:
         column, known = frame[self.name], [*self.typed.index, *self.unseen]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from cf_fairness_plugin._core.arrays import FloatArray
 from cf_fairness_plugin._core.checks import suggestion
 from cf_fairness_plugin._table.categories import Category
 from cf_fairness_plugin._table.fields import Field, Number, OneHot, as_float64, is_short_float
-from cf_fairness_plugin._table.labels import in_order, positions
+from cf_fairness_plugin._table.labels import are_flags, in_order, positions
 from cf_fairness_plugin._table.tables import cast, read_table
 from cf_fairness_plugin._table.training import Training
 
@@ -98,8 +98,14 @@ def fit_codec(
     rows: pd.DataFrame,
     ordinal: Mapping[str, Sequence[Any]],
     one_hot: Sequence[Sequence[str]],
+    directed: Collection[str],
+    special: Mapping[str, Sequence[Any]],
 ) -> tuple[Codec, FloatArray]:
-    """The codec for the training data and the user's `rows`, and the encoded training data."""
+    """The codec for the training data and the user's `rows`, and the encoded training data.
+
+    A category is coded by rank if it is `ordinal`, or if its type has an order and it is among the
+    `directed`, whose rules need one. Its `special` values have no rank.
+    """
     frame = training.frame
     columns = tuple(frame.columns)
     group_of = {name: tuple(group) for group in one_hot for name in group}
@@ -114,7 +120,10 @@ def fit_codec(
             if continuous:
                 fields.append(_number(frame[name], rows[name]))
             else:
-                fields.append(_category(frame[name], rows[name], ordinal.get(name), training))
+                order = ordinal.get(name) or _order_of_type(frame[name], rows[name])
+                ranked = bool(order) and (name in ordinal or name in directed)
+                codes = special.get(name, ())
+                fields.append(_category(frame[name], rows[name], order, ranked, codes, training))
         elif name == group_of[name][0]:
             taken = {*columns, *(field.name for field in fields)}
             fields.append(_one_hot(group_of[name], frame, taken))
@@ -150,9 +159,10 @@ def _number(trained: pd.Series, given: pd.Series) -> Number:
     """
     own = _numpy_type(trained) if trained.dtype.kind in "iuf" else np.dtype(np.float64)
     short = is_short_float(given.dtype)
+    dtype = _numpy_type(given) if short else np.dtype(np.float64)
     if own.kind != "f" and not (short and given.fillna(0.5).mod(1).any()):
-        return Number(trained.name, own, own)
-    return Number(trained.name, _numpy_type(given) if short else np.dtype(np.float64), own)
+        dtype = own
+    return Number(trained.name, dtype, own, are_flags(trained.dropna().unique()))
 
 
 def _numpy_type(column: pd.Series) -> np.dtype[Any]:
@@ -160,15 +170,31 @@ def _numpy_type(column: pd.Series) -> np.dtype[Any]:
     return dtype
 
 
+def _order_of_type(trained: pd.Series, given: pd.Series) -> Sequence[Any]:
+    """The order of an ordered categorical or of a flag, and otherwise none."""
+    for column in (trained, given):
+        if getattr(column.dtype, "ordered", False):
+            return list(column.cat.categories)
+    return (0, 1) if are_flags(trained.dropna().unique()) else ()
+
+
 def _category(
-    trained: pd.Series, given: pd.Series, order: Sequence[Any] | None, training: Training
+    trained: pd.Series,
+    given: pd.Series,
+    order: Sequence[Any],
+    ranked: bool,
+    special: Sequence[Any],
+    training: Training,
 ) -> Category:
     name = trained.name
     labels = in_order(trained.dropna().unique())
     most = max(_IDENTIFIER_VALUES, _IDENTIFIER_SHARE * trained.count())
     like_identifier = training.has_rows and len(labels) > most
-    seen = dict(enumerate(labels)) if order is None else _by_rank(name, labels, order)
-    labels = [seen.get(code, label) for code, label in enumerate(order or labels)]
+    is_special = positions(pd.Series(order, dtype=object), special) >= 0
+    order = [label for label, skipped in zip(order, is_special, strict=True) if not skipped]
+    coded = [*order, *special] if ranked else labels
+    seen = _by_rank(name, labels, coded) if ranked else dict(enumerate(labels))
+    labels = [seen.get(code, label) for code, label in enumerate(coded)]
     typed = pd.Series(list(seen.values()), index=list(seen), dtype=trained.dtype)
     # Models with native categories need the dtype, even where `Data` was given plain text.
     if isinstance(given.dtype, pd.CategoricalDtype) and pd.api.types.is_string_dtype(typed):
@@ -176,7 +202,9 @@ def _category(
     gaps = trained[trained.isna()]
     gap = gaps.iloc[0] if len(gaps) else np.nan
     declared = tuple(getattr(trained.dtype, "categories", ()))
-    return Category(name, tuple(labels), typed, gap, order is not None, like_identifier, declared)
+    return Category(
+        name, tuple(labels), typed, gap, tuple(order), ranked, like_identifier, declared
+    )
 
 
 def _by_rank(name: str, labels: list[Any], order: Sequence[Any]) -> dict[int, Any]:
@@ -186,7 +214,8 @@ def _by_rank(name: str, labels: list[Any], order: Sequence[Any]) -> dict[int, An
         if rank < 0 or rank in ranked:
             raise InputError(
                 f"rules.ordinal[{name!r}] leaves out {label!r}, which the training data has. "
-                f"List every value, lowest first, in place of {list(order)}."
+                f"List every value, lowest first, in place of {list(order)}, or name it in "
+                "rules.special_values if it has no rank."
             )
         ranked[int(rank)] = label
     return dict(sorted(ranked.items()))

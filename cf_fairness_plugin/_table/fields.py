@@ -64,6 +64,8 @@ class Number:
     dtype: np.dtype[Any]
     """The type that the model gets, wherever the values fit."""
     trained_dtype: np.dtype[Any]
+    is_flag: bool = False
+    """Whether every training value is 0 or 1."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -90,6 +92,7 @@ class OneHot:
     name: str
     columns: tuple[str, ...]
     dtypes: tuple[Any, ...]
+    is_flag = False
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any
@@ -76,6 +78,29 @@ def position_of(argument: str, value: object, known: Sequence[Any], kind: str) -
             f"{argument} names {plain(value)!r}, which is not {kind}. {suggestion(value, known)}"
         )
     return position
+
+
+def misspelt(new: Sequence[Any], known: Sequence[Any]) -> list[str]:
+    """The `new` texts that differ from a `known` one only in case, accents or spaces."""
+    texts = [label for label in known if isinstance(label, str)]
+    folded = set(map(_folded, texts))
+    if len(folded) < len(texts):
+        # The training data has no one spelling itself, as with text that people typed.
+        return []
+    return [label for label in new if isinstance(label, str) and _folded(label) in folded]
+
+
+def _folded(text: str) -> float | str:
+    """The text without case, accents or spaces, or the number that it spells."""
+    said = meaning(text)
+    if not isinstance(said, str):
+        return said
+    return re.sub(r"[\s\u0300-\u036f]", "", unicodedata.normalize("NFKD", text)).casefold()
+
+
+def are_flags(labels: Iterable[Any]) -> bool:
+    """Whether every label says 0 or 1, as False and True do."""
+    return all(meaning(label) in (0, 1) for label in labels)
 
 
 def cell(column: pd.Series, flagged: NDArray[np.bool_]) -> str:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray, bulk_of
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, bulk_of, in_32_bits
 
 _STRAY_ROWS = 0.02
 _IMPUTED_VALUES = 10
 _MOST_PLACES = 22
 _UNROUNDED = 99
-_ROWS_A_VALUE, _STEPS_APART, _MOST_VALUES = 10, 20, 1_000
+_ROWS_A_VALUE, _STEPS_APART, _MOST_VALUES = 5, 1.75, 1_000
 
 
 def precision_of(values: FloatArray, counts: IntArray) -> tuple[int, bool]:
@@ -39,14 +39,20 @@ def precision_of(values: FloatArray, counts: IntArray) -> tuple[int, bool]:
 
 
 def is_discrete(values: FloatArray, counts: IntArray, decimals: int) -> bool:
-    """Whether fractions repeat and lie far apart for their precision, as a rescaled count's do.
+    """Whether a column has a list of values, like a term of 180, 240 or 360 months.
 
-    No one can have a value between them, yet a tree that splits at one would accept the least move.
+    It has if its values repeat, and most lie further apart than its last decimal place. The
+    commonest is not counted, since a column of amounts may be mostly zero.
     """
-    repeat = 1 < len(values) <= min(_MOST_VALUES, counts.sum() / _ROWS_A_VALUE)
-    return bool(
-        repeat and decimals > 0 and np.median(np.diff(values)) > _STEPS_APART * 10.0**-decimals
-    )
+    others = len(values) - 1
+    repeat = 0 < others < _MOST_VALUES and counts.sum() - counts.max() >= _ROWS_A_VALUE * others
+    return bool(repeat and np.median(np.diff(values)) >= _STEPS_APART * 10.0**-decimals)
+
+
+def as_written(values: FloatArray) -> FloatArray:
+    """Values that all passed through float32, with the digits that they had before it."""
+    short = in_32_bits(values)
+    return short.astype(str).astype(np.float64) if (short == values).all() else values
 
 
 def _places(values: FloatArray) -> IntArray:

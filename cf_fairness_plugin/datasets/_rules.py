@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-
-import pandas as pd
+from typing import Any
 
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin.datasets._codebook import BILLS, MONTHS_LATE, PAYMENTS, SOURCES
@@ -33,17 +32,15 @@ def _as_coded(name: str, *columns: str) -> dict[str, list[str]]:
     return {column: list((SOURCES[name].categories[column] or {}).values()) for column in columns}
 
 
-def rank_of_education(rows: pd.DataFrame) -> pd.Series:
-    ranks = {level: rank for rank, level in enumerate(_EDUCATION, 1)}
-    return rows["education"].astype(object).map(ranks)
+def _lookup(column: str, table: Mapping[Any, Any]) -> str:
+    """A derived column as text, since a proof cannot see what a function reads."""
+    return f"{column}.map({dict(table)!r})"
 
 
-def code_of_education_number(rows: pd.DataFrame) -> pd.Series:
-    return rows["EducationNumber"].map(dict(enumerate(_LEVEL_CODES, 1)))
-
-
-def name_of_education_number(rows: pd.DataFrame) -> pd.Series:
-    return code_of_education_number(rows).map(SOURCES["adult"].categories["EducationLevel"])
+def _level_of_number(readable: bool) -> str:
+    names = SOURCES["adult"].categories["EducationLevel"] or {}
+    levels = [names[code] if readable else code for code in _LEVEL_CODES]
+    return _lookup("EducationNumber", dict(enumerate(levels, 1)))
 
 
 def _adult(education: str, gain: str, hours: str, work: str) -> Rules:
@@ -54,6 +51,8 @@ def _adult(education: str, gain: str, hours: str, work: str) -> Rules:
         allowed_values={hours: _WORKING_HOURS, work: _PAID_WORK},
         special_values={gain: [_TOP_CODED_GAIN]},
         steps={gain: 100},
+        # The code is also the most that anyone gains, so its holders stay.
+        require=[f"{gain} >= @before.{gain}"],
     )
 
 
@@ -85,13 +84,17 @@ _RULES = {
     "adult": replace(
         _adult("EducationNumber", "CapitalGain", "HoursPerWeek", "WorkClass"),
         immutable=["NativeCountry", "MaritalStatus", "Relationship", "CapitalLoss"],
-        derived={"EducationLevel": name_of_education_number},
+        derived={"EducationLevel": _level_of_number(True)},
     ),
     "adult_raw": replace(
         _adult("education", "capital_gain", "hours_per_week", "workclass"),
         immutable=["age", "marital_status", "relationship", "native_country", "capital_loss"],
         ordinal={"education": _EDUCATION},
-        derived={"education_num": rank_of_education},
+        derived={
+            "education_num": _lookup(
+                "education", {level: n for n, level in enumerate(_EDUCATION, 1)}
+            )
+        },
     ),
     "athlete": Rules(
         immutable=["Age"],
@@ -147,8 +150,12 @@ _RULES = {
         # A bill can fall to nothing, and no further.
         max_relative_change={"bill_sep": 1},
         steps={"bill_sep": 100, "payment_sep": 100},
-        # No one can find more money than the bank itself would lend them.
-        require=["payment_sep <= @before.payment_sep + credit_limit"],
+        require=[
+            # No one can find more money than the bank itself would lend them.
+            "payment_sep <= @before.payment_sep + credit_limit",
+            # Someone with a code is not late, and is never told to be.
+            "months_late_sep <= max(@before.months_late_sep, 0)",
+        ],
     ),
 }
 
@@ -170,8 +177,5 @@ def rules_for(name: str, readable: bool) -> Rules:
         allowed_values={
             c: [coded(c, v) for v in values] for c, values in rules.allowed_values.items()
         },
-        derived={
-            column: code_of_education_number if rule is name_of_education_number else rule
-            for column, rule in rules.derived.items()
-        },
+        derived={"EducationLevel": _level_of_number(False)} if name == "adult" else rules.derived,
     )

@@ -329,3 +329,93 @@ def test_a_range_on_data_holds_even_where_it_is_the_training_range(method):
     inputs = wrap(TABLE, Formula("income > 21"), data_options=ranges)
     dice = dice_ml.Dice(*inputs, method=method, progress=False)
     assert found(dice.generate_counterfactuals(PERSON.assign(age=80), 1)).age.tolist() == [69]
+
+
+def test_advice_may_not_get_round_a_requirement_by_making_it_undefined():
+    assert advice("(age < 29) | (age > 50)", require=["sqrt(age - 29) >= 0"]) == {"age": 51}
+
+
+@pytest.mark.parametrize("kind", [bool, "int8", str])
+def test_a_flag_and_an_ordered_categorical_have_their_own_order(kind):
+    table = TABLE.assign(
+        job=pd.Categorical(TABLE.job, JOBS["job"], ordered=True),
+        owner=(TABLE.index % 2).astype(kind),
+    )
+    rules = cfp.Rules(increase_only=["owner"], decrease_only=["job"], immutable=NUMBERS)
+    rows = table[:2].assign(job=table.job.cat.categories[2], y=1)
+    model = Formula(f"(job != 'manager') & (owner == {table.owner.tolist()[0]!r})")
+    result = audit(table, model, rows, rules=rules)
+    assert result.people.status.tolist() == ["found", "impossible"]
+    assert result.counterfactuals.job.tolist() == ["smith"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "column"),
+    [
+        ("100 * income / age", lambda t: (100 * t.income / t.age).round(2).astype("float32")),
+        ("income / age", lambda t: t.income.astype("float32") / t.age.astype("float32")),
+        ("income - age", lambda t: t.income.astype("float32") - t.age.astype("float32")),
+    ],
+)
+def test_a_derived_column_that_once_was_float32_is_taken(formula, column):
+    table = TABLE.assign(ratio=column(TABLE).astype(float))
+    rules, numbers = cfp.Rules(derived={"ratio": formula}), [*NUMBERS, "ratio"]
+    new = audit(table, Formula("age > 50"), table[:9], numbers, rules=rules).counterfactuals
+    assert len(new)
+    assert new.ratio.tolist() == pytest.approx(new.eval(formula).tolist(), abs=0.0051)
+
+
+def test_rows_that_disagree_with_a_derived_column_are_counted_and_one_is_shown():
+    table = TABLE.assign(total=TABLE.age + 1)
+    table.loc[[3, 8], ["age", "total"]] = 40, 7
+    message = f"in 2 of its {len(table):,} rows. At position 3, 'age' is 40, 'total' is 7 and .* 41"
+    with pytest.raises(cfp.InputError, match=message):
+        rules = cfp.Rules(derived={"total": "age + 1"})
+        audit(table, Formula("age > 50"), None, [*NUMBERS, "total"], rules=rules)
+
+
+@pytest.mark.parametrize(
+    ("values", "due"),
+    [([180, 240, 360], 240), ([200, 212, 224], 212), ([209.5, 210, 210.5, 211], 210.5)],
+)
+def test_a_column_of_a_few_values_changes_only_to_those(values, due):
+    table = pd.DataFrame({"term": values * 9, "sex": "f", "y": 1})
+    result = audit(table.drop(columns="sex"), Formula("term > 210"), table[:1], ["term"])
+    assert result.counterfactuals.term.tolist() == [due]
+
+
+def test_amounts_that_are_mostly_zero_are_no_list_of_values():
+    table = pd.DataFrame({"gain": [0] * 900 + list(range(100, 4_000, 100)), "y": 1})
+    result = audit(table, Formula("gain > 210"), table[:1].assign(sex="f"), ["gain"])
+    assert result.counterfactuals.gain.tolist() == [211]
+
+
+@pytest.mark.parametrize("count", [1, 200])
+@pytest.mark.parametrize(
+    ("hidden", "flag", "may_change"),
+    [
+        (lambda t: 30 + t.index % 7, "group_verified", True),
+        (lambda t: (30 + t.index % 7).astype(str) + "+", "group_verified", True),
+        (lambda t: 1 + t.index % 2, "group_male", False),
+        (lambda t: 1 + t.index % 2, "group_2", False),
+        (lambda t: pd.Categorical.from_codes(t.index % 2, ["x", "z"]), "group_z", False),
+    ],
+)
+def test_a_dummy_does_not_depend_on_who_else_is_asked(count, hidden, flag, may_change):
+    table = TABLE.assign(**{flag: TABLE.index % 2})
+    rows = table.assign(group=hidden(table))[:count]
+    data = wrap(table, object())[0]
+    if flag == "group_2" and count == 1:
+        with pytest.raises(cfp.InputError, match=r"'group_2' may be a dummy.*rules\.immutable"):
+            prepare(data, rows, None, argument="", sensitive=["group"])
+        return
+    space = prepare(data, rows, None, argument="", sensitive=["group"]).space
+    assert space.features[-1].mutable == may_change
+
+
+def test_a_polars_table_and_a_sensitive_index_level_give_the_same_audit():
+    hidden, model = TABLE.drop(columns="sex"), Formula("age > 50")
+    expected = audit(hidden, model, TABLE[:60]).by_group
+    assert audit(hidden, model, TABLE[:60].set_index("sex", append=True)).by_group.equals(expected)
+    polars = pytest.importorskip("polars")
+    assert audit(hidden, model, polars.from_pandas(TABLE[:60])).by_group.equals(expected)

@@ -13,7 +13,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import cf_fairness_plugin as cfp
 from builders import FEATURES, NUMBERS, Formula, audit, explainer, found, jobs, pipeline, wrap
 from cf_fairness_plugin._prepare import prepare
-from cf_fairness_plugin._table.spelling import misspelt
+from cf_fairness_plugin._table.labels import misspelt
 
 TABLE = jobs()
 ROWS = TABLE[TABLE.income < 50][:12].assign(y=1, sex=["f", "m"] * 6)
@@ -118,7 +118,7 @@ def test_a_second_table_keeps_the_first_ones_codes():
     [
         (pipeline(TABLE), "pilot", "Choose from 'clerk', 'manager', 'smith'"),
         (RICH, "Clerk ", "Did you mean 'clerk'"),
-        (RICH, "manger", "Did you mean 'manager'"),
+        (RICH, "Mánager", "Did you mean 'manager'"),
         (RICH, 2, "Choose from"),
     ],
 )
@@ -131,11 +131,11 @@ def test_a_misspelling_or_a_value_that_the_model_refuses_is_named(fitted, value,
 
 
 def test_only_the_training_column_can_declare_a_near_miss_a_category_of_its_own():
-    known = pd.CategoricalDtype(["clerk", "manager", "manger", "smith"])
-    rows = ROWS.assign(job="manger").astype({"job": known})
+    known = pd.CategoricalDtype(["clerk", "manager", "Manager", "smith"])
+    rows = ROWS.assign(job="Manager").astype({"job": known})
     with pytest.raises(cfp.InputError, match=r"Did you mean 'manager'.*CategoricalDtype"):
         problem(TABLE, RICH, rows)
-    assert problem(TABLE.astype({"job": known}), Formula("job == 'manger'"), rows).predicted.all()
+    assert problem(TABLE.astype({"job": known}), Formula("job == 'Manager'"), rows).predicted.all()
 
 
 def test_free_text_that_may_not_change_has_no_misspellings():
@@ -148,10 +148,9 @@ def test_free_text_that_may_not_change_has_no_misspellings():
 
 def test_misspellings_are_told_from_new_names():
     known = ["north", "Self-emp", "Québec", "grade_A", "A", "10th", "Ireland", "1", "XS", "zone 11"]
-    wrong = ["NORTH", "nroth", "nort", "norrth", "narth", "self emp", "Quebec", "1.0", "north."]
-    new = ["south", "northeast", "grade_E", "A-", "11th", "Iceland", "-1", "XXS", "zone 111"]
+    wrong = ["NORTH", " north", "self - emp", "Quebec", "1.0", "zone11"]
+    new = ["south", "forth", "norte", "grade_E", "A-", "11th", "Iceland", "-1", "XXS", "zone 111"]
     assert misspelt(wrong + new, known) == wrong
-    assert misspelt(["nort", "North"], [*known, *map(str, range(2, 60))]) == ["North"]
     assert misspelt(wrong, [*known, "North"]) == []
 
 
