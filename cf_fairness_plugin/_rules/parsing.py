@@ -67,7 +67,7 @@ _OPERATORS: dict[type, str] = {
 _TRUTHS = (*COMPARISONS, "and", "or", "not", "isna")
 _GRAMMAR = (
     "Text may have columns, numbers, quoted labels, arithmetic, comparisons, in, and, or, not, "
-    "functions such as abs, log, min and max, and the methods isna, notna, isin and map"
+    "functions such as abs, log, min and max, and the methods isna, notna, isin and map."
 )
 
 
@@ -248,7 +248,7 @@ class _Parser:
             return part
         if (numbers := part.numbers) is None:
             raise self._refusal(
-                syntax, "which is not a number. Compare a category with a quoted label"
+                syntax, "which is not a number. Compare a category with a quoted label."
             )
         return part.mapped(numbers)
 
@@ -278,7 +278,7 @@ class _Parser:
             among = _joined("or", *tests) if tests else Constant(0)
             return among if operation == "==" else Apply("not", (among,))
         if isinstance(test, ast.In | ast.NotIn):
-            raise self._refusal(right, "after `in`. Give a list in square brackets")
+            raise self._refusal(right, "after `in`. Give a list in square brackets.")
         parts = [self._part(left), self._part(right)]
         labelled = [part for part in parts if isinstance(part, _Labels)]
         # Texts that read as one number, such as "01" and "1", may still be different labels.
@@ -289,12 +289,12 @@ class _Parser:
         if operation in ("==", "!="):
             return self._equality(operation, one, other)
         if not (order := one.order or other.order):
-            raise self._refusal(left, "a category with no order. Give its order in rules.ordinal")
+            raise self._refusal(left, "a category with no order. Give its order in rules.ordinal.")
         ranks = [side.mapped(side.placed_in(order)) for side in (one, other)]
         for rank, side, syntax in zip(ranks, (one, other), (left, right), strict=True):
             if isinstance(rank, Constant) and np.isnan(rank.value):
                 raise self._refusal(
-                    syntax, f"which has no rank. {suggestion(side.labels[0], order)[:-1]}"
+                    syntax, f"which has no rank. {suggestion(side.labels[0], order)}"
                 )
         return Apply(operation, tuple(ranks))
 
@@ -303,7 +303,7 @@ class _Parser:
             return _Labels(Constant(0), (part.value,))
         if not isinstance(part, _Labels):
             raise self._refusal(
-                syntax, "a number, where the other side is text. Compare like with like"
+                syntax, "a number, where the other side is text. Compare like with like."
             )
         return part
 
@@ -327,19 +327,19 @@ class _Parser:
         if not table or not all(
             isinstance(v, str | int | float) for v in [*table, *table.values()]
         ):
-            raise self._refusal(syntax, "in map. Give a dict of labels or numbers")
+            raise self._refusal(syntax, "in map. Give a dict of labels or numbers.")
         results = _Labels(Constant(0), tuple(table.values()))
         if isinstance(part, _Labels):
             return replace(results, codes=part.mapped(part.placed_in(list(table))))
         if any(isinstance(key, str) for key in table):
-            raise self._refusal(syntax, "in the map of a number. Give numbers as its keys")
+            raise self._refusal(syntax, "in the map of a number. Give numbers as its keys.")
         keys = sorted((float(key), float(at)) for at, key in enumerate(table))
         return replace(results, codes=Lookup(part, *zip(*keys, strict=True)))
 
     def _refusal(self, syntax: ast.AST, why: str) -> InputError:
         text = _NAMED.sub(lambda name: f"`{bytes.fromhex(name[1]).decode()}`", ast.unparse(syntax))
         part = _short(text.replace(_BEFORE, "@before"))
-        return InputError(f"{self.argument} has {part!r}, {why}.")
+        return InputError(f"{self.argument} has {part!r}, {why}")
 
 
 def _takes(function: str, count: int) -> bool:

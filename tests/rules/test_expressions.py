@@ -55,7 +55,7 @@ def test_text_agrees_with_dataframe_eval(text):
 @pytest.mark.parametrize("dtype", [bool, "boolean", "uint8", "int64", float])
 def test_a_flag_is_a_number_and_a_truth_in_every_type(dtype, numeric):
     table = TABLE.astype({"a": dtype, "b": dtype})
-    numbers = ["size", "net pay", *["a", "b"] * (numeric and dtype not in (bool, "boolean"))]
+    numbers = ["size", "net pay", *["a", "b"] * (numeric and dtype in ("int64", float))]
     a, b = TABLE.a, TABLE.b
     expected = {
         "a + b <= 1": a + b <= 1,

@@ -369,8 +369,8 @@ def test_rows_that_disagree_with_a_derived_column_are_counted_and_one_is_shown()
     table = TABLE.assign(total=TABLE.age + 1)
     table.loc[[3, 8], ["age", "total"]] = 40, 7
     message = f"in 2 of its {len(table):,} rows. At position 3, 'age' is 40, 'total' is 7 and .* 41"
+    rules = cfp.Rules(derived={"total": "age + 1"})
     with pytest.raises(cfp.InputError, match=message):
-        rules = cfp.Rules(derived={"total": "age + 1"})
         audit(table, Formula("age > 50"), None, [*NUMBERS, "total"], rules=rules)
 
 
