@@ -18,7 +18,7 @@ from cf_fairness_plugin._baselines.facts import Facts
 from cf_fairness_plugin._baselines.result import Comparison
 from cf_fairness_plugin._debias.debias import debias
 from cf_fairness_plugin._debias.fragility import Fragility, fragility
-from cf_fairness_plugin._debias.result import Debiasing
+from cf_fairness_plugin._debias.rounds import Debiasing
 from cf_fairness_plugin._dice.explainers import CounterFairExplainer, PymooExplainer
 from cf_fairness_plugin._model.functions import as_model
 from cf_fairness_plugin._rules.rules import Rules

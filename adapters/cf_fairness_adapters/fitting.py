@@ -17,15 +17,21 @@ def fitted_copy(estimator: Any, rows: pd.DataFrame, labels: pd.Series, seed: int
     """A copy that `seed` alone decides, fitted without a trace in the global random state."""
     # Some parts, such as a shuffling splitter, have a seed that is no parameter.
     with borrowed_global_state(seed):
-        copy = _unfitted(estimator)
-        for name, value in copy.get_params().items():
-            if name.split("__")[-1] == "random_state" and value is None:
-                copy.set_params(**{name: seed})
+        copy = seeded_copy(estimator, seed)
         copy.fit(rows, labels)
         return copy
 
 
-def _unfitted(part: Any) -> Any:
+def seeded_copy(estimator: Any, seed: int) -> Any:
+    """An unfitted copy that has `seed` wherever the estimator sets none."""
+    copy = unfitted(estimator)
+    for name, value in copy.get_params().items():
+        if name.split("__")[-1] == "random_state" and value is None:
+            copy.set_params(**{name: seed})
+    return copy
+
+
+def unfitted(part: Any) -> Any:
     """`clone`, also where a constructor copies an argument, as CatBoost's does `cat_features`.
 
     A deep copy will not do: once fitted again, a copied CatBoost model can hang in `predict`.
@@ -34,8 +40,8 @@ def _unfitted(part: Any) -> Any:
         return clone(part, safe=False)
     except RuntimeError:
         if isinstance(part, list | tuple):
-            return type(part)(map(_unfitted, part))
-        return type(part)(**{name: _unfitted(v) for name, v in part.get_params(deep=False).items()})
+            return type(part)(map(unfitted, part))
+        return type(part)(**{name: unfitted(v) for name, v in part.get_params(deep=False).items()})
 
 
 def dice_model(argument: str, model: Any) -> Any:

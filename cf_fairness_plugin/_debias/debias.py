@@ -9,17 +9,24 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray, sorted_order
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, sorted_order
 from cf_fairness_plugin._core.checks import check_choice, check_whole
-from cf_fairness_plugin._debias.flips import in_changes, sensitive_values, set_free
-from cf_fairness_plugin._debias.history import Holdout
-from cf_fairness_plugin._debias.leaks import held_out, without_holdout
-from cf_fairness_plugin._debias.refit_checks import check_refit_is_alike, check_refit_learns
-from cf_fairness_plugin._debias.result import Debiasing
-from cf_fairness_plugin._debias.rounds import FlipSearch, Rounds
-from cf_fairness_plugin._debias.trainer import Recipe, Refit, Trainer
+from cf_fairness_plugin._debias.flips import (
+    counted_in_changes,
+    sensitive_values,
+    with_sensitive_free,
+)
+from cf_fairness_plugin._debias.holdout import Holdout, copies_of, without_holdout
+from cf_fairness_plugin._debias.rounds import Debiasing, FlipSearch, Rounds
 from cf_fairness_plugin._debias.twins import TwinRule, Twins
 from cf_fairness_plugin._prepare import Problem, prepare
+from cf_fairness_plugin._refit import (
+    Recipe,
+    Refit,
+    Trainer,
+    check_refit_is_alike,
+    check_refit_learns_from_twins,
+)
 from cf_fairness_plugin._rules.counting import nominal_steps
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.methods import Method, searcher_for
@@ -108,7 +115,7 @@ def debias(
     if rule == "twins" and (assumed := nominal_steps(problem.space, steps)):
         steps = {**assumed, **(steps or {})}
         notes.append(f"Changes are counted with steps={assumed}, which bears on no added row.")
-    problem = in_changes(problem, steps)
+    problem = counted_in_changes(problem, steps)
     values = sensitive_values(problem, sensitive)
     batches = _batches(problem, holdout, held_rows, rounds, batch_size, rng, notes)
 
@@ -124,8 +131,11 @@ def debias(
     check_rng = np.random.default_rng([effort.seed, 1])
     if recipe.is_fitted:
         kept = len(problem.training_rows) / len(given.training_rows)
-        check_refit_is_alike(trainer, twins, twin_rule.rows, target, kept, check_rng)
-    check_refit_learns(trainer, twins, twin_rule.rows, target, check_rng)
+        group = distinct_rows(twin_rule.rows[:, twins.features])[1]
+        check_refit_is_alike(
+            trainer, trainer.fit_part, twin_rule.rows, group, target, check_rng, kept
+        )
+    check_refit_learns_from_twins(trainer, twins.of_rows, twin_rule.rows, target, check_rng)
 
     if rule == "twins" and not twin_rule.counts_pool:
         notes.append(
@@ -154,11 +164,11 @@ def _encode(
 ) -> tuple[Problem, FloatArray]:
     """The pool in a space where sensitive features may change, and the held-out rows."""
     problem = prepare(data, pool, rules, argument="pool").read("pool", pool)
-    # Only to find copies. Values that nothing else has are checked once there is a model.
+    # These rows serve only to find copies. Their unseen values are checked once there is a model.
     held_rows = problem.codec.encode("holdout", holdout, strict=False)
     check_table("holdout", holdout, [problem.training.outcome])
     # The pool need not have the sensitive columns, so their dummies may show only in the holdout.
-    return set_free(problem, holdout, sensitive), held_rows
+    return with_sensitive_free(problem, holdout, sensitive), held_rows
 
 
 def _has_work(
@@ -193,7 +203,7 @@ def _batches(
     notes: list[str],
 ) -> list[IntArray]:
     """Random batches of the pool's rows, less any that are held out."""
-    shared = held_out(problem.rows, problem.table.index, held, holdout.index)
+    shared = copies_of(problem.rows, problem.table.index, held, holdout.index)
     if shared.any():
         notes.append(
             f"{shared.sum():,} rows of pool are also in holdout, judging by their values, and were "

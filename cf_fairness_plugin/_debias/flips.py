@@ -31,7 +31,7 @@ class Flips:
 
     recourse: Recourse
     changes: FloatArray
-    """NaN where none was found."""
+    """The number of changes in each flip. It is NaN where none was found."""
     fragile: BoolArray
     certain: BoolArray
     """Whether `fragile` is proven: by the flip itself, or by trying everything within reach."""
@@ -47,6 +47,8 @@ class Flips:
 
 @dataclass(frozen=True)
 class _AnyOtherDecision:
+    """A scorer that accepts whatever does not get this decision."""
+
     decision: Scorer
 
     def accepts(self, points: FloatArray) -> BoolArray:
@@ -56,14 +58,14 @@ class _AnyOtherDecision:
         return -self.decision.margin(points)
 
 
-def in_changes(problem: Problem, steps: Mapping[str, float] | None) -> Problem:
-    """The same rows, measured by how near each decision is to flipping: no overshoot, no margin."""
+def counted_in_changes(problem: Problem, steps: Mapping[str, float] | None) -> Problem:
+    """The same rows, with distance counted in changes. Overshoot and margins play no part."""
     space = counting_changes(problem.space, problem.codec, steps)
     space = replace(space, overshoot=0, max_burden=None)
     return replace(problem, space=space, rules=replace(problem.rules, min_probability=None))
 
 
-def set_free(problem: Problem, table: pd.DataFrame, sensitive: Sequence[str]) -> Problem:
+def with_sensitive_free(problem: Problem, table: pd.DataFrame, sensitive: Sequence[str]) -> Problem:
     """The same rows in a space where, unlike in recourse, sensitive features may change.
 
     `table` has the sensitive columns.
@@ -152,7 +154,10 @@ def flips_alone(problem: Problem, j: int, values: FloatArray) -> FloatArray:
 def find_flips(
     problem: Problem, alone: Mapping[int, FloatArray], most: int, searcher: Searcher, effort: Effort
 ) -> Flips:
-    """Search for each row's nearest other decision. `alone` holds `flips_alone` by feature."""
+    """Search for each row's nearest other decision. It is fragile within `most` changes.
+
+    `alone` holds the result of `flips_alone` for each sensitive feature, by position.
+    """
     rows, space, points = problem.rows, problem.space, problem.rows.copy()
     found, proven, certain = np.zeros((3, len(rows)), dtype=bool)
     for decision in np.unique(problem.predicted):
@@ -160,7 +165,7 @@ def find_flips(
         people, scorer = rows[who], _AnyOtherDecision(problem.aimed_at(int(decision)))
         regions, everyone = Regions.alone(space, people), np.arange(len(who))
         best = Incumbents.none(regions)
-        # These go first, so that a tie is put down to the sensitive feature.
+        # Flips on one sensitive feature go first, so that they win a tie.
         for j, values in alone.items():
             twins = twins_of(space, people, [j], values[who, None])
             at = np.flatnonzero((twins != people).any(axis=1) & space.feasible(people, twins))
@@ -180,13 +185,13 @@ def find_flips(
 
         # Whether a decision is fragile should not rest on a search, so try all within reach.
         reach = most + 0.5 - space.burden(people, regions.start)
-        doubt = everyone[~proven[who] & (best.cost > reach) & (reach > 0)]
-        part, within = regions.take(doubt), Incumbents(best.points[doubt], reach[doubt])
+        unsure = everyone[~proven[who] & (best.cost > reach) & (reach > 0)]
+        part, within = regions.take(unsure), Incumbents(best.points[unsure], reach[unsure])
         count = count_points(part, within.cost, _POINTS_WITHIN_REACH)
         swept = sweep(part, Gate(space, Meter(scorer)), within, count)
-        hit = within.cost < reach[doubt]
-        best.keep(doubt[hit], within.points[hit], within.cost[hit])
-        certain[who[doubt]], proven[who[doubt[hit]]] = swept, True
+        hit = within.cost < reach[unsure]
+        best.keep(unsure[hit], within.points[hit], within.cost[hit])
+        certain[who[unsure]], proven[who[unsure[hit]]] = swept, True
         served = who[best.found]
         points[served] = regions.complete(everyone[best.found], best.points[best.found])
         found[served] = True

@@ -18,11 +18,11 @@ from cf_fairness_plugin._core.notebook import notebook_html
 from cf_fairness_plugin._core.words import counted, number
 from cf_fairness_plugin._debias.flips import (
     Flips,
+    counted_in_changes,
     find_flips,
     flips_alone,
-    in_changes,
     sensitive_values,
-    set_free,
+    with_sensitive_free,
 )
 from cf_fairness_plugin._prepare import Problem, prepare
 from cf_fairness_plugin._rules.rules import Rules
@@ -85,7 +85,7 @@ def fragility(
     sensitive = sensitive_names(sensitive_features, required=False)
     rows = read_table("rows", rows, levels=sensitive)
     problem = prepare(data, rows, rules, argument="rows").read("rows", rows)
-    problem = in_changes(set_free(problem, rows, sensitive), steps)
+    problem = counted_in_changes(with_sensitive_free(problem, rows, sensitive), steps)
     groups, values = (
         read_groups(problem.codec, problem.argument, rows, sensitive),
         sensitive_values(problem, sensitive),
@@ -180,9 +180,9 @@ class Fragility:
 
     @property
     def _finding(self) -> str:
-        doubt = int((~self.people["certain"]).sum())
+        unsure = int((~self.people["certain"]).sum())
         return (
             f"{self.share:.1%} of {len(self.people):,} decisions flip within "
             f"{counted(self.max_changes, 'change')}."
-            + (f" For {doubt:,} more, a flip is not ruled out." if doubt else "")
+            + (f" For {unsure:,} more, a flip is not ruled out." if unsure else "")
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from cf_fairness_plugin._core import plotting as style
 from cf_fairness_plugin._core.checks import check_flag, check_whole
-from cf_fairness_plugin._debias.result import Debiasing
+from cf_fairness_plugin._debias.rounds import Debiasing
 
 if TYPE_CHECKING:
     import pandas as pd

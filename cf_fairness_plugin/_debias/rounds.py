@@ -1,20 +1,22 @@
-"""The rounds of debiasing: add rows, refit and measure."""
+"""The rounds of debiasing: add rows, refit and measure. `Debiasing` is their result."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray
+from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray
+from cf_fairness_plugin._core.notebook import notebook_html
 from cf_fairness_plugin._debias.flips import Flips, find_flips, flips_alone
-from cf_fairness_plugin._debias.history import Holdout, correlations
-from cf_fairness_plugin._debias.result import Debiasing
-from cf_fairness_plugin._debias.trainer import Trainer
+from cf_fairness_plugin._debias.holdout import Holdout
 from cf_fairness_plugin._debias.twins import TwinRule
 from cf_fairness_plugin._prepare import Problem
+from cf_fairness_plugin._refit import Trainer
+from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.recourse import Effort, Searcher
 
 _SEARCH_ROWS_A_PERSON = 500
@@ -54,7 +56,7 @@ class Rounds:
         """A round of the twins rule. `batch` is in a random order, so its start is a sample."""
         sample = self._decided(batch[:_DIAGNOSED_ROWS])
         flips = search(sample, _DIAGNOSIS_BUDGET)
-        self._add(*rule.lesson(self._model, len(batch)), sample, flips)
+        self._add(*rule.rows_to_add(self._model, len(batch)), sample, flips)
 
     def add_fragile_rows(self, batch: IntArray, search: FlipSearch) -> None:
         """A round of the paper's rule: each fragile row as it is, under the flipped label."""
@@ -105,10 +107,10 @@ class Rounds:
 
     def _measure(self, **counts: float) -> None:
         outcome, favoured = self._pool.training.outcome, self._labels == self._holdout.target
-        matrix = correlations(self._pool.space, self._rows, favoured, outcome)
+        matrix = _correlations(self._pool.space, self._rows, favoured, outcome)
         with_label = matrix[outcome].iloc[:-1].add_prefix("correlation: ").to_dict()
         self._history.append(counts | self._holdout.measure(self._model) | with_label)
-        # The first is kept, and the latest.
+        # Only the first matrix and the latest are kept.
         self._correlations[1:] = [matrix]
 
 
@@ -120,3 +122,59 @@ def _summary(history: pd.DataFrame) -> list[str]:
     )
     said = f"flips went {flips}, balanced accuracy {accuracy} and approvals {approvals}"
     return [f"On held-out rows, {said}."] if len(history) > 1 else []
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Debiasing:
+    """The result of `debias`.
+
+    Attributes
+    ----------
+    estimator
+        The retrained copy.
+    added
+        The rows that were added to training, with their labels. The index is their round.
+    history
+        One row for each round from 0. Of the batch's rows that were `searched`, `generated` and
+        `accepted` count those with a flip found and with one within `max_changes`. Correlations
+        are in the training rows with those added so far. All else is measured on the held-out rows.
+    changed_features
+        By (round, feature): how many generated and accepted solutions change it.
+    correlations_before, correlations_after
+        Between all features and the label, in the training rows.
+    notes
+        What the result does and does not show.
+    """
+
+    estimator: Any
+    added: pd.DataFrame
+    history: pd.DataFrame
+    changed_features: pd.DataFrame
+    correlations_before: pd.DataFrame
+    correlations_after: pd.DataFrame
+    notes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        table = self.history.loc[:, :"approval_rate"].to_string(float_format="{:.3f}".format)
+        return "\n".join([table, "", *self.notes])
+
+    def _repr_html_(self) -> str:
+        return notebook_html({"": self.history.loc[:, :"approval_rate"]}, notes=self.notes)
+
+
+def _correlations(
+    space: FeatureSpace, rows: FloatArray, favoured: BoolArray, outcome: str
+) -> pd.DataFrame:
+    """Pearson's r between the features and the favourable label, which comes last.
+
+    A category is scored by its share of favourable labels. Its r with the label is then the
+    correlation ratio, which is never negative and needs no order.
+    """
+    columns = []
+    for feature, own in zip(space.features, rows.T, strict=True):
+        if feature.categorical:
+            code = np.unique(own, return_inverse=True)[1]
+            own = (np.bincount(code, favoured) / np.bincount(code))[code]
+        columns.append(np.where(own == MISSING, np.nan, own))
+    names = [*(feature.name for feature in space.features), outcome]
+    return pd.DataFrame(np.column_stack([*columns, favoured]), columns=names).corr()

@@ -1,7 +1,7 @@
 """Debiasing's default rule: teach the model that a row and its twins get one decision.
 
 Twins differ only in sensitive features. Their shared label comes from the original model's score,
-averaged over the twins, at a cut that holds the approval rate.
+averaged over the twins, at a cut-off that holds the approval rate.
 """
 
 from __future__ import annotations
@@ -12,20 +12,19 @@ from functools import cached_property
 from itertools import product
 
 import numpy as np
-from scipy.special import softmax
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, sorted_order
 from cf_fairness_plugin._debias.flips import twins_of
-from cf_fairness_plugin._debias.trainer import Trainer
 from cf_fairness_plugin._model.model import Model
+from cf_fairness_plugin._refit import Trainer, class_scores
 from cf_fairness_plugin._rules.space import FeatureSpace
 
 MAX_TWINS = 100
 _COPIES = 10
-"""Fitted on halves of the training rows. One tree scores only 0 or 1, which no cut can tune."""
+"""Copies fitted on halves of the rows smooth the score, since one tree gives only 0 or 1."""
 _TRAINING_ROWS_SCREENED = 50_000
-"""Bounds the time of a round, and still fixes the approval rate to a fraction of a point."""
+"""This many rows fix the approval rate to a fraction of a point, and keep a round short."""
 _CORRECTION = 0.5
 """How much of the approval rate's drift a round makes up for. All of it would oscillate."""
 
@@ -68,18 +67,10 @@ class Twins:
         return answers.astype(np.intp).reshape(len(rows), len(self))
 
 
-def class_scores(model: Model, points: FloatArray) -> FloatArray:
-    """A column for each class, adding up to 1, whether or not the model has probabilities."""
-    if model.has_probabilities:
-        return model.probabilities(points)
-    scores: FloatArray = softmax(model.class_scores(points), axis=1)
-    return scores
-
-
-def blind_scores(
+def scores_over_twins(
     models: list[Model], twins: Twins, rows: FloatArray, target: int
 ) -> tuple[FloatArray, IntArray]:
-    """Each row's lead for the target class whatever its group, and its likeliest other class."""
+    """How far the target class leads in each row's mean over its twins, and the runner-up."""
     points = twins.of_rows(rows)
     total = sum((class_scores(model, points) for model in models), np.zeros(1))
     mean = (total.reshape(len(rows), len(twins), -1) * twins.weight[:, None]).sum(axis=1)
@@ -88,14 +79,14 @@ def blind_scores(
     return own - mean.max(axis=1), mean.argmax(axis=1)
 
 
-def cut_for(scores: FloatArray, weight: FloatArray, rate: float) -> float:
-    """The cut above which the scores' weight, out of 1, is nearest to `rate`."""
+def cutoff_for(scores: FloatArray, weight: FloatArray, rate: float) -> float:
+    """The cut-off above which the scores' weight, out of 1, is nearest to `rate`."""
     values, place = np.unique(scores, return_inverse=True)
     above = 1 - np.append(0, np.cumsum(np.bincount(place, weight)))
     return float(np.append(-np.inf, values)[np.abs(above - rate).argmin()])
 
 
-def stands_for_everyone(pool: FloatArray, training: FloatArray) -> bool:
+def is_representative(pool: FloatArray, training: FloatArray) -> bool:
     """Whether each column's values have at least half the share that they have in training."""
     return all(
         2 * np.mean(own == value) >= np.mean(known == value)
@@ -126,25 +117,26 @@ class TwinRule:
         known, pool = np.split(
             np.column_stack([approved, self.rows[:, twins.features]]), [self._seen]
         )
-        self.counts_pool = stands_for_everyone(pool, known)
+        self.counts_pool = is_representative(pool, known)
         counted = (np.arange(len(self.rows)) < self._seen) | self.counts_pool
         self._weight = counted / counted.sum()
-        self._rate = self._aim = float(self._weight @ approved)
+        self._rate = self._labelled_rate = float(self._weight @ approved)
 
     def is_needed(self) -> bool:
         """Whether any row's twins get different decisions from the original model."""
         decisions = self._twins.decisions(self._problem.model, self.rows)
         return bool((decisions != decisions[:, :1]).any())
 
-    def lesson(self, model: Model, batch_size: int) -> tuple[FloatArray, IntArray]:
+    def rows_to_add(self, model: Model, batch_size: int) -> tuple[FloatArray, IntArray]:
         """The twins and labels of the rows seen so far on which `model` departs from the rule."""
         self._seen += batch_size
         score, other = self._scores
         # The labels approve more, or fewer, to make up for where the refitted model has drifted.
-        self._aim += _CORRECTION * (self._rate - float(self._weight @ self._approved(model)))
-        cut = cut_for(score, self._weight, self._aim)
+        drift = float(self._weight @ self._approved(model)) - self._rate
+        self._labelled_rate -= _CORRECTION * drift
+        cutoff = cutoff_for(score, self._weight, self._labelled_rate)
         rows = self.rows[: self._seen]
-        label = np.where(score > cut, self._target, other)[: self._seen]
+        label = np.where(score > cutoff, self._target, other)[: self._seen]
         wrong = (self._twins.decisions(model, rows) != label[:, None]).any(axis=1)
         return self._twins.of_rows(rows[wrong]), np.repeat(label[wrong], len(self._twins))
 
@@ -155,6 +147,6 @@ class TwinRule:
     @cached_property
     def _scores(self) -> tuple[FloatArray, IntArray]:
         trainer = self._trainer
-        copies = [trainer.fit(*trainer.part(0.5, self._rng))[1] for _ in range(_COPIES)]
+        copies = [trainer.fit_part(trainer.part(0.5, self._rng)) for _ in range(_COPIES)]
         models = [self._problem.model, *copies]
-        return blind_scores(models, self._twins, self.rows, self._target)
+        return scores_over_twins(models, self._twins, self.rows, self._target)

@@ -1,0 +1,147 @@
+"""Train variants of a scikit-learn model: with weights, other settings or fewer features."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import StratifiedShuffleSplit, check_cv
+from sklearn.utils import _safe_indexing
+
+from cf_fairness_adapters.estimators import is_a
+from cf_fairness_adapters.fitting import seeded_copy, unfitted
+from cf_fairness_adapters.seeding import borrowed_global_state
+
+_CALIBRATION_SHARE = 0.25
+"""The share of rows kept for calibration, where the user's own split is not known."""
+
+
+class Weighting(NamedTuple):
+    """The labels and weights that the classifier is fitted on, in place of the true labels."""
+
+    labels: pd.Series
+    weights: NDArray[np.float64]
+
+    def take(self, rows: NDArray[np.intp]) -> Weighting:
+        return Weighting(self.labels.iloc[rows], self.weights[rows])
+
+
+class LeaveOut(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """A first step that gives some columns the same value in every row, whatever they held.
+
+    The other columns keep their places, so settings that go by position, such as monotone
+    constraints, still apply. The columns that are left out need not be in the frame.
+
+    Parameters
+    ----------
+    constants : DataFrame
+        One row, with the value of each column that is left out.
+    """
+
+    def __init__(self, constants: pd.DataFrame) -> None:
+        self.constants = constants
+
+    def fit(self, rows: pd.DataFrame, labels: Any = None) -> LeaveOut:
+        self.feature_names_in_ = rows.columns.to_numpy(dtype=object)
+        return self
+
+    def transform(self, rows: pd.DataFrame) -> pd.DataFrame:
+        constants = self.constants.iloc[np.zeros(len(rows), dtype=np.intp)]
+        columns = {
+            name: (constants if name in constants else rows)[name].array
+            for name in self.feature_names_in_
+        }
+        return pd.DataFrame(columns, index=rows.index)
+
+
+def trainable(fitted: Any) -> Any:
+    """The part of a fitted model that learns its scores, as an estimator that can be fitted anew.
+
+    A cut-off is taken off, a search over settings gives way to its winner, and a classifier that
+    was frozen to be given a cut-off or a calibration is thawed.
+    """
+    if is_a(fitted, "sklearn", "BaseThresholdClassifier"):
+        return trainable(_thawed(getattr(fitted, "estimator_", fitted.estimator)))
+    if is_a(fitted, "sklearn", "BaseSearchCV"):
+        return trainable(fitted.best_estimator_)
+    if is_a(fitted, "sklearn", "Pipeline"):
+        *first, (name, last) = fitted.steps
+        inner = trainable(last)
+        return fitted if inner is last else type(fitted)([*first, (name, inner)])
+    if isinstance(fitted, CalibratedClassifierCV):
+        inner = _thawed(fitted.estimator)
+        if inner is not fitted.estimator or (isinstance(fitted.cv, str) and fitted.cv == "prefit"):
+            split = StratifiedShuffleSplit(1, test_size=_CALIBRATION_SHARE)
+            return CalibratedClassifierCV(trainable(inner), method=fitted.method, cv=split)
+    return fitted
+
+
+def _thawed(estimator: Any) -> Any:
+    return estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+
+
+def weighted_copy(
+    estimator: Any,
+    rows: pd.DataFrame,
+    labels: pd.Series,
+    seed: int,
+    weighting: Weighting | None,
+    settings: Mapping[str, Any],
+) -> Any:
+    """A seeded copy with these settings, whose classifier alone is fitted under `weighting`.
+
+    Encoders and calibration get the true labels and no weights, so they keep their meaning.
+    """
+    with borrowed_global_state(seed):
+        copy = seeded_copy(unfitted(estimator).set_params(**settings), seed)
+        if weighting is None:
+            copy.fit(rows, labels)
+        else:
+            _fit(copy, rows, labels, weighting)
+        return copy
+
+
+def _fit(estimator: Any, rows: Any, labels: pd.Series, weighting: Weighting) -> None:
+    if is_a(estimator, "sklearn", "Pipeline"):
+        _fit_pipeline(estimator, rows, labels, weighting)
+    elif isinstance(estimator, CalibratedClassifierCV) and estimator.estimator is not None:
+        _fit_calibrated(estimator, rows, labels, weighting)
+    else:
+        estimator.fit(rows, weighting.labels, sample_weight=weighting.weights)
+
+
+def _fit_pipeline(pipeline: Any, rows: Any, labels: pd.Series, weighting: Weighting) -> None:
+    *first, last = (step for _, step in pipeline.steps if not isinstance(step, str | None))
+    for step in first:
+        if not hasattr(step, "fit_resample"):
+            has_shortcut = hasattr(step, "fit_transform")
+            rows = (
+                step.fit_transform(rows, labels)
+                if has_shortcut
+                else step.fit(rows, labels).transform(rows)
+            )
+            continue
+        rows, labels = step.fit_resample(rows, labels)
+        if not hasattr(step, "sample_indices_"):
+            raise TypeError(f"the step {type(step).__name__} makes new rows, which have no weights")
+        weighting = weighting.take(step.sample_indices_)
+    _fit(last, rows, labels, weighting)
+
+
+def _fit_calibrated(calibrated: Any, rows: Any, labels: pd.Series, weighting: Weighting) -> None:
+    """Fit one member for each fold. scikit-learn's own `fit` would weight the calibration too."""
+    members = []
+    for fitting, testing in check_cv(calibrated.cv, labels, classifier=True).split(rows, labels):
+        inner = unfitted(calibrated.estimator)
+        _fit(inner, _safe_indexing(rows, fitting), labels.iloc[fitting], weighting.take(fitting))
+        member = CalibratedClassifierCV(FrozenEstimator(inner), method=calibrated.method, cv=2)
+        member.fit(_safe_indexing(rows, testing), labels.iloc[testing])
+        members += member.calibrated_classifiers_
+    vars(calibrated).update({name: v for name, v in vars(member).items() if name.endswith("_")})
+    calibrated.calibrated_classifiers_ = members
