@@ -107,7 +107,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 def evaluate(node: Node, points: FloatArray, people: FloatArray | None = None) -> FloatArray:
     """The node's value for each point. `people` are their own rows, for `Column.before`."""
     with np.errstate(all="ignore"):
-        return np.zeros(len(points)) + _value(node, points, people)
+        values: FloatArray = np.zeros(len(points)) + _value(node, points, people)
+    return values
 
 
 def _value(node: Node, points: FloatArray, people: FloatArray | None) -> Any:
