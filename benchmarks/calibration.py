@@ -12,8 +12,8 @@ import pandas as pd
 
 from benchmarks.measure import Rows
 from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._stats.disparities import compare_groups
-from cf_fairness_plugin._stats.sample import Sample, by_group
+from cf_fairness_plugin._stats.disparities import by_group, compare_groups
+from cf_fairness_plugin._stats.sample import Sample
 
 RUNS = 400
 TYPICAL_BURDEN = 0.1

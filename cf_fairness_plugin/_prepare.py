@@ -136,10 +136,7 @@ def prepare(
     rules = checked_rules(rules)
     like = read_table(argument, like, data.feature_names, levels=sensitive)
     training = read_training(data, like)
-    directed = {*rules.increase_only, *rules.decrease_only, *rules.bounds, *rules.max_change}
-    codec, training_rows = fit_codec(
-        training, like, rules.ordinal, rules.one_hot, directed, rules.special_values
-    )
+    codec, training_rows = _encoding(training, like, rules)
     for name in rules.immutable:
         # A column that only the table has, such as a hidden sensitive one, may be listed too.
         if name not in like.columns:
@@ -151,13 +148,22 @@ def prepare(
         training,
         training_rows,
         rules,
-        frozen=codec.fields_named([*fixed, *(flag for own in dummies.values() for flag in own)]),
+        frozen=_frozen(codec, fixed, dummies),
         features_to_vary=features_to_vary,
         permitted_range=permitted_range,
     )
     check_categories(codec, space.movable, len(training_rows))
     known = training_rows if training.has_rows else training_rows[:0]
     return Prepared(training, codec, known, rules, space, dummies, None)
+
+
+def _encoding(training: Training, like: pd.DataFrame, rules: Rules) -> tuple[Codec, FloatArray]:
+    directed = {*rules.increase_only, *rules.decrease_only, *rules.bounds, *rules.max_change}
+    return fit_codec(training, like, rules.ordinal, rules.one_hot, directed, rules.special_values)
+
+
+def _frozen(codec: Codec, fixed: Sequence[str], dummies: Mapping[str, Sequence[str]]) -> list[int]:
+    return codec.fields_named([*fixed, *(flag for own in dummies.values() for flag in own)])
 
 
 @dataclass(frozen=True)
@@ -175,6 +181,17 @@ class Problem(Prepared):
     def with_model(self, model: Any, data: Any) -> Self:
         """The same people, with the answers of a `dice_ml.Model`."""
         return self.answered_by(super().with_model(model, data).model)
+
+    def with_rules(self, rules: Rules, sensitive: Sequence[str]) -> Self:
+        """The same people and aimed model, under other rules that encode the table alike."""
+        codec, rows = _encoding(self.training, self.table, rules)
+        added = [name for name in rules.immutable if name not in self.rules.immutable]
+        dummies = {**self.dummies, **find_dummies(self.training, self.table, added)}
+        frozen = _frozen(codec, [*rules.immutable, *sensitive], dummies)
+        space = build_space(codec, self.training, rows, rules, frozen=frozen)
+        space = with_joint_rules(space, self.codec, rules, self._tables())
+        other = replace(self, rules=rules, space=space, dummies=dummies)
+        return replace(other, optional_model=other.aimed_at(self.model.target))
 
     def answered_by(self, model: Model) -> Self:
         """The same people with this model's answers, or an error that names the cell at fault."""

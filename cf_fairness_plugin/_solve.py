@@ -141,7 +141,7 @@ def search(
             f"is {MAX_AFFECTED:,}. Give a random sample of its rows."
         )
     space, rows = problem.space, problem.rows
-    order = sorted_order(np.hstack([rows[who], groups.member[who]]))
+    order = sorted_order(np.hstack([rows[who], groups.rows[who]]))
     people, groups = rows[who[order]], groups.take(who[order])
     request = Request(
         space,

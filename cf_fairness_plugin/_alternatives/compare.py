@@ -15,7 +15,6 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.fitting import dice_model
 from cf_fairness_plugin._alternatives import paired, report
 from cf_fairness_plugin._alternatives.findings import ModelTables, with_verdicts
-from cf_fairness_plugin._audit.design import read_design
 from cf_fairness_plugin._audit.population import (
     Affected,
     Population,
@@ -159,17 +158,26 @@ def compare_models(
     for name, model in wrapped.items():
         with _naming(name):
             populations[name] = read_population(
-                data, model, table, sensitive_features, favorable_label, rules, affected
+                data,
+                model,
+                table,
+                sensitive_features,
+                favorable_label,
+                rules,
+                affected,
+                person_id=person_id,
+                intersections=intersections,
+                min_group_size=min_group_size,
+                confidence=confidence,
             )
             correct[name] = _correct(populations[name], table)
     first = next(iter(populations.values()))
-    design = read_design(first, table, intersections, (), person_id, confidence, min_group_size)
 
-    audits, samples, kept = {}, {}, table.copy()
+    audits, samples = {}, {}
     for name, population in populations.items():
         with _naming(name):
             searched = search_affected(population, searcher, effort)
-            run = AuditRun(population, design, searched, searcher, (data, wrapped[name], kept))
+            run = AuditRun(population, searched, searcher)
             audits[name], samples[name] = Audit(*run.record(Goal()), run), run.sample
 
     figures = {name: paired.figures(samples[name], correct[name]) for name in samples}
@@ -183,7 +191,7 @@ def compare_models(
         gaps=gaps,
         by_group=pd.concat({name: one.by_group for name, one in audits.items()}, names=["model"]),
         measure=first.measure,
-        confidence=design.confidence,
+        confidence=first.confidence,
         accuracy_tolerance=float(accuracy_tolerance),
         audits=audits,
     )

@@ -12,7 +12,6 @@ from scipy.special import ndtri
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio
 from cf_fairness_plugin._core.groups import FEWEST, comparable, key_index
 from cf_fairness_plugin._stats import uncertainty
-from cf_fairness_plugin._stats.disparities import pairs
 from cf_fairness_plugin._stats.sample import Sample
 
 
@@ -64,7 +63,7 @@ def gap_changes(samples: Mapping[Any, Sample], score: FloatArray) -> pd.DataFram
     `score` is the first model's, to find its gaps at other cut-offs.
     """
     (_, first), *others = samples.items()
-    one, other = pairs(first.groups)
+    one, other = first.pairs
     keys = first.groups.keys
     names, parts = [], []
     for name, sample in others:

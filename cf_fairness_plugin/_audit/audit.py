@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from cf_fairness_plugin._audit.design import read_design
 from cf_fairness_plugin._audit.population import Affected, read_population, search_affected
 from cf_fairness_plugin._audit.result import Audit
 from cf_fairness_plugin._audit.run import AuditRun
@@ -15,7 +14,6 @@ from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.methods import Method, Search, searcher_for
 from cf_fairness_plugin._selection.options import Goal, checked_effort
-from cf_fairness_plugin._table.tables import read_table
 
 
 def audit(
@@ -27,8 +25,12 @@ def audit(
     favorable_label: Any,
     rules: Rules | None = None,
     affected: Affected = "auto",
+    reference: Mapping[str, Any] | None = None,
+    sample_weight: str | None = None,
+    group_probabilities: Mapping[str, Mapping[Any, str]] | None = None,
     controls: Sequence[str] = (),
     person_id: str | None = None,
+    labels: Mapping[str, str] | None = None,
     method: Method = "counterfair",
     search: Search = "auto",
     budget: int | None = None,
@@ -56,12 +58,26 @@ def audit(
     affected
         ``"auto"`` takes the false negatives if `table` has labels. ``"rejected"`` takes everyone
         whom the model rejects, as for a table in which declined people have no label.
+    reference
+        For a sensitive feature, the group to set the others against, as in ``{"race": "White"}``.
+        Only pairs with that group are then tested. By default the reference is the largest group,
+        and every pair is tested.
+    sample_weight
+        The column of `table` that says how many people each row stands for. Estimates are
+        weighted, and the evidence comes from the effective number of people.
+    group_probabilities
+        For a sensitive feature that is known only as probabilities, each group's column, as in
+        ``{"race": {"Black": "p_black", "White": "p_white"}}``. What the probabilities leave over
+        is the group ``"(other)"``. Nobody is assigned to their likeliest group.
     controls
         Columns of `table`, such as a band of income. Groups are then compared among people who
         are alike in all of them, and the unadjusted result is shown beside that.
     person_id
         The column or index level that says whose row it is, where a person may have several.
         Intervals and tests then count a person's rows as one draw.
+    labels
+        The words to show for a column or the outcome, as in ``{"dti": "Debt to income"}``.
+        Sentences, plots and the report use them, and the tables keep the columns' names.
     method, search
         Where points come from. ``"auto"`` is the ``"exact"`` search where the model can be read,
         and otherwise the ``"batched"`` one. ``"paper"`` or a `Cloud` is the paper's cloud, and
@@ -95,13 +111,23 @@ def audit(
     """
     searcher = searcher_for(method, search)
     effort = checked_effort(budget, random_state, n_jobs, progress)
-    table = read_table("table", table)
     population = read_population(
-        data, model, table, sensitive_features, favorable_label, rules, affected
+        data,
+        model,
+        table,
+        sensitive_features,
+        favorable_label,
+        rules,
+        affected,
+        reference=reference,
+        sample_weight=sample_weight,
+        group_probabilities=group_probabilities,
+        controls=controls,
+        person_id=person_id,
+        labels=labels,
+        intersections=intersections,
+        min_group_size=min_group_size,
+        confidence=confidence,
     )
-    design = read_design(
-        population, table, intersections, controls, person_id, confidence, min_group_size
-    )
-    searched = search_affected(population, searcher, effort)
-    run = AuditRun(population, design, searched, searcher, (data, model, table.copy()))
+    run = AuditRun(population, search_affected(population, searcher, effort), searcher)
     return Audit(*run.record(Goal()), run)

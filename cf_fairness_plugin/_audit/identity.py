@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from cf_fairness_plugin._advice.tables import readable
 from cf_fairness_plugin._audit.knockouts import describe_policy
 from cf_fairness_plugin._audit.population import Population
-from cf_fairness_plugin._core.arrays import FloatArray
+from cf_fairness_plugin._core.arrays import FloatArray, row_keys
 
 # Enough rows to tell two models apart and to check a cut-off, and few enough to cost nothing.
 _SCORED_ROWS = 2_000
 # The digits of a score that the size of a batch leaves alone.
 _SCORE_DIGITS = 5
+# The digits of a weight that scaling all weights leaves alone.
+_CELL_DIGITS = 7
 
 
 def identify(population: Population) -> dict[str, Any]:
@@ -31,6 +33,8 @@ def identify(population: Population) -> dict[str, Any]:
     whole = pd.DataFrame(
         {"row": features, "groups": names[groups.member].sum(axis=1), "label": labels}
     )
+    if groups.chance is not None or groups.weight is not None:
+        whole["cells"] = row_keys(groups.cells.round(_CELL_DIGITS))
     right = (accepted == model.is_favorable(labels))[known]
     training = _row_hashes(population, population.training_rows)
     return {
@@ -42,6 +46,13 @@ def identify(population: Population) -> dict[str, Any]:
         "table_fingerprint": _digest(np.sort(pd.util.hash_pandas_object(whole, index=False))),
         "training_fingerprint": _digest(np.sort(training)) if len(training) else None,
     }
+
+
+def has_changed(population: Population, fingerprint: str | None) -> bool:
+    """Whether the model's decisions or scores differ from those that an audit recorded."""
+    if not np.array_equal(population.model.predict(population.rows), population.predicted):
+        return True
+    return bool(identify(population)["model_fingerprint"] != fingerprint)
 
 
 def _row_hashes(population: Population, rows: FloatArray) -> NDArray[np.uint64]:

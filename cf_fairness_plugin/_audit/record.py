@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._advice.tables import Numeric
-from cf_fairness_plugin._core.groups import comparable
+from cf_fairness_plugin._core.arrays import row_keys
+from cf_fairness_plugin._core.groups import Groups, comparable
+from cf_fairness_plugin._stats.sample import Sample
 
 FORMAT_VERSION = 3
+NOT_KNOWN = -1
+"""Stands in `Record.groups` for the group of a feature that is known only as probabilities."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,11 @@ class AuditInfo:
     ----------
     measure
         ``"awb"``, or ``"burden_per_person"`` where everyone rejected is affected.
+    date
+        The day of the audit, as in ``"2025-03-31"``. It is None in files from before format 3.
+        Two infos that differ only in it are equal.
+    reference, sample_weight, group_probabilities, labels
+        As given to `audit`. The column `is_reference` of `by_group` marks every reference.
     cost, overshoot, max_burden
         The definition of burden. `max_burden` is None under the range cost.
     search, search_reason
@@ -87,6 +97,11 @@ class AuditInfo:
     search_reason: str
     controls: list[str]
     person_id: str | None
+    reference: dict[str, Any]
+    sample_weight: str | None
+    group_probabilities: dict[str, dict[str, str]]
+    labels: dict[str, str]
+    date: str | None = field(compare=False)
     model: str | None
     cutoff: float | None
     cutoff_kind: str | None
@@ -135,9 +150,17 @@ class Record:
     """A `feature` and a `code` for each number that is no quantity."""
     knockouts: pd.DataFrame
     """By (rule, feature, group), over every row of the table."""
+    rows: pd.DataFrame
+    """`accepted`, `eligible`, `weight` and `person` for every row of the table, with no labels.
+
+    The affected come first, in the order of `people`, and the others' order tells nothing.
+    """
+    row_groups: pd.DataFrame
+    row_chances: pd.DataFrame
+    """The `member` and any `chance` of each of `rows`. `groups_of` reads them."""
     people: pd.DataFrame
     groups: pd.DataFrame
-    """Positions in `by_group`, with a column for each sensitive feature."""
+    """A position in `by_group`, or `NOT_KNOWN`, with a column for each sensitive feature."""
     queries: pd.DataFrame
     counterfactuals: pd.DataFrame
     outcomes: pd.DataFrame
@@ -157,6 +180,65 @@ Origin = tuple[str | None, str | None, str]
 def origin_of(info: AuditInfo) -> Origin:
     """What all selections of one audit have in common."""
     return info.model_fingerprint, info.table_fingerprint, info.rules
+
+
+def row_tables(sample: Sample) -> dict[str, pd.DataFrame]:
+    """A record's `rows`, `row_groups` and `row_chances`."""
+    groups, size = sample.groups, len(sample.accepted)
+    keys = sample.accepted, sample.eligible, groups.rows, sample.person
+    order = np.argsort(row_keys(np.column_stack([k for k in keys if k is not None]).astype(float)))
+    order = np.append(np.flatnonzero(sample.affected), order[~sample.affected[order]])
+    groups = groups.take(order)
+    rows = {
+        "accepted": sample.accepted[order],
+        "eligible": sample.eligible[order],
+        "weight": np.ones(size) if groups.weight is None else groups.weight,
+        "person": np.arange(size) if sample.person is None else sample.person[order],
+    }
+    return {
+        "rows": pd.DataFrame(rows),
+        "row_groups": pd.DataFrame(groups.member),
+        "row_chances": pd.DataFrame(
+            np.zeros((size, 0)) if groups.chance is None else groups.chance
+        ),
+    }
+
+
+def groups_of(record: Record) -> Groups:
+    """The matrix of all of `rows` by the groups of `by_group`."""
+    keys, member = tuple(record.by_group.index), record.row_groups.to_numpy(dtype=np.intp)
+    features, weight = [keys[at][0] for at in member[0]], record.rows["weight"].to_numpy()
+    return Groups(
+        keys,
+        member,
+        record.row_chances.to_numpy() if record.row_chances.size else None,
+        None if (weight == 1).all() else weight,
+        tuple(name for name in dict.fromkeys(features) if features.count(name) > 1),
+    )
+
+
+def affected_groups(record: Record) -> Groups:
+    """The matrix of `people` by the groups of `by_group`."""
+    return groups_of(record).take(np.arange(len(record.people)))
+
+
+def sample_of(record: Record) -> Sample:
+    """The audit's rows at the least burden, without its strata. It serves to count people."""
+    info, rows = record.info, record.rows
+    burden = np.zeros(len(rows))
+    burden[: len(record.people)] = record.people["least_burden"].fillna(np.inf)
+    most = info.max_burden or float(burden[np.isfinite(burden)].max(initial=0))
+    return Sample(
+        groups_of(record),
+        rows["accepted"].to_numpy(),
+        rows["eligible"].to_numpy() if info.measure == "awb" else None,
+        burden,
+        np.minimum(burden, most),
+        most,
+        rows["person"].to_numpy(dtype=np.intp) if info.person_id else None,
+        confidence=info.confidence,
+        min_group_size=info.min_group_size,
+    )
 
 
 def special_values(codes: Mapping[Any, Iterable[float]]) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import platform
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -14,15 +15,16 @@ import pandas as pd
 from cf_fairness_plugin._advice.common_changes import common_changes
 from cf_fairness_plugin._advice.tables import numeric_in, readable
 from cf_fairness_plugin._audit.actions import action_tables, subgroup_numbers
-from cf_fairness_plugin._audit.design import Design
 from cf_fairness_plugin._audit.identity import identify
 from cf_fairness_plugin._audit.knockouts import count_knockouts
 from cf_fairness_plugin._audit.population import Population
 from cf_fairness_plugin._audit.record import (
+    NOT_KNOWN,
     AuditInfo,
     Record,
     compared_levels,
     is_least_burden,
+    row_tables,
     special_values,
 )
 from cf_fairness_plugin._audit.withheld import repeats
@@ -33,8 +35,8 @@ from cf_fairness_plugin._search.recourse import Recourse, Searcher
 from cf_fairness_plugin._selection.options import Goal
 from cf_fairness_plugin._selection.task import Selection
 from cf_fairness_plugin._solve import Searched
-from cf_fairness_plugin._stats.disparities import compare_groups
-from cf_fairness_plugin._stats.sample import Sample, by_group
+from cf_fairness_plugin._stats.disparities import by_group, compare_groups
+from cf_fairness_plugin._stats.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -42,27 +44,24 @@ class AuditRun:
     """One search of a population, from which any number of selections can be recorded."""
 
     population: Population
-    design: Design
     searched: Searched
     searcher: Searcher
-    given: tuple[Any, Any, pd.DataFrame]
-    """The user's data, model and table, to audit again under other rules."""
 
     @cached_property
     def reported(self) -> Population:
         """The population with any intersections among its groups."""
-        return replace(self.population, groups=self.design.groups)
+        return replace(self.population, groups=self.population.compared)
 
     @property
     def sample(self) -> Sample:
         """The rows as they are compared, at the least burden."""
-        return self._sample(self.searched.least)
+        return self.population.sample(self._burden(self.searched.least))
 
     def record(self, goal: Goal) -> tuple[Record, Recourse]:
         """Select for this goal, and tabulate the result."""
         population, searched = self.population, self.searched
         recourse, selection = searched.select(
-            replace(goal, min_group_size=self.design.min_group_size)
+            replace(goal, min_group_size=population.min_group_size)
         )
         people, who, found = searched.people, searched.who, recourse.found
         subgroup = subgroup_numbers(recourse, selection, searched.back)
@@ -81,10 +80,11 @@ class AuditRun:
             least_gaps=least_gaps,
             disparities=disparities,
             common_changes=self._common_changes,
-            repeats=repeats(self.design.person),
+            repeats=repeats(population.person),
             special_values=special_values(numeric_in(population)),
             people=self._people(recourse, subgroup).set_axis(index),
-            groups=pd.DataFrame(population.groups.member[who], index, list(population.sensitive)),
+            groups=self._own_groups().set_axis(index),
+            **self._row_tables,
             queries=queries,
             counterfactuals=population.frame(recourse.points[found], who[found]),
             before=readable(population, people, index),
@@ -107,7 +107,7 @@ class AuditRun:
         return count_knockouts(self.reported, self.reported.groups)
 
     def _info(self, goal: Goal, selection: Selection, groups: pd.DataFrame) -> AuditInfo:
-        population, searched, design = self.population, self.searched, self.design
+        population, searched = self.population, self.searched
         by_distance = goal.objective == "parity" and goal.parity_by == "distance"
         level = "mean_burden" if by_distance else population.measure
 
@@ -115,7 +115,8 @@ class AuditRun:
             levels = compared_levels(table, population.sensitive, level)
             return float(np.nan_to_num(levels.max() - levels.min()))
 
-        frozen = [name for name in population.sensitive if population.fields_of(name)]
+        frozen = [name for name in population.fixed_columns if population.fields_of(name)]
+        keys = population.compared.keys
         rules, effort = population.rules, searched.task.effort
         ranges = population.training.permitted_range
         return AuditInfo(
@@ -133,10 +134,22 @@ class AuditRun:
             search_reason=searched.found.reason,
             budget=effort.budget,
             random_state=effort.seed,
-            confidence=design.confidence,
-            min_group_size=design.min_group_size,
-            controls=[str(name) for name in design.controls],
-            person_id=None if design.person_id is None else str(design.person_id),
+            confidence=population.confidence,
+            min_group_size=population.min_group_size,
+            controls=[str(name) for name in population.controls],
+            person_id=_name(population.person_id),
+            reference={
+                str(feature): label
+                for feature, label in (keys[at] for at in population.named_references)
+                if feature in population.sensitive
+            },
+            sample_weight=_name(population.sample_weight),
+            group_probabilities={
+                str(feature): {str(label): str(name) for label, name in own.items()}
+                for feature, own in population.group_probabilities.items()
+            },
+            labels=dict(population.column_labels),
+            date=self._date,
             objective=goal.objective,
             alpha=float(goal.alpha),
             share=goal.share,
@@ -155,6 +168,24 @@ class AuditRun:
             versions=dict(_versions()),
             **self.identity,
         )
+
+    @cached_property
+    def _date(self) -> str:
+        """Every later selection keeps the day on which the audit was made."""
+        return datetime.date.today().isoformat()
+
+    @cached_property
+    def _row_tables(self) -> dict[str, pd.DataFrame]:
+        return row_tables(self.population.sample())
+
+    def _own_groups(self) -> pd.DataFrame:
+        """Each affected person's position in `by_group`, for each sensitive feature."""
+        groups = self.population.groups
+        member, columns = groups.member[self.searched.who], {}
+        for name, own in groups.features.items():
+            place = np.isin(groups.member[0], own).argmax()
+            columns[name] = np.where(name in groups.probable, NOT_KNOWN, member[:, place])
+        return pd.DataFrame(columns)
 
     def _people(self, recourse: Recourse, subgroup: IntArray) -> pd.DataFrame:
         searched, found = self.searched, recourse.found
@@ -200,46 +231,25 @@ class AuditRun:
     ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         """`by_group`, `gaps` and `disparities`."""
         space, people, least = self.searched.space, self.searched.people, self.searched.least
-        sample, found = self._sample(recourse), recourse.found
+        sample, found = self.population.sample(self._burden(recourse)), recourse.found
         groups = sample.groups.take(self.searched.who)
-        helped, sizes, burden = groups.take(found), self.reported.sizes, self._burden(least)
+        helped, burden = groups.take(found), self._burden(least)
+        eligible = sample.groups.take(sample.eligible).weights
         # Until it is proven that nothing holds, the advice that does may cost any amount more.
         most = np.where(least.holds | least.proven, burden, np.inf)
-        shared = np.column_stack([groups.member.ravel(), subgroup.repeat(groups.member.shape[1])])
-        shared = np.unique(shared[shared[:, 1] > 0], axis=0)
-        added = self._burden(recourse)[found] - burden[found]
-        reach = effectiveness(space, people, recourse.points)[found]
         bounds = {"min": np.minimum(least.lower_bound, burden), "max": most}
+        drawn_on = (groups.unweighted.cells > 0) & (subgroup[:, None] > 0)
+        shared = np.unique((subgroup[:, None] * len(eligible) + groups.member)[drawn_on])
         table = by_group(sample).assign(
             **{
-                f"{sample.level}_{end}": ratio(groups.total(charge(space, people, bound)), sizes)
+                f"{sample.level}_{end}": ratio(groups.total(charge(space, people, bound)), eligible)
                 for end, bound in bounds.items()
             },
-            added_burden=ratio(helped.total(added), helped.sizes),
-            effectiveness=ratio(helped.total(reach), helped.sizes),
-            n_counterfactuals=np.bincount(shared[:, 0], minlength=len(sizes)),
+            added_burden=helped.mean(self._burden(recourse)[found] - burden[found]),
+            effectiveness=helped.mean(effectiveness(space, people, recourse.points)[found]),
+            n_counterfactuals=np.bincount(shared % len(eligible), minlength=len(eligible)),
         )
         return table, *compare_groups(sample)
-
-    def _sample(self, recourse: Recourse) -> Sample:
-        population, design, who = self.population, self.design, self.searched.who
-        space, rows = population.space, population.rows
-        burden, charged = np.zeros((2, len(rows)))
-        burden[who] = self._burden(recourse)
-        charged[who] = charge(space, rows[who], burden[who])
-        at_risk = rows[who] if len(who) else rows
-        return Sample(
-            design.groups,
-            population.accepted,
-            population.eligible if population.labelled else None,
-            burden,
-            charged,
-            float(charge(space, at_risk, np.full(len(at_risk), np.inf)).max(initial=0)),
-            design.person,
-            design.stratum,
-            design.confidence,
-            design.min_group_size,
-        )
 
 
 def _permitted(population: Population, name: str) -> str:
@@ -248,6 +258,10 @@ def _permitted(population: Population, name: str) -> str:
     if name in population.training.continuous:
         return f"changes to values from {values[0]} to {values[-1]}"
     return f"changes only to one of {listed(values)}"
+
+
+def _name(column: Any) -> str | None:
+    return None if column is None else str(column)
 
 
 @cache

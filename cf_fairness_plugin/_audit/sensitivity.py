@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from cf_fairness_adapters.errors import ModelError
 from cf_fairness_plugin._advice.common_changes import feature_shares
-from cf_fairness_plugin._audit.population import Affected, read_population, search_affected
+from cf_fairness_plugin._audit.identity import has_changed
+from cf_fairness_plugin._audit.population import search_affected
 from cf_fairness_plugin._audit.record import Record
 from cf_fairness_plugin._audit.run import AuditRun
 from cf_fairness_plugin._audit.verdict.sensitivity import AS_AUDITED, Sensitivity
@@ -23,6 +22,11 @@ _LEADING_SHARE = 0.1
 
 def sensitivity(run: AuditRun, record: Record, leading_features: int) -> Sensitivity:
     """The findings of `record`, and then under each other definition."""
+    if has_changed(run.population, record.info.model_fingerprint):
+        raise ModelError(
+            "The model's answers have changed since this audit, so the results would not compare. "
+            "Run cfp.audit again."
+        )
     definitions = _definitions(run, record, leading_features)
     records = {name: _again(run, rules) for name, rules in definitions.items()}
     notes = ["No margin was tried, since the model gives no probabilities."]
@@ -56,18 +60,6 @@ def _definitions(run: AuditRun, record: Record, leading_features: int) -> dict[s
 
 
 def _again(run: AuditRun, rules: Rules) -> Record:
-    first = run.population
-    affected: Affected = "auto" if first.labelled else "rejected"
-    population = read_population(
-        *run.given, first.sensitive, first.favorable_label, rules, affected
-    )
-    if not (
-        np.array_equal(population.predicted, first.predicted)
-        and np.array_equal(population.training_rows, first.training_rows)
-    ):
-        raise ModelError(
-            "The model's answers or data's rows have changed since this audit, so the results "
-            "would not compare. Run cfp.audit again."
-        )
+    population = run.population.with_rules(rules, run.population.fixed_columns)
     searched = search_affected(population, run.searcher, run.searched.task.effort)
     return replace(run, population=population, searched=searched).record(Goal())[0]

@@ -75,12 +75,15 @@ class AuditTables:
 
     @property
     def groups(self) -> pd.DataFrame:
-        """Each affected person's group, with a column for each sensitive feature."""
+        """Each affected person's group, with a column for each sensitive feature.
+
+        It is missing for a feature that is known only as probabilities.
+        """
         keys, table = self._record.by_group.index.tolist(), self._record.groups.copy()
         for name, positions in self._record.groups.items():
             own = [at for at, (feature, _) in enumerate(keys) if feature == name]
             labels = pd.Index([keys[at][1] for at in own], dtype=object)
-            table[name] = pd.Categorical.from_codes(positions.to_numpy() - own[0], labels)
+            table[name] = pd.Categorical.from_codes((positions - own[0]).clip(lower=-1), labels)
         return table
 
     @property

@@ -1,52 +1,128 @@
-"""Who belongs to which sensitive group."""
+"""Who belongs to which sensitive group, as one matrix of people by groups."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
-from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio, row_keys
 
 MIN_GROUP_SIZE = 30
-# The fewest people behind a figure that is passed around. It is the usual threshold in official
-# statistics, since each of two people can work out the other's value from their mean.
 FEWEST = 3
+"""The usual threshold in official statistics: from a mean of two, each can work out the other."""
 
 
 @dataclass(frozen=True)
 class Groups:
-    """Each person belongs to one group of each sensitive feature."""
+    """A matrix of people by groups. A cell is the person's weight times their chance of being in
+    that group, so in a plain audit it is 0 or 1.
+
+    The matrix is stored by rows. A known feature fills one cell of each row, and a probable
+    feature fills one for each group that the person may be in.
+    """
 
     keys: tuple[tuple[str, Any], ...]
-    """Each group's (feature, value)."""
+    """Each group's (feature, value). A feature's groups stand together."""
     member: IntArray
-    """A row for each person and a column for each feature, holding positions in `keys`."""
+    """For each person, the positions in `keys` of the cells that are filled."""
+    chance: FloatArray | None = None
+    """The probability that goes with each entry of `member`. None means that all are 1."""
+    weight: FloatArray | None = None
+    """Each person's sample weight. None means that all are 1."""
+    probable: tuple[str, ...] = ()
+    """The features whose groups are known only as probabilities."""
 
     def take(self, people: IntArray | BoolArray) -> Groups:
         """The same groups, holding only these people."""
-        return Groups(self.keys, self.member[people])
-
-    def masks(self) -> list[BoolArray]:
-        """For each group, who is in it."""
-        return [np.any(self.member == group, axis=1) for group in range(len(self.keys))]
+        return replace(
+            self,
+            member=self.member[people],
+            chance=None if self.chance is None else self.chance[people],
+            weight=None if self.weight is None else self.weight[people],
+        )
 
     @property
-    def sizes(self) -> IntArray:
-        return np.bincount(self.member.ravel(), minlength=len(self.keys))
+    def unweighted(self) -> Groups:
+        """The same groups with every sample weight 1, whose totals count people."""
+        return replace(self, weight=None)
+
+    @cached_property
+    def features(self) -> dict[str, IntArray]:
+        """The positions in `keys` of each feature's groups."""
+        own: dict[str, list[int]] = {}
+        for at, (feature, _) in enumerate(self.keys):
+            own.setdefault(feature, []).append(at)
+        return {feature: np.array(at, dtype=np.intp) for feature, at in own.items()}
+
+    @property
+    def cells(self) -> FloatArray:
+        """The cell of the matrix that goes with each entry of `member`."""
+        chance = np.ones(self.member.shape) if self.chance is None else self.chance
+        return chance if self.weight is None else chance * self.weight[:, None]
+
+    @property
+    def matrix(self) -> sparse.csc_array:
+        """A row for each person and a column for each group. It stores no zeros."""
+        cells = self.cells
+        person, place = np.nonzero(cells)
+        at = person, self.member[person, place]
+        return sparse.csc_array((cells[person, place], at), (len(cells), len(self.keys)))
+
+    def column(self, group: int) -> FloatArray:
+        """One group's column of the matrix."""
+        column: FloatArray = (self.cells * (self.member == group)).sum(axis=1)
+        return column
+
+    @property
+    def rows(self) -> NDArray[Any]:
+        """Numbers that are equal for two people exactly if their rows of the matrix are.
+
+        Sorting people by them gives an order that does not depend on the user's.
+        """
+        is_plain = self.chance is None and self.weight is None
+        return self.member if is_plain else np.hstack([self.member, self.cells])
+
+    def masks(self) -> list[BoolArray]:
+        """For each group, who counts towards it."""
+        return [self.column(group) > 0 for group in range(len(self.keys))]
+
+    @property
+    def sizes(self) -> NDArray[Any]:
+        """Each group's number of people, unweighted. A probable group has its expected number."""
+        if self.chance is None:
+            return np.bincount(self.member.ravel(), minlength=len(self.keys))
+        return self.unweighted.weights
+
+    @property
+    def weights(self) -> FloatArray:
+        """Each group's total weight. It is the denominator that goes with `total`."""
+        return self.total(np.ones(len(self.member)))
 
     def total(self, values: NDArray[Any]) -> FloatArray:
-        """The sum over each group of one value a person."""
-        # Summed in sorted order, so that the order of rows cannot move the last digit.
-        order = np.argsort(values, kind="stable")
-        weights = np.repeat(values[order], self.member.shape[1]).astype(np.float64)
-        total = np.bincount(self.member[order].ravel(), weights, minlength=len(self.keys))
-        return total.astype(np.float64)
+        """The weighted sum over each group of one value a person."""
+        order = self.order_by(values)
+        parts = (self.cells * values[:, None])[order].ravel()
+        return np.bincount(self.member[order].ravel(), parts, len(self.keys)).astype(np.float64)
+
+    def mean(self, values: NDArray[Any]) -> FloatArray:
+        """Each group's weighted mean of the values that are not NaN."""
+        known = ~np.isnan(values)
+        groups = self.take(known)
+        return ratio(groups.total(values[known]), groups.weights)
+
+    def order_by(self, values: NDArray[Any]) -> IntArray:
+        """The order in which to add values up, so that the user's cannot move the last digit."""
+        if self.chance is None and self.weight is None:
+            return np.argsort(values, kind="stable")
+        return np.argsort(row_keys(np.column_stack([values, self.cells])))
 
 
 def comparable(keys: Iterable[tuple[str, Any]], present: BoolArray, small: BoolArray) -> BoolArray:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
 import pandas as pd
+
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_plugin._core.checks import suggestion
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -23,9 +26,9 @@ def percent(value: float) -> str:
     return "-" if pd.isna(value) else f"{value:.0%}"
 
 
-def counted(count: int, one: str, many: str | None = None) -> str:
-    """A count with its noun."""
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
+def counted(count: float, one: str, many: str | None = None) -> str:
+    """A count with its noun. An expected count is rounded."""
+    return f"{whole(count)} {one if whole(count) == '1' else many or one + 's'}"
 
 
 def listed(items: Iterable[Any]) -> str:
@@ -36,3 +39,30 @@ def listed(items: Iterable[Any]) -> str:
 
 def whole(count: float) -> str:
     return "-" if pd.isna(count) else f"{count:,.0f}"
+
+
+def checked_labels(given: Any, names: Iterable[Any]) -> dict[str, str]:
+    """The user's `labels`: the words to show in place of some of these column names."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise InputError(
+            f"labels is a {type(given).__name__}. Give a dict from the names of columns to their "
+            "words, such as {'dti': 'Debt to income'}."
+        )
+    shown = {name: str(name) for name in names}
+    for name, text in given.items():
+        if name not in shown:
+            raise InputError(
+                f"labels names {name!r}, which is not a column. {suggestion(name, shown)}"
+            )
+        if not isinstance(text, str) or not text.strip():
+            raise InputError(f"labels[{name!r}] is {text!r}. Give the column's words as text.")
+        shown[name] = " ".join(text.split())
+    for name in given:
+        if alike := [other for other in shown if other != name and shown[other] == shown[name]]:
+            raise InputError(
+                f"labels would show both {name!r} and {alike[0]!r} as {shown[name]!r}. "
+                "Give each column words of its own."
+            )
+    return {str(name): shown[name] for name in given}

@@ -6,7 +6,6 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import (
     FloatArray,
-    IntArray,
     distinct_rows,
     members_of,
     ratio,
@@ -34,7 +33,7 @@ def charged_burden(space: FeatureSpace, people: FloatArray, recourse: Recourse) 
 
 
 def accuracy_weighted_burden(
-    charged: FloatArray, groups: Groups, positives: IntArray
+    charged: FloatArray, groups: Groups, positives: FloatArray
 ) -> FloatArray:
     """Each group's total burden per actual positive (equation 2)."""
     return ratio(groups.total(charged), positives)

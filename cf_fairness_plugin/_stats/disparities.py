@@ -1,20 +1,67 @@
-"""The tables that compare each two groups of a feature: `gaps` and `disparities`."""
+"""An audit's tables of groups: `by_group`, and `gaps` and `disparities` for pairs of them."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._core.arrays import IntArray, slices
-from cf_fairness_plugin._core.groups import FEWEST, Groups, key_index
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio, slices
+from cf_fairness_plugin._core.groups import FEWEST, key_index
 from cf_fairness_plugin._stats import uncertainty
-from cf_fairness_plugin._stats.sample import Measure, Sample
+from cf_fairness_plugin._stats.comparison import PAIRS_TIMES_STRATA_AT_ONCE, compare, group_means
+from cf_fairness_plugin._stats.measures import APPROVAL, FNR, NO_RECOURSE, Among, Measure
+from cf_fairness_plugin._stats.sample import Sample
 
 UNADJUSTED = "unadjusted_"
+FOUR_FIFTHS = 0.8
+"""The usual line for adverse impact."""
 
 Columns = dict[str, Any]
+
+
+def by_group(sample: Sample) -> pd.DataFrame:
+    """Each group's counts, rates and burdens, with their intervals."""
+    groups, labelled = sample.groups, sample.positive is not None
+    eligible = groups.take(sample.eligible)
+    columns: Columns = {"n_people": groups.sizes}
+    if labelled:
+        columns["n_positives"] = eligible.sizes
+    columns["n_affected"] = groups.take(sample.affected).sizes
+    for measure in sample.table_of_measures:
+        if measure is NO_RECOURSE:
+            if not labelled:
+                columns["rejection_rate"] = groups.mean(sample.values(FNR).values)
+            columns["n_no_recourse"] = groups.take(sample.unserved).sizes
+        names = (measure.column + end for end in ("", "_low", "_high"))
+        columns.update(zip(names, group_means(sample, sample.values(measure)), strict=True))
+    # This is the plain sum, so that it equals `accuracy_weighted_burden` to the last digit.
+    charged = groups.take(sample.affected).total(sample.charged[sample.affected])
+    columns[sample.level] = ratio(charged, eligible.weights)
+    columns["small"] = sample.small
+    table = pd.DataFrame(columns, index=key_index(groups.keys, ["feature", "group"]))
+    return against_references(table, sample.references)
+
+
+def against_references(table: pd.DataFrame, references: IntArray) -> pd.DataFrame:
+    """`by_group` with each group's adverse impact ratio and shortfall."""
+    rate = table[APPROVAL.column].to_numpy()
+    return table.assign(
+        adverse_impact_ratio=ratio(rate, rate[references]),
+        shortfall=table["n_people"].to_numpy() * (rate[references] - rate),
+        is_reference=references == np.arange(len(table)),
+    )
+
+
+def support(sample: Sample) -> pd.DataFrame:
+    """How many people each group's figures really rest on, for each kind of `Among`."""
+    columns = {}
+    for among in get_args(Among):
+        rows = sample.rows(among)
+        columns[f"effective_{among}"] = sample.effective_count(rows)[:, 0].round(6)
+        columns[f"largest_share_{among}"] = sample.largest_share(rows).round(9)
+    return pd.DataFrame(columns, index=key_index(sample.groups.keys, ["feature", "group"]))
 
 
 def compare_groups(sample: Sample) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -22,11 +69,18 @@ def compare_groups(sample: Sample) -> tuple[pd.DataFrame, pd.DataFrame]:
 
     With strata the columns compare like with like, and each has an ``unadjusted_`` twin.
     """
-    one, other = pairs(sample.groups)
-    tables = _compared(sample, one, other, sample.stratum)
-    if sample.stratum is not None:
-        for name, columns in _compared(sample, one, other, None).items():
-            tables[name] |= {UNADJUSTED + column: values for column, values in columns.items()}
+    one, other = sample.pairs
+    strata = {"": sample.stratum} | ({} if sample.stratum is None else {UNADJUSTED: None})
+    parts = {
+        (measure, prefix): _one_measure(sample, measure, stratum)
+        for prefix, stratum in strata.items()
+        for measure in sample.table_of_measures
+    }
+    _correct(list(parts.values()), sample.confidence)
+    tables: dict[str, Columns] = {measure.name: {} for measure in sample.table_of_measures}
+    for (measure, prefix), columns in parts.items():
+        tables[measure.name] |= {prefix + name: values for name, values in columns.items()}
+
     keys = key_index(sample.groups.keys, ["feature", "group"])
     feature, label = keys.codes
     index = pd.MultiIndex(
@@ -42,7 +96,7 @@ def compare_groups(sample: Sample) -> tuple[pd.DataFrame, pd.DataFrame]:
     disparities = pd.DataFrame(
         {
             column: np.column_stack([table[column] for table in tables.values()]).ravel()
-            for column in tables["burden"]
+            for column in tables[APPROVAL.name]
         },
         pd.MultiIndex(
             [*index.levels, pd.Index(list(tables), dtype=object)],
@@ -50,90 +104,115 @@ def compare_groups(sample: Sample) -> tuple[pd.DataFrame, pd.DataFrame]:
             names=[*index.names, "measure"],
         ),
     )
-    approval = disparities.index.codes[-1] == 0
-    for prefix in ("", UNADJUSTED)[: 1 if sample.stratum is None else 2]:
+    approval = disparities.index.get_level_values("measure") == APPROVAL.name
+    for prefix in strata:
         rates = disparities[[f"{prefix}value_group", f"{prefix}value_other"]]
         impact = (rates.min(axis=1) / rates.max(axis=1)).where(approval)
         disparities[f"{prefix}adverse_impact_ratio"] = impact
-    return gaps, disparities
+    gaps = gaps.assign(**{f"{prefix}open": False for prefix in strata})
+    return gaps, with_open_gaps(disparities, keys[sample.references], sample.confidence)
 
 
-def pairs(groups: Groups) -> tuple[IntArray, IntArray]:
-    """Each two groups of each feature, as positions in `groups.keys`."""
-    own = [np.unique(column) for column in groups.member.T]
-    one, other = np.hstack([at[np.array(np.triu_indices(len(at), 1))] for at in own])
-    return one, other
+def with_open_gaps(table: pd.DataFrame, references: pd.MultiIndex, level: float) -> pd.DataFrame:
+    """`disparities` with `open`, which marks a gap that is not found but may not be passed over.
+
+    That is a gap in approvals with the reference which is under four fifths either way, by either
+    estimate, or which is significant before the correction.
+    """
+    sides = (table.index.droplevel([side, "measure"]) for side in ("group", "other"))
+    with_reference = np.logical_or(*(side.isin(references.tolist()) for side in sides))
+    rows = with_reference & (table.index.get_level_values("measure") == APPROVAL.name)
+    marks = {}
+    for prefix in ("", UNADJUSTED) if f"{UNADJUSTED}ratio" in table else ("",):
+        own = {name.removeprefix(prefix): table[name] for name in table if name.startswith(prefix)}
+        under = under_four_fifths(own["ratio"]) | under_four_fifths(own["linear_ratio"])
+        # An audit saved before format 3 may lack the p-value, and then the interval stands in.
+        lacks_p = own["p_uncorrected"].isna() & own["p_value"].notna()
+        unlikely = (own["p_uncorrected"] < 1 - level) | lacks_p & (own["low"] * own["high"] > 0)
+        enough = np.minimum(own["n_group"], own["n_other"]) >= FEWEST
+        marks[f"{prefix}open"] = rows & enough & (under | unlikely) & ~own["significant"]
+    return table.assign(**marks)
 
 
-def _compared(
-    sample: Sample, one: IntArray, other: IntArray, stratum: IntArray | None
-) -> dict[str, Columns]:
-    tables = {
-        name: _one_measure(sample, name, measure, one, other, stratum)
-        for name, measure in sample.measures(stratum).items()
+def under_four_fifths(ratios: Any) -> Any:
+    """Whether the lower of two rates is under four fifths of the higher, given their ratio."""
+    ratios = np.round(ratios, 12)
+    return (ratios < FOUR_FIFTHS) | (ratios > 1 / FOUR_FIFTHS)
+
+
+def _correct(tables: list[Columns], confidence: float) -> None:
+    """Correct the p-values of all the tables together, and keep the findings that survive."""
+    raw = np.array([table["p_value"] for table in tables])
+    corrected = uncertainty.holm(raw.ravel()).reshape(raw.shape)
+    for table, p_value in zip(tables, corrected, strict=True):
+        table["p_value"] = np.where(np.isnan(p_value), table["p_uncorrected"], p_value)
+        table["significant"] &= table["p_value"] < 1 - confidence
+
+
+def _one_measure(sample: Sample, measure: Measure, stratum: IntArray | None) -> Columns:
+    """One measure's columns before the correction.
+
+    `p_value` is NaN where no test was made, and `significant` is False where none could count.
+    """
+    (one, other), values = sample.pairs, sample.values(measure, stratum)
+    result = compare(sample, values, one, other, stratum)
+    tested_rows = ~np.isnan(values.values if values.scores is None else values.scores)
+    present = sample.effective_count(
+        sample.rows("people" if measure.among == "people" else "eligible"), stratum
+    )
+    shared = None if stratum is None else present > 0
+    n_group, n_other = _in_both(sample.head_count(tested_rows, stratum), shared, one, other)
+    small = np.minimum(*_in_both(present, shared, one, other)) < sample.min_group_size
+    figures = {
+        "value_group": result.value_group,
+        "value_other": result.value_other,
+        **dict(zip(("difference", "low", "high"), result.difference, strict=True)),
+        **dict(zip(("ratio", "ratio_low", "ratio_high"), result.ratio, strict=True)),
     }
-    p_values = np.array([np.where(t["small"], np.nan, t["p_value"]) for t in tables.values()])
-    corrected = uncertainty.holm(p_values.ravel()).reshape(p_values.shape)
-    for (name, table), p in zip(tables.items(), corrected, strict=True):
-        # Where nearly all have the same value there is nothing to find, and so nothing to correct.
-        tested = ~table["small"] & (np.minimum(table["n_group"], table["n_other"]) > 0)
-        table["p_value"] = np.where(tested & np.isnan(p), 1, p)
-        table["significant"] = table["p_value"] < 1 - sample.confidence
-        if name not in ("burden", sample.level):
-            table["significant"] &= (table["low"] > 0) | (table["high"] < 0)
-    return tables
-
-
-def _one_measure(
-    sample: Sample,
-    name: str,
-    measure: Measure,
-    one: IntArray,
-    other: IntArray,
-    stratum: IntArray | None,
-) -> Columns:
-    is_rate, is_approval = measure.scores is None, name == "approval_rate"
-    scores = measure.values if measure.scores is None else measure.scores
-    shown = sample.tally(measure.values, stratum)
-    tested = shown if is_rate else sample.tally(scores, stratum)
-    test = uncertainty.exact_test if is_rate and stratum is None else uncertainty.score_test
-    counted = sample.head_count(~np.isnan(scores), stratum)
-    present = counted if is_approval else sample.head_count(sample.eligible, stratum)
-    valued = counted if is_rate else sample.head_count(~np.isnan(measure.values), stratum)
-    overall = uncertainty.mean(shown, measure.top, sample.confidence)
-
-    def columns(a: IntArray, b: IntArray) -> Columns:
-        ours, theirs = overall.take(a), overall.take(b)
-        if stratum is not None:
-            weights = uncertainty.stratum_weights(shown.take(a), shown.take(b))
-            # A figure among people alike is one person's own if only they have any like them.
-            behind = np.minimum(*((valued[at] * (weights > 0)).sum(axis=1) for at in (a, b)))
-            weights[behind.round(6) < FEWEST] = 0
-            ours, theirs = (
-                uncertainty.mean(shown.take(at), measure.top, sample.confidence, weights)
-                for at in (a, b)
-            )
-        gap, times = uncertainty.difference(ours, theirs), uncertainty.quotient(ours, theirs)
-        excess, p = test(tested.take(a), tested.take(b))
-        shared = (present[a] > 0) & (present[b] > 0) | (stratum is None)
-        n_group, n_other, *compared = (
-            (heads[at] * shared).sum(axis=1).round(6).astype(np.int64)
-            for heads in (counted, present)
-            for at in (a, b)
+    linear = {"linear_difference": result.linear_difference, "linear_ratio": result.linear_ratio}
+    if stratum is not None:
+        # A figure among people alike is one person's own if only they have any like them.
+        valued = sample.effective_count(~np.isnan(values.values), stratum)
+        few = np.minimum(*_in_both(valued, valued > 0, one, other)) < FEWEST
+        figures, linear = (
+            {name: np.where(few, np.nan, figure) for name, figure in part.items()}
+            for part in (figures, linear)
         )
-        return {
-            "value_group": ours.value,
-            "value_other": theirs.value,
-            **dict(zip(("difference", "low", "high"), gap, strict=True)),
-            **dict(zip(("ratio", "ratio_low", "ratio_high"), times, strict=True)),
-            "p_value": p,
-            "significant": np.zeros(len(a), dtype=bool),
-            "group_worse_off": (excess < 0 if is_approval else excess > 0) & ~np.isnan(p),
-            "n_group": n_group,
-            "n_other": n_other,
-            "small": np.minimum(*compared) < sample.min_group_size,
-        }
+    p_value = np.where(small, np.nan, result.p_value)
+    # Where nearly all have the same value there is nothing to find, and so nothing to correct.
+    has_figures = _known(sample) | ~np.isnan(result.linear_difference)
+    nothing_to_find = ~small & (np.minimum(n_group, n_other) > 0) & has_figures & np.isnan(p_value)
+    if measure.is_rate:
+        agrees = (figures["low"] > 0) | (figures["high"] < 0)
+    else:
+        agrees = _known(sample) | (linear["linear_difference"] * figures["difference"] > 0)
+    worse = result.excess < 0 if measure.higher_is_better else result.excess > 0
+    return figures | {
+        "p_value": p_value,
+        "significant": agrees,
+        "group_worse_off": worse & ~np.isnan(result.p_value),
+        "n_group": np.rint(n_group).astype(np.int64),
+        "n_other": np.rint(n_other).astype(np.int64),
+        "small": small,
+        "p_uncorrected": np.where(nothing_to_find, 1, p_value),
+        **linear,
+    }
 
-    blocks = slices(max(len(one), 1), shown.count.shape[1], 500_000)
-    parts = [columns(one[block], other[block]) for block in blocks]
-    return {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
+
+def _known(sample: Sample) -> BoolArray:
+    """Which pairs are of groups that are known, and not probable."""
+    groups = sample.groups
+    return np.array([feature not in groups.probable for feature, _ in groups.keys])[sample.pairs[0]]
+
+
+def _in_both(
+    counts: FloatArray, present: BoolArray | None, one: IntArray, other: IntArray
+) -> tuple[FloatArray, FloatArray]:
+    """Each pair's two sums of `counts`, over the strata in which both groups are `present`."""
+    sums = np.zeros((2, len(one)))
+    for block in slices(len(one), counts.shape[1], PAIRS_TIMES_STRATA_AT_ONCE):
+        a, b = one[block], other[block]
+        shared = True if present is None else present[a] & present[b]
+        sums[:, block] = [(counts[at] * shared).sum(axis=1) for at in (a, b)]
+    ours, theirs = sums.round(6)
+    return ours, theirs

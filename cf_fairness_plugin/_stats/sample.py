@@ -1,18 +1,19 @@
-"""The rows that an audit compares, and each measure of them."""
+"""The rows that an audit compares, and each row's value of each measure."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio
-from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups, key_index
-from cf_fairness_plugin._stats import uncertainty
-from cf_fairness_plugin._stats.uncertainty import Estimate, Tally
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio, row_keys
+from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups
+from cf_fairness_plugin._stats.measures import Among, Measure, measures_for
+from cf_fairness_plugin._stats.probable import ProbableGroups
+from cf_fairness_plugin._stats.uncertainty import Estimate, Statistic, Tally
 
 # Tukey's fence for outliers, in interquartile ranges above the upper quartile.
 _FENCE = 1.5
@@ -21,14 +22,16 @@ _FENCE = 1.5
 _BEYOND_LARGEST = 2
 
 
-class Measure(NamedTuple):
-    """A value for each row of the table, or NaN for a row that it leaves out."""
+class Values(NamedTuple):
+    """What is averaged over each group, and what is tested."""
 
     values: FloatArray
-    top: float = 1.0
-    """The largest value to allow for."""
+    """A value for each row of the table, or NaN for a row that does not count."""
+    top: float | None = None
+    """Intervals allow for an unseen value from 0 to this. With None, values may have any sign."""
     scores: FloatArray | None = None
-    """What is tested in their place, so that no one row counts for much. Rates need none."""
+    """What is tested in place of the values, so that no one row counts for much."""
+    is_rate: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,22 +41,30 @@ class Sample:
     groups: Groups
     accepted: BoolArray
     positive: BoolArray | None
-    """Whose true outcome is the favourable one. None where labels play no part."""
+    """Whose true outcome is the favourable one. It is None where labels play no part."""
     burden: FloatArray
-    """0 for those not affected, and infinite for no recourse."""
+    """It is 0 for those who are not affected, and infinite for those with no recourse."""
     charged: FloatArray
-    """What AWB counts."""
+    """The burden as AWB counts it."""
     most_charged: float
-    """What it would count for no recourse."""
+    """What AWB would count for someone with no recourse."""
     person: IntArray | None = None
+    """Rows with the same number belong to one person."""
     stratum: IntArray | None = None
+    """Rows with the same number are alike in every control."""
     confidence: float = 0.95
     min_group_size: int = MIN_GROUP_SIZE
+    named_references: tuple[int, ...] = ()
+    """The groups that the user named as references, as positions in `groups.keys`."""
+
+    @property
+    def table_of_measures(self) -> tuple[Measure, ...]:
+        return measures_for(labelled=self.positive is not None)
 
     @property
     def level(self) -> str:
-        """Without labels the figure is not AWB, so it has another name."""
-        return "burden_per_person" if self.positive is None else "awb"
+        """The name of the measure of `gaps`."""
+        return self.table_of_measures[-1].name
 
     @cached_property
     def eligible(self) -> BoolArray:
@@ -67,90 +78,149 @@ class Sample:
     def served(self) -> BoolArray:
         return self.affected & np.isfinite(self.burden)
 
-    def measures(self, stratum: IntArray | None = None) -> dict[str, Measure]:
-        """The measures of `disparities`, and then that of `gaps`. Ranks are within `stratum`."""
+    @property
+    def unserved(self) -> BoolArray:
+        return self.affected & ~self.served
 
-        def among(rows: BoolArray, values: FloatArray | BoolArray) -> FloatArray:
-            return np.where(rows, values, np.nan)
+    @property
+    def small(self) -> BoolArray:
+        """The groups whose effective number of eligible people is under `min_group_size`."""
+        return self.effective_count(self.eligible)[:, 0].round(6) < self.min_group_size
 
-        # Rounded, so that equal burdens tie whatever sum they came from.
-        burden = pd.Series(among(self.affected, self.burden.round(12)))
-        by_stratum = burden.groupby(np.zeros(len(burden)) if stratum is None else stratum)
-        rank = ((by_stratum.rank() - 0.5) / by_stratum.transform("count")).to_numpy()
-        charged = among(self.eligible, self.charged)
-        measures = {
-            "approval_rate": Measure(self.accepted.astype(float)),
-            "fnr": Measure(among(self.eligible, self.affected)),
-            "no_recourse_rate": Measure(among(self.affected, ~self.served)),
-            "burden": Measure(
-                among(self.served, self.burden),
-                _BEYOND_LARGEST * self.burden[self.served].max(initial=0),
-                rank,
-            ),
-            self.level: Measure(
-                charged,
-                max(self.most_charged, self.charged.max(initial=0)),
-                np.minimum(charged, _fence(self.charged[self.affected])),
-            ),
-        }
-        if self.positive is None:
-            del measures["fnr"]
-        return measures
+    def rows(self, among: Among) -> BoolArray:
+        """The rows that count."""
+        return np.ones_like(self.accepted) if among == "people" else getattr(self, among)
+
+    def values(self, measure: Measure, stratum: IntArray | None = None) -> Values:
+        """Each row's value of a measure. Ranks are taken within `stratum`."""
+        own = getattr(self, measure.value)
+        values = np.where(self.rows(measure.among), own, np.nan)
+        largest = float(np.nanmax(values, initial=0))
+        if measure.test == "rank":
+            # Those with no recourse are ranked last. Rounding lets equal burdens tie.
+            ranked = pd.Series(np.where(self.affected, own.round(12), np.nan))
+            alike = ranked.groupby(np.zeros(len(own)) if stratum is None else stratum)
+            rank = (alike.rank() - 0.5) / alike.transform("count")
+            return Values(values, _BEYOND_LARGEST * largest, rank.to_numpy())
+        if measure.test == "fenced mean":
+            scores = np.minimum(values, _fence(own[self.affected]))
+            return Values(values, max(self.most_charged, largest), scores)
+        return Values(values, 1.0, is_rate=True)
+
+    def measures(self, stratum: IntArray | None = None) -> dict[str, Values]:
+        """The values of every measure, by its name."""
+        return {one.name: self.values(one, stratum) for one in self.table_of_measures}
+
+    @cached_property
+    def references(self) -> IntArray:
+        """Each group's reference: the one named for its feature, or else the feature's largest."""
+        weights, reference = self.groups.weights, np.zeros(len(self.groups.keys), dtype=np.intp)
+        for own in self.groups.features.values():
+            named = np.intersect1d(own, self.named_references)
+            # Groups that differ only by rounding tie, so the scale of the weights cannot matter.
+            largest = np.argmax(weights[own] >= weights[own].max() * (1 - 1e-9))
+            reference[own] = named[0] if len(named) else own[largest]
+        return reference
+
+    @cached_property
+    def pairs(self) -> tuple[IntArray, IntArray]:
+        """The groups to compare: each with its feature's named reference, or else every two."""
+        parts = []
+        for own in self.groups.features.values():
+            if (reference := self.references[own[0]]) in self.named_references:
+                others = own[own != reference]
+                parts.append(np.stack([others, np.full_like(others, reference)]))
+            else:
+                parts.append(own[np.array(np.triu_indices(len(own), 1))])
+        one, other = np.hstack(parts)
+        return one, other
+
+    def mean(self, values: FloatArray, group: int | None = None) -> Statistic:
+        """The weighted mean of the values that are not NaN, over everyone or over one group."""
+        weight = self.groups.weight if group is None else self.groups.column(group)
+        return Statistic.mean(values, weight)
+
+    def interval(self, statistic: Statistic) -> Estimate:
+        """A statistic of these rows, with its interval."""
+        return statistic.estimate(self.person, self.confidence)
 
     def tally(self, values: FloatArray, stratum: IntArray | None = None) -> Tally:
-        """Each group's sums of the values that are not NaN."""
+        """Each known group's sums of the values that are not NaN. Probable groups get zeros."""
         rows = np.flatnonzero(~np.isnan(values))
         stratum = np.zeros(len(values), dtype=np.intp) if stratum is None else stratum
         person = rows if self.person is None else self.person[rows]
         strata = int(stratum.max(initial=0)) + 1
-        return Tally.of(values[rows], self.groups.take(rows), stratum[rows], strata, person)
+        return Tally.of(values[rows], self._known.take(rows), stratum[rows], strata, person)
+
+    def probable(self, stratum: IntArray | None = None) -> list[ProbableGroups]:
+        """The groups of each probable feature. `stratum` is None or the sample's own."""
+        return self._probable if stratum is None else self._probable_in_strata
 
     def head_count(self, rows: BoolArray, stratum: IntArray | None = None) -> FloatArray:
         """The people among these rows, by group and stratum. A person counts once in a group."""
-        stratum = np.zeros(len(rows), dtype=np.intp) if stratum is None else stratum
-        strata, member = int(stratum.max(initial=0)) + 1, self.groups.member[rows]
-        share = np.ones(member.shape)
+        groups = self.groups.take(rows).unweighted
+        heads = groups.cells
         if self.person is not None:
-            key = (member * len(rows) + self.person[rows, None]).ravel()
+            key = (groups.member * len(rows) + self.person[rows, None]).ravel()
             _, owner, copies = np.unique(key, return_inverse=True, return_counts=True)
-            share = 1 / copies[owner]
-        cell, size = member * strata + stratum[rows, None], len(self.groups.keys) * strata
-        return np.bincount(cell.ravel(), share.ravel(), size).astype(float).reshape(-1, strata)
+            heads = heads / copies[owner].reshape(heads.shape)
+        return self._by_cell(heads, rows, stratum)
 
+    def effective_count(self, rows: BoolArray, stratum: IntArray | None = None) -> FloatArray:
+        """`head_count`, lowered by Kish's formula where sample weights are unequal."""
+        heads = self.head_count(rows, stratum)
+        if self.groups.weight is None:
+            return heads
+        chance, weight = self.groups.take(rows).unweighted.cells, self.groups.weight[rows, None]
+        count, total, squares = (self._by_cell(chance * weight**k, rows, None) for k in range(3))
+        effective: FloatArray = heads * np.nan_to_num(ratio(total**2, count * squares))
+        return effective
 
-def by_group(sample: Sample) -> pd.DataFrame:
-    """Each group's counts, rates and burdens, with their intervals."""
-    groups, level, labelled = sample.groups, sample.level, sample.positive is not None
-    sizes, affected, served = (
-        groups.take(rows).sizes for rows in (sample.eligible, sample.affected, sample.served)
-    )
-    means = {
-        name: uncertainty.mean(sample.tally(measure.values), measure.top, sample.confidence)
-        for name, measure in sample.measures().items()
-    }
+    def largest_share(self, rows: BoolArray) -> FloatArray:
+        """The largest share of each group's weight, among these rows, that one person has."""
+        groups = self.groups.take(rows)
+        group, cells = groups.member.ravel(), groups.cells.ravel()
+        if self.person is not None:
+            key = (groups.member * len(rows) + self.person[rows, None]).ravel()
+            key, owner = np.unique(key, return_inverse=True)
+            group, cells = key // len(rows), np.bincount(owner, cells)
+        largest = np.zeros(len(groups.keys))
+        np.maximum.at(largest, group, cells)
+        return ratio(largest, np.bincount(group, cells, len(largest)))
 
-    def with_interval(name: str, estimate: Estimate) -> dict[str, FloatArray]:
-        return dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
+    def _by_cell(self, cells: FloatArray, rows: BoolArray, stratum: IntArray | None) -> FloatArray:
+        """Sums by group and stratum. `cells` has the shape of these rows of `groups.member`."""
+        strata = 1 if stratum is None else int(stratum.max(initial=0)) + 1
+        cell = self.groups.member[rows] * strata + (0 if stratum is None else stratum[rows, None])
+        sums = np.bincount(cell.ravel(), cells.ravel(), len(self.groups.keys) * strata)
+        return sums.astype(float).reshape(-1, strata)
 
-    # The plain sum, so that it equals `accuracy_weighted_burden` to the last digit.
-    exact = ratio(groups.total(sample.charged), sizes)
-    columns = {
-        "n_people": groups.sizes,
-        **({"n_positives": sizes} if labelled else {}),
-        "n_affected": affected,
-        **with_interval("approval_rate", means["approval_rate"]),
-        **(
-            with_interval("fnr", means["fnr"])
-            if labelled
-            else {"rejection_rate": ratio(affected, sizes)}
-        ),
-        "n_no_recourse": affected - served,
-        **with_interval("no_recourse_rate", means["no_recourse_rate"]),
-        **with_interval("mean_burden", means["burden"]),
-        **with_interval(level, means[level]._replace(value=exact)),
-        "small": sample.head_count(sample.eligible)[:, 0].round(6) < sample.min_group_size,
-    }
-    return pd.DataFrame(columns, index=key_index(groups.keys, ["feature", "group"]))
+    @cached_property
+    def _known(self) -> Groups:
+        groups = self.groups
+        if not groups.probable:
+            return groups
+        known = [groups.keys[at][0] not in groups.probable for at in groups.member[0]]
+        return replace(groups, member=groups.member[:, known], chance=None, probable=())
+
+    @cached_property
+    def _probable(self) -> list[ProbableGroups]:
+        return self._probable_in(None)
+
+    @cached_property
+    def _probable_in_strata(self) -> list[ProbableGroups]:
+        return self._probable_in(self.stratum)
+
+    def _probable_in(self, stratum: IntArray | None) -> list[ProbableGroups]:
+        if not self.groups.probable:
+            return []
+        # Rows are added up in an order of their own, so that the user's cannot move a digit.
+        parts = self.accepted, self.eligible, self.burden, self.person, stratum, self.groups.rows
+        order = np.argsort(row_keys(np.column_stack([part for part in parts if part is not None])))
+        return [
+            ProbableGroups.of(self.groups, feature, order, self.person, stratum, self.confidence)
+            for feature in self.groups.probable
+        ]
 
 
 def _fence(values: FloatArray) -> float:

@@ -1,7 +1,8 @@
-"""Intervals on groups' means, and tests of the gaps between them.
+"""Intervals on groups' means, and tests of the gaps between them. Nothing is resampled.
 
-Every figure is a mean of one value a row, so all that follows needs only each group's count, sum
-and sum of squares. Nothing is resampled, and all pairs of groups are done at once.
+Groups that share no rows need only their count, sum and sum of squares, which a `Tally` holds, so
+all pairs of them are done at once. Figures that share rows, such as two models' on one table, need
+each row's part in their error, which a `Statistic` holds.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, ndtr
+from scipy.special import betaincinv, ndtr, ndtri
 
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, ratio
 from cf_fairness_plugin._core.groups import Groups
@@ -33,6 +34,81 @@ class Estimate(NamedTuple):
         return Estimate(*(part[at] for part in self))
 
 
+class Comparison(NamedTuple):
+    """The means of some pairs of groups, with an entry for each pair."""
+
+    value_group: FloatArray
+    value_other: FloatArray
+    difference: Estimate
+    ratio: Estimate
+    linear_difference: FloatArray
+    linear_ratio: FloatArray
+    """Both are by regression, so they differ from the plain ones only for probable groups."""
+    excess: FloatArray
+    """It is positive where the test finds the first group's values higher."""
+    p_value: FloatArray
+    """It is two-sided and uncorrected, and NaN where the values do not vary enough for a test."""
+
+    @classmethod
+    def unknown(cls, pairs: int) -> Comparison:
+        """A comparison to be filled in."""
+        parts = np.full((12, pairs), np.nan)
+        return cls(parts[0], parts[1], Estimate(*parts[2:5]), Estimate(*parts[5:8]), *parts[8:])
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A figure, and each row's part in its sampling error (the delta method).
+
+    In a difference of two statistics of the same rows, what they agree on adds no noise.
+    """
+
+    value: float
+    influence: FloatArray
+
+    @classmethod
+    def mean(cls, values: FloatArray, weight: FloatArray | None = None) -> Statistic:
+        """The weighted mean of the values that are not NaN."""
+        weight = np.where(np.isnan(values), 0, 1 if weight is None else weight)
+        values, total = np.nan_to_num(values), np.sort(weight).sum()
+        if not total:
+            return cls(np.nan, np.full(len(values), np.nan))
+        value = float(np.sort(weight * values).sum() / total)
+        return cls(value, weight * (values - value) / total)
+
+    def __sub__(self, other: Statistic) -> Statistic:
+        return Statistic(self.value - other.value, self.influence - other.influence)
+
+    def __truediv__(self, other: Statistic) -> Statistic:
+        below = other.value or np.nan
+        value = self.value / below
+        return Statistic(value, (self.influence - value * other.influence) / below)
+
+    def estimate(self, person: IntArray | None, confidence: float) -> Estimate:
+        """The figure with its normal interval. Rows with the same `person` are one draw."""
+        parts = self.influence if person is None else np.bincount(person, self.influence)
+        margin = z_for(confidence) * np.sqrt(np.sort(parts**2).sum())
+        return Estimate(*(self.value + np.array([0, -margin, margin])))
+
+
+def covariance(influence: FloatArray, person: IntArray | None) -> FloatArray:
+    """The sandwich covariance of several figures, from a column of influence for each."""
+    parts = influence if person is None else sums_by(person, influence)
+    return parts.T @ parts
+
+
+def sums_by(label: IntArray, values: FloatArray) -> FloatArray:
+    """For each label from 0 up, the sum of the rows of `values` that have it."""
+    if values.ndim == 1:
+        return np.bincount(label, values).astype(np.float64, copy=False)
+    return np.column_stack([sums_by(label, column) for column in values.T])
+
+
+def z_for(confidence: float) -> float:
+    """How many standard errors a normal interval reaches to each side."""
+    return float(ndtri((1 + confidence) / 2))
+
+
 @dataclass(frozen=True)
 class Tally:
     """A row for each group and a column for each stratum, counted in independent draws."""
@@ -40,64 +116,92 @@ class Tally:
     count: FloatArray
     total: FloatArray
     squares: FloatArray
+    weight_a_draw: FloatArray | float = 1.0
+    """How much weight makes one draw."""
 
     @classmethod
     def of(
         cls, values: FloatArray, groups: Groups, stratum: IntArray, strata: int, person: IntArray
     ) -> Tally:
-        """Add up one value a row. Rows with the same `person` are one draw."""
-        # Summed in sorted order, so that the order of rows cannot move the last digit.
-        order, width = np.argsort(values, kind="stable"), groups.member.shape[1]
-        group = groups.member[order].ravel()
+        """Add up one value a row, with its weight. Rows with the same `person` are one draw."""
+        shape, width = (len(groups.keys), strata), groups.member.shape[1]
+        order = groups.order_by(values) if width else np.zeros(0, dtype=np.intp)
+        group, weight = groups.member[order].ravel(), groups.cells[order].ravel()
         values = values[order].repeat(width)
         stratum, person = stratum[order].repeat(width), person[order].repeat(width)
-        shape = len(groups.keys), strata
-        worth = 1 / _design_effect(values, group, person, shape[0])[:, None]
-        sums = (
-            np.bincount(group * strata + stratum, values**power, shape[0] * strata)
-            for power in range(3)
+        cell = group * strata + stratum
+        count, total, squares, weight_squares = (
+            np.bincount(cell, part, shape[0] * strata).reshape(shape)
+            for part in (weight, weight * values, weight * values**2, weight**2)
         )
-        return cls(*(worth * part.reshape(shape) for part in sums))
+        # By Kish's formula, unequal weights are worth fewer draws than equal ones.
+        kish = np.nan_to_num(ratio(weight_squares, count), nan=1)
+        expected = kish.ravel()[cell] * weight
+        effect = kish * _design_effect(values, weight, expected, group, person, shape[0])[:, None]
+        return cls(count / effect, total / effect, squares / effect, effect)
+
+    @property
+    def weight(self) -> FloatArray:
+        """Each cell's total weight, which without sample weights is its number of rows."""
+        return self.count * self.weight_a_draw
 
     def take(self, groups: IntArray) -> Tally:
-        return Tally(self.count[groups], self.total[groups], self.squares[groups])
+        effect = np.broadcast_to(self.weight_a_draw, self.count.shape)
+        return Tally(self.count[groups], self.total[groups], self.squares[groups], effect[groups])
 
     def spread(self, centre: FloatArray) -> FloatArray:
         """Each cell's sum of squares about `centre`."""
         return np.maximum(self.squares - 2 * centre * self.total + self.count * centre**2, 0)
 
 
-def _design_effect(values: FloatArray, group: IntArray, person: IntArray, size: int) -> FloatArray:
-    """How many of a group's rows make one draw: by Kish's formula, or as observed if more."""
+def _design_effect(
+    values: FloatArray,
+    weight: FloatArray,
+    expected: FloatArray,
+    group: IntArray,
+    person: IntArray,
+    size: int,
+) -> FloatArray:
+    """How much more each group's mean varies than Kish's formula for its weights says.
+
+    It is the larger of two factors: what it would be if a person's rows were all alike, and what
+    is observed. `expected` is each row's part in the variance by that formula.
+    """
     people = int(person.max(initial=0)) + 1
-    keys, owner, rows = np.unique(group * people + person, return_inverse=True, return_counts=True)
-    if len(keys) == len(values):
+    keys, owner = np.unique(group * people + person, return_inverse=True)
+    if len(keys) == len(values) and (weight == 1).all():
         return np.ones(size)
-    count = np.bincount(group, minlength=size)
-    residual = values - ratio(np.bincount(group, values, size), count)[group]
-    together = np.bincount(owner, residual) ** 2
-    order, apart = np.argsort(together, kind="stable"), np.bincount(group, residual**2, size)
-    observed = ratio(np.bincount(keys[order] // people, together[order], size), apart)
-    kish = ratio(np.bincount(keys // people, rows**2, size), count)
-    effect: FloatArray = np.fmax(np.fmax(kish, np.where(apart > _ROUNDING, observed, 1)), 1)
+
+    def by_person(parts: FloatArray) -> FloatArray:
+        together = np.bincount(owner, parts) ** 2
+        order = np.argsort(together, kind="stable")
+        return np.bincount(keys[order] // people, together[order], size).astype(np.float64)
+
+    means = ratio(np.bincount(group, weight * values, size), np.bincount(group, weight, size))
+    residual = values - np.nan_to_num(means)[group]
+    apart, scale = (np.bincount(group, expected * own**2, size) for own in (residual, values))
+    observed = np.where(apart > _ROUNDING * scale, ratio(by_person(weight * residual), apart), 1)
+    all_alike = ratio(by_person(weight), np.bincount(group, weight**2, size))
+    effect: FloatArray = np.fmax(np.fmax(all_alike, observed), 1)
     return effect
 
 
-def stratum_weights(one: Tally, other: Tally) -> FloatArray:
-    """Mantel and Haenszel's weights, which are 0 where a stratum lacks either group."""
-    return np.nan_to_num(ratio(one.count * other.count, one.count + other.count))
+def stratum_weights(one: FloatArray, other: FloatArray) -> FloatArray:
+    """Mantel and Haenszel's weights from two groups' own. They are 0 where either is absent."""
+    return np.nan_to_num(ratio(one * other, one + other))
 
 
 def mean(
-    tally: Tally, top: float, confidence: float, weights: FloatArray | None = None
+    tally: Tally, top: float | None, confidence: float, weights: FloatArray | None = None
 ) -> Estimate:
     """Each group's mean of values from 0 to `top`, with its strata mixed by `weights`.
 
     The interval is the Bayesian bootstrap's, after one more person is added at 0 for its low end
     and at `top` for its high end. So it allows for a rare, large value that the sample lacks. A
     beta distribution stands in for the draws. For a rate it is Clopper and Pearson's interval.
+    With no `top` the values may have any sign, and the interval is the normal one.
     """
-    weights = tally.count if weights is None else weights
+    weights = tally.weight if weights is None else weights
     share = ratio(weights, weights.sum(axis=1, keepdims=True))
     first, second = (np.nan_to_num(ratio(a, tally.count)) for a in (tally.total, tally.squares))
     value, square = (share * first).sum(axis=1), (share * second).sum(axis=1)
@@ -107,31 +211,44 @@ def mean(
     left = np.where(variance > _ROUNDING * square, ratio(within, variance), 1)
     draws = ratio(np.ones(len(value)), np.nansum(ratio(share**2, tally.count), axis=1))
     draws /= np.clip(left, 1 - _MOST_EXPLAINED, 1)
-    top = top or 1.0
+    if top is None:
+        margin = z_for(confidence) * np.sqrt(ratio(variance, draws - 1))
+        return Estimate(value, value - margin, value + margin)
+    most = top or 1.0
 
     def end(added: float, level: float) -> FloatArray:
-        centre, power = ((draws * m + added) / (draws + 1) for m in (value / top, square / top**2))
+        centre, power = (
+            (draws * m + added) / (draws + 1) for m in (value / most, square / most**2)
+        )
         spread = (power - centre**2) / (draws + 2)
         varies = spread > _ROUNDING * centre**2 / (draws + 2)
         size = ratio(centre * (1 - centre), np.where(varies, spread, 0)) - 1
-        return top * np.where(varies, betaincinv(centre * size, (1 - centre) * size, level), centre)
+        quantile = betaincinv(centre * size, (1 - centre) * size, level)
+        return most * np.where(varies, quantile, centre)
 
     tail = (1 - confidence) / 2
     return Estimate(value, np.minimum(end(0, tail), value), np.maximum(end(1, 1 - tail), value))
 
 
-def difference(one: Estimate, other: Estimate) -> Estimate:
+def difference(one: Estimate, other: Estimate, correlation: FloatArray | float = 0) -> Estimate:
     """`one` less `other`, with Newcombe's interval from their own."""
+
+    def margin(ours: FloatArray, theirs: FloatArray) -> FloatArray:
+        with np.errstate(invalid="ignore"):
+            shared = np.nan_to_num(2 * correlation * ours * theirs, posinf=0, neginf=0)
+        return np.sqrt(np.maximum(ours**2 + theirs**2 - shared, 0))
+
     value = one.value - other.value
-    below = np.hypot(one.value - one.low, other.high - other.value)
-    above = np.hypot(one.high - one.value, other.value - other.low)
+    below = margin(one.value - one.low, other.high - other.value)
+    above = margin(one.high - one.value, other.value - other.low)
     return Estimate(value, value - below, value + above)
 
 
-def quotient(one: Estimate, other: Estimate) -> Estimate:
+def quotient(one: Estimate, other: Estimate, correlation: FloatArray | float = 0) -> Estimate:
     """`one` over `other`: `difference` on a log scale, or the ends' ratios where either is 0."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        _, low, high = np.exp(difference(Estimate(*np.log(one)), Estimate(*np.log(other))))
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        logs = Estimate(*np.log(one)), Estimate(*np.log(other))
+        _, low, high = np.exp(difference(*logs, correlation))
         positive = (one.value > 0) & (other.value > 0)
         return Estimate(
             one.value / other.value,

@@ -70,14 +70,18 @@ def test_within_strata_the_test_and_the_ratio_are_mantel_and_haenszels():
     )
     a, b = tally(one, stratum), tally(other, stratum)
     assert uncertainty.score_test(a, b)[1] == pytest.approx(expected.test_null_odds().pvalue)
-    means = (uncertainty.mean(t, 1, 0.95, uncertainty.stratum_weights(a, b)) for t in (a, b))
+    means = (
+        uncertainty.mean(t, 1, 0.95, uncertainty.stratum_weights(a.count, b.count)) for t in (a, b)
+    )
     assert uncertainty.quotient(*means).value == pytest.approx(expected.riskratio_pooled)
 
 
 def test_someone_with_many_rows_is_one_draw():
     values = np.random.default_rng(0).random(30)
     thrice = tally(values.repeat(3), person=np.arange(30).repeat(3))
-    np.testing.assert_allclose(*(list(vars(one).values()) for one in (thrice, tally(values))))
+    np.testing.assert_allclose(
+        *([one.count, one.total, one.squares] for one in (thrice, tally(values)))
+    )
     crowd = tally([1] * 500 + [0] * 100, person=np.array([0] * 500 + [*range(1, 101)]))
     assert crowd.total[0, 0] < 3
 

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import shutil
+import stat
 import tempfile
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -14,13 +15,18 @@ from typing import Any
 from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_plugin._audit.record import FORMAT_VERSION, AuditInfo, Record
 from cf_fairness_plugin._audit.saved.frames import read_frame, write_frame
-from cf_fairness_plugin._audit.saved.migration import from_version_1, from_version_2
+from cf_fairness_plugin._audit.saved.migration import migrated
 
 FORMAT = "cf-fairness-audit"
 
 _TABLES = [field.name for field in fields(Record) if field.name != "info"]
 _COUNTS = {field.name for field in fields(AuditInfo) if field.type in ("int", "int | None")}
 _UNREADABLE = AttributeError, LookupError, TypeError, ValueError, NotImplementedError
+_WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+
+
+class ReadOnlyError(InputError, PermissionError):
+    """A path that the user gave is a file that may not be written."""
 
 
 def save(record: Record, path: str | os.PathLike[str]) -> None:
@@ -75,6 +81,12 @@ def write_atomically(path: str | os.PathLike[str], text: str) -> None:
     target = Path(os.path.realpath(path))
     if not target.parent.is_dir() or target.is_dir():
         raise InputError(f"path={os.fspath(path)!r} must name a file in a folder that exists.")
+    # Replacing needs only the folder's permission, and an administrator passes any test of access.
+    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & _WRITABLE):
+        raise ReadOnlyError(
+            f"path={os.fspath(path)!r} is a read-only file, so it was not replaced. "
+            "Give another name, or make the file writable."
+        )
     # A file of its own in a private folder gets the usual permissions, unlike a temporary file.
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".cfp-") as folder:
         draft = Path(folder, "draft")
@@ -96,11 +108,9 @@ def _record(audit: Any, version: Any) -> Record:
     info: dict[str, Any] = dict(audit["info"])
     # A tool that reformats JSON may write 1 as 1.0.
     info.update({name: int(info[name]) for name in _COUNTS if info.get(name) is not None})
-    if version == 1:
-        return from_version_1(info, {k: read_frame(v) for k, v in audit["tables"].items()})
-    if version == 2:
-        return from_version_2(info, {k: read_frame(v) for k, v in audit["tables"].items()})
-    tables = {table: read_frame(audit["tables"][table]) for table in _TABLES}
+    tables = {name: read_frame(table) for name, table in audit["tables"].items()}
+    if version < FORMAT_VERSION:
+        return migrated(info, tables, version)
     return Record(info=AuditInfo(**info), **tables)
 
 

@@ -1,7 +1,12 @@
-"""Open audits saved in earlier format versions. Version 1 used the authors' definition."""
+"""Open audits saved in earlier format versions. Every saved figure stays as it was.
+
+A file goes through each later version in turn. A new field of `AuditInfo` or table of `Record` is
+one line in the last step.
+"""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,47 +14,112 @@ import pandas as pd
 
 from cf_fairness_plugin._advice.common_changes import common_changes
 from cf_fairness_plugin._audit.knockouts import no_knockouts
-from cf_fairness_plugin._audit.record import AuditInfo, Record, special_values
+from cf_fairness_plugin._audit.record import AuditInfo, Record, row_tables, special_values
 from cf_fairness_plugin._audit.subgroups.actions import no_actions
 from cf_fairness_plugin._audit.withheld import repeats
+from cf_fairness_plugin._core.arrays import IntArray
 from cf_fairness_plugin._core.groups import Groups
-from cf_fairness_plugin._stats.disparities import compare_groups
-from cf_fairness_plugin._stats.sample import Sample, by_group
+from cf_fairness_plugin._stats import disparities
+from cf_fairness_plugin._stats.measures import APPROVAL
+from cf_fairness_plugin._stats.sample import Sample
 from cf_fairness_plugin._table.labels import in_order
 from cf_fairness_plugin._table.sensitive import with_intersections
 
-_VERSION_1: dict[str, Any] = {
-    "first_format": 1,
-    "cost": "range",
-    "overshoot": 0.0,
-    "max_burden": None,
-    "search_reason": "",
-    "share": "points",
-    "max_subgroups": None,
-    "max_changes": 3,
-}
-_NOT_RECORDED: dict[str, Any] = dict.fromkeys(
+Info = dict[str, Any]
+Tables = dict[str, pd.DataFrame]
+
+_NOT_IN_VERSION_1 = (
     "person_id model cutoff accuracy n_labelled n_training model_fingerprint table_fingerprint "
-    "training_fingerprint".split()
-)
+    "training_fingerprint max_burden max_subgroups"
+).split()
 
 
-def from_version_1(saved_info: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Record:
-    """Every saved figure stays as it was. New tables and columns are worked out from them."""
-    info = _with_policy(saved_info | _VERSION_1 | _NOT_RECORDED | {"controls": []}, tables)
-    people, new = tables["people"], no_actions()
-    found = (people["status"] == "found").to_numpy()
+def migrated(info: Info, tables: Tables, version: int) -> Record:
+    """The record of a file in an earlier version."""
+    for step in (_to_version_2, _to_version_3)[int(version) - 1 :]:
+        new_info, new_tables = step(info, tables)
+        info, tables = info | new_info, tables | new_tables
+    return Record(info=AuditInfo(**info), **tables)
+
+
+def _to_version_3(info: Info, tables: Tables) -> tuple[Info, Tables]:
+    """What version 3 added, as it was for every audit before."""
+    sample, served = _sample(info, tables, "least_"), tables["counterfactuals"].index
+    new_info: Info = {
+        # Of the other classes, only those that somebody was given are known.
+        "unfavorable_labels": in_order(tables["queries"][info["outcome"]].unique()),
+        "cutoff_kind": None if info["cutoff"] is None else "probability",
+        "knockouts": {},
+        "reference": {},
+        "sample_weight": None,
+        "group_probabilities": {},
+        "labels": {},
+        "date": None,
+    }
+    new_tables = {
+        "knockouts": no_knockouts(),
+        "outcomes": pd.DataFrame({"outcome": [info["favorable_label"]] * len(served)}, served),
+        **row_tables(sample),
+        **_with_references(info, tables, sample),
+    }
+    return new_info, new_tables
+
+
+def _with_references(info: Info, tables: Tables, sample: Sample) -> Tables:
+    """The tables of groups, with the columns that version 3 added."""
+    new = {
+        name: disparities.against_references(tables[name], sample.references)
+        for name in ("by_group", "least_by_group")
+    }
+    prefixes = ("", disparities.UNADJUSTED) if info["controls"] else ("",)
+    least_gaps, parts = disparities.compare_groups(sample)
+    gaps, _ = disparities.compare_groups(_sample(info, tables, ""))
+    for name, fresh in (("gaps", gaps), ("least_gaps", least_gaps), ("disparities", parts)):
+        table, columns = tables[name], {}
+        for prefix in prefixes:
+            # Neither each row's stratum nor its person was saved, and tests with them need both.
+            can_test = prefix == prefixes[-1] and not info["person_id"]
+            own = fresh["p_uncorrected"].reindex(table.index) if can_test else np.nan
+            columns[f"{prefix}p_uncorrected"] = own
+            columns[f"{prefix}linear_difference"] = table[f"{prefix}difference"]
+            columns[f"{prefix}linear_ratio"] = table[f"{prefix}ratio"]
+            columns[f"{prefix}open"] = False
+        new[name] = table.assign(**columns)
+    is_reference = new["by_group"]["is_reference"]
+    new["disparities"] = disparities.with_open_gaps(
+        new["disparities"], is_reference.index[is_reference], info["confidence"]
+    )
+    return new
+
+
+def _to_version_2(info: Info, tables: Tables) -> tuple[Info, Tables]:
+    """Version 1 used the authors' definition of burden. New tables are worked out from its own."""
+    new_info: Info = dict.fromkeys(_NOT_IN_VERSION_1) | {
+        "first_format": 1,
+        "cost": "range",
+        "overshoot": 0.0,
+        "search_reason": "",
+        "share": "points",
+        "max_changes": 3,
+        "controls": [],
+    }
+    info, people, level = info | new_info, tables["people"], info["measure"]
+    new = no_actions() | {"special_values": special_values({}), "repeats": repeats(None)}
     for prefix in ("", "least_"):
         sample = _sample(info, tables, prefix)
-        gaps, disparities = compare_groups(sample)
-        groups = by_group(sample).assign(**{f"{info.measure}_{e}": np.nan for e in ("min", "max")})
-        if info.measure == "awb":
+        gaps, new["disparities"] = disparities.compare_groups(sample)
+        groups = disparities.by_group(sample).assign(
+            **{f"{level}_min": np.nan, f"{level}_max": np.nan}
+        )
+        if level == "awb":
             # How many were rightly rejected was not saved, and so neither were approval rates.
-            groups[["approval_rate", "approval_rate_low", "approval_rate_high"]] = np.nan
-            disparities = disparities.drop("approval_rate", level="measure", errors="ignore")
+            groups[groups.filter(like=APPROVAL.column).columns] = np.nan
+            parts = new["disparities"]
+            new["disparities"] = parts.drop(APPROVAL.name, level="measure", errors="ignore")
         gaps["group_worse_off"] = tables[f"{prefix}gaps"]["difference"].to_numpy() > 0
         new[f"{prefix}by_group"] = _widened(tables[f"{prefix}by_group"], groups)
         new[f"{prefix}gaps"] = _widened(tables[f"{prefix}gaps"], gaps)
+    found = (people["status"] == "found").to_numpy()
     new["people"] = people.assign(
         holds=found,
         lower_bound=np.select(
@@ -59,74 +129,68 @@ def from_version_1(saved_info: dict[str, Any], tables: dict[str, pd.DataFrame]) 
         obstacles=pd.Series([""] * len(people), dtype=str).array,
     )
     # A selection's file does not hold the advice at the least burden.
-    known = slice(None if info.is_least_burden else 0)
+    known = slice(None if info["objective"] == "burden" and info["alpha"] == 1 else 0)
     before, parts = (tables[name][found].iloc[known] for name in ("before", "feature_burden"))
     new["common_changes"] = common_changes(before, tables["after"].iloc[known], parts, None, {})
-    new["special_values"] = special_values({})
-    new |= _policy_tables(info, tables)
-    return Record(info=info, disparities=disparities, repeats=repeats(None), **(tables | new))
-
-
-def from_version_2(saved_info: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Record:
-    """Every saved figure stays as it was."""
-    info = _with_policy(saved_info, tables)
-    return Record(info=info, **tables, **_policy_tables(info, tables))
-
-
-def _with_policy(info: dict[str, Any], tables: dict[str, pd.DataFrame]) -> AuditInfo:
-    """Before version 3, a model had no knock-outs, and a cut-off was always a probability."""
-    return AuditInfo(
-        **info,
-        # Of the other classes, only those that somebody was given are known.
-        unfavorable_labels=in_order(tables["queries"][info["outcome"]].unique()),
-        cutoff_kind=None if info["cutoff"] is None else "probability",
-        knockouts={},
-    )
-
-
-def _policy_tables(info: AuditInfo, tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    served = tables["counterfactuals"].index
-    outcomes = pd.DataFrame({"outcome": [info.favorable_label] * len(served)}, served)
-    return {"knockouts": no_knockouts(), "outcomes": outcomes}
+    return new_info, new
 
 
 def _widened(saved: pd.DataFrame, fresh: pd.DataFrame) -> pd.DataFrame:
     return saved.assign(**{name: fresh[name].to_numpy() for name in fresh if name not in saved})
 
 
-def _sample(info: AuditInfo, tables: dict[str, pd.DataFrame], prefix: str) -> Sample:
-    """The affected as saved, and then as many accepted people as each group's count implies."""
-    table, member = tables[f"{prefix}by_group"], tables["groups"].to_numpy(dtype=np.intp)
-    keys = tuple(table.index.tolist())
-    sizes = table["n_positives" if info.measure == "awb" else "n_people"].to_numpy()
-    feature = pd.factorize(table.index.get_level_values("feature"))[0]
-    if feature.max() >= member.shape[1]:
-        crossed = with_intersections(Groups(keys, member))
-        position = {key: at for at, key in enumerate(keys)}
-        member = np.array([position[key] for key in crossed.keys], dtype=np.intp)[crossed.member]
-    accepted = np.repeat(np.arange(len(keys)), sizes - table["n_affected"].to_numpy())
-    # One more row in each group, which is not eligible, keeps those with nobody eligible in.
-    others = [
-        np.append(
-            accepted[feature[accepted] == f], np.resize(np.flatnonzero(feature == f), len(keys))
-        )
-        for f in range(member.shape[1])
-    ]
-    rows = np.arange(info.n_eligible + len(keys) * (info.measure == "awb"))
-    groups = Groups(keys, np.vstack([member, np.column_stack(others)])[rows])
-    burden = np.zeros(len(rows))
-    burden[: len(member)] = tables["people"][f"{prefix}burden"].fillna(np.inf)
-    # Each charge for no recourse was not saved, but their sum is what the burdens leave of AWB.
-    unserved = np.isinf(burden)
-    left = (table[info.measure] * sizes)[feature == 0].sum() - burden[~unserved].sum()
-    most = left / unserved.sum() if unserved.any() else 0.0
+def _sample(info: Info, tables: Tables, prefix: str) -> Sample:
+    """The affected as saved, and then made-up rows that give each group its saved counts."""
+    table, labelled = tables[f"{prefix}by_group"], info["measure"] == "awb"
+    groups = Groups(tuple(table.index), tables["groups"].to_numpy(dtype=np.intp))
+    eligible = table["n_positives" if labelled else "n_people"]
+    rightly_accepted = eligible - table["n_affected"]
+    approved = (table["n_people"] * table.get(APPROVAL.column, np.nan)).round()
+    wrongly_accepted = (approved - rightly_accepted).fillna(0)
+    counts = rightly_accepted, wrongly_accepted, table["n_people"] - eligible - wrongly_accepted
+    members = [_affected_members(groups), *(_made_up_members(groups, own) for own in counts)]
+    kind = np.repeat(np.arange(4), [len(own) for own in members])
+
+    burden = np.zeros(len(kind))
+    burden[kind == 0] = tables["people"][f"{prefix}burden"].fillna(np.inf)
+    most, unserved = info["max_burden"], np.isinf(burden)
+    charged = burden if most is None else np.minimum(burden, most)
+    if most is None:
+        # Each charge for no recourse was not saved, but their sum is what the burdens leave of AWB.
+        total = (table[info["measure"]] * eligible).iloc[next(iter(groups.features.values()))].sum()
+        most = (total - burden[~unserved].sum()) / unserved.sum() if unserved.any() else 0.0
+    person = None
+    if info["person_id"]:
+        rows = np.repeat(*tables["repeats"].to_numpy().T)
+        person = np.repeat(np.arange(len(rows)), rows)
     return Sample(
-        groups,
-        rows >= len(member),
-        rows < info.n_eligible if info.measure == "awb" else None,
+        replace(groups, member=np.vstack(members)),
+        np.isin(kind, (1, 2)),
+        kind < 2 if labelled else None,
         burden,
-        np.where(unserved, most, burden),
+        np.where(unserved, most, charged),
         most,
-        confidence=info.confidence,
-        min_group_size=info.min_group_size,
+        person,
+        confidence=info["confidence"],
+        min_group_size=info["min_group_size"],
+    )
+
+
+def _affected_members(groups: Groups) -> IntArray:
+    """A file has each affected person's sensitive groups, from which their intersections follow."""
+    sensitive = list(groups.features.values())[: groups.member.shape[1]]
+    if len(sensitive) == len(groups.features):
+        return groups.member
+    if not len(groups.member):
+        return np.zeros((0, len(groups.features)), dtype=np.intp)
+    crossed = with_intersections(replace(groups, keys=groups.keys[: sensitive[-1][-1] + 1]))
+    position = {key: at for at, key in enumerate(groups.keys)}
+    return np.array([position[key] for key in crossed.keys], dtype=np.intp)[crossed.member]
+
+
+def _made_up_members(groups: Groups, counts: pd.Series) -> IntArray:
+    """Rows with this many in each group. Which groups went together was not saved."""
+    rng, sizes = np.random.default_rng(0), counts.to_numpy(dtype=np.intp)
+    return np.column_stack(
+        [rng.permutation(np.repeat(own, sizes[own])) for own in groups.features.values()]
     )

@@ -1,6 +1,10 @@
-"""The fixtures are what release 0.1.0 saved for `audits`, which was then given no definition."""
+"""The fixtures are what earlier releases saved for `audits`.
+
+Version 1 was given no definition. Version 2 was given the authors', and also saved `later_audits`.
+"""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +13,16 @@ import pytest
 
 import cf_fairness_plugin as cfp
 from builders import AUTHORS, Formula, audit
+from cf_fairness_plugin._audit.record import sample_of
 from cf_fairness_plugin._audit.saved.frames import read_frame
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 NAMES = ["crossed", "unlabelled", "nobody"]
 
 
-def audits(**definition):
-    train = pd.DataFrame({"x": range(21), "y": [0] * 10 + [1] * 11})
+def applicants():
     low = [9, 8, 7, 6, 5, 4, 1] * 2, [9, 9, 8, 2]
-    rows = pd.DataFrame(
+    return pd.DataFrame(
         {
             "x": [x for own in low for x in [*own, *[15] * (34 - len(own)), 3, 15]],
             "sex": np.repeat(["f", "m"], 36),
@@ -27,10 +31,15 @@ def audits(**definition):
         }
     )
 
-    def audited(table, **options):
-        rules = cfp.Rules(max_change={"x": 7}, **definition)
-        return audit(train, Formula("x >= 10"), table, ["x"], rules=rules, **options)
 
+def audit_under(definition, table, **options):
+    train = pd.DataFrame({"x": range(21), "y": [0] * 10 + [1] * 11})
+    rules = cfp.Rules(max_change={"x": 7}, **definition)
+    return audit(train, Formula("x >= 10"), table, ["x"], rules=rules, **options)
+
+
+def audits(**definition):
+    rows, audited = applicants(), partial(audit_under, definition)
     return {
         "crossed": audited(rows, sensitive_features=["sex", "town"], intersections=True),
         "unlabelled": audited(rows.drop(columns="y")).select(objective="parity"),
@@ -38,9 +47,19 @@ def audits(**definition):
     }
 
 
+def later_audits():
+    """With what version 2 added."""
+    rows = applicants()
+    twice = rows.assign(who=np.arange(len(rows))).loc[rows.index.repeat(2)].reset_index(drop=True)
+    return {
+        "controls": audit_under({}, rows, controls=["town"]),
+        "persons": audit_under({}, twice, person_id="who").select(share="actions", max_subgroups=2),
+    }
+
+
 @pytest.fixture(scope="module")
 def today():
-    return audits(**AUTHORS)
+    return audits(**AUTHORS) | later_audits()
 
 
 @pytest.fixture(scope="module", params=NAMES)
@@ -53,9 +72,10 @@ def loaded(name):
     return cfp.Audit.load(FIXTURES / f"audit_v1_{name}.json")
 
 
-def test_every_saved_figure_stays_as_it_was(name, loaded):
-    content = json.loads((FIXTURES / f"audit_v1_{name}.json").read_bytes())
-    assert content["version"] == 1
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("audit_v*_*.json")), ids=lambda p: p.stem)
+def test_every_saved_figure_stays_as_it_was(path):
+    content, loaded = json.loads(path.read_bytes()), cfp.Audit.load(path)
+    assert path.name.startswith(f"audit_v{content['version']}")
     for table, written in content["audit"]["tables"].items():
         saved = read_frame(written)
         pd.testing.assert_frame_equal(getattr(loaded._record, table)[saved.columns], saved)
@@ -86,3 +106,22 @@ def test_it_is_marked_with_the_authors_definition_and_saves_again(loaded, tmp_pa
     assert str(again) == str(loaded)
     assert "under the CounterFair authors&#39; definition" in again.to_html()
     assert len(again.explanations.cf_examples_list) == len(loaded.people)
+
+
+@pytest.mark.parametrize("case", [*NAMES, "controls", "persons"])
+def test_version_2_gains_what_an_audit_has_today(case, today, tmp_path):
+    loaded, fresh = cfp.Audit.load(FIXTURES / f"audit_v2_{case}.json"), today[case]
+    assert (loaded.info.first_format, loaded.info.date, loaded.info.labels) == (2, None, {})
+    new = ["adverse_impact_ratio", "shortfall", "is_reference"]
+    pd.testing.assert_frame_equal(loaded.by_group[new], fresh.by_group[new])
+    for name in ("by_group", "gaps", "disparities"):
+        assert set(getattr(loaded, name)) == set(getattr(fresh, name))
+    tested = {"controls": ["unadjusted_p_uncorrected"], "persons": []}.get(case, ["p_uncorrected"])
+    new = ["open", "linear_difference", *tested]
+    pd.testing.assert_frame_equal(loaded.disparities[new], fresh.disparities[new])
+    ours, theirs = (sample_of(one._record) for one in (loaded, fresh))
+    for rows in ("accepted", "eligible", "served"):
+        counts = (one.groups.take(getattr(one, rows)).sizes for one in (ours, theirs))
+        np.testing.assert_array_equal(*counts)
+    loaded.save(tmp_path / "again.json")
+    assert cfp.Audit.load(tmp_path / "again.json").to_html() == loaded.to_html()

@@ -124,6 +124,14 @@ def test_what_would_not_load_never_replaces_a_file(tmp_path):
     assert (tmp_path / "audit.json").read_text() == "old"
 
 
+def test_a_read_only_file_is_not_replaced(least, tmp_path):
+    (path := tmp_path / "audit.json").write_text("filed")
+    path.chmod(0o444)
+    with pytest.raises(cfp.InputError, match="read-only file"):
+        least.save(path)
+    assert path.read_text() == "filed"
+
+
 def test_a_failed_save_leaves_the_old_file_whole(least, tmp_path, monkeypatch):
     def full_disk(_):
         raise OSError("No space left on device")

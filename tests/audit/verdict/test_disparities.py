@@ -118,7 +118,11 @@ def test_a_control_that_explains_a_gap_leaves_it_only_unadjusted():
     for name in ("gaps", "disparities"):
         beside = getattr(result, name).filter(like="unadjusted_")
         beside = beside.rename(columns=lambda column: column.removeprefix("unadjusted_"))
-        pd.testing.assert_frame_equal(beside, getattr(plain, name)[beside.columns])
+        alone = getattr(plain, name)[beside.columns]
+        pd.testing.assert_frame_equal(*(one.drop(columns="p_value") for one in (beside, alone)))
+        # One correction covers both tables, so each p-value is corrected for more tests.
+        assert (beside.p_value >= alone.p_value).all()
+        assert (beside.p_value > alone.p_value).any()
     assert "Without controls, people with sex = f are rejected more often" in str(result)
     assert "No gap" not in str(result)
     assert "without controls" in result.to_html()
