@@ -146,25 +146,29 @@ def read_population(
     intersections: bool = False,
     min_group_size: int = MIN_GROUP_SIZE,
     confidence: float = 0.95,
+    argument: str = "table",
 ) -> Population:
-    """Check these arguments of `audit`, and ask the model whom it rejects."""
+    """Check these arguments of `audit`, and ask the model whom it rejects.
+
+    Errors call the table `argument`.
+    """
     check_choice("affected", affected, get_args(Affected))
     check_flag("intersections", intersections)
     check_whole("min_group_size", min_group_size, 2)
     check_number("confidence", confidence, 0.5, 0.999)
     sensitive = sensitive_names(sensitive_features, required=True)
-    table = read_table("table", table, levels=sensitive)
+    table = read_table(argument, table, levels=sensitive)
     probabilities = checked_probabilities(group_probabilities, sensitive)
     prepared = prepare(
-        data, table, rules, argument="table", sensitive=_fixed_columns(sensitive, probabilities)
+        data, table, rules, argument=argument, sensitive=_fixed_columns(sensitive, probabilities)
     )
     outcome = prepared.training.outcome
     if outcome in sensitive:
         raise InputError(f"sensitive_features names the outcome {outcome!r}. Leave it out.")
-    problem = prepared.with_model(model, data).read("table", table)
+    problem = prepared.with_model(model, data).read(argument, table)
     target = problem.model.target_of("favorable_label", favorable_label, problem.class_of)
     problem = replace(problem, optional_model=problem.aimed_at(target))
-    groups = read_groups(problem.codec, "table", table, sensitive, probabilities=probabilities)
+    groups = read_groups(problem.codec, argument, table, sensitive, probabilities=probabilities)
     groups = replace(groups, weight=read_weights(table, sample_weight))
     compared = with_intersections(groups) if intersections else groups
     labelled, true_labels = _true_labels(problem, table, affected)
@@ -186,7 +190,9 @@ def read_population(
         controls=controls,
         stratum=None,
         person_id=person_id,
-        person=None if person_id is None else _persons(table, person_id, (*sensitive, outcome)),
+        person=None
+        if person_id is None
+        else _persons(argument, table, person_id, (*sensitive, outcome)),
         sample_weight=sample_weight,
         group_probabilities=probabilities,
         column_labels=checked_labels(labels, [*table, *levels, *features, *sensitive, outcome]),
@@ -217,10 +223,10 @@ def _true_labels(
     labelled = near and affected == "auto"
     if not labelled and outcome not in table:
         return False, np.full(len(table), ABSENT)
-    check_table("table", table, [outcome])
+    check_table(problem.argument, table, [outcome])
     if not labelled:
         return False, positions(table[outcome], classes)
-    return True, read_labels("table", table[outcome], classes, otherwise=_WITHOUT_LABELS)
+    return True, read_labels(problem.argument, table[outcome], classes, otherwise=_WITHOUT_LABELS)
 
 
 def _strata(population: Population, table: pd.DataFrame) -> IntArray:
@@ -253,14 +259,14 @@ def _strata(population: Population, table: pd.DataFrame) -> IntArray:
     return stratum
 
 
-def _persons(table: pd.DataFrame, name: Any, taken: Sequence[str]) -> IntArray:
+def _persons(argument: str, table: pd.DataFrame, name: Any, taken: Sequence[str]) -> IntArray:
     """A number for each row's person. The numbers do not depend on the order of the rows."""
     if not pd.api.types.is_scalar(name) or name in taken:
         raise InputError(
             f"person_id={name!r} cannot be used. Name the one column that tells people apart."
         )
-    table = read_table("table", table, levels=[name])
-    check_table("table, for person_id,", table, [name])
+    table = read_table(argument, table, levels=[name])
+    check_table(f"{argument}, for person_id,", table, [name])
     person, identifiers = pd.factorize(table[name])
     if (person < 0).any():
         raise InputError(

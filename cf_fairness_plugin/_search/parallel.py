@@ -54,13 +54,18 @@ def _is_watched() -> bool:
 
 
 def in_parallel(
-    task: str, run: Callable[..., T], jobs: Sequence[Any], people: Sequence[int], effort: Effort
+    task: str,
+    run: Callable[..., T],
+    jobs: Sequence[Any],
+    people: Sequence[int],
+    effort: Effort,
+    unit: str = "people",
 ) -> list[T]:
     """`run(*job, heartbeat)` for each job, in order.
 
     Unless it is None, a job calls `heartbeat` with the share of its work that is done.
     """
-    with progress_bar(task, int(sum(people)), "people", effort.progress) as bar:
+    with progress_bar(task, int(sum(people)), unit, effort.progress) as bar:
         tally, config = _Tally(bar, people), get_config()
         # joblib's Dask back end would send even a single job away.
         parallel = _workers(run, effort.n_jobs) if len(jobs) > 1 and effort.n_jobs != 1 else None

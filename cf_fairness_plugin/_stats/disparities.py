@@ -162,7 +162,7 @@ def _one_measure(sample: Sample, measure: Measure, stratum: IntArray | None) -> 
     )
     shared = None if stratum is None else present > 0
     n_group, n_other = _in_both(sample.head_count(tested_rows, stratum), shared, one, other)
-    small = np.minimum(*_in_both(present, shared, one, other)) < sample.min_group_size
+    small = small_pairs(sample, present, stratum)
     figures = {
         "value_group": result.value_group,
         "value_other": result.value_other,
@@ -203,6 +203,13 @@ def _known(sample: Sample) -> BoolArray:
     """Which pairs are of groups that are known, and not probable."""
     groups = sample.groups
     return np.array([feature not in groups.probable for feature, _ in groups.keys])[sample.pairs[0]]
+
+
+def small_pairs(sample: Sample, present: FloatArray, stratum: IntArray | None) -> BoolArray:
+    """Which pairs have too few people to test. `present` is an `effective_count` by `stratum`."""
+    shared = None if stratum is None else present > 0
+    small: BoolArray = np.minimum(*_in_both(present, shared, *sample.pairs)) < sample.min_group_size
+    return small
 
 
 def _in_both(
