@@ -20,7 +20,7 @@ from cf_fairness_plugin._debias.debias import debias
 from cf_fairness_plugin._debias.fragility import Fragility, fragility
 from cf_fairness_plugin._debias.rounds import Debiasing
 from cf_fairness_plugin._dice.explainers import CounterFairExplainer, PymooExplainer
-from cf_fairness_plugin._model.functions import as_model
+from cf_fairness_plugin._model.policy import as_model
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.cloud import Cloud
 from cf_fairness_plugin._shap.context import shap_context

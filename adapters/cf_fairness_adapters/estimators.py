@@ -13,6 +13,7 @@ from cf_fairness_adapters.errors import ModelError, plain, some
 # What libraries call the columns of an array.
 _DEFAULT_NAME = re.compile(r"(?:Column_|f|x)?(\d+)")
 _ENSEMBLES = ("_BaseVoting", "_BaseStacking", "OneVsRestClassifier")
+_DECIDED_INSIDE = ("Pipeline", "FrozenEstimator", "BaseSearchCV")
 
 
 def is_a(thing: Any, library: str, name: str) -> bool:
@@ -23,23 +24,78 @@ def is_a(thing: Any, library: str, name: str) -> bool:
     )
 
 
+def declared(thing: Any, name: str) -> Any:
+    """An attribute that a model need not have. It is None where asking for it fails in any way."""
+    try:
+        return getattr(thing, name, None)
+    except Exception:
+        return None
+
+
+def unwrap(wrapper: Any) -> tuple[list[Any], list[Any]]:
+    """The steps that a fitted wrapper puts rows through, and the estimators that it then asks.
+
+    Both lists are empty for anything that is no wrapper.
+    """
+    if is_a(wrapper, "sklearn", "Pipeline"):
+        *first, last = steps_of(wrapper) or [None]
+        return first, [last]
+    if is_a(wrapper, "sklearn", "CalibratedClassifierCV"):
+        return [], [fold.estimator for fold in getattr(wrapper, "calibrated_classifiers_", ())]
+    if is_a(wrapper, "sklearn", "BaseThresholdClassifier"):
+        return [], [getattr(wrapper, "estimator_", wrapper.estimator)]
+    if is_a(wrapper, "sklearn", "FrozenEstimator"):
+        return [], [wrapper.estimator]
+    if is_a(wrapper, "sklearn", "BaseSearchCV") and hasattr(wrapper, "best_estimator_"):
+        return [], [wrapper.best_estimator_]
+    if any(is_a(wrapper, "sklearn", kind) for kind in _ENSEMBLES):
+        return [], list(getattr(wrapper, "estimators_", ()))
+    if is_a(wrapper, "optbinning", "Scorecard") and declared(wrapper, "estimator_") is not None:
+        return [wrapper.binning_process_], [wrapper.estimator_]
+    return [], []
+
+
+def steps_of(pipeline: Any) -> list[Any]:
+    """The steps that a pipeline runs to predict. imbalanced-learn samples only while it fits."""
+    steps = [step for _, step in pipeline.steps if not isinstance(step, str | None)]
+    if is_a(pipeline, "imblearn", "Pipeline"):
+        return [step for step in steps if not hasattr(step, "fit_resample")]
+    return steps
+
+
 def name_of(estimator: Any) -> str:
     """The name of the estimator's class, or those of a pipeline's steps."""
     if is_a(estimator, "sklearn", "Pipeline"):
-        return " > ".join(map(name_of, _steps(estimator)))
+        return " > ".join(map(name_of, steps_of(estimator)))
     return type(estimator).__name__
 
 
-def cutoff_of(estimator: Any) -> float | None:
-    """The probability from which the estimator gives its positive class, where it declares one."""
-    if is_a(estimator, "sklearn", "Pipeline"):
-        return cutoff_of(_steps(estimator)[-1])
-    if not is_a(estimator, "sklearn", "BaseThresholdClassifier"):
-        return None
-    if estimator.response_method == "decision_function" or not hasattr(estimator, "predict_proba"):
-        return None
-    cutoff = getattr(estimator, "best_threshold_", getattr(estimator, "threshold", "auto"))
-    return 0.5 if cutoff == "auto" else float(cutoff)
+def classes_of(estimator: Any) -> tuple[Any, ...] | None:
+    """The estimator's classes, where it or the estimator inside it tells them."""
+    if (classes := declared(estimator, "classes_")) is not None:
+        return tuple(map(plain, classes))
+    _, inner = unwrap(estimator)
+    return classes_of(inner[0]) if inner else None
+
+
+def is_regressor(estimator: Any) -> bool:
+    """Whether the estimator, or the one inside it, is known to be a regressor."""
+    kinds = ("sklearn", "RegressorMixin"), ("catboost", "CatBoostRegressor")
+    if any(is_a(estimator, *kind) for kind in kinds):
+        return True
+    return classes_of(estimator) is None and any(map(is_regressor, unwrap(estimator)[1]))
+
+
+def cutoff_of(estimator: Any) -> tuple[float, bool] | None:
+    """The threshold that an estimator declares, and whether it is on a probability."""
+    if is_a(estimator, "sklearn", "BaseThresholdClassifier"):
+        method = estimator.response_method
+        by_chance = method != "decision_function" and hasattr(estimator, "predict_proba")
+        cutoff = getattr(estimator, "best_threshold_", getattr(estimator, "threshold", "auto"))
+        return (0.5 * by_chance if isinstance(cutoff, str) else float(cutoff)), by_chance
+    # A calibration or a vote makes its own decision, whatever its members would.
+    passes_on = any(is_a(estimator, "sklearn", kind) for kind in _DECIDED_INSIDE)
+    return next(map(cutoff_of, unwrap(estimator)[1]), None) if passes_on else None
 
 
 def ask_in_own_order(
@@ -86,12 +142,12 @@ def _fitted_columns(estimator: Any) -> list[Any]:
     elif (regression := _without_formula(estimator)) is not None:
         names = regression.exog_names if is_a(regression.data, "statsmodels", "PandasData") else []
     else:
-        names = getattr(estimator, "feature_names_in_", None)
+        names = declared(estimator, "feature_names_in_")
     if names is not None:
         return list(map(plain, names))
     # scikit-learn's wrappers pass on only the names that it knows, and so not CatBoost's.
-    inner = _fed_first(estimator)
-    return [] if inner is None else _fitted_columns(inner)
+    steps, inner = unwrap(estimator)
+    return _fitted_columns((steps + inner)[0]) if inner else []
 
 
 def _without_formula(estimator: Any) -> Any:
@@ -109,22 +165,3 @@ def _with_constant(estimator: Any, frame: pd.DataFrame) -> pd.DataFrame:
     frame = frame.copy()
     frame.insert(min(regression.exog_names.index("const"), frame.shape[1]), "const", 1.0)
     return frame
-
-
-def _fed_first(estimator: Any) -> Any:
-    """The estimator to which one of scikit-learn's wrappers hands its input as it is."""
-    if is_a(estimator, "sklearn", "Pipeline"):
-        return _steps(estimator)[0]
-    if is_a(estimator, "sklearn", "BaseSearchCV"):
-        return getattr(estimator, "best_estimator_", None)
-    if is_a(estimator, "sklearn", "CalibratedClassifierCV"):
-        return next((c.estimator for c in getattr(estimator, "calibrated_classifiers_", ())), None)
-    if any(is_a(estimator, "sklearn", kind) for kind in _ENSEMBLES):
-        return next(iter(getattr(estimator, "estimators_", ())), None)
-    if is_a(estimator, "sklearn", "BaseThresholdClassifier"):
-        return getattr(estimator, "estimator_", estimator.estimator)
-    return estimator.estimator if is_a(estimator, "sklearn", "FrozenEstimator") else None
-
-
-def _steps(pipeline: Any) -> list[Any]:
-    return [step for _, step in pipeline.steps if step is not None and not isinstance(step, str)]

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from scipy.special import logit
 
 from cf_fairness_adapters.errors import ModelError
-from cf_fairness_adapters.estimators import ask_in_own_order, is_a
+from cf_fairness_adapters.estimators import ask_in_own_order, declared, is_a, is_regressor
 
+_METHODS = ("predict", "predict_proba", "decision_function", "score")
 _LEAST_PROBABILITY = 1e-12
 """Keeps log-odds finite."""
 
@@ -42,14 +43,14 @@ class FunctionModel(BaseModel):  # type: ignore[misc]
     @property
     def predict_proba(self) -> Callable[[pd.DataFrame], NDArray[np.float64]]:
         """Each class's probability. As in scikit-learn, a model that has none lacks the method."""
-        if not 0 < self.cutoff < 1:
-            raise AttributeError(f"With cutoff={self.cutoff:g}, scores are not probabilities.")
+        if not self.gives_probabilities:
+            raise AttributeError("This model's scores are not probabilities.")
         return self._probabilities
 
     def decision_function(self, rows: pd.DataFrame) -> NDArray[np.float64]:
         """How far each score is above the cutoff, in log-odds if it is a probability."""
         scores = self.scores(rows)
-        if not 0 < self.cutoff < 1:
+        if not self.gives_probabilities:
             return scores - self.cutoff
         inside = np.clip(scores, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
         lead: NDArray[np.float64] = logit(inside) - logit(self.cutoff) + (scores - inside)
@@ -76,11 +77,16 @@ class FunctionModel(BaseModel):  # type: ignore[misc]
         return scores
 
     @property
-    def booster(self) -> Any:
-        """The native Booster whose own `predict` the function is, or None."""
-        owner = getattr(self.function, "__self__", None)
-        is_booster = any(is_a(owner, library, "Booster") for library in ("lightgbm", "xgboost"))
-        return owner if is_booster and self.function.__name__ == "predict" else None
+    def owner(self) -> Any:
+        """The fitted model whose own method the function is, or None."""
+        owner, name = declared(self.function, "__self__"), declared(self.function, "__name__")
+        return owner if name in _METHODS and declared(owner, name) == self.function else None
+
+    @property
+    def gives_probabilities(self) -> bool:
+        """Whether the cut-off is between 0 and 1, unless the scores are known to be no chances."""
+        is_raw = self.owner is not None and self.function.__name__ == "decision_function"
+        return 0 < self.cutoff < 1 and not is_raw and not is_regressor(self.owner)
 
     def _probabilities(self, rows: pd.DataFrame) -> NDArray[np.float64]:
         high = np.clip(self.scores(rows), 0, 1)

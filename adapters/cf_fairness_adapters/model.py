@@ -15,9 +15,18 @@ from joblib import parallel_config
 from numpy.typing import NDArray
 from sklearn.exceptions import NotFittedError
 
-from cf_fairness_adapters.errors import InputError, ModelError, plain
-from cf_fairness_adapters.estimators import ask_in_own_order, cutoff_of, match_columns, name_of
+from cf_fairness_adapters.errors import InputError, ModelError
+from cf_fairness_adapters.estimators import (
+    ask_in_own_order,
+    classes_of,
+    cutoff_of,
+    declared,
+    match_columns,
+    name_of,
+)
 from cf_fairness_adapters.function import FunctionModel
+from cf_fairness_adapters.reading.fitted import Reading, read_fitted, read_method
+from cf_fairness_adapters.reading.forms import Unreadable, any_doubt
 
 USE_AS_MODEL = (
     "For a native Booster, statsmodels, ONNX or a plain function, use "
@@ -70,37 +79,52 @@ class HostModel:
     @property
     def estimator(self) -> Any:
         """The fitted estimator or native Booster, if frames go straight to it, or else None."""
-        if not self.is_direct or self._model.transformer.func is not None:
+        if not self.gets_frames:
             return None
-        return self._model.model if self._function is None else self._function.booster
+        return self._model.model if self._function is None else self._function.owner
 
     @property
-    def cutoff_on_output(self) -> float | None:
-        """For a function: the output from which it gives its second class."""
-        return None if self._function is None or self.is_regressor else self._function.cutoff
+    def gets_frames(self) -> bool:
+        """Whether the estimator is asked directly, with no `func` before it."""
+        return self.is_direct and self._model.transformer.func is None
+
+    def read(self, example: pd.DataFrame) -> Reading:
+        """The insides of `estimator`, which takes frames like `example`, or `Unreadable`."""
+        if self.estimator is None:
+            raise Unreadable(
+                "it is a network, or a function stands between the data and its estimator"
+            )
+        with any_doubt():
+            if self._function is None:
+                return read_fitted(self.estimator, example)
+            return read_method(self._function.function, example, self._function.cutoff)
 
     @property
     def name(self) -> str:
         """What to call the model. It is never a repr, which may hold data."""
         if self._function is None:
             return name_of(self._model.model)
-        function = self._function.function
+        function, owner = self._function.function, self._function.owner
+        if owner is not None:
+            return f"{function.__name__} of {name_of(owner)}"
         return str(getattr(function, "__qualname__", type(function).__name__))
 
     @property
     def cutoff(self) -> float | None:
-        """The output from which the model gives its positive class, where it declares one."""
+        """The probability or the score from which the model gives its positive class, if known."""
         if not self.is_direct or self.is_regressor:
             return None
-        return cutoff_of(self._model.model) if self._function is None else self._function.cutoff
+        if self._function is not None:
+            return self._function.cutoff
+        cutoff, by_chance = cutoff_of(self._model.model) or (None, False)
+        return cutoff if by_chance else None
 
     @property
     def declared_classes(self) -> tuple[Any, ...] | None:
         """The estimator's classes, where it tells them."""
         if self.is_network or self.answers_by_position:
             return None
-        classes = getattr(self._model.model, "classes_", None)
-        return None if classes is None else tuple(map(plain, classes))
+        return classes_of(self._model.model)
 
     @property
     def answers_by_position(self) -> bool:
@@ -114,7 +138,7 @@ class HostModel:
 
     def has(self, method: str) -> bool:
         """Whether the estimator is asked directly, and has this method."""
-        return self.is_direct and hasattr(self._model.model, method)
+        return self.is_direct and declared(self._model.model, method) is not None
 
     def call(self, method: str, frame: pd.DataFrame) -> NDArray[Any]:
         """The answer of the estimator's method, or of its counterpart in `get_output`."""
@@ -135,7 +159,7 @@ class HostModel:
                 f"model raised NotFittedError: {error}\nFit it before giving it to dice_ml.Model."
             ) from error
         except Exception as error:
-            foreign = self.estimator is not None and not hasattr(model.model, "classes_")
+            foreign = self.estimator is not None and classes_of(model.model) is None
             raise ModelError(
                 f"model raised {type(error).__name__}: {error}\n"
                 "It must accept a frame with the columns and types of data's dataframe, even "

@@ -167,7 +167,14 @@ def read_population(
         raise InputError(f"sensitive_features names the outcome {outcome!r}. Leave it out.")
     problem = prepared.with_model(model, data).read(argument, table)
     target = problem.model.target_of("favorable_label", favorable_label, problem.class_of)
-    problem = replace(problem, optional_model=problem.aimed_at(target))
+    problem = replace(problem, optional_model=problem.aimed_at(target).declining_others())
+    if problem.model.knockouts:
+        problem = problem.answered_by(problem.model)
+    if problem.model.knockouts and problem.model.declined in problem.model.favorable:
+        raise InputError(
+            f"favorable_label={favorable_label!r} is the class that as_model was given as "
+            "declined. Correct one of the two."
+        )
     groups = read_groups(problem.codec, argument, table, sensitive, probabilities=probabilities)
     groups = replace(groups, weight=read_weights(table, sample_weight))
     compared = with_intersections(groups) if intersections else groups

@@ -15,9 +15,11 @@ from scipy.special import softmax
 
 from cf_fairness_adapters.errors import InputError, ModelError, plain, some
 from cf_fairness_adapters.model import USE_AS_MODEL, HostModel
-from cf_fairness_adapters.reading.fitted import Reading, read_fitted
-from cf_fairness_adapters.reading.forms import Unreadable, any_doubt
+from cf_fairness_adapters.reading.fitted import Reading
+from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
+from cf_fairness_plugin._model.policy import Policy, applying, depth_within, parse_knockouts
+from cf_fairness_plugin._rules.expression import Expression
 from cf_fairness_plugin._table.codec import Codec
 from cf_fairness_plugin._table.labels import in_order, positions
 
@@ -38,11 +40,13 @@ class Model(HostModel):
     `labels` are the training labels, and `example` is a few complete encoded rows.
     """
 
-    target: Target
     favorable: tuple[int, ...] = ()
     """The positions of the desired classes, in order. Only a model from `aiming_at` has any."""
     desired_range: tuple[float, float] | None = None
     """A regressor's desired values."""
+    declined: int = 0
+    """The position of the class that a knock-out gives."""
+    _declined_is_named = False
     threshold: float | None = None
     """The least probability of the target, where the user asks for one."""
 
@@ -52,9 +56,15 @@ class Model(HostModel):
         super().__init__(model, data)
         self.codec, self.example = codec, example
         self._readings: list[Reading | Unreadable] = []
+        self._working: dict[str, bool] = {}
         self.knockouts: dict[str, str] = {}
+        """The condition of each knock-out rule, by its name."""
+        if isinstance(policy := self._function, Policy) and policy.decline_if and self.gets_frames:
+            self._take_over_knockouts(policy)
+        self.conditions: dict[str, Expression] = parse_knockouts(self.knockouts, codec)
+        """The same rules, as functions of encoded points."""
         self._has_labels = self.has("predict")
-        self.has_probabilities = self.is_network or self.has("predict_proba")
+        self.has_probabilities = self.is_network or self.gives("predict_proba")
         if not (self.is_direct or self.is_network or self.is_regressor):
             self._try_own_output()
         self.classes: tuple[Any, ...] = () if self.is_regressor else self._classes(labels)
@@ -62,7 +72,7 @@ class Model(HostModel):
     def aiming_at(self, target: Target, threshold: float | None = None) -> Model:
         """The same model with a desired outcome, which `accepts`, `margin` and `score` need."""
         aimed = copy.copy(self)
-        aimed.target, aimed.threshold = target, threshold
+        aimed.threshold = threshold
         if isinstance(target, tuple):
             aimed.desired_range = target
         else:
@@ -86,6 +96,11 @@ class Model(HostModel):
         return np.isin(positions, self.favorable)
 
     @property
+    def target(self) -> Target:
+        """What `aiming_at` was given."""
+        return self.desired_range or frozenset(self.favorable)
+
+    @property
     def desired(self) -> Any:
         """The desired outcome as the user names it: a label, a list of labels, or (low, high)."""
         labels = [self.classes[at] for at in self.favorable]
@@ -101,15 +116,45 @@ class Model(HostModel):
     def with_codec(self, codec: Codec) -> Model:
         """The same model for points in another encoding, such as one with more categories."""
         other = copy.copy(self)
-        other.codec = codec
+        other.codec, other.conditions = codec, parse_knockouts(self.knockouts, codec)
         return other
+
+    def without_knockouts(self) -> Model:
+        """The same model, deciding by its score alone."""
+        other = copy.copy(self)
+        other.knockouts, other.conditions = {}, {}
+        return other
+
+    def declining_others(self) -> Model:
+        """The same model, whose knock-outs give the undesired class unless the user named one."""
+        other = copy.copy(self)
+        if not self._declined_is_named:
+            other.declined = int(self.favorable == (0,))
+        return other
+
+    def gives(self, method: str) -> bool:
+        """Whether the estimator has a method that works. Only `predict` has to."""
+        if method not in self._working:
+            # Without `predict`, the probabilities decide, and their failure is an error.
+            optional = self.has(method) and self._has_labels and self._function is None
+            self._working[method] = self.has(method)
+            if optional and method != "predict":
+                try:
+                    self._on_example(partial(self._numbers, method))
+                except ModelError:
+                    self._working[method] = False
+        return self._working[method]
+
+    def output(self, method: str, points: FloatArray) -> FloatArray:
+        """The numbers that one of the estimator's methods gives, with a row for each point."""
+        return self._in_batches(partial(self._numbers, method), points)
 
     @property
     def reading(self) -> Reading:
         """The fitted estimator's insides, or `Unreadable`. All copies of a model read it once."""
         if not self._readings:
             try:
-                self._readings.append(self._read())
+                self._readings.append(self.read(self.estimator_frame(self.example)))
             except Unreadable as doubt:
                 self._readings.append(doubt)
         if isinstance(reading := self._readings[0], Unreadable):
@@ -122,11 +167,14 @@ class Model(HostModel):
 
     def knocked_out(self, points: FloatArray) -> BoolArray:
         """For each point, whether each of `knockouts` applies."""
-        return np.zeros((len(points), len(self.knockouts)), dtype=bool)
+        return applying(self.conditions, points)
 
     def predict(self, points: FloatArray) -> NDArray[Any]:
         """Each point's position in `classes`, or a regressor's value."""
-        return self._in_batches(self._predict, points)
+        answers = self._in_batches(self._predict, points)
+        if self.knockouts:
+            return np.where(self.knocked_out(points).any(axis=1), self.declined, answers)
+        return answers
 
     def probabilities(self, points: FloatArray) -> FloatArray:
         """One column for each class. A network's raw outputs are scaled to add up to 1."""
@@ -138,18 +186,30 @@ class Model(HostModel):
 
     def accepts(self, points: FloatArray) -> BoolArray:
         """Whether the model's own `predict` gives each point the desired outcome."""
-        return self._in_batches(self._accepts, points).astype(bool, copy=False)
+        accepted = self._in_batches(self._accepts, points).astype(bool, copy=False)
+        if self.knockouts:
+            accepted[self.knocked_out(points).any(axis=1)] = self.declined in self.favorable
+        return accepted
 
     def margin(self, points: FloatArray) -> FloatArray:
         """A guide for the search that rises with acceptance. It never decides."""
-        return self._in_batches(self._margin, points)
+        margin = self._in_batches(self._margin, points)
+        if not self.knockouts:
+            return margin
+        depth = depth_within(self.conditions, points)
+        # Inside a knock-out, a score beyond the cut-off is no gain, and a shallower depth is.
+        inside = depth if self.declined in self.favorable else np.minimum(margin, 0) - depth
+        return np.where(depth > 0, inside, margin)
 
     def score(self, points: FloatArray) -> FloatArray:
-        """What to show a reader: the target's probability, a regressor's value, or the margin."""
+        """What to show a reader: the target's probability, a regressor's value, or the margin.
+
+        Like `probabilities` and `class_scores`, it is the estimator's own and ignores knock-outs.
+        """
         if self.is_regressor:
             return self.predict(points)
         if not self.has_probabilities:
-            return self.margin(points)
+            return self._in_batches(self._margin, points)
         return self._in_batches(self._target_probability, points)
 
     def _in_batches(
@@ -160,16 +220,16 @@ class Model(HostModel):
         parts = [ask(self.codec.decode(points[at : at + size])) for at in starts]
         return np.concatenate(parts) if parts else np.zeros(0)
 
-    def _read(self) -> Reading:
-        if self.estimator is None:
-            raise Unreadable(
-                "it is a network, or a function stands between the data and its estimator"
+    def _take_over_knockouts(self, policy: Policy) -> None:
+        """Apply a policy's knock-outs to encoded points, which is quicker than to frames."""
+        if self.is_regressor:
+            raise InputError(
+                "model has decline_if and model_type='regressor', but a knock-out gives a class. "
+                "Leave one of them out."
             )
-        if len(self.classes) > 2:
-            raise Unreadable(f"it has {len(self.classes)} classes")
-        example = self.estimator_frame(self.example)
-        with any_doubt():
-            return read_fitted(self.estimator, example, self.cutoff_on_output)
+        self.knockouts = dict(policy.decline_if)
+        self.declined, self._declined_is_named = policy.declined or 0, policy.declined is not None
+        self._model.model = self._function = policy.without_knockouts()
 
     def _accepts(self, frame: pd.DataFrame) -> BoolArray:
         if self.desired_range is not None:
@@ -235,7 +295,7 @@ class Model(HostModel):
         return softmax(scores, axis=1) if self._are_raw(scores) else scores
 
     def _class_scores(self, frame: pd.DataFrame) -> FloatArray:
-        if len(self.classes) == 2 and self.has("decision_function"):
+        if len(self.classes) == 2 and self.gives("decision_function"):
             half = self._numbers("decision_function", frame) / 2
             return np.hstack([-half, half]) if half.shape[1] == 1 else 2 * half
         if self.has_probabilities:
@@ -243,7 +303,7 @@ class Model(HostModel):
             if self._are_raw(scores):
                 return scores
             return np.log(np.where(scores > 0, scores, _NO_VOTES))
-        if self.has("decision_function"):
+        if self.gives("decision_function"):
             scores = self._numbers("decision_function", frame)
             if scores.shape[1] == len(self.classes):
                 return scores

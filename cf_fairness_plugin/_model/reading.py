@@ -1,96 +1,219 @@
-"""Read the user's model as a function of the encoded features, for the exact search."""
+"""Restate a model that has been read, and its desired outcome, as hurdles for the exact search."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from cf_fairness_adapters.reading.fitted import Reading
-from cf_fairness_adapters.reading.forms import SINGLE, Trees, Unreadable, any_doubt
+from cf_fairness_adapters.reading.curves import Curve
+from cf_fairness_adapters.reading.fitted import POSITION, Reading
+from cf_fairness_adapters.reading.forms import Trees, Unreadable, any_doubt
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._model.structure import Hurdle, Score, Structure
 
+_NOISE = 8
+"""The roundings by which a model's output may differ from ours, for the same raw score."""
+_LEAST_PROBABILITY = 1e-30
+"""A smaller probability may have underflowed, and then its logarithm says nothing."""
+_LARGEST_EXPONENT = 300
+_MOST_SHARE_ERROR = 0.01
+"""If a curve can blow a rounding error up to this much probability, little could be proven."""
+
 
 def read_structure(model: Model) -> Structure:
     """The model and its desired outcome as a `Structure`, or `Unreadable` with the reason."""
-    reading, codec, example = model.reading, model.codec, model.estimator_frame(model.example)
-    columns = list(example)
+    reading = model.reading
+    if model.conditions and model.declined in model.favorable:
+        raise Unreadable("its knock-outs give the desired class")
+    features = [model.codec.field_of("model", name) for name in model.columns(model.codec.columns)]
+    inputs = [one for member in reading.members for one in member.inputs]
+    if len(reading.members[0].estimator.sums) > 1:
+        outcomes, agrees = _class_hurdles(model, reading), _classes_agree
+    else:
+        outcomes, agrees = ((_hurdle(model, reading),),), _output_agrees
+    return Structure(
+        reading.name,
+        outcomes,
+        tuple(replace(one, column=features[one.column]) for one in inputs),
+        partial(_numbers, model, reading),
+        partial(agrees, model, reading),
+        model.conditions,
+    )
+
+
+def _numbers(model: Model, reading: Reading, points: FloatArray, inputs: IntArray) -> FloatArray:
+    frame, start = model.estimator_frame(points), 0
+    numbers, inputs = np.empty((len(points), len(inputs))), np.asarray(inputs)
     with any_doubt():
-        numbers = reading.numbers(example)
-    estimator, terms = reading.estimator, reading.estimator.terms
-    if model.is_regressor != (estimator.link in ("identity", "exp")):
-        raise Unreadable(f"its {reading.name} has an objective that is not of its model_type")
-    # A linear model works in the precision of its inputs.
-    short = not isinstance(terms, Trees) and (
-        numbers.dtype == np.float32 or "float32" in set(map(str, example.dtypes))
+        for member in reading.members:
+            own = (inputs >= start) & (inputs < start + len(member.inputs))
+            if own.any():
+                some = member.numbers(frame)[:, inputs[own] - start]
+                numbers[:, own] = some if isinstance(some, np.ndarray) else some.toarray()
+            start += len(member.inputs)
+    return numbers
+
+
+def _times(score: Score, factor: float) -> Score:
+    terms = score.terms
+    terms = (
+        replace(terms, value=factor * terms.value) if isinstance(terms, Trees) else factor * terms
     )
-    precision = SINGLE if short else estimator.precision
-    sign, low, high, blur = _wanted(reading, model, precision)
-    view = _View(reading, model, sign, precision)
-    features = [codec.field_of("model", name) for name in columns]
-    terms = replace(terms, value=sign * terms.value) if isinstance(terms, Trees) else sign * terms
-    hurdle = Hurdle((Score(terms, sign * estimator.bias, precision),), low, high, blur)
-    inputs = tuple(replace(one, column=features[one.column]) for one in reading.inputs)
-    return Structure(reading.name, ((hurdle,),), inputs, view.numbers, view.agrees)
+    return replace(score, terms=terms, bias=factor * score.bias)
 
 
-def _wanted(reading: Reading, model: Model, precision: float) -> tuple[int, float, float, float]:
-    """The sign that turns the raw score towards the target, and the range for `Structure`."""
-    if isinstance(model.target, tuple):
-        low, high = map(reading.raw, model.target)
-        blur = max(_blur(reading, end, precision) for end in (low, high))
-        return (1, low, high, blur) if low > -np.inf else (-1, -high, np.inf, blur)
-    sign = 1 if model.target else -1
-    low = sign * reading.cut
-    if model.threshold is not None:
-        if reading.estimator.link == "sign":
-            raise Unreadable(f"the probabilities of its {reading.name} are not known")
-        # A rounded probability reaches 1 where the true one does not.
-        asked = reading.raw(min(model.threshold, 1 - 2 * precision))
-        low = max(low, asked)
-    return sign, low, np.inf, _blur(reading, low, precision)
-
-
-def _blur(reading: Reading, raw: float, precision: float) -> float:
-    """How far from `raw` a score may lie whose output is the same once it is rounded."""
-    if not np.isfinite(raw):
-        return 0.0
-    output = float(
-        reading.output(np.array(abs(raw) if reading.estimator.link == "logistic" else raw))
-    )
-    scale = 1.0 if reading.estimator.link == "vote" else abs(output)
-    return abs(reading.raw(output) - reading.raw(output - 4 * precision * scale))
-
-
-@dataclass(frozen=True)
-class _View:
-    """The reading, as functions of encoded points."""
-
-    reading: Reading
-    model: Model
-    sign: int
-    precision: float
-
-    def numbers(self, points: FloatArray, inputs: IntArray) -> FloatArray:
-        frame = self.model.estimator_frame(points)
-        with any_doubt():
-            numbers = self.reading.numbers(frame)[:, inputs]
-            dense = numbers if isinstance(numbers, np.ndarray) else numbers.toarray()
-            return np.asarray(dense, dtype=np.float64)
-
-    def agrees(self, points: FloatArray, least: FloatArray, most: FloatArray) -> BoolArray:
-        model, reading, least, most = self.model, self.reading, least[:, 0], most[:, 0]
-        if reading.estimator.link == "sign":
-            given = model.margin(points)
-        elif model.is_regressor or model.has_probabilities:
-            given = model.score(points)
-            # Probabilities are symmetric in the score, so only a regressor's is turned back.
-            turn = self.sign if model.is_regressor else 1
-            least, most = np.sort([reading.output(turn * end) for end in (least, most)], axis=0)
+def _hurdle(model: Model, reading: Reading) -> Hurdle:
+    """The one hurdle of a regressor or of a two-class model."""
+    wanted = _wanted(model, reading)
+    sign = wanted[0][0].sign
+    low, high, tolerance = -np.inf, np.inf, 0.0
+    for curve, level in wanted:
+        threshold, error = curve.threshold(level)
+        if curve.sign == sign:
+            low = max(low, threshold)
         else:
-            raise Unreadable(f"its {reading.name} gives no probabilities to check a reading by")
-        noise = 8 * self.precision * np.maximum(np.abs(given), 1)
-        agrees: BoolArray = (given >= least - noise) & (given <= most + noise)
-        return agrees
+            high = -threshold
+        tolerance = max(tolerance, error)
+
+    scores, start, count = [], 0, sum(len(member.inputs) for member in reading.members)
+    for member in reading.members:
+        (raw,) = member.estimator.sums
+        if isinstance(raw.terms, Trees):
+            terms: Trees | FloatArray = raw.terms.shifted(start)
+        else:
+            terms = np.pad(raw.terms, (start, count - start - len(raw.terms)))
+        score = Score(terms, raw.bias, member.estimator.precision)
+        if member.share is None:
+            scores.append(_times(score, sign))
+        else:
+            share = member.share.times(sign)
+            rising = Curve().times(share.sign).stages + share.stages
+            scores.append(replace(_times(score, share.sign), curve=Curve(rising)))
+            tolerance += share.error
+            if share.error > _MOST_SHARE_ERROR:
+                raise Unreadable(f"its {reading.name} has a curve that is too steep to bound")
+        start += len(member.inputs)
+    return Hurdle(tuple(scores), low, high, tolerance)
+
+
+def _wanted(model: Model, reading: Reading) -> list[tuple[Curve, float]]:
+    """Curves over the model's total, each with the level that it must reach."""
+    if model.desired_range is not None:
+        if "predict" not in reading.outputs:
+            raise Unreadable(f"its {reading.name} has an objective that is not of its model_type")
+        value, (low, high) = reading.output("predict"), model.desired_range
+        ends = [(value, low), (value.times(-1), -high)]
+        return [(curve, level) for curve, level in ends if level > -np.inf] or ends[:1]
+    wanted = [(reading.output(POSITION), 1.0)]
+    if model.threshold is not None:
+        wanted.append((reading.output("predict_proba"), model.threshold))
+    if model.favorable == (1,):
+        return wanted
+    return [(curve.complement(), level) for curve, level in wanted]
+
+
+def _output_agrees(
+    model: Model, reading: Reading, points: FloatArray, least: FloatArray, most: FloatArray
+) -> BoolArray:
+    methods = ("scores", "predict_proba", "decision_function", "predict")
+    method = next((one for one in methods if one in reading.outputs and model.gives(one)), None)
+    if method is None:
+        raise Unreadable(f"its {reading.name} gives no scores to check a reading by")
+    sign = _wanted(model, reading)[0][0].sign
+    low, high = reading.output(method).bounds(*np.sort(sign * np.hstack([least, most])).T)
+    return _between(model.output(method, points)[:, -1], low, high, reading.precision)
+
+
+def _between(given: FloatArray, low: FloatArray, high: FloatArray, precision: float) -> BoolArray:
+    noise = _NOISE * precision * np.maximum(np.abs(given), 1)
+    return (given >= low - noise) & (given <= high + noise)
+
+
+def _class_hurdles(model: Model, reading: Reading) -> tuple[tuple[Hurdle, ...], ...]:
+    """For each favourable class, its lead over each of the others, and then any probability."""
+    (member,) = reading.members
+    estimator, count = member.estimator, len(member.estimator.sums)
+    if count != len(model.classes):
+        raise Unreadable(f"its {reading.name} has {count} scores for {len(model.classes)} classes")
+    scores = [Score(one.terms, one.bias, estimator.precision) for one in estimator.sums]
+    # The model rounds each class's score on its own, at a size that their difference may hide.
+    if isinstance(trees := scores[0].terms, Trees):
+        size = len(trees.roots) * max(abs(score.bias) for score in scores)
+    else:
+        example = np.abs(_numbers(model, reading, model.example, np.arange(len(trees))))
+        size = max(abs(s.bias) + (example @ np.abs(s.terms)).max() for s in scores) * len(trees)
+    tolerance = estimator.precision * (size + _NOISE / estimator.scale)
+    likely = [] if model.threshold is None else [_probability_hurdle(model, reading, scores)]
+    rivals = [at for at in range(count) if at not in model.favorable]
+    return tuple(
+        (
+            *(Hurdle((_lead(scores, own, rival),), 0.0, np.inf, tolerance) for rival in rivals),
+            *(replace(hurdle, tolerance=tolerance) for hurdle in likely),
+        )
+        for own in model.favorable
+    )
+
+
+def _lead(scores: Sequence[Score], own: int, rival: int) -> Score:
+    return _added([scores[own], _times(scores[rival], -1)])
+
+
+def _added(scores: Sequence[Score]) -> Score:
+    trees = [score.terms for score in scores if isinstance(score.terms, Trees)]
+    terms = Trees.added(trees) if trees else np.sum([np.asarray(s.terms) for s in scores], axis=0)
+    return replace(scores[0], terms=terms, bias=sum(score.bias for score in scores))
+
+
+def _probability_hurdle(model: Model, reading: Reading, scores: Sequence[Score]) -> Hurdle:
+    """The hurdle at which the favourable classes together have the probability that is asked."""
+    assert model.threshold is not None
+    estimator, least = reading.members[0].estimator, model.threshold
+    if estimator.link == "vote":
+        return Hurdle((_added([scores[at] for at in model.favorable]),), least / estimator.scale)
+    if estimator.link != "softmax":
+        raise Unreadable(f"the probabilities of its {reading.name} are not known")
+    # The probability is enough where the sum of each weight times exp(score) is not negative.
+    # Dividing by one class's exp(score) leaves only leads over that class.
+    weights = model.is_favorable(np.arange(len(scores))) - least
+    base = model.favorable[0] if len(model.favorable) == 1 else int(np.argmin(weights))
+    terms = []
+    for at, weight in enumerate(weights.tolist()):
+        if at != base and weight:
+            lead = _lead(scores, at, base) if weight > 0 else _lead(scores, base, at)
+            terms.append(replace(lead, curve=partial(_weighted_odds, weight, estimator.scale)))
+    return Hurdle(tuple(terms), -float(weights[base]))
+
+
+def _weighted_odds(weight: float, scale: float, leads: FloatArray) -> FloatArray:
+    odds: FloatArray = weight * np.exp(
+        np.minimum(np.sign(weight) * scale * leads, _LARGEST_EXPONENT)
+    )
+    return odds
+
+
+def _classes_agree(
+    model: Model, reading: Reading, points: FloatArray, least: FloatArray, most: FloatArray
+) -> BoolArray:
+    """Each lead is compared with the model's. A hurdle on a probability follows from the leads."""
+    estimator = reading.members[0].estimator
+    if model.gives("decision_function"):
+        raw = model.output("decision_function", points)
+    elif model.gives("predict_proba") and estimator.link != "sign":
+        raw = model.output("predict_proba", points)
+        if estimator.link == "softmax":
+            raw = np.log(np.where(raw > _LEAST_PROBABILITY, raw, np.nan))
+        raw = raw / estimator.scale
+    else:
+        raise Unreadable(f"its {reading.name} gives no scores to check a reading by")
+    rivals = np.delete(raw, model.favorable, axis=1)
+    leads = raw[:, model.favorable, None] - rivals[:, None]
+    low, high = (
+        ends.reshape(len(points), len(model.favorable), -1)[:, :, : rivals.shape[1]]
+        for ends in (least, most)
+    )
+    agrees = _between(leads, low, high, estimator.precision / estimator.scale) | np.isnan(leads)
+    return np.asarray(agrees.all(axis=(1, 2)))

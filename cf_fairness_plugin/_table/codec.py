@@ -134,6 +134,19 @@ def fit_codec(
     return codec, codec.encode("data's dataframe", frame)
 
 
+def codec_of(frame: pd.DataFrame) -> Codec:
+    """A codec from one frame alone, in which every numeric column is a number."""
+    fields: list[Field] = []
+    for name, column in frame.items():
+        if column.dtype.kind in "iuf":
+            fields.append(_number(column, column))
+        else:
+            labels, order = in_order(column.dropna().unique()), _order_of_type(column, column)
+            typed = pd.Series(labels, dtype=column.dtype)
+            fields.append(Category(name, tuple(labels), typed, order=tuple(order)))
+    return Codec(tuple(fields), tuple(frame.columns))
+
+
 def check_categories(codec: Codec, movable: Sequence[int], rows: int) -> None:
     """Refuse a category that may change, if it has too many values to choose among."""
     many = [

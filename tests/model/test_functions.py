@@ -175,9 +175,9 @@ def test_a_native_boosters_least_burden_is_proven_and_is_that_of_trying_all(boos
     "model",
     [
         cfp.as_model(partial(LIGHTGBM.predict, num_iteration=9)),
-        cfp.as_model(lightgbm.train({"verbose": -1}, lightgbm.Dataset(X, TABLE.y), 9).predict),
+        cfp.as_model(lambda rows: LIGHTGBM.predict(rows[X.columns])),
     ],
-    ids=["fewer trees", "no probabilities"],
+    ids=["fewer trees", "inside a function"],
 )
 def test_a_booster_that_is_used_in_another_way_is_a_black_box(model):
     rows, options = QUERIES.assign(sex="f"), {"sensitive_features": "sex", "budget": 800}

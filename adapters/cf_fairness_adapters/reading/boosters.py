@@ -21,21 +21,26 @@ from cf_fairness_adapters.reading.forms import (
     Estimator,
     Link,
     Reader,
+    Sum,
     Trees,
     Unreadable,
     as_given,
     before_rounding,
+    columns_of,
     for_both_tasks,
     set_bits,
+    sums_by_class,
 )
 
 _LINKS: dict[Link, str] = {
     "logistic": "binary:logistic binary Logloss CrossEntropy",
+    "softmax": "multi:softprob multi:softmax multiclass MultiClass",
     "exp": "count:poisson reg:gamma reg:tweedie poisson gamma tweedie Poisson Tweedie",
     "identity": "reg:squarederror reg:absoluteerror reg:pseudohubererror reg:quantileerror "
     "reg:squaredlogerror regression regression_l1 huber fair quantile mape "
     "RMSE MAE Quantile Huber MAPE Expectile LogCosh Lq",
 }
+_CATEGORICAL_TYPES = ("CategoricalDtype", "Categorical", "Enum")
 # LightGBM takes anything this near to zero for zero.
 _ZERO = float(np.float32(1e-35))
 
@@ -48,14 +53,19 @@ def _link(objective: str) -> Link:
 
 
 def _category_columns(given: Any) -> list[int]:
-    kinds = given.dtypes if isinstance(given, pd.DataFrame) else ()
-    return [at for at, kind in enumerate(kinds) if isinstance(kind, pd.CategoricalDtype)]
+    """The positions of the categorical columns in a frame of pandas or of polars."""
+    kinds = (type(kind).__name__ for kind in getattr(given, "dtypes", ()))
+    return [at for at, kind in enumerate(kinds) if kind in _CATEGORICAL_TYPES]
+
+
+def _in_pandas(given: Any) -> pd.DataFrame:
+    return given.copy() if isinstance(given, pd.DataFrame) else given.to_pandas()
 
 
 def _coded(categories: Mapping[int, Sequence[Any]], given: Any) -> Any:
     """The numbers of `given`, with a category as its position among those seen in training."""
     if columns := _category_columns(given):
-        given = given.copy()
+        given = _in_pandas(given)
         for at in columns:
             column = given.iloc[:, at]
             known = pd.Index(categories.get(at) or column.cat.categories)
@@ -76,15 +86,12 @@ def _xgboost_booster(
     link = _link(learner["objective"]["name"])
     if booster["name"] != "gbtree" or "weight_drop" in booster:
         raise Unreadable("it has a booster other than 'gbtree'")
-    if int(settings["num_target"]) > 1:
-        raise Unreadable("it has several outputs")
     saved = booster["model"]
     used = saved["trees"]
+    if int(settings["num_target"]) > 1 or int(used[0]["tree_param"]["size_leaf_vector"]) > 1:
+        raise Unreadable("it has several outputs, or trees with a value for each class")
     if stops_at_best and (best := learner["attributes"].get("best_iteration")) is not None:
         used = used[: saved["iteration_indptr"][int(best) + 1]]
-    trees = Trees.of([_xgboost_tree(tree) for tree in used])
-    # The file has the shortest digits that give each 32-bit number.
-    numbers = trees.value.astype(np.float32).astype(np.float64)
     # XGBoost takes a zero that a sparse matrix leaves out for a missing value.
     blank = 0.0 if sparse.issparse(example) else missing
     blanks = {}
@@ -93,17 +100,24 @@ def _xgboost_booster(
             raise Unreadable(f"it has missing={missing} and sparse inputs")
         ends = (before_rounding(np.float32(blank), strict=edge).item() for edge in (True, False))
         blanks = dict.fromkeys(range(int(settings["num_feature"])), (next(ends), next(ends)))
-    start = float(np.float32(settings["base_score"].strip("[]")))
-    categories = dict(enumerate(map(_xgboost_categories, saved.get("cats", {}).get("enc", ()))))
-    return Estimator(
-        replace(
-            trees, threshold=before_rounding(numbers, strict=True), value=numbers, blanks=blanks
-        ),
-        {"logistic": logit, "exp": np.log, "identity": float}[link](start),
-        link,
-        partial(_xgboost_numbers, categories),
-        SINGLE,
-    )
+    starts = np.array(settings["base_score"].strip("[]").split(","), np.float32).astype(float)
+    biases = logit(starts) if link == "logistic" else np.log(starts) if link == "exp" else starts
+    sums = []
+    for at, bias in enumerate(np.broadcast_to(biases, max(int(settings["num_class"]), 1))):
+        own = (tree for tree, owner in zip(used, saved["tree_info"], strict=False) if owner == at)
+        trees = Trees.of(list(map(_xgboost_tree, own)))
+        # The file has the shortest digits that give each 32-bit number.
+        numbers = trees.value.astype(np.float32).astype(np.float64)
+        threshold = before_rounding(numbers, strict=True)
+        trees = replace(trees, threshold=threshold, value=numbers, blanks=blanks)
+        sums.append(Sum(trees, float(bias)))
+    encodings = dict(enumerate(saved.get("cats", {}).get("enc", ())))
+    categories = {
+        at: _xgboost_categories(encodings[at], _in_pandas(example).iloc[:, at].cat.categories)
+        for at in _category_columns(example)
+        if at in encodings
+    }
+    return Estimator(tuple(sums), link, partial(_xgboost_numbers, categories), SINGLE)
 
 
 def _xgboost_tree(tree: Mapping[str, Any]) -> dict[str, Any]:
@@ -126,16 +140,24 @@ def _xgboost_tree(tree: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _xgboost_categories(saved: Mapping[str, Any]) -> list[Any]:
+def _xgboost_categories(saved: Mapping[str, Any], given: pd.Index) -> list[Any]:
+    """The categories seen in training, in the order of their codes."""
     if "offsets" not in saved:
         return list(saved["values"])
     text = bytes(octet % 256 for octet in saved.get("utf8_bytes", saved.get("values", ())))
+    # Some versions cut the names' bytes at their lengths in characters, which garbles accents.
+    names = list(map(str, given))
+    has_same_lengths = np.diff(saved["offsets"]).tolist() == list(map(len, names))
+    if has_same_lengths and "".join(names).encode().startswith(text):
+        return list(given)
     return [text[start:stop].decode() for start, stop in pairwise(saved["offsets"])]
 
 
 def _xgboost_numbers(categories: Mapping[int, Sequence[Any]], given: Any) -> Any:
-    if sparse.issparse(given) and not given.data.all():
-        raise Unreadable("its sparse inputs store some zeros and leave out others")
+    if sparse.issparse(given):
+        # A zero that the matrix stores is not missing, so it moves just out of the blanks.
+        given = sparse.csr_array(given, dtype=np.float64, copy=True)
+        given.data[given.data == 0] = np.finfo(np.float32).smallest_subnormal
     return _coded(categories, given)
 
 
@@ -152,24 +174,25 @@ def _lightgbm_booster(native: Any, example: Any) -> Estimator:
     if "sqrt" in options:
         raise Unreadable("it has reg_sqrt set")
     saved = [_lightgbm_tree(_entries(block)) for block in blocks]
-    trees = Trees.of(saved)
-    zero_is_missing = np.concatenate([tree["zero_is_missing"] for tree in saved])
-    blanks = dict.fromkeys(np.unique(trees.input[zero_is_missing]).tolist(), (-_ZERO, _ZERO))
-    # The lowest value that counts as zero lies on the wrong side of this threshold.
-    threshold = np.where(trees.threshold == -_ZERO, np.nextafter(-_ZERO, -1), trees.threshold)
+    count = int(_entries(head)["num_tree_per_iteration"])
     steepness = [float(one.partition(":")[2]) for one in options if one.startswith("sigmoid:")]
+    rounds = len(saved) // count if "\naverage_output" in head else 1
     categories = zip(_category_columns(example), native.pandas_categorical or (), strict=False)
     return Estimator(
-        replace(
-            trees,
-            threshold=threshold,
-            blanks={at: (np.nextafter(low, -1), high) for at, (low, high) in blanks.items()},
-        ),
-        0.0,
+        tuple(Sum(_lightgbm_trees(saved[at::count]), 0.0) for at in range(count)),
         _link(objective),
         partial(_lightgbm_numbers, dict(categories)),
-        scale=float(np.prod(steepness)) / (len(saved) if "\naverage_output" in head else 1),
+        scale=float(np.prod(steepness)) / rounds,
     )
+
+
+def _lightgbm_trees(saved: Sequence[Mapping[str, Any]]) -> Trees:
+    trees, below_zero = Trees.of(saved), float(np.nextafter(-_ZERO, -1))
+    zero_is_missing = np.concatenate([tree["zero_is_missing"] for tree in saved])
+    blanks = dict.fromkeys(np.unique(trees.input[zero_is_missing]).tolist(), (below_zero, _ZERO))
+    # The lowest value that counts as zero lies on the wrong side of this threshold.
+    threshold = np.where(trees.threshold == -_ZERO, below_zero, trees.threshold)
+    return replace(trees, threshold=threshold, blanks=blanks)
 
 
 def _entries(block: str) -> dict[str, str]:
@@ -229,14 +252,16 @@ def _catboost(model: Any, example: Any) -> Estimator:
         trees = [splits.oblivious(at, tree) for at, tree in enumerate(saved["oblivious_trees"])]
     else:
         trees = [splits.nested(tree) for tree in saved["trees"]]
-    joined, (scale, (bias,)) = Trees.of(trees), saved["scale_and_bias"]
+    joined, (scale, biases) = Trees.of(trees), saved["scale_and_bias"]
+    joined = replace(
+        joined, threshold=before_rounding(joined.threshold), value=scale * joined.value
+    )
     return Estimator(
-        replace(joined, threshold=before_rounding(joined.threshold), value=scale * joined.value),
-        bias,
+        sums_by_class(joined, biases),
         link,
         partial(_catboost_numbers, model, splits.sources[: len(splits.floats)], splits.levels),
         sources=splits.sources,
-        tabulated=range(len(splits.floats), len(splits.sources)),
+        tabulated=dict.fromkeys(range(len(splits.floats), len(splits.sources))),
     )
 
 
@@ -264,12 +289,12 @@ class _CatBoostSplits:
         inner = 2 ** len(splits) - 1
         # The last split is the highest bit of a leaf's number, and so the root.
         rows = np.repeat([*splits[::-1], (0, 0, 0)], 2 ** np.arange(len(splits) + 1), axis=0)
-        node = np.arange(len(rows))
+        node, leaves = np.arange(len(rows)), np.reshape(tree["leaf_values"], (inner + 1, -1))
         return {
             "left": np.where(node < inner, 2 * node + 1, -1),
             "right": 2 * node + 2,
             **dict(zip(("input", "threshold", "missing_left"), rows.T, strict=True)),
-            "value": np.concatenate([np.zeros(inner), tree["leaf_values"]]),
+            "value": np.pad(leaves, [(inner, 0), (0, 0)]),
         }
 
     def nested(self, root: Mapping[str, Any]) -> dict[str, Any]:
@@ -281,7 +306,9 @@ class _CatBoostSplits:
             else:
                 rows.append((-1, -1, 0, 0.0, False, node["value"]))
         names = ("left", "right", "input", "threshold", "missing_left", "value")
-        return dict(zip(names, np.transpose(rows), strict=True))
+        *columns, values = zip(*rows, strict=True)
+        values = np.broadcast_arrays(*map(np.atleast_1d, values))
+        return dict(zip(names, map(np.array, (*columns, values)), strict=True))
 
     def _split(
         self, split: Mapping[str, Any], level: tuple[int, int] | None
@@ -307,8 +334,7 @@ class _CatBoostSplits:
 def _catboost_numbers(
     model: Any, floats: list[int], levels: list[tuple[int, int]], given: Any
 ) -> Any:
-    given = given.toarray() if sparse.issparse(given) else given
-    numbers = as_given(given.iloc[:, floats] if hasattr(given, "iloc") else given[:, floats])
+    numbers = columns_of(given, floats)
     if not levels:
         return numbers
     tree, bit = np.transpose(levels)

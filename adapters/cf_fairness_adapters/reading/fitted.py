@@ -1,7 +1,8 @@
-"""Unwrap a fitted model down to its steps, its final estimator and its decision threshold."""
+"""Read a whole fitted model: its steps, its final estimators, and what follows their scores."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,126 +10,248 @@ import numpy as np
 import pandas as pd
 from joblib import parallel_config
 from scipy import sparse
-from scipy.special import expit, logit
+from scipy.special import expit
 
-from cf_fairness_adapters.reading import boosters, scikit
-from cf_fairness_adapters.reading.forms import Estimator, Floats, Input, Unreadable, kind_of
-from cf_fairness_adapters.reading.steps import trace, unordered
+from cf_fairness_adapters.estimators import classes_of, cutoff_of, unwrap
+from cf_fairness_adapters.reading import binned, boosters, scikit
+from cf_fairness_adapters.reading.curves import Curve, Stage
+from cf_fairness_adapters.reading.forms import (
+    SINGLE,
+    Estimator,
+    Floats,
+    Input,
+    Reader,
+    Trees,
+    Unreadable,
+    kind_of,
+)
+from cf_fairness_adapters.reading.steps import as_categories, trace
 
-_READERS = scikit.READERS | boosters.READERS
-_SEARCHES = ("GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "HalvingRandomSearchCV")
-_INNER = {
-    "sklearn.FrozenEstimator": "estimator",
-    **{f"sklearn.{name}": "best_estimator_" for name in _SEARCHES},
-}
-_THRESHOLDS = {
-    "sklearn.FixedThresholdClassifier": "threshold",
-    "sklearn.TunedThresholdClassifierCV": "best_threshold_",
-}
+POSITION = "position"
+"""The output of a two-class model that is 1 where it predicts its second class, and else 0."""
+
+_READERS = scikit.READERS | boosters.READERS | binned.READERS
+_ROUNDINGS = 4
+"""A link or a mean takes a few operations, and each may be rounded."""
+_LARGEST_EXPONENT = 300
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A whole model. A classifier predicts its second class where the raw score is above `cut`."""
+class Member:
+    """One final estimator, with the steps that come before it."""
 
-    name: str
     steps: tuple[Any, ...]
     estimator: Estimator
     inputs: tuple[Input, ...]
-    cut: float = 0.0
-    tie: int | None = None
-    """The class that a raw score of exactly `cut` gets, where that is known."""
+    share: Curve | None = None
+    """What its raw score adds to the total, where the model averages several members."""
 
     def numbers(self, frame: pd.DataFrame) -> Any:
         """The estimator's inputs for each row, from the model's own transformers."""
         numbers = self.estimator.numbers(_transformed(self.steps, frame))
         return sparse.csc_array(numbers) if sparse.issparse(numbers) else np.asarray(numbers)
 
-    def output(self, raw: Floats) -> Floats:
-        """A regressor's value, or the second class's probability or else its decision function."""
-        return np.asarray(_FORWARD[self.estimator.link](raw * self.estimator.scale))
 
-    def raw(self, output: float) -> float:
-        """The raw score that gives this output."""
-        with np.errstate(divide="ignore"):
-            return float(_BACKWARD[self.estimator.link](output)) / self.estimator.scale
+@dataclass(frozen=True)
+class Reading:
+    """A whole model. Its total is its one member's raw score, or the sum of its members' shares."""
+
+    name: str
+    members: tuple[Member, ...]
+    outputs: Mapping[str, Curve]
+    """What each method gives for a total, where that is known. `predict_proba` stands for the
+    second class's probability. An estimator with a score for each class has no total."""
+
+    @property
+    def precision(self) -> float:
+        return max(member.estimator.precision for member in self.members)
+
+    def output(self, method: str) -> Curve:
+        """One of `outputs`, or `Unreadable` with the reason."""
+        if method in self.outputs:
+            return self.outputs[method]
+        if (count := len(self.members[0].estimator.sums)) > 1:
+            raise Unreadable(f"it combines or cuts the scores of a {self.name} of {count} classes")
+        what = {"predict_proba": "probabilities", POSITION: "classes"}.get(method)
+        raise Unreadable(f"the {what or f'results of {method}'} of its {self.name} are not known")
 
 
-_FORWARD: dict[str, Any] = {
-    "logistic": expit,
-    "vote": lambda raw: (1 + raw) / 2,
-    "exp": np.exp,
-    "identity": np.positive,
-    "sign": np.positive,
-}
-_BACKWARD: dict[str, Any] = {
-    "logistic": logit,
-    "vote": lambda share: 2 * share - 1,
-    "exp": lambda value: np.log(max(value, 0)),
-    "identity": float,
-    "sign": float,
-}
+def read_fitted(model: Any, example: pd.DataFrame) -> Reading:
+    """Read a model that takes frames like `example`, or raise `Unreadable`."""
+    return _read(model, (), example)
 
 
-def read_fitted(model: Any, example: pd.DataFrame, cutoff: float | None = None) -> Reading:
-    """Read a model that takes frames like `example`, or raise `Unreadable`.
+def read_method(method: Any, example: pd.DataFrame, cutoff: float) -> Reading:
+    """Read a fitted model's bound method as the function of `as_model`."""
+    model, name = method.__self__, method.__name__
+    if name == "score":
+        if kind_of(model) != "optbinning.Scorecard":
+            raise Unreadable(f"its {type(model).__name__} is no scorecard that can be read")
+        reading = Reading("Scorecard", (_member(model, (), example, binned.points),), {})
+        scores = Curve()
+    elif name == "predict" and (classes := classes_of(model)):
+        reading, (first, *_, second) = read_fitted(model, example), classes
+        scores = reading.output(POSITION).then(Stage(lambda at: np.where(at, second, first) * 1.0))
+    else:
+        reading = read_fitted(model, example)
+        scores = reading.output(name)
+    outputs = dict.fromkeys(("scores", "predict", "predict_proba"), scores)
+    return replace(reading, outputs=outputs | {POSITION: scores.passing(cutoff, inclusive=True)})
 
-    A native Booster gives only probabilities, and needs the `cutoff` that is applied to them.
-    """
-    steps: list[Any] = []
-    deciding = None
-    while (kind := kind_of(model)) not in _READERS:
-        if kind == "sklearn.Pipeline":
-            *first, model = (step for _, step in model.steps)
-            steps += [step for step in first if not isinstance(step, str | None)]
-        elif kind in _THRESHOLDS:
-            deciding = model if deciding is None else deciding
-            model = getattr(model, "estimator_", model.estimator)
-        elif kind in _INNER:
-            model = getattr(model, _INNER[kind])
-        else:
-            raise Unreadable(f"{type(model).__name__} is not one of the models that can be read")
-    if len(getattr(model, "classes_", ())) not in (0, 2) and kind.endswith("Classifier"):
-        raise Unreadable(f"it has {len(model.classes_)} classes")
 
-    inputs = [Input(at) for at in range(example.shape[1])]
+def _read(model: Any, steps: tuple[Any, ...], example: pd.DataFrame) -> Reading:
+    kind = kind_of(model)
+    if kind in _READERS:
+        member = _member(model, steps, example, _READERS[kind])
+        is_classifier = classes_of(model) is not None
+        return Reading(type(model).__name__, (member,), _outputs(member.estimator, is_classifier))
+    if kind not in _WRAPPERS:
+        raise Unreadable(f"{type(model).__name__} is not one of the models that can be read")
+    first, inner = unwrap(model)
+    return _WRAPPERS[kind](model, [_read(one, (*steps, *first), example) for one in inner])
+
+
+def _member(model: Any, steps: tuple[Any, ...], example: pd.DataFrame, read: Reader) -> Member:
+    if steps and kind_of(steps[-1]) == "optbinning.BinningProcess" and read is scikit.linear:
+        return _member(model, steps[:-1], example, binned.linear_on_bins(steps[-1]))
+    inputs = [Input(at, name=name) for at, name in enumerate(example.columns)]
     for step in steps:
         inputs = trace(step, inputs)
     given = _transformed(steps, example)
     if given.shape[1] != len(inputs):
         raise Unreadable("its steps give other columns than their types suggest")
-    estimator = _READERS[kind](model, given)
+    estimator = read(model, given)
     if estimator.sources is not None:
         inputs = [inputs[at] for at in estimator.sources]
-    for at in estimator.tabulated:
-        inputs[at] = unordered(inputs[at])
-    tie = 0 if kind.startswith("sklearn.") and "GradientBoosting" not in kind else None
-    reading = Reading(type(model).__name__, tuple(steps), estimator, tuple(inputs), tie=tie)
-    if cutoff is not None:
-        if estimator.link != "logistic" or not 0 < cutoff < 1:
-            raise Unreadable(f"its cutoff of {cutoff:g} is not on a probability")
-        return replace(reading, cut=reading.raw(cutoff))
-    return reading if deciding is None else _with_threshold(reading, deciding)
+    for at, categories in estimator.tabulated.items():
+        inputs[at] = as_categories(inputs[at], categories)
+    # A linear model works in the precision of its inputs.
+    types = [*example.dtypes, *getattr(given, "dtypes", ()), getattr(given, "dtype", None)]
+    is_short = any(str(dtype).lower() == "float32" for dtype in types)
+    if is_short and not isinstance(estimator.sums[0].terms, Trees):
+        estimator = replace(estimator, precision=SINGLE)
+    return Member(steps, estimator, tuple(inputs))
 
 
-def _with_threshold(reading: Reading, wrapper: Any) -> Reading:
+def _outputs(estimator: Estimator, is_classifier: bool) -> dict[str, Curve]:
+    """What the methods of a final estimator give for its raw score."""
+    if len(estimator.sums) > 1:
+        return {}
+    raw = Curve()
+    if estimator.link == "sign":
+        return {"decision_function": raw, POSITION: raw.passing(0, inclusive=False)}
+    error = _ROUNDINGS * estimator.precision
+    links = {
+        "logistic": Stage(expit, error, steepest=1 / 4, plateaus=(0, 1)),
+        "vote": Stage(lambda lead: (1 + lead) / 2, error, steepest=1 / 2),
+        "exp": Stage(lambda x: np.exp(np.minimum(x, _LARGEST_EXPONENT)), relative_error=error),
+        "identity": Stage(np.positive, relative_error=error),
+    }
+    linked = raw.times(estimator.scale).then(links[estimator.link])
+    if not is_classifier:
+        return {"predict": linked}
+    if estimator.link not in ("logistic", "vote"):
+        raise Unreadable("it is a classifier with a regressor's objective")
+    return {"decision_function": raw} | _by_probability(linked)
+
+
+def _by_probability(probability: Curve) -> dict[str, Curve]:
+    return {"predict_proba": probability, POSITION: probability.passing(0.5, inclusive=False)}
+
+
+def _with_threshold(wrapper: Any, inner: Sequence[Reading]) -> Reading:
     """The wrapper predicts its positive label where that label's score reaches the threshold."""
-    threshold, method = getattr(wrapper, _THRESHOLDS[kind_of(wrapper)]), wrapper.response_method
-    by_chance = method == "predict_proba" or (
-        method == "auto" and hasattr(wrapper, "predict_proba")
-    )
-    if isinstance(threshold, str):
-        threshold = 0.5 if by_chance else 0.0
+    (reading,), declared = inner, cutoff_of(wrapper)
+    assert declared is not None
+    threshold, by_chance = declared
+    scores = reading.output("predict_proba" if by_chance else "decision_function")
     scorer = getattr(wrapper, "_curve_scorer", None)
     label = wrapper.pos_label if scorer is None else scorer._get_pos_label()
-    positive = 1 if label is None else list(wrapper.classes_).index(label)
-    if not by_chance:
-        cut = threshold if positive else -threshold
-    elif reading.estimator.link == "sign":
-        raise Unreadable(f"the probabilities of its {reading.name} are not known")
+    if label is None or label == wrapper.classes_[1]:
+        position = scores.passing(threshold, inclusive=True)
     else:
-        cut = reading.raw(threshold if positive else 1 - threshold)
-    return replace(reading, cut=float(cut), tie=None if by_chance else positive)
+        of_first = scores.complement() if by_chance else scores.times(-1)
+        position = of_first.passing(threshold, inclusive=True).complement()
+    return replace(reading, outputs={**reading.outputs, POSITION: position})
+
+
+def _calibrated(wrapper: Any, inner: Sequence[Reading]) -> Reading:
+    """Each fold calibrates its estimator's decision function or, lacking one, its probability."""
+    curves = []
+    for fold, reading in zip(wrapper.calibrated_classifiers_, inner, strict=True):
+        by_chance = not hasattr(fold.estimator, "decision_function")
+        scores = reading.output("predict_proba" if by_chance else "decision_function")
+        (calibrator,) = fold.calibrators
+        curves.append(scores.then(_calibration(calibrator, by_chance, reading.precision)))
+    members, mean = _mean(inner, curves, None)
+    return Reading(f"calibrated {inner[0].name}", members, _by_probability(mean))
+
+
+def _calibration(calibrator: Any, by_chance: bool, precision: float) -> Stage:
+    kind, error = kind_of(calibrator), _ROUNDINGS * precision
+    if kind == "sklearn._SigmoidCalibration":
+        a, b = float(calibrator.a_), float(calibrator.b_)
+        return Stage(lambda x: expit(-(a * x + b)), error * (1 + abs(b)), steepest=abs(a) / 4)
+    if kind == "sklearn.IsotonicRegression" and calibrator.out_of_bounds == "clip":
+        x, y = (np.asarray(v, float) for v in (calibrator.X_thresholds_, calibrator.y_thresholds_))
+        steepest = float(np.abs(np.diff(y) / np.diff(x)).max(initial=0))
+        return Stage(lambda at: np.interp(at, x, y), error, 0, steepest, tuple(np.unique(y)))
+    if kind == "sklearn._TemperatureScaling":
+        beta, least = float(calibrator.beta_), 1e-12
+        if not by_chance:
+            return Stage(lambda x: expit(2 * beta * x), error, steepest=beta / 2)
+
+        def scaled(p: Floats) -> Floats:
+            odds = (np.clip(p, 0, 1) + least) / (1 - np.clip(p, 0, 1) + least)
+            return np.asarray(expit(beta * np.log(odds)))
+
+        return Stage(scaled, error * (1 + beta), steepest=max(beta, least ** (beta - 1)))
+    raise Unreadable(f"its calibration by {type(calibrator).__name__} is not known")
+
+
+def _voting(wrapper: Any, inner: Sequence[Reading]) -> Reading:
+    if getattr(wrapper, "voting", "soft") != "soft":
+        raise Unreadable(f"its VotingClassifier has voting={wrapper.voting!r}")
+    method = "predict_proba" if hasattr(wrapper, "voting") else "predict"
+    members, mean = _mean(inner, [one.output(method) for one in inner], wrapper._weights_not_none)
+    outputs = _by_probability(mean) if method == "predict_proba" else {method: mean}
+    return Reading(type(wrapper).__name__, members, outputs)
+
+
+def _mean(
+    readings: Sequence[Reading], curves: Sequence[Curve], weights: Any
+) -> tuple[tuple[Member, ...], Curve]:
+    """The members and the output of the weighted mean of some readings' curves."""
+    if len(readings) == 1:
+        return readings[0].members, curves[0]
+    weights = np.ones(len(readings)) if weights is None else np.asarray(weights, dtype=float)
+    members = []
+    for reading, curve, weight in zip(readings, curves, weights / weights.sum(), strict=True):
+        # Only a mean of means is again a sum of shares.
+        if len(reading.members) > 1 and any(
+            stage.function is not np.positive for stage in curve.stages
+        ):
+            raise Unreadable(f"it averages a curve over a {reading.name}, which is itself a mean")
+        for member in reading.members:
+            members.append(replace(member, share=(member.share or curve).times(weight)))
+    error = _ROUNDINGS * len(members) * max(reading.precision for reading in readings)
+    return tuple(members), Curve((Stage(np.positive, relative_error=error),))
+
+
+_PLAIN_WRAPPERS = (
+    "Pipeline FrozenEstimator GridSearchCV RandomizedSearchCV HalvingGridSearchCV "
+    "HalvingRandomSearchCV"
+)
+_WRAPPERS: dict[str, Callable[[Any, Sequence[Reading]], Reading]] = {
+    **{f"sklearn.{name}": lambda _, inner: inner[0] for name in _PLAIN_WRAPPERS.split()},
+    "imblearn.Pipeline": lambda _, inner: inner[0],
+    "sklearn.FixedThresholdClassifier": _with_threshold,
+    "sklearn.TunedThresholdClassifierCV": _with_threshold,
+    "sklearn.CalibratedClassifierCV": _calibrated,
+    "sklearn.VotingClassifier": _voting,
+    "sklearn.VotingRegressor": _voting,
+}
+"""How each wrapper's reading follows from those of the estimators inside it."""
 
 
 def _transformed(steps: Any, given: Any) -> Any:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
+import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -16,6 +20,10 @@ Ints = NDArray[np.intp]
 
 SINGLE = float(np.finfo(np.float32).eps)
 DOUBLE = float(np.finfo(np.float64).eps)
+
+_VERSIONS = {"optbinning": ("0.20", "2"), "interpret": ("0.6", "1"), "imblearn": ("0.13", "1")}
+"""For the libraries that are read from their attributes: the first known version, and the first
+that may be laid out in another way."""
 
 
 class Unreadable(Exception):
@@ -34,6 +42,8 @@ class Input:
     """Its slope and intercept, up to rounding, if it is linear in the column."""
     partial: bool = False
     """Whether it is NaN for low values of the column, as a logarithm is."""
+    name: Any = None
+    """The column's name, for as long as steps are given it in a frame under that name."""
 
 
 @dataclass(frozen=True)
@@ -81,29 +91,125 @@ class Trees:
             },
         )
 
+    @classmethod
+    def added(cls, parts: Sequence[Trees]) -> Trees:
+        """Trees whose sum is that of all these. Those that split alike share their nodes."""
+        first = parts[0]
+        if all(part.left is first.left for part in parts):
+            return replace(first, value=np.sum([part.value for part in parts], axis=0))
+        joined = cls.of([vars(part) for part in parts])
+        roots = [start + part.roots for start, part in zip(joined.roots, parts, strict=True)]
+        blanks = {at: blank for part in parts for at, blank in part.blanks.items()}
+        return replace(joined, roots=np.concatenate(roots), blanks=blanks)
 
-Link = Literal["logistic", "vote", "sign", "identity", "exp"]
-"""From the raw score to the output. A classifier's second class has the probability
-``expit(raw)`` or ``(1 + raw) / 2``, or with "sign" none that is known."""
+    def shifted(self, count: int) -> Trees:
+        """The same trees, where `count` other inputs come before theirs."""
+        blanks = {at + count: blank for at, blank in self.blanks.items()}
+        return replace(self, input=self.input + count, blanks=blanks)
+
+
+def grid_tree(inputs: Sequence[int], edges: Sequence[Floats], values: Floats) -> dict[str, Any]:
+    """A balanced tree for a table of `values`, with an axis for each input and a last for classes.
+
+    Along an axis, the table has an entry for the values up to each of its rising `edges`, one for
+    all higher values, and one for a missing value.
+    """
+    # No number is above the last threshold, so only a missing value goes right at every split.
+    thresholds = [np.append(one, np.inf) for one in edges]
+    for axis, own in enumerate(thresholds):
+        differs = np.moveaxis(np.diff(values, axis=axis) != 0, axis, 0).reshape(len(own), -1)
+        kept = differs.any(axis=1)
+        thresholds[axis], values = own[kept], values.compress(np.append(kept, True), axis=axis)
+    padded = np.zeros((len(inputs), max(values.shape[:-1])))
+    for row, own in zip(padded, thresholds, strict=True):
+        row[: len(own)] = own
+    count_changes = _change_counter(values)
+
+    # Each level of the tree is a list of boxes in the table, from `low` to just before `high`.
+    low, high = np.zeros((1, len(inputs)), dtype=np.intp), np.array([values.shape[:-1]])
+    levels, count = [], 0
+    while len(low):
+        widths = (high - low) * (count_changes(low, high) > 0)
+        inner, axis, at = widths.any(axis=1), widths.argmax(axis=1), np.arange(len(low))
+        middle = (low[at, axis] + high[at, axis]) // 2
+        count += len(low)
+        left = np.where(inner, count + 2 * np.cumsum(inner) - 2, -1)
+        levels.append((left, axis, padded[axis, middle - 1], values[tuple(low.T)]))
+        low, high = (np.repeat(ends[inner], 2, axis=0) for ends in (low, high))
+        lefts = np.arange(0, len(low), 2)
+        high[lefts, axis[inner]] = low[lefts + 1, axis[inner]] = middle[inner]
+    left, axis, threshold, value = map(np.concatenate, zip(*levels, strict=True))
+    return {
+        "left": left,
+        "right": left + 1,
+        "input": np.asarray(inputs)[axis],
+        "threshold": threshold,
+        "missing_left": np.zeros(len(left), dtype=bool),
+        "value": np.where(left[:, None] < 0, value, 0),
+    }
+
+
+def _change_counter(values: Floats) -> Callable[[Ints, Ints], Ints]:
+    """A function that counts, for boxes in a table, the changes of value along each axis."""
+    axes = range(values.ndim - 1)
+    totals = []
+    for axis in axes:
+        total = (np.diff(values, axis=axis) != 0).any(axis=-1)
+        for other in axes:
+            total = np.insert(total.cumsum(axis=other), 0, 0, axis=other)
+        totals.append(total)
+
+    def count(low: Ints, high: Ints) -> Ints:
+        counts = np.zeros(low.shape, dtype=np.intp)
+        for axis, total in enumerate(totals):
+            last = high - np.eye(len(axes), dtype=np.intp)[axis]
+            for corner in product((False, True), repeat=len(axes)):
+                counts[:, axis] += (-1) ** sum(corner) * total[tuple(np.where(corner, low, last).T)]
+        return counts
+
+    return count
+
+
+@dataclass(frozen=True)
+class Sum:
+    """A raw score: `bias` plus trees, or plus a weighted sum of the inputs."""
+
+    terms: Trees | Floats
+    bias: float
+
+
+def sums_by_class(trees: Trees, biases: Any) -> tuple[Sum, ...]:
+    """One sum for each class, from trees whose leaves have a value for each."""
+    values = trees.value.reshape(len(trees.value), -1).T
+    biases = np.broadcast_to(np.ravel(biases), len(values))
+    return tuple(
+        Sum(replace(trees, value=np.ascontiguousarray(value)), float(bias))
+        for value, bias in zip(values, biases, strict=True)
+    )
+
+
+Link = Literal["logistic", "softmax", "vote", "sign", "identity", "exp"]
+"""How raw scores become the output. With one score, a classifier's second class has the
+probability ``expit(raw)`` or, for a "vote", ``(1 + raw) / 2``. With a score for each class, the
+probabilities are their "softmax" or, for a "vote", the scores. With "sign", none are known."""
 
 
 @dataclass(frozen=True)
 class Estimator:
-    """A final estimator: its raw score is `bias` plus trees or a weighted sum of its inputs."""
+    """A final estimator, which has one raw score or else predicts the class with the highest."""
 
-    terms: Trees | Floats
-    bias: float
+    sums: tuple[Sum, ...]
     link: Link
     numbers: Callable[[Any], Any]
     """Turns what the estimator is given into its inputs, as a dense or sparse matrix."""
     precision: float = DOUBLE
     """The relative error of one addition."""
     scale: float = 1.0
-    """The raw score is multiplied by this before the link."""
+    """A raw score is multiplied by this before the link."""
     sources: Sequence[int] | None = None
     """The given column behind each input, where they differ."""
-    tabulated: Iterable[int] = ()
-    """The inputs that follow no order of their column's values."""
+    tabulated: Mapping[int, Floats | None] = field(default_factory=dict)
+    """The inputs that follow no order of their column, with any numbers that are its categories."""
 
 
 Reader = Callable[[Any, Any], Estimator]
@@ -121,11 +227,19 @@ def kind_of(fitted: Any) -> str:
 
     A user's subclass has its own module, so it never passes for the class that it changes.
     """
-    kind = f"{type(fitted).__module__.partition('.')[0]}.{type(fitted).__name__}"
-    methods = ("predict", "predict_proba", "decision_function", "transform")
-    if replaced := [name for name in methods if name in getattr(fitted, "__dict__", ())]:
-        raise Unreadable(f"its {type(fitted).__name__} has had {replaced[0]} replaced")
-    return kind
+    library, name = type(fitted).__module__.partition(".")[0], type(fitted).__name__
+    methods = ("predict", "predict_proba", "decision_function", "score", "transform")
+    if replaced := [method for method in methods if method in getattr(fitted, "__dict__", ())]:
+        raise Unreadable(f"its {name} has had {replaced[0]} replaced")
+    if library in _VERSIONS:
+        version = sys.modules[library].__version__
+        first, own, beyond = (
+            list(map(int, re.findall(r"\d+", text)))
+            for text in (_VERSIONS[library][0], version, _VERSIONS[library][1])
+        )
+        if not first <= own < beyond:
+            raise Unreadable(f"its {name} is from {library} {version}, a version that is not known")
+    return f"{library}.{name}"
 
 
 def before_rounding(threshold: Any, *, strict: bool = False) -> Floats:
@@ -141,10 +255,20 @@ def before_rounding(threshold: Any, *, strict: bool = False) -> Floats:
 
 
 def as_given(given: Any) -> Any:
-    """The numbers of a frame or an array, in the type that they come in."""
-    if hasattr(given, "columns"):
+    """The numbers of any kind of frame as doubles, or an array or a sparse matrix as it is."""
+    if isinstance(given, pd.DataFrame):
         return given.to_numpy(dtype=np.float64, na_value=np.nan)
-    return given
+    return np.asarray(given, dtype=np.float64) if hasattr(given, "columns") else given
+
+
+def columns_of(given: Any, positions: Sequence[int]) -> Any:
+    """Some columns of any kind of frame, of an array or of a sparse matrix, as dense numbers."""
+    if isinstance(given, pd.DataFrame):
+        return as_given(given.iloc[:, list(positions)])
+    if not len(positions):
+        return np.zeros((given.shape[0], 0))
+    chosen = given.toarray() if hasattr(given, "toarray") else given
+    return np.asarray(chosen[:, list(positions)], dtype=np.float64)
 
 
 def set_bits(words: Any) -> Ints:

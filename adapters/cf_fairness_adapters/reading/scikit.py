@@ -15,6 +15,7 @@ from cf_fairness_adapters.reading.forms import (
     Estimator,
     Link,
     Reader,
+    Sum,
     Trees,
     Unreadable,
     as_given,
@@ -22,11 +23,12 @@ from cf_fairness_adapters.reading.forms import (
     for_both_tasks,
     kind_of,
     set_bits,
+    sums_by_class,
 )
 
 
 def _trees(members: Any, factor: float = 1.0) -> Trees:
-    """A classifier's leaf counts for the second class's share less the first's."""
+    """With two classes, a leaf's value is the second one's share less the first one's."""
     trees = []
     for member in members:
         tree, value = member.tree_, member.tree_.value[:, 0]
@@ -34,7 +36,7 @@ def _trees(members: Any, factor: float = 1.0) -> Trees:
             raise Unreadable("it has several outputs")
         if getattr(member, "categorical_features", None) is not None:
             raise Unreadable("its trees have categorical_features")
-        lead = value[:, 1] - value[:, 0] if value.shape[1] > 1 else value[:, 0]
+        lead = value[:, 1] - value[:, 0] if value.shape[1] == 2 else value
         trees.append(
             {
                 "left": tree.children_left,
@@ -52,79 +54,106 @@ def _trees(members: Any, factor: float = 1.0) -> Trees:
 def _forest(model: Any, example: Any) -> Estimator:
     members = getattr(model, "estimators_", [model])
     link: Link = "vote" if hasattr(model, "classes_") else "identity"
-    return Estimator(_trees(members), 0.0, link, as_given, scale=1 / len(members))
+    return Estimator(sums_by_class(_trees(members), 0), link, as_given, scale=1 / len(members))
 
 
 def _boosting(model: Any, example: Any) -> Estimator:
     if model.init not in (None, "zero"):
         raise Unreadable(f"it starts from another model, {kind_of(model.init_)}")
-    bias = model._raw_predict_init(np.zeros((1, model.n_features_in_), dtype=np.float32)).item()
-    return Estimator(
-        _trees(model.estimators_[:, 0], model.learning_rate),
-        bias,
-        "logistic" if hasattr(model, "classes_") else "identity",
-        as_given,
-        scale=2.0 if model.loss == "exponential" else 1.0,
+    biases = model._raw_predict_init(np.zeros((1, model.n_features_in_), dtype=np.float32))[0]
+    sums = tuple(
+        sums_by_class(_trees(members, model.learning_rate), bias)[0]
+        for members, bias in zip(model.estimators_.T, biases, strict=True)
     )
+    link: Link = "logistic" if hasattr(model, "classes_") else "identity"
+    scale = 2.0 if model.loss == "exponential" else 1.0
+    return Estimator(sums, "softmax" if len(sums) > 1 else link, as_given, scale=scale)
 
 
 def _histogram_boosting(model: Any, example: Any) -> Estimator:
-    trees = []
-    for (predictor,) in model._predictors:
-        nodes, bitsets = predictor.nodes, predictor.raw_left_cat_bitsets
-        inner = nodes["is_leaf"] == 0
-        trees.append(
-            {
-                "left": np.where(inner, nodes["left"].astype(np.intp), -1),
-                "right": nodes["right"],
-                "input": nodes["feature_idx"],
-                "threshold": nodes["num_threshold"],
-                "missing_left": nodes["missing_go_to_left"],
-                "value": nodes["value"],
-                "categories": {
-                    node: set_bits(bitsets[nodes["bitset_idx"][node]])
-                    for node in np.flatnonzero(inner & (nodes["is_categorical"] > 0))
-                },
-            }
-        )
-    # The model's own encoder moves the categorical columns.
-    sources = None
+    by_class = zip(*model._predictors, strict=True)
+    sums = tuple(
+        Sum(Trees.of(list(map(_histogram_tree, predictors))), float(bias))
+        for predictors, bias in zip(by_class, model._baseline_prediction.ravel(), strict=True)
+    )
+    sources, tabulated = None, {}
     if (encoder := model._preprocessor) is not None:
+        # The model's own encoder puts the categorical columns first, even if they hold numbers.
         chosen = encoder._transformer_to_input_indices
         sources = [at for name, _, _ in encoder.transformers_ for at in chosen[name]]
+        for at, known in enumerate(encoder.named_transformers_["encoder"].categories_):
+            tabulated[at] = known[~np.isnan(known)] if known.dtype.kind in "iuf" else None
     return Estimator(
-        Trees.of(trees),
-        model._baseline_prediction.item(),
+        sums,
         _LINKS[type(model._loss.link).__name__],
         partial(model._preprocess_X, reset=False),
         sources=sources,
+        tabulated=tabulated,
     )
 
 
-def _linear(model: Any, example: Any) -> Estimator:
+def _histogram_tree(predictor: Any) -> dict[str, Any]:
+    nodes, bitsets = predictor.nodes, predictor.raw_left_cat_bitsets
+    inner = nodes["is_leaf"] == 0
+    return {
+        "left": np.where(inner, nodes["left"].astype(np.intp), -1),
+        "right": nodes["right"],
+        "input": nodes["feature_idx"],
+        "threshold": nodes["num_threshold"],
+        "missing_left": nodes["missing_go_to_left"],
+        "value": nodes["value"],
+        "categories": {
+            node: set_bits(bitsets[nodes["bitset_idx"][node]])
+            for node in np.flatnonzero(inner & (nodes["is_categorical"] > 0))
+        },
+    }
+
+
+def linear(model: Any, example: Any) -> Estimator:
+    """Read any of the linear models."""
     name = type(model).__name__
     if getattr(model, "kernel", "linear") != "linear":
         raise Unreadable(f"its {name} has the kernel {model.kernel!r}")
-    weights = model.coef_.toarray() if sparse.issparse(model.coef_) else np.asarray(model.coef_)
-    if weights.size != weights.shape[-1]:
+    weights = np.atleast_2d(model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_)
+    if len(weights) > 1 and name == "SVC":
+        raise Unreadable("its SVC decides among several classes by the votes of their pairs")
+    if len(weights) not in (1, len(getattr(model, "classes_", ()))):
         raise Unreadable("it has several outputs")
-    link: Link = "sign" if hasattr(model, "classes_") else "identity"
-    if name.startswith(("Logistic", "LinearDisc")) or getattr(model, "loss", "") == "log_loss":
-        link = "logistic"
-    elif hasattr(model, "_base_loss"):
-        link = _LINKS[type(model._base_loss.link).__name__]
+    biases = np.broadcast_to(np.ravel(model.intercept_), len(weights)).tolist()
     return Estimator(
-        weights.ravel().astype(np.float64),
-        float(np.ravel(model.intercept_)[0]),
-        link,
+        tuple(map(Sum, weights.astype(np.float64), biases)),
+        _linear_link(model, len(weights) > 1),
         as_given,
         SINGLE if weights.dtype == np.float32 else DOUBLE,
         # A softmax over two classes counts the score twice.
-        scale=2.0 if getattr(model, "multi_class", "") == "multinomial" else 1.0,
+        scale=2.0 if len(weights) == 1 and _multi_class(model) == "multinomial" else 1.0,
     )
 
 
-_LINKS: dict[str, Link] = {"LogitLink": "logistic", "IdentityLink": "identity", "LogLink": "exp"}
+def _linear_link(model: Any, has_several_scores: bool) -> Link:
+    is_logistic = type(model).__name__.startswith(("Logistic", "LinearDisc"))
+    if has_several_scores:
+        one_against_rest = (
+            _multi_class(model) == "ovr" or getattr(model, "solver", "") == "liblinear"
+        )
+        return "softmax" if is_logistic and not one_against_rest else "sign"
+    if is_logistic or getattr(model, "loss", "") == "log_loss":
+        return "logistic"
+    if hasattr(model, "_base_loss"):
+        return _LINKS[type(model._base_loss.link).__name__]
+    return "sign" if hasattr(model, "classes_") else "identity"
+
+
+def _multi_class(model: Any) -> str:
+    return str(getattr(model, "multi_class", ""))
+
+
+_LINKS: dict[str, Link] = {
+    "LogitLink": "logistic",
+    "MultinomialLogit": "softmax",
+    "IdentityLink": "identity",
+    "LogLink": "exp",
+}
 _LINEAR = (
     "LogisticRegression LogisticRegressionCV SGDClassifier RidgeClassifier RidgeClassifierCV "
     "Perceptron PassiveAggressiveClassifier LinearSVC SVC LinearDiscriminantAnalysis "
@@ -133,7 +162,7 @@ _LINEAR = (
     "TheilSenRegressor SGDRegressor LinearSVR SVR PoissonRegressor GammaRegressor TweedieRegressor"
 )
 READERS: dict[str, Reader] = {
-    **{f"sklearn.{name}": _linear for name in _LINEAR.split()},
+    **{f"sklearn.{name}": linear for name in _LINEAR.split()},
     **for_both_tasks(
         {
             "sklearn.DecisionTree": _forest,

@@ -12,12 +12,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.reading.forms import Input, Unreadable, kind_of
+from cf_fairness_adapters.estimators import declared, steps_of
+from cf_fairness_adapters.reading.binned import bin_edges, binnings_of, is_numeric
+from cf_fairness_adapters.reading.forms import Floats, Input, Unreadable, kind_of
 
 Inputs = list[Input]
 
 _EVERYWHERE = (np.arcsinh, np.cbrt, np.exp, np.expm1, np.tanh, np.arctan, np.negative)
 _ABOVE_A_FLOOR = (np.log, np.log1p, np.log2, np.log10, np.sqrt)
+_LIBRARIES = {"Pipeline": ("sklearn", "imblearn"), "BinningProcess": ("optbinning",)}
+"""Where the steps come from that are not scikit-learn's alone."""
 
 
 def trace(step: Any, inputs: Inputs) -> Inputs:
@@ -27,16 +31,22 @@ def trace(step: Any, inputs: Inputs) -> Inputs:
     if isinstance(step, str):
         return []
     library, _, name = kind_of(step).partition(".")
-    if library != "sklearn" or name not in _STEPS:
+    if name not in _STEPS or library not in _LIBRARIES.get(name, ("sklearn",)):
         raise Unreadable(f"its step {name} is not known to treat each column on its own")
-    if getattr(step, "n_features_in_", len(inputs)) != len(inputs):
+    if (declared(step, "n_features_in_") or len(inputs)) != len(inputs):
         raise Unreadable(f"its step {name} was fitted on other columns than it is given")
-    return _STEPS[name](step, inputs)
+    return [replace(one, name=None) for one in _STEPS[name](step, inputs)]
 
 
 def unordered(one: Input) -> Input:
     """Any function of this input."""
     return replace(one, monotone=False, line=None)
+
+
+def as_categories(one: Input, numbers: Floats | None) -> Input:
+    """Any function of this input that is constant between `numbers`, if those are known."""
+    # A single number would be missed if a step had rounded it on the way.
+    return unordered(_stepped(one, numbers) if numbers is not None and one.line == (1, 0) else one)
 
 
 def _curved(one: Input) -> Input:
@@ -68,7 +78,7 @@ def _spread(inputs: Inputs, widths: Iterable[int]) -> Inputs:
 
 
 def _pipeline(step: Any, inputs: Inputs) -> Inputs:
-    for _, inner in step.steps:
+    for inner in steps_of(step):
         inputs = trace(inner, inputs)
     return inputs
 
@@ -118,6 +128,17 @@ def _bins(step: Any, inputs: Inputs) -> Inputs:
     return binned if step.encode == "ordinal" else _spread(binned, step.n_bins_)
 
 
+def _optimal_bins(step: Any, inputs: Inputs) -> Inputs:
+    """optbinning picks its variables from a frame by name, and from an array by position."""
+    named = {one.name: one for one in inputs}
+    if not set(step.get_support(names=True)) <= set(named):
+        named = dict(zip(step.variable_names, inputs, strict=True))
+    return [
+        as_categories(named[name], bin_edges(binning) if is_numeric(binning) else None)
+        for name, binning in binnings_of(step).items()
+    ]
+
+
 def _target(step: Any, inputs: Inputs) -> Inputs:
     width = len(step.classes_) if step.target_type_ == "multiclass" else 1
     return _spread(inputs, [width] * len(inputs))
@@ -148,6 +169,7 @@ _STEPS: dict[str, Callable[[Any, Inputs], Inputs]] = {
     "SimpleImputer": _imputer,
     "MissingIndicator": _imputer,
     "KBinsDiscretizer": _bins,
+    "BinningProcess": _optimal_bins,
     "Binarizer": lambda step, inputs: [_stepped(one, [step.threshold]) for one in inputs],
     "OneHotEncoder": lambda step, inputs: _spread(inputs, step._n_features_outs),
     "OrdinalEncoder": lambda _, inputs: list(map(unordered, inputs)),

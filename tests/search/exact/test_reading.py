@@ -137,7 +137,8 @@ class Stricter(linear_model.LogisticRegression):
         (behind(BOOSTER, preprocessing.FunctionTransformer(np.fliplr)), "its step fliplr"),
         (behind(svm.SVC()), "its SVC has the kernel 'rbf'"),
         (behind(clone(BOOSTER).set_params(linear_tree=True)), "linear_tree"),
-        (CalibratedClassifierCV(behind(BOOSTER), cv=2), "CalibratedClassifierCV is not one"),
+        (CalibratedClassifierCV(behind(svm.SVC()), cv=2), "its SVC has the kernel 'rbf'"),
+        (behind(ensemble.VotingClassifier([("a", BOOSTER)])), "has voting='hard'"),
     ],
 )
 def test_what_is_in_doubt_is_a_black_box(model, reason):
@@ -147,12 +148,6 @@ def test_what_is_in_doubt_is_a_black_box(model, reason):
     assert reason in found.reason
     with pytest.raises(InputError, match=f"search='exact' cannot read the model.*{reason}"):
         world.search("exact")
-
-
-def test_more_than_two_classes_are_not_read():
-    y = np.digitize(TABLE.y, [-0.5, 0.5])
-    found = world_of(behind(BOOSTER).fit(X, y), y=y).search("auto", budget=100)
-    assert found.reason == "the model cannot be read, since it has 3 classes"
 
 
 def test_a_method_replaced_on_the_object_is_seen():
