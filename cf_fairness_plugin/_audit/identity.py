@@ -13,6 +13,7 @@ from cf_fairness_plugin._advice.tables import readable
 from cf_fairness_plugin._audit.knockouts import describe_policy
 from cf_fairness_plugin._audit.population import Population
 from cf_fairness_plugin._core.arrays import FloatArray, row_keys
+from cf_fairness_plugin._stats.uncertainty import Statistic
 
 # Enough rows to tell two models apart and to check a cut-off, and few enough to cost nothing.
 _SCORED_ROWS = 2_000
@@ -35,12 +36,14 @@ def identify(population: Population) -> dict[str, Any]:
     )
     if groups.chance is not None or groups.weight is not None:
         whole["cells"] = row_keys(groups.cells.round(_CELL_DIGITS))
-    right = (accepted == model.is_favorable(labels))[known]
+    right = np.where(known, accepted == model.is_favorable(labels), np.nan)
+    accuracy = Statistic.mean(right, groups.weight).value
     training = _row_hashes(population, population.training_rows)
     return {
         **describe_policy(model, population.rows[scored], scores, accepted[scored]),
-        "accuracy": float(right.mean()) if len(right) else None,
-        "n_labelled": len(right),
+        "accuracy": None if np.isnan(accuracy) else accuracy,
+        "n_labelled": int(known.sum()),
+        "n_labelled_rejected": int((known & ~accepted).sum()),
         "n_training": len(training),
         "model_fingerprint": _digest(np.append(scores.round(_SCORE_DIGITS) + 0, accepted[scored])),
         "table_fingerprint": _digest(np.sort(pd.util.hash_pandas_object(whole, index=False))),

@@ -47,8 +47,9 @@ class AuditInfo:
         and it accepts a ``"score at least"`` that high or a ``"score below"`` it.
     knockouts
         The condition of each knock-out rule, by its name.
-    accuracy, n_labelled
-        The share of right decisions among the rows that have a label.
+    accuracy, n_labelled, n_labelled_rejected
+        The weighted share of right decisions among the rows that have a label, their number, and
+        how many of them the model rejects. With none, the accuracy is from booked loans alone.
     model_fingerprint, table_fingerprint, training_fingerprint
         Digests of the model's scores on the table, of the table, and of the training rows.
         The order of rows and columns does not change them.
@@ -108,6 +109,7 @@ class AuditInfo:
     knockouts: dict[str, str]
     accuracy: float | None
     n_labelled: int | None
+    n_labelled_rejected: int | None
     n_training: int | None
     model_fingerprint: str | None
     table_fingerprint: str | None
@@ -123,6 +125,16 @@ class AuditInfo:
         several = isinstance(self.favorable_label, list)
         labels = self.favorable_label if several else [self.favorable_label]
         return f"{self.outcome} = {' or '.join(map(str, labels))}"
+
+    @property
+    def unfavorable_outcome(self) -> str:
+        """The other outcomes in words, such as "decision = decline or refer"."""
+        return f"{self.outcome} = {' or '.join(map(str, self.unfavorable_labels))}"
+
+    @property
+    def has_many_classes(self) -> bool:
+        """Whether the model has more outcomes than a yes and a no."""
+        return isinstance(self.favorable_label, list) or len(self.unfavorable_labels) > 1
 
     @property
     def is_least_burden(self) -> bool:

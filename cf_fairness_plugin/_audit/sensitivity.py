@@ -48,7 +48,8 @@ def _definitions(run: AuditRun, record: Record, leading_features: int) -> dict[s
     else:
         definitions["with overshoot"] = replace(rules, overshoot=Rules().overshoot)
     if population.model.has_probabilities:
-        start = max(record.info.cutoff or 0.5, rules.min_probability or 0)
+        cutoff = record.info.cutoff if record.info.cutoff_kind == "probability" else None
+        start = max(cutoff or 0.5, rules.min_probability or 0)
         least = round(start + min(_MARGIN, (1 - start) / 2), 4)
         definitions[f"probability at least {least:g}"] = replace(rules, min_probability=least)
     shares = feature_shares(record.common_changes)

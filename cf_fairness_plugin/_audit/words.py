@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._advice.common_changes import LOWER, RAISE
 from cf_fairness_plugin._audit.record import AuditInfo
-from cf_fairness_plugin._core.words import number, percent, whole
+from cf_fairness_plugin._core.words import counted, number, percent, whole
+from cf_fairness_plugin._stats.disparities import FOUR_FIFTHS
+from cf_fairness_plugin._stats.measures import APPROVAL, AWB, FNR, MEASURES
 
-RATES = ("approval_rate", "fnr", "no_recourse_rate")
+RATES = tuple(name for name, measure in MEASURES.items() if measure.is_rate)
 _WIDE = 3
 """If the middle half of the sizes spans more than this factor, their mean may describe nobody."""
-_MEASURES = {
-    "approval_rate": "approval rate",
-    "fnr": "false-negative rate",
-    "no_recourse_rate": "no-recourse rate",
-    "burden": "burden",
-    "awb": "AWB",
-    "burden_per_person": "burden per person",
-}
+_SMALLEST_P = 0.001
 
 
 def units(info: AuditInfo) -> tuple[str, str]:
@@ -36,18 +34,90 @@ def obstacles(people: pd.DataFrame) -> pd.Series:
     return counts.sort_values(ascending=False, kind="stable")
 
 
+def rejected(info: AuditInfo) -> str:
+    """What the model does to those it does not favour, to follow "are".
+
+    A model with more than two classes gets their own names, since someone referred is not rejected.
+    """
+    if not info.has_many_classes:
+        return "rejected"
+    return f"given {info.unfavorable_outcome}"
+
+
+def enough_people(info: AuditInfo) -> str:
+    """How many people a group needs to be tested."""
+    worth = "the weight of evidence of " if info.sample_weight else ""
+    return f"{worth}{info.min_group_size} people"
+
+
+def accuracy(info: AuditInfo) -> str:
+    """The model's accuracy, and whom it is measured on."""
+    if info.accuracy is None or info.n_labelled is None:
+        return "Its accuracy is unknown, as no row has a label."
+    weighted = "weighted " if info.sample_weight else ""
+    said = (
+        f"Its {weighted}accuracy is {info.accuracy:.1%} on the {counted(info.n_labelled, 'row')} "
+        "with a label."
+    )
+    if info.n_labelled_rejected == 0:
+        return (
+            f"{said} The model approves all of those, so the figure is from booked loans alone and "
+            "says nothing about the people it turns away."
+        )
+    if info.n_labelled < info.n_rows:
+        return (
+            f"{said} It says nothing about the other {info.n_rows - info.n_labelled:,}, such as "
+            "people who were declined where only booked loans have a label."
+        )
+    return said
+
+
 def measure_name(measure: str) -> str:
-    return _MEASURES[measure]
+    return MEASURES[measure].words
 
 
 def figure_name(measure: str) -> str:
     """The name of a measure's value. Burden is tested by rank, and shown as a mean."""
-    return "mean burden" if measure == "burden" else measure_name(measure)
+    return MEASURES[measure].figure_words
 
 
 def figure(measure: str, value: float) -> str:
     """A measure's value: a rate as a percentage, and a burden as a number."""
-    return f"{value:.1%}" if measure in RATES and pd.notna(value) else number(value)
+    return f"{value:.1%}" if MEASURES[measure].is_rate and pd.notna(value) else number(value)
+
+
+def gap(measure: str, value: float) -> str:
+    """A difference in a measure, which for a rate is in percentage points."""
+    return f"{round(100 * value, 1) + 0:.1f} points" if MEASURES[measure].is_rate else number(value)
+
+
+def impact_ratio(value: float) -> str:
+    """A ratio of approval rates, with enough digits to show its side of four fifths, either way."""
+    if not math.isfinite(value):
+        return "infinity" if value > 0 else "-"
+    return _on_its_side(value, (FOUR_FIFTHS, 1 / FOUR_FIFTHS), "f")
+
+
+def p_value(value: float, confidence: float, name: str = "p") -> str:
+    """A p-value such as "p = 0.0496", with enough digits to show its side of the level.
+
+    A table's cell has no `name`.
+    """
+    if pd.isna(value):
+        return "-"
+    if value < _SMALLEST_P:
+        return f"{name} < {_SMALLEST_P}".lstrip()
+    return (f"{name} = " if name else "") + _on_its_side(value, (1 - confidence,), "g")
+
+
+def _on_its_side(value: float, lines: Sequence[float], style: str) -> str:
+    """The value to two digits, or to as many more as keep it from rounding onto or over a line."""
+
+    def sides(own: float) -> list[float]:
+        return [np.sign(round(own, 12) - round(line, 12)) for line in lines]
+
+    texts = (f"{round(value, 12):.{digits}{style}}" for digits in range(2, 13))
+    return next((text for text in texts if sides(float(text)) == sides(value)), repr(float(value)))
 
 
 def group_name(feature: Any, group: Any) -> str:
@@ -81,16 +151,21 @@ def group_names(by_group: pd.DataFrame) -> list[str]:
 
 def group_table(info: AuditInfo, by_group: pd.DataFrame, added: bool = False) -> pd.DataFrame:
     """`by_group` for reading."""
-    labelled, measure, approved = info.measure == "awb", info.measure, by_group["approval_rate"]
-    rejected = by_group[["n_affected", "fnr" if labelled else "rejection_rate"]]
+    labelled, measure, approved = info.measure == AWB.name, info.measure, by_group[APPROVAL.column]
+    affected = by_group[["n_affected", FNR.column if labelled else "rejection_rate"]]
+    ratios = by_group["adverse_impact_ratio"].astype(float).map(impact_ratio)
+    approvals = {
+        "approved": map(percent, approved),
+        "impact ratio": ratios.mask(by_group["is_reference"].eq(True), "reference"),
+    }
     columns = {
         "group": group_names(by_group),
         units(info)[1]: map(whole, by_group["n_people"]),
-        **({"approved": map(percent, approved)} if approved.notna().any() else {}),
+        **(approvals if approved.notna().any() else {}),
         **({"qualified": map(whole, by_group["n_positives"])} if labelled else {}),
-        "wrongly rejected" if labelled else "rejected": [
+        "wrongly " * labelled + rejected(info): [
             whole(count) + ("" if pd.isna(rate) else f" ({percent(rate)})")
-            for count, rate in rejected.itertuples(index=False)
+            for count, rate in affected.itertuples(index=False)
         ],
         "no recourse": map(whole, by_group["n_no_recourse"]),
         "mean burden": map(number, by_group["mean_burden"]),
@@ -113,11 +188,13 @@ def legend(info: AuditInfo) -> str:
         scale = "in percentiles of the training data: 0.1 is a move past a tenth of its people"
         cap = f" In it, no one counts for more than {info.max_burden:g}."
     name, whom, qualified = "Burden per person", "people", ""
-    if info.measure == "awb":
+    if info.measure == AWB.name:
         name, whom = "Accuracy Weighted Burden (AWB)", "qualified people"
         qualified = "Qualified people are those whose true outcome is the favourable one. "
+    approved = f"Approved means {info.favorable_outcome}. " if info.has_many_classes else ""
     return (
-        f"{qualified}Burden is the size of the change that overturns a rejection, {scale}. {name} "
-        f"is a group's total burden divided by its number of {whom}, so it rises with both the "
-        f"number of rejections and their weight.{cap}"
+        f"{approved}The impact ratio is a group's approval rate over that of the reference. "
+        f"{qualified}Burden is the size of the change that gets a person approved, {scale}. {name} "
+        f"is a group's total burden divided by its number of {whom}, so it rises with both how "
+        f"many must change and how far.{cap}"
     )

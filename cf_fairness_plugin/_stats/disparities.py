@@ -123,8 +123,8 @@ def with_open_gaps(table: pd.DataFrame, references: pd.MultiIndex, level: float)
     with_reference = np.logical_or(*(side.isin(references.tolist()) for side in sides))
     rows = with_reference & (table.index.get_level_values("measure") == APPROVAL.name)
     marks = {}
-    for prefix in ("", UNADJUSTED) if f"{UNADJUSTED}ratio" in table else ("",):
-        own = {name.removeprefix(prefix): table[name] for name in table if name.startswith(prefix)}
+    plain = {UNADJUSTED: without_controls(table)} if f"{UNADJUSTED}ratio" in table else {}
+    for prefix, own in ({"": table} | plain).items():
         under = under_four_fifths(own["ratio"]) | under_four_fifths(own["linear_ratio"])
         # An audit saved before format 3 may lack the p-value, and then the interval stands in.
         lacks_p = own["p_uncorrected"].isna() & own["p_value"].notna()
@@ -132,6 +132,12 @@ def with_open_gaps(table: pd.DataFrame, references: pd.MultiIndex, level: float)
         enough = np.minimum(own["n_group"], own["n_other"]) >= FEWEST
         marks[f"{prefix}open"] = rows & enough & (under | unlikely) & ~own["significant"]
     return table.assign(**marks)
+
+
+def without_controls(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of pairs in which each column's ``unadjusted_`` twin has taken its place."""
+    twins = [name for name in table if name.startswith(UNADJUSTED)]
+    return table.assign(**{name.removeprefix(UNADJUSTED): table[name] for name in twins})
 
 
 def under_four_fifths(ratios: Any) -> Any:
@@ -183,7 +189,7 @@ def _one_measure(sample: Sample, measure: Measure, stratum: IntArray | None) -> 
     has_figures = _known(sample) | ~np.isnan(result.linear_difference)
     nothing_to_find = ~small & (np.minimum(n_group, n_other) > 0) & has_figures & np.isnan(p_value)
     if measure.is_rate:
-        agrees = (figures["low"] > 0) | (figures["high"] < 0)
+        agrees = np.where(result.excess > 0, figures["low"] > 0, figures["high"] < 0)
     else:
         agrees = _known(sample) | (linear["linear_difference"] * figures["difference"] > 0)
     worse = result.excess < 0 if measure.higher_is_better else result.excess > 0

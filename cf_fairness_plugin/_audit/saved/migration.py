@@ -55,6 +55,7 @@ def _to_version_3(info: Info, tables: Tables) -> tuple[Info, Tables]:
         "group_probabilities": {},
         "labels": {},
         "date": None,
+        "n_labelled_rejected": None,
     }
     new_tables = {
         "knockouts": no_knockouts(),

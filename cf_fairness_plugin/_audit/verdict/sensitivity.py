@@ -14,12 +14,15 @@ from cf_fairness_plugin._audit.words import group_name, measure_name
 from cf_fairness_plugin._core.groups import key_index
 from cf_fairness_plugin._core.notebook import notebook_html
 from cf_fairness_plugin._core.words import counted, listed
+from cf_fairness_plugin._stats.measures import MEASURES
 
 AS_AUDITED = "as audited"
 
 _MOST_FINDINGS = 8
+_FIXED = [name for name, measure in MEASURES.items() if not measure.depends_on_rules]
 _COLUMNS = (
-    "value_group value_other difference low high ratio p_value significant group_worse_off"
+    "value_group value_other difference low high ratio p_value significant group_worse_off "
+    "linear_difference"
 ).split()
 
 
@@ -33,6 +36,7 @@ class Sensitivity:
         Every comparison of `disparities` and `gaps`, by (definition, feature, group, other,
         measure). `stands` says that it is significant in one direction under every definition.
         Approval and false-negative rates depend on no definition, so they are the audit's own.
+        That they stand is no evidence, and the sentences leave them out.
     findings
         By (feature, worse_off, better_off, measure), whatever is significant under any
         definition: a column for each definition that says whether it is, and `stands`.
@@ -42,6 +46,8 @@ class Sensitivity:
         The fingerprints of the audit's model and table, and its rules.
     controls
         The audit's. With any, every comparison is among people who are alike in them.
+    labels
+        The audit's words for its columns.
 
     Examples
     --------
@@ -58,6 +64,7 @@ class Sensitivity:
     notes: tuple[str, ...]
     origin: Origin
     controls: tuple[str, ...]
+    labels: dict[str, str]
 
     @classmethod
     def of(cls, records: dict[str, Record], notes: list[str]) -> Sensitivity:
@@ -66,7 +73,7 @@ class Sensitivity:
         first, info = tables[AS_AUDITED], records[AS_AUDITED].info
         # No definition changes who is rejected, so none may change that verdict by way of the
         # correction, which depends on the other p-values.
-        fixed = first["measure"].isin(["approval_rate", "fnr"])
+        fixed = first["measure"].isin(_FIXED)
         for table in tables.values():
             table.loc[fixed, _COLUMNS] = first.loc[fixed, _COLUMNS]
         significant, worse = (
@@ -91,6 +98,7 @@ class Sensitivity:
             tuple(notes),
             origin_of(info),
             tuple(info.controls),
+            dict(info.labels),
         )
 
     @property
@@ -102,7 +110,7 @@ class Sensitivity:
         """Which findings stand throughout, and under which definitions the others do not."""
         names = np.array(self.definitions, dtype=object)
         alike: dict[tuple[str, str], list[str]] = {}
-        for (feature, worse, better, measure), *flags, stands in self.findings.itertuples():
+        for (feature, worse, better, measure), *flags, stands in self._at_stake.itertuples():
             if stands:
                 verdict = f"stands under all {len(names)} definitions"
             elif flags[0]:
@@ -117,14 +125,33 @@ class Sensitivity:
         ]
         if (more := sum(map(len, list(alike.values())[_MOST_FINDINGS:]))) > 0:
             said[_MOST_FINDINGS:] = [f"The table holds {counted(more, 'more finding')}."]
-        return [*(said or [self._nothing()]), *self._about_controls(), *self.notes]
+        return [
+            *(said or [self._nothing()]),
+            *self._about_decisions(),
+            *self._about_controls(),
+            *self.notes,
+        ]
 
     def _nothing(self) -> str:
         among = f" among people alike in {listed(self.controls)}" if self.controls else ""
         under = f"under any of the {len(self.definitions)} definitions"
         if self.table["p_value"].isna().all():
             return f"Nothing could be compared{among} {under}: no two groups are large enough."
-        return f"Nothing is found{among} {under}."
+        return f"Nothing{' about burden' * bool(len(self.findings))} is found{among} {under}."
+
+    @property
+    def _at_stake(self) -> pd.DataFrame:
+        """The findings that a definition of burden could change."""
+        return self.findings[~self.findings.index.isin(_FIXED, level="measure")]
+
+    def _about_decisions(self) -> list[str]:
+        found = set(self.findings.index.get_level_values("measure"))
+        if not (names := [measure_name(name) for name in _FIXED if name in found]):
+            return []
+        return [
+            f"The audit's findings on {listed(names)} are not tested here, since no definition of "
+            "burden changes whom the model approves."
+        ]
 
     def _about_controls(self) -> list[str]:
         if not self.controls:
@@ -135,11 +162,11 @@ class Sensitivity:
         ]
 
     def grid(self) -> pd.DataFrame:
-        """`findings` for reading."""
-        cells = {name: np.where(own, "yes", "no") for name, own in self.findings.items()}
+        """For reading, the `findings` that a definition could change."""
+        cells = {name: np.where(own, "yes", "no") for name, own in self._at_stake.items()}
         names = [
             f"{measure_name(measure)}: {group_name(feature, worse)} against {better}"
-            for feature, worse, better, measure in self.findings.index
+            for feature, worse, better, measure in self._at_stake.index
         ]
         return pd.DataFrame({"finding": names, **cells})
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cf_fairness_plugin._advice.common_changes import feature_shares
 from cf_fairness_plugin._audit import words
-from cf_fairness_plugin._audit.record import Record, beyond_the_cap
+from cf_fairness_plugin._audit.record import Record, beyond_the_cap, groups_of
 from cf_fairness_plugin._audit.subgroups import selection_words
 from cf_fairness_plugin._audit.verdict import findings
 from cf_fairness_plugin._audit.withheld import rows_for, withheld
@@ -28,9 +28,9 @@ def sentences(record: Record, smallest: int = 1) -> list[str]:
     enough = len(record.after) >= rows_for(record, min(smallest, FEWEST))
     return [
         *findings.sentences(withheld(record, smallest)),
-        *(_changes(record, rows_for(record, smallest)) if enough else []),
-        _people(record),
-        *_caveats(record),
+        *(changes(record, rows_for(record, smallest)) if enough else []),
+        people(record),
+        *caveats(record),
         *(selection_words.sentences(record) if enough else []),
     ]
 
@@ -70,16 +70,17 @@ def bullets(lines: list[str]) -> str:
     return "\n".join(map(wrapper.fill, lines))
 
 
-def _changes(record: Record, smallest: int) -> list[str]:
-    changes = record.common_changes
-    if changes.empty:
+def changes(record: Record, smallest: int = 1) -> list[str]:
+    """Which feature carries the burden, and the commonest changes."""
+    table = record.common_changes
+    if table.empty:
         return []
-    shares = feature_shares(changes)
+    shares = feature_shares(table)
     part = "most" if shares.iloc[0] > 0.5 else "the largest part"
     text = (
         f"The feature {shares.index[0]} carries {part} of the burden ({percent(shares.iloc[0])})."
     )
-    shown = changes[changes["n_people"] >= smallest][:_MOST_CHANGES]
+    shown = table[table["n_people"] >= smallest][:_MOST_CHANGES]
     asked = [
         f"{change} ({counted(count, *words.units(record.info))})"
         for change, count in zip(words.changes(shown), shown["n_people"], strict=True)
@@ -87,12 +88,14 @@ def _changes(record: Record, smallest: int) -> list[str]:
     return [text + (f" People are asked to {listed(asked)}." if asked else "")]
 
 
-def _people(record: Record) -> str:
+def people(record: Record) -> str:
+    """How many are affected, how many of them have recourse, and how much of that is proven."""
     info, people = record.info, record.people
     whom = words.units(info)
     among = f" whose true outcome is {info.favorable_outcome}"
+    verb = f"gives {info.unfavorable_outcome} to" if info.has_many_classes else "rejects"
     said = [
-        f"The model rejects {len(people):,} of {counted(info.n_eligible, *whom)}"
+        f"The model {verb} {len(people):,} of {counted(info.n_eligible, *whom)}"
         + (f"{among}." if info.measure == "awb" else ", whatever their true outcome.")
     ]
     found, impossible = (int((people["status"] == word).sum()) for word in ("found", "impossible"))
@@ -124,17 +127,32 @@ def _people(record: Record) -> str:
         )
     if fragile := found - int(people["holds"].sum()):
         said.append(
-            f"For {fragile:,} the advice does not hold: going further than told can be rejected."
+            f"For {fragile:,} the advice does not hold: going further than told can lose the "
+            "approval."
         )
     return " ".join(said)
 
 
-def _caveats(record: Record) -> list[str]:
+def caveats(record: Record) -> list[str]:
+    """What a reader must know about the groups and the rows to read the findings rightly."""
     info, said = record.info, []
+    if probable := [name for name in groups_of(record).probable if name in record.groups]:
+        said.append(
+            f"Each person's {listed(probable)} is known only as probabilities, so counts are "
+            "expected numbers. The table shows the weighted estimate, which is right if results "
+            "follow the probabilities and understates a gap that follows the true group. The "
+            "linear estimate is right if results follow the true group alone. Intervals span both."
+        )
+    if info.sample_weight:
+        said.append(
+            f"Rates and burdens are weighted by {info.sample_weight}, and the evidence comes from "
+            "the effective number of people. Counts, and the changes asked for, are not weighted."
+        )
     if small := int(record.by_group["small"].sum()):
         whom, limit = "people", "are not tested"
         if info.measure == "awb":
             whom, limit = "qualified people", "can be tested only on the approval rate"
+        whom += ", allowing for their weights," if info.sample_weight else ""
         said.append(
             f"{counted(small, 'group')} with fewer than {info.min_group_size} {whom} "
             f"{'is' if small == 1 else 'are'} marked small. Small groups {limit}."

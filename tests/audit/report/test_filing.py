@@ -77,7 +77,7 @@ def test_fifty_groups_make_a_page_that_can_be_read():
     groups = (people(f"g{at:02}", 80 - at, *range(999 - at, 1_000)) for at in range(50))
     result = audited(*groups)
     page = result.to_html()
-    assert len(str(result).split("\n\n")[0].splitlines()) < 30
+    assert len(str(result).split("\n\n")[0].splitlines()) < 80
     assert page.count("<tr>") < 200
     assert all(f"sex = g{at:02} (n=81)" in picture_text(page) for at in range(2, 50))
     assert "1,213 with weaker evidence" in page

@@ -60,6 +60,10 @@ def test_no_definition_changes_a_finding_about_who_is_rejected(case):
     assert [one.disparities.significant[fnr] for one in (free, frozen)] == [True, False]
     both = cfp.Sensitivity.of({"as audited": free._record, "frozen": frozen._record}, [])
     assert both.findings.stands[fnr]
+    # It stands by construction, so it is not offered as evidence.
+    assert not [said for said in both.sentences() if "rate stands" in said]
+    assert "false-negative rate are not tested here" in both.sentences()[-1]
+    assert not both.grid().finding.str.startswith(("approval", "false-neg")).any()
 
 
 def test_any_rules_and_a_lone_feature_can_be_varied(case):

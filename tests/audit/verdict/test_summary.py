@@ -90,10 +90,13 @@ def check_finding(text, result):
     assert ("no recourse more often" in head) == ("no_recourse_rate" in found)
     assert ("more burden in all" in head) == (found == {"level"})
     for sentence in evidence:
-        if sentence.startswith("No difference in"):
-            for name in re.findall(NAME, sentence):
+        if sentence.startswith("The difference in"):
+            for name in re.findall(NAME, sentence.replace("how far", "burden")):
                 assert not own[NAMES[name]]["significant"]
                 assert own[NAMES[name]]["p_value"] >= 0
+            continue
+        if sentence.startswith("That counts how many"):
+            assert "level" in found
             continue
         name, *figures = re.search(f"({NAME}) is ({NUMBER}) against ({NUMBER})", sentence).groups()
         row = own[NAMES[name]]
@@ -105,14 +108,45 @@ def check_finding(text, result):
         if times := re.search(r"([\d.]+) times as much", sentence):
             assert float(times[1]) == pytest.approx(worse / better, abs=0.051)
         if name == "approval rate":
-            ratio, low, high = map(float, re.findall(r"\d\.\d\d", sentence))
+            ratio, low, high = map(float, re.findall(r"\d\.\d\d+", sentence))
+            assert ("under four fifths" in sentence) == (ratio < 0.8) == (worse / better < 0.8)
             assert ratio == pytest.approx(row["adverse_impact_ratio"], abs=0.0051)
             assert low <= ratio <= high
     return pair
 
 
+def check_open(text, result):
+    """Returns the group whose gap with the reference the sentences are about."""
+    group, reference = re.findall(r"sex = (\w+)", text)
+    rows = oriented(result, "unadjusted_" if text.startswith("Without") else "")
+    row = rows[group, reference, "approval_rate"]
+    assert result.by_group.n_people["sex", reference] == result.by_group.n_people.max()
+    assert not row["significant"]
+    assert all(map(shows, re.findall(r"[\d.]+%(?! interval)", text), row["values"]))
+    under = min(row["values"]) < 0.8 * max(row["values"])
+    assert ("four fifths" in text) == under
+    assert under or row["p_uncorrected"] < 0.05
+    assert ("a test needs 30 people" in text) == row["small"]
+    for shown, name in zip(
+        re.findall(r"p = ([\d.]*\d)", text), ("p_uncorrected", "p_value"), strict=False
+    ):
+        assert float(shown) == pytest.approx(row[name], rel=0.05)
+    return group
+
+
+def should_be_open(result):
+    """By the definition, the groups that must be named though they have no finding."""
+    reference, groups = result.by_group.n_people.idxmax()[1], set()
+    for (group, other, measure), row in oriented(result, "").items():
+        if (other, measure) == (reference, "approval_rate") and not row["significant"]:
+            under = min(row["values"]) < 0.8 * max(row["values"])
+            groups |= {group} if under or row["p_uncorrected"] < 0.05 else set()
+    return groups
+
+
 def check_no_gap(text, result):
     tables = result.disparities, result.gaps
+    assert result.disparities.filter(like="open").any(axis=None) != text.startswith("No gap")
     assert not any(table.filter(like="significant").any(axis=None) for table in tables)
     allowed = re.findall(f"({NUMBER})( points)? in ({NAME})", text)
     assert allowed
@@ -150,14 +184,17 @@ def check_changes(text, result):
 def test_every_claim_is_true_and_every_finding_is_claimed(seed):
     rows, result = random_audit(seed)
     bullets = [" ".join(b.split()) for b in ("\n" + str(result).split("\n\n")[0]).split("\n- ")[1:]]
-    claimed, more = set(), 0
+    claimed, named_open, more = set(), set(), 0
     for text in bullets:
-        if re.match("(Among people|Without controls|People with)", text):
+        if ", is open." in text:
+            group = check_open(text, result)
+            named_open |= set() if text.startswith("Without") else {group}
+        elif re.match("(Among people|Without controls|People with)", text):
             pair = check_finding(text, result)
             claimed |= set() if text.startswith("Without") else {pair}
         elif text.startswith("The tables hold"):
             more += int(text.split()[3])
-        elif text.startswith("No gap"):
+        elif text.startswith(("No gap", "After correction")):
             check_no_gap(text, result)
         elif text.startswith("Nothing could be audited"):
             assert (rows.x >= 10).all()
@@ -175,7 +212,8 @@ def test_every_claim_is_true_and_every_finding_is_claimed(seed):
     found = {key[:2] for key, row in oriented(result, "").items() if row["finding"]}
     assert claimed <= found
     assert len(found - claimed) <= more
-    assert bullets[0].startswith(("People with", "Among people")) == bool(found)
+    assert bool(re.match("(Among people alike in band, p|P)eople with", bullets[0])) == bool(found)
+    assert named_open == should_be_open(result)
 
 
 @pytest.mark.parametrize(
