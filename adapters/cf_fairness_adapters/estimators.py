@@ -73,7 +73,8 @@ def name_of(estimator: Any) -> str:
 def classes_of(estimator: Any) -> tuple[Any, ...] | None:
     """The estimator's classes, where it or the estimator inside it tells them."""
     if (classes := declared(estimator, "classes_")) is not None:
-        return tuple(map(plain, classes))
+        # CatBoost's regressors have an empty list of them.
+        return tuple(map(plain, classes)) or None
     _, inner = unwrap(estimator)
     return classes_of(inner[0]) if inner else None
 

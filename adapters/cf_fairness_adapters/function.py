@@ -21,7 +21,7 @@ _LEAST_PROBABILITY = 1e-12
 
 
 class FunctionModel(BaseModel):  # type: ignore[misc]
-    """What `cfp.as_model` returns. Without `classes` it answers 0 or 1."""
+    """A function and its cut-off. Without `classes` it answers 0 or 1."""
 
     model_type = "classifier"
 
@@ -84,9 +84,11 @@ class FunctionModel(BaseModel):  # type: ignore[misc]
 
     @property
     def gives_probabilities(self) -> bool:
-        """Whether the cut-off is between 0 and 1, unless the scores are known to be no chances."""
-        is_raw = self.owner is not None and self.function.__name__ == "decision_function"
-        return 0 < self.cutoff < 1 and not is_raw and not is_regressor(self.owner)
+        """Whether the scores count as probabilities, as a cut-off between 0 and 1 suggests."""
+        owner = self.owner
+        is_raw = owner is not None and self.function.__name__ == "decision_function"
+        is_points = is_a(owner, "optbinning", "Scorecard") and self.function.__name__ == "score"
+        return 0 < self.cutoff < 1 and not (is_raw or is_points or is_regressor(owner))
 
     def _probabilities(self, rows: pd.DataFrame) -> NDArray[np.float64]:
         high = np.clip(self.scores(rows), 0, 1)

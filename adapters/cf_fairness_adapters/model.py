@@ -106,7 +106,7 @@ class HostModel:
             return name_of(self._model.model)
         function, owner = self._function.function, self._function.owner
         if owner is not None:
-            return f"{function.__name__} of {name_of(owner)}"
+            return f"{name_of(owner)}.{function.__name__}"
         return str(getattr(function, "__qualname__", type(function).__name__))
 
     @property

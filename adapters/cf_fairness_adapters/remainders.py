@@ -1,7 +1,13 @@
 """What DiCE's copy of the training rows loses, kept so that the exact rows can be rebuilt.
 
-DiCE cuts numbers to 32 bits and writes categories as text. A column's type and decimal places
-undo most of that. What is left of a cell is its remainder, which means nothing without DiCE's cell.
+DiCE cuts numbers to 32 bits and writes categories as text. A plain second copy of the rows would
+be simpler, but people remove rows from `data_df` before they share a `Data`, and the copy would
+give those rows away. So only two things are kept:
+
+- for each column, its type and its decimal places, which bring back nearly every cell;
+- for any other cell, its remainder: the difference from what those give. A remainder says nothing
+  without DiCE's own cell, and it is found by a hash of DiCE's row, so it follows that row through
+  sorting and slicing.
 """
 
 from __future__ import annotations
@@ -22,21 +28,21 @@ _MOST_DECIMALS = 9
 
 
 class Lost(TypedDict):
-    """A plain dict, so that a pickled `Data` opens without the plugin."""
+    """What one `Data` has lost. It is a plain dict, so that a pickle opens without the plugin."""
 
     dtypes: dict[str, Any]
     decimals: dict[str, int | None]
-    """For each float column."""
+    """The decimal places of each float column, or None where it was no wider than DiCE's."""
     labels: dict[str, pd.Series]
-    """For each categorical column: the values that their text does not tell, indexed by it."""
+    """For each categorical column, the values that cannot be parsed from their text, by text."""
     remainders: pd.DataFrame
-    """For the rows and columns that have any, indexed by a hash of DiCE's row."""
+    """The rows and columns that have any remainder, indexed by a hash of DiCE's row."""
 
 
 def what_is_lost(exact: pd.DataFrame, kept: pd.DataFrame, continuous: Sequence[str]) -> Lost:
     """Compare the user's feature columns with DiCE's copy of them."""
     lost = Lost(dtypes={}, decimals={}, labels={}, remainders=pd.DataFrame())
-    remainders, wrapped = {}, False
+    remainders, overflowed = {}, False
     for name in exact:
         own = exact[name]
         own = own.sparse.to_dense() if isinstance(own.dtype, pd.SparseDtype) else own
@@ -48,7 +54,7 @@ def what_is_lost(exact: pd.DataFrame, kept: pd.DataFrame, continuous: Sequence[s
             remainder = _bits(own) - _bits(_unrounded(kept[name], decimals))
         else:
             remainder = own.to_numpy(np.int64) - kept[name].to_numpy(np.int64)
-            wrapped |= bool(remainder.any())
+            overflowed |= bool(remainder.any())
         if remainder.any():
             remainders[name] = pd.to_numeric(remainder, downcast="integer")
     if remainders:
@@ -56,8 +62,9 @@ def what_is_lost(exact: pd.DataFrame, kept: pd.DataFrame, continuous: Sequence[s
         # Rows that DiCE's copy has made alike are told apart by their index.
         alike = table.groupby(by_value).transform("first").ne(table).any(axis=1)
         table.index = np.where(np.isin(by_value, by_value[alike]), by_label, by_value)
-        # A wrapped integer has no use alone, so there even a remainder of zero is worth knowing.
-        lost["remainders"] = table[~table.index.duplicated() & (table.any(axis=1) | wrapped)]
+        # An integer that overflowed is nowhere near its true value. Keeping the zeros too lets
+        # `rebuilt` tell a row that needs no remainder from one that it cannot trace.
+        lost["remainders"] = table[~table.index.duplicated() & (table.any(axis=1) | overflowed)]
     return lost
 
 
@@ -82,7 +89,7 @@ def only_for(lost: Lost, kept: Any) -> Lost:
 
 
 def rebuilt(lost: Lost, kept: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """Columns as the user gave them. One that is no longer in DiCE's form stays as it is."""
+    """The columns as the user gave them. A column that the user has replaced stays as it is."""
     at, columns = _places(lost, kept), {}
     for name in names:
         column, dtype = kept[name].reset_index(drop=True), lost["dtypes"].get(name)
@@ -152,21 +159,26 @@ def _decimals(exact: pd.Series) -> int | None:
 
 
 def _lost_labels(exact: pd.Series, kept: pd.Series) -> tuple[pd.Series, NDArray[np.int64]]:
-    """The values that their text does not tell, and each cell's turn among those with its text."""
+    """The values that cannot be parsed from their text, and each cell's remainder.
+
+    Several values may have one text, as None and "None" do. The remainder says which one it is.
+    """
     kinds = exact.map(type) if exact.dtype == object else exact.isna()
     cells = pd.DataFrame({"text": pd.factorize(kept)[0], "kind": pd.factorize(kinds)[0]})
     first = cells.drop_duplicates()
-    turn = first.groupby("text").cumcount().to_numpy(np.int64)
+    variant = first.groupby("text").cumcount().to_numpy(np.int64)
     texts, values = kept.iloc[first.index].astype(object), exact.iloc[first.index]
-    told = [
+    parses = [
         type(read) is type(value) and (read is value or (read == value) is True)
         for read, value in zip(_parsed(texts, exact.dtype), values, strict=True)
     ]
-    untold = texts.notna().to_numpy() & (
-        ~np.array(told, dtype=bool) | first["text"].duplicated(keep=False).to_numpy()
+    unparsed = texts.notna().to_numpy() & (
+        ~np.array(parses, dtype=bool) | first["text"].duplicated(keep=False).to_numpy()
     )
-    labels = pd.Series(list(values[untold]), pd.Index(texts[untold], dtype=object), dtype=object)
-    return labels, turn[cells.groupby(["text", "kind"], sort=False).ngroup()]
+    labels = pd.Series(
+        list(values[unparsed]), pd.Index(texts[unparsed], dtype=object), dtype=object
+    )
+    return labels, variant[cells.groupby(["text", "kind"], sort=False).ngroup()]
 
 
 def _labelled(
@@ -176,11 +188,11 @@ def _labelled(
     kept = kept.cat.remove_unused_categories()
     texts, codes = pd.Series(kept.cat.categories, dtype=object), kept.cat.codes.to_numpy()
     values = np.fromiter([*_parsed(texts, dtype), np.nan], dtype=object)[codes]
-    turns = labels.groupby(labels.index.to_numpy()).cumcount().to_numpy()
-    for turn in np.unique(turns):
-        known = labels[turns == turn]
+    variants = labels.groupby(labels.index.to_numpy()).cumcount().to_numpy()
+    for variant in np.unique(variants):
+        known = labels[variants == variant]
         at = np.append(known.index.get_indexer(texts), -1)[codes]
-        found = (at >= 0) & (remainder == turn)
+        found = (at >= 0) & (remainder == variant)
         values[found] = known.to_numpy()[at[found]]
     column = pd.Series(values, dtype=object)
     if isinstance(dtype, pd.CategoricalDtype) and not column.dropna().isin(dtype.categories).all():

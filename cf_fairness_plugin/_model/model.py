@@ -89,7 +89,7 @@ class Model(HostModel):
                 f"{argument}={labels!r} names {'all' if found else 'none'} of the model's classes "
                 f"[{some(self.classes)}]. Name at least one, and leave at least one out."
             )
-        return found if len(found) > 1 else min(found)
+        return found
 
     def is_favorable(self, positions: Any) -> BoolArray:
         """Whether each position in `classes`, such as an answer of `predict`, is a desired one."""
@@ -107,11 +107,10 @@ class Model(HostModel):
         return self.desired_range or (labels[0] if len(labels) == 1 else labels)
 
     def outcomes(self, accepted: FloatArray) -> list[Any]:
-        """The label of each of these accepted points, or a regressor's value."""
+        """The label that a classifier gives each of these accepted points."""
         if len(self.favorable) == 1:
             return [self.desired] * len(accepted)
-        answers = self.predict(accepted)
-        return list(answers) if self.is_regressor else [self.classes[at] for at in answers]
+        return [self.classes[at] for at in self.predict(accepted)]
 
     def with_codec(self, codec: Codec) -> Model:
         """The same model for points in another encoding, such as one with more categories."""

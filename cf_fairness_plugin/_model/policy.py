@@ -26,6 +26,7 @@ from cf_fairness_plugin._rules.expression import (
 from cf_fairness_plugin._rules.parsing import check_syntax, parse_condition
 from cf_fairness_plugin._table.codec import Codec, codec_of
 from cf_fairness_plugin._table.labels import position_of
+from cf_fairness_plugin._table.tables import read_table
 
 MAX_KNOCKOUTS = 200
 _LEAST_DEPTH = 0.1
@@ -162,6 +163,7 @@ class Policy(FunctionModel):
     def _knocked_out(self, rows: pd.DataFrame) -> BoolArray:
         if not self.decline_if or not len(rows):
             return np.zeros(len(rows), dtype=bool)
+        rows = read_table("rows", rows)
         conditions = parse_knockouts(self.decline_if, codec_of(rows))
         points = np.zeros((len(rows), rows.shape[1]))
         for condition in conditions.values():

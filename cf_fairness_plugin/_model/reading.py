@@ -32,15 +32,16 @@ def read_structure(model: Model) -> Structure:
     features = [model.codec.field_of("model", name) for name in model.columns(model.codec.columns)]
     inputs = [one for member in reading.members for one in member.inputs]
     if len(reading.members[0].estimator.sums) > 1:
-        outcomes, agrees = _class_hurdles(model, reading), _classes_agree
+        outcomes, agrees = _class_hurdles(model, reading), partial(_classes_agree, model, reading)
     else:
-        outcomes, agrees = ((_hurdle(model, reading),),), _output_agrees
+        hurdle, sign = _hurdle(model, reading)
+        outcomes, agrees = ((hurdle,),), partial(_output_agrees, model, reading, sign)
     return Structure(
         reading.name,
         outcomes,
         tuple(replace(one, column=features[one.column]) for one in inputs),
         partial(_numbers, model, reading),
-        partial(agrees, model, reading),
+        agrees,
         model.conditions,
     )
 
@@ -66,18 +67,13 @@ def _times(score: Score, factor: float) -> Score:
     return replace(score, terms=terms, bias=factor * score.bias)
 
 
-def _hurdle(model: Model, reading: Reading) -> Hurdle:
-    """The one hurdle of a regressor or of a two-class model."""
-    wanted = _wanted(model, reading)
-    sign = wanted[0][0].sign
-    low, high, tolerance = -np.inf, np.inf, 0.0
-    for curve, level in wanted:
-        threshold, error = curve.threshold(level)
-        if curve.sign == sign:
-            low = max(low, threshold)
-        else:
-            high = -threshold
-        tolerance = max(tolerance, error)
+def _hurdle(model: Model, reading: Reading) -> tuple[Hurdle, int]:
+    """The one hurdle of a regressor or a two-class model, and the sign that it gives the total."""
+    limits = [(curve.sign, *curve.threshold(level)) for curve, level in _wanted(model, reading)]
+    sign = next((way for way, threshold, _ in limits if threshold > -np.inf), 1)
+    low = max((threshold for way, threshold, _ in limits if way == sign), default=-np.inf)
+    high = min((-threshold for way, threshold, _ in limits if way != sign), default=np.inf)
+    tolerance = max(error for _, _, error in limits)
 
     scores, start, count = [], 0, sum(len(member.inputs) for member in reading.members)
     for member in reading.members:
@@ -97,7 +93,7 @@ def _hurdle(model: Model, reading: Reading) -> Hurdle:
             if share.error > _MOST_SHARE_ERROR:
                 raise Unreadable(f"its {reading.name} has a curve that is too steep to bound")
         start += len(member.inputs)
-    return Hurdle(tuple(scores), low, high, tolerance)
+    return Hurdle(tuple(scores), low, high, tolerance), sign
 
 
 def _wanted(model: Model, reading: Reading) -> list[tuple[Curve, float]]:
@@ -106,8 +102,7 @@ def _wanted(model: Model, reading: Reading) -> list[tuple[Curve, float]]:
         if "predict" not in reading.outputs:
             raise Unreadable(f"its {reading.name} has an objective that is not of its model_type")
         value, (low, high) = reading.output("predict"), model.desired_range
-        ends = [(value, low), (value.times(-1), -high)]
-        return [(curve, level) for curve, level in ends if level > -np.inf] or ends[:1]
+        return [(value, low), (value.times(-1), -high)]
     wanted = [(reading.output(POSITION), 1.0)]
     if model.threshold is not None:
         wanted.append((reading.output("predict_proba"), model.threshold))
@@ -117,13 +112,17 @@ def _wanted(model: Model, reading: Reading) -> list[tuple[Curve, float]]:
 
 
 def _output_agrees(
-    model: Model, reading: Reading, points: FloatArray, least: FloatArray, most: FloatArray
+    model: Model,
+    reading: Reading,
+    sign: int,
+    points: FloatArray,
+    least: FloatArray,
+    most: FloatArray,
 ) -> BoolArray:
     methods = ("scores", "predict_proba", "decision_function", "predict")
     method = next((one for one in methods if one in reading.outputs and model.gives(one)), None)
     if method is None:
         raise Unreadable(f"its {reading.name} gives no scores to check a reading by")
-    sign = _wanted(model, reading)[0][0].sign
     low, high = reading.output(method).bounds(*np.sort(sign * np.hstack([least, most])).T)
     return _between(model.output(method, points)[:, -1], low, high, reading.precision)
 
@@ -141,11 +140,13 @@ def _class_hurdles(model: Model, reading: Reading) -> tuple[tuple[Hurdle, ...], 
         raise Unreadable(f"its {reading.name} has {count} scores for {len(model.classes)} classes")
     scores = [Score(one.terms, one.bias, estimator.precision) for one in estimator.sums]
     # The model rounds each class's score on its own, at a size that their difference may hide.
-    if isinstance(trees := scores[0].terms, Trees):
-        size = len(trees.roots) * max(abs(score.bias) for score in scores)
+    size = max(abs(score.bias) for score in scores)
+    if isinstance(terms := scores[0].terms, Trees):
+        size *= len(terms.roots)
     else:
-        example = np.abs(_numbers(model, reading, model.example, np.arange(len(trees))))
-        size = max(abs(s.bias) + (example @ np.abs(s.terms)).max() for s in scores) * len(trees)
+        example = _numbers(model, reading, model.example, np.arange(len(terms)))
+        weights = np.array([score.terms for score in scores])
+        size = (size + (np.abs(example) @ np.abs(weights).T).max()) * len(terms)
     tolerance = estimator.precision * (size + _NOISE / estimator.scale)
     likely = [] if model.threshold is None else [_probability_hurdle(model, reading, scores)]
     rivals = [at for at in range(count) if at not in model.favorable]

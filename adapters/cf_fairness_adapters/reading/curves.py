@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cf_fairness_adapters.reading.forms import Floats, Unreadable
 
@@ -81,12 +82,15 @@ class Curve:
         return least, most
 
     def threshold(self, level: float) -> tuple[float, float]:
-        """The least value of `sign` times the score whose output reaches `level`, and its error."""
+        """The least value of `sign` times the score whose output reaches `level`, and its error.
+
+        It is minus infinity if every score reaches the level, and beyond any score if none does.
+        """
         sign = self.sign
         rejected, _ = _crossing(lambda x: self.bounds(sign * x, sign * x)[1] >= level)
         _, accepted = _crossing(lambda x: self.bounds(sign * x, sign * x)[0] >= level)
         if rejected == accepted:
-            return accepted, 0.0
+            return (-np.inf if accepted < 0 else accepted), 0.0
         if _FAR in (-rejected, accepted):
             raise Unreadable("its cut-off is within rounding of its lowest or highest output")
         # The plainest number in between is the true one, such as a cut-off of 600 points.
@@ -101,10 +105,10 @@ def _error(stage: Stage, results: Floats) -> Floats:
     return np.where((results[..., None] == stage.plateaus).any(axis=-1), 0, errors)
 
 
-def _crossing(passes: Callable[[Floats], Floats]) -> tuple[float, float]:
+def _crossing(passes: Callable[[Floats], NDArray[np.bool_]]) -> tuple[float, float]:
     """The last number that fails a test and the first that passes, or else twice the same end."""
 
-    def numbers(ranks: Floats) -> Floats:
+    def numbers(ranks: NDArray[np.int64]) -> Floats:
         # In the order of their bits, doubles of any size are a few rounds of sections apart.
         values: Floats = np.sign(ranks) * np.abs(ranks).view(np.float64)
         return values

@@ -116,10 +116,10 @@ def grid_tree(inputs: Sequence[int], edges: Sequence[Floats], values: Floats) ->
     """
     # No number is above the last threshold, so only a missing value goes right at every split.
     thresholds = [np.append(one, np.inf) for one in edges]
-    for axis, own in enumerate(thresholds):
-        differs = np.moveaxis(np.diff(values, axis=axis) != 0, axis, 0).reshape(len(own), -1)
+    for along, own in enumerate(thresholds):
+        differs = np.moveaxis(np.diff(values, axis=along) != 0, along, 0).reshape(len(own), -1)
         kept = differs.any(axis=1)
-        thresholds[axis], values = own[kept], values.compress(np.append(kept, True), axis=axis)
+        thresholds[along], values = own[kept], values.compress(np.append(kept, True), axis=along)
     padded = np.zeros((len(inputs), max(values.shape[:-1])))
     for row, own in zip(padded, thresholds, strict=True):
         row[: len(own)] = own
