@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.data import check_data
+from cf_fairness_adapters.data import check_data, has_exact_rows
 from cf_fairness_adapters.errors import InputError, ModelError
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray, sorted_order
 from cf_fairness_plugin._model.model import Model, Target
@@ -24,8 +24,8 @@ from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._rules.words import Rule
 from cf_fairness_plugin._table.categories import Category
 from cf_fairness_plugin._table.codec import Codec, check_categories, fit_codec
-from cf_fairness_plugin._table.dummies import find_dummies
-from cf_fairness_plugin._table.fields import Number
+from cf_fairness_plugin._table.dummies import find_dummies, named_after
+from cf_fairness_plugin._table.fields import Number, is_short_float
 from cf_fairness_plugin._table.labels import cell, position_of, positions
 from cf_fairness_plugin._table.tables import read_table
 from cf_fairness_plugin._table.training import Training, read_training
@@ -164,6 +164,29 @@ def _encoding(training: Training, like: pd.DataFrame, rules: Rules) -> tuple[Cod
 
 def _frozen(codec: Codec, fixed: Sequence[str], dummies: Mapping[str, Sequence[str]]) -> list[int]:
     return codec.fields_named([*fixed, *(flag for own in dummies.values() for flag in own)])
+
+
+def taken_from_table(data: Any, like: pd.DataFrame, fixed: Sequence[str]) -> list[Any]:
+    """All that `prepare` takes from `like`, so that a caller can tell when to prepare again.
+
+    `fixed` are the immutable and the sensitive columns.
+    """
+    features = data.feature_names
+    like = read_table("table", like, levels=fixed)
+    taken: list[Any] = [list(like.columns), list(like.dtypes)]
+    # Without the training rows' own types, those of the table's cells stand in.
+    has_types = has_exact_rows(data)
+    for at, (name, dtype) in enumerate(zip(*taken[:2], strict=True)):
+        if name in features and is_short_float(dtype):
+            taken.append(bool(like.iloc[:, at].fillna(0.5).mod(1).any()))
+        if name in features and not has_types:
+            cells = like.iloc[:, at].dropna().astype(object).infer_objects()
+            is_large = cells.dtype.kind in "iuf" and cells.abs().max() > np.iinfo(np.int32).max
+            taken.append((cells.dtype, bool(is_large)))
+        # Only the table's rows can show whether a flag is a dummy of a column that `data` lacks.
+        if name in fixed and name not in features and (flags := named_after(name, features)):
+            taken.append(like.filter([name, *flags]).to_numpy().tolist())
+    return taken
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 from cf_fairness_adapters.errors import InputError, ModelError
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, sorted_order
 from cf_fairness_plugin._core.groups import Groups
+from cf_fairness_plugin._core.memo import Memo
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.space import FeatureSpace
@@ -22,7 +23,8 @@ from cf_fairness_plugin._selection.task import Selection, Task
 from cf_fairness_plugin._table.labels import positions
 
 MAX_AFFECTED = 1_000_000
-_REPEATS, _REPEATED_ROWS = 4, 120
+REPEATS, _REPEATED_ROWS = 4, 480
+"""The calls, and their rows in all, in which `verify` looks for a model that draws lots."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Searched:
             self.who,
             self.who[found],
             recourse.points[found],
-            self.found.search == "exact",
+            0 if self.found.search == "exact" else REPEATS,
         )
 
 
@@ -100,28 +102,32 @@ def verify(
     who: IntArray,
     owner: IntArray,
     points: FloatArray,
-    is_read: bool = False,
+    repeats: int = REPEATS,
 ) -> None:
     """Ask the model once more about the rows `who`, and the `points` about to be returned.
 
-    A model that `is_read` is known not to be random.
+    A model that draws lots gives a lone point the same answer half the time, so some points are
+    asked about many times, over `repeats` calls. A model that was read needs none.
     """
     if not problem.space.feasible(problem.rows[owner], points).all():
         raise RuntimeError("A counterfactual breaks the rules. This is a bug in the plugin.")
     first, inverse = distinct_rows(points)
-    refused = ~scorer.accepts(points[first])[inverse]
-    # A model that decides at random gives a lone point the same answer half the time.
-    sample = first[:: len(first) // _REPEATED_ROWS + 1]
-    for _ in range(_REPEATS if len(sample) and not is_read else 0):
-        repeated = np.resize(sample, _REPEATED_ROWS)
-        refused[repeated[~scorer.accepts(points[repeated])]] = True
+    sample = np.arange(len(first))[:: len(first) * REPEATS // _REPEATED_ROWS + 1]
+    repeated = np.resize(sample, _REPEATED_ROWS if repeats and len(sample) else 0)
+    calls = np.array_split(repeated, max(repeats, 1))
+    refused = np.zeros(len(first), dtype=bool)
+    for asked in (np.append(np.arange(len(first)), calls[0]), *calls[1:]):
+        refused[asked[~scorer.accepts(points[first[asked]])]] = True
     again = problem.model.predict(problem.rows[who])
-    changed = ~np.isclose(again, problem.predicted[who], rtol=1e-4, atol=1e-6)
-    if refused.any() or changed.any():
+    changed = (
+        refused[inverse].sum() + (~np.isclose(again, problem.predicted[who], 1e-4, 1e-6)).sum()
+    )
+    if changed:
         raise ModelError(
-            f"model changed its answer for {refused.sum() + changed.sum():,} rows between calls, "
-            "so no result would hold. Turn off its randomness, such as dropout or sampling, and "
-            "do not refit it while it is being explained."
+            f"model changed its answer for {changed:,} rows between calls, so no result would "
+            "hold. Turn off its randomness, such as dropout or sampling, and do not refit it "
+            "while it is being explained. If it draws lots by design, give cfp.as_model the "
+            "function that returns its probabilities, and audit that."
         )
 
 
@@ -133,8 +139,13 @@ def search(
     positives: IntArray,
     searcher: Searcher,
     effort: Effort,
+    memo: Memo | None = None,
 ) -> Searched:
-    """Find the least-burden recourse of the rows `who`. `groups` covers the whole table."""
+    """Find the least-burden recourse of the rows `who`. `groups` covers the whole table.
+
+    A `memo` lets searches of the same model and space share their set-up.
+    """
+    memo = memo or Memo()
     if len(who) > MAX_AFFECTED:
         raise InputError(
             f"{problem.argument} has {len(who):,} people who need recourse, and the limit "
@@ -150,7 +161,8 @@ def search(
         problem.training_rows,
         effort,
         groups,
-        _positive(problem, scorer),
+        memo.get("positive", lambda: _positive(problem, scorer)),
+        memo=memo,
     )
     found = searcher(request) if len(people) else Found(Recourse.nobody(people), people, 0)
     task = Task(

@@ -55,6 +55,11 @@ def forget_removed_rows(state: dict[str, Any]) -> None:
         state[LOST] = only_for(state[LOST], state.get("data_df"))
 
 
+def has_exact_rows(data: Any) -> bool:
+    """Whether `data` has rows, and was made after the plugin was imported."""
+    return hasattr(data, LOST)
+
+
 def exact_rows(data: Any) -> pd.DataFrame | None:
     """The rows as they came, unless `data` was made before the plugin was imported."""
     lost = getattr(data, LOST, None)

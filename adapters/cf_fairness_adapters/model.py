@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from threading import RLock
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,7 @@ from cf_fairness_adapters.estimators import (
     name_of,
 )
 from cf_fairness_adapters.function import FunctionModel
+from cf_fairness_adapters.quick_steps import with_quick_steps
 from cf_fairness_adapters.reading.fitted import Reading, read_fitted, read_method
 from cf_fairness_adapters.reading.forms import Unreadable, any_doubt
 
@@ -87,6 +88,16 @@ class HostModel:
     def gets_frames(self) -> bool:
         """Whether the estimator is asked directly, with no `func` before it."""
         return self.is_direct and self._model.transformer.func is None
+
+    def with_quick_steps(self, example: pd.DataFrame) -> Self:
+        """A copy that gives the same answers sooner, where its pipeline allows. It is not read."""
+        is_plain = self.gets_frames and self._function is None
+        if not is_plain or (quick := with_quick_steps(self.estimator, example)) is None:
+            return self
+        other = copy.copy(self)
+        other._model = copy.copy(self._model)
+        other._model.model = quick
+        return other
 
     def read(self, example: pd.DataFrame) -> Reading:
         """The insides of `estimator`, which takes frames like `example`, or `Unreadable`."""

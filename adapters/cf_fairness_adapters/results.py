@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -28,6 +28,8 @@ class Examples(CounterfactualExamples):  # type: ignore[misc]
     status: str
     holds: list[bool]
     """For each counterfactual, whether the model also accepts going further than it."""
+    proven_minimal: list[bool]
+    """For each, whether it is proven the cheapest way that differs from those before it."""
 
     def _visualize_internal(
         self,
@@ -91,16 +93,18 @@ def explanations(
     owner: NDArray[np.intp],
     status: Sequence[str],
     desired: Sequence[Any],
-    holds: Sequence[bool],
+    holds: Iterable[Any],
+    proven: Iterable[Any],
 ) -> CounterfactualExplanations:
     """One `CounterfactualExamples` for each query, in order.
 
     Both frames end with the outcome. `owner` rises, and gives each counterfactual's query.
     `desired` is each query's label or list of labels, or its (low, high) for a regressor. `holds`
-    has a flag for each counterfactual.
+    and `proven` have a flag for each counterfactual.
     """
     interface = DummyDataInterface(outcome, "dummy_data")
     edges = np.searchsorted(owner, np.arange(len(queries) + 1))
+    holding, minimal = list(map(bool, holds)), list(map(bool, proven))
     results = []
     for query, (state, goal) in enumerate(zip(status, desired, strict=True)):
         # An empty frame stands for none, since DiCE's feature importance crashes on None.
@@ -116,7 +120,8 @@ def explanations(
             model_type="regressor" if regression else "classifier",
         )
         examples.status = state
-        examples.holds = list(map(bool, holds[edges[query] : edges[query + 1]]))
+        examples.holds = holding[edges[query] : edges[query + 1]]
+        examples.proven_minimal = minimal[edges[query] : edges[query + 1]]
         if not regression:
             # Set afterwards, because a label may itself be "opposite".
             examples.desired_class = goal if isinstance(goal, list) else _for_schema(goal)

@@ -55,8 +55,7 @@ def count_knockouts(problem: Problem, groups: Groups) -> pd.DataFrame:
     has_the_score = model.is_favorable(model.without_knockouts().predict(problem.rows))
     alone = applies & (has_the_score & (applies.sum(axis=1) == 1))[:, None]
     declined, only = (
-        np.concatenate([groups.take(rows).sizes for rows in flags.T])
-        for flags in (applies, alone)
+        np.concatenate([groups.take(rows).sizes for rows in flags.T]) for flags in (applies, alone)
     )
     keys = [(rule, *key) for rule in model.knockouts for key in groups.keys]
     share = np.concatenate([groups.mean(1.0 * rows) for rows in applies.T])

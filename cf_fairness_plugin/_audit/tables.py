@@ -145,8 +145,9 @@ class AuditTables:
         )
         owner = np.flatnonzero([state == "found" for state in status])
         desired = [info.favorable_label] * len(status)
-        queries, holds = self._record.queries, self._record.people["holds"].iloc[owner].tolist()
-        result = explanations(info.outcome, queries, found, owner, status, desired, holds)
+        queries, served = self._record.queries, self._record.people.iloc[owner]
+        flags = served["holds"], served["proven_minimal"]
+        result = explanations(info.outcome, queries, found, owner, status, desired, *flags)
         return carrying(result, self.advice, numeric_features(self._record))
 
     @property

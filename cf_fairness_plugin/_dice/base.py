@@ -13,33 +13,34 @@ from dice_ml.counterfactual_explanations import CounterfactualExplanations
 from cf_fairness_adapters.data import check_data
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.model import check_model
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, slices
+from cf_fairness_plugin._core.arrays import IntArray
 from cf_fairness_plugin._core.checks import check_number, check_whole
 from cf_fairness_plugin._core.groups import Groups
+from cf_fairness_plugin._core.memo import Memo
 from cf_fairness_plugin._dice.importance import ImportanceExplainer
+from cf_fairness_plugin._dice.kept import Kept
 from cf_fairness_plugin._dice.options import check_options, read_range, read_targets, weighted
 from cf_fairness_plugin._dice.results import build_result, report_unserved
 from cf_fairness_plugin._model.model import Model
-from cf_fairness_plugin._prepare import Problem, prepare
+from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.constraints import varied_names
 from cf_fairness_plugin._rules.rules import Rules, checked_rules
-from cf_fairness_plugin._search.diverse import alternatives, most_varied
-from cf_fairness_plugin._search.gate import Gate, Meter
-from cf_fairness_plugin._search.holding import LowerBounds
-from cf_fairness_plugin._search.parallel import progress_bar
-from cf_fairness_plugin._search.recourse import Effort, Recourse, Searcher
-from cf_fairness_plugin._search.seeds import survey
+from cf_fairness_plugin._search.methods import FollowUp
+from cf_fairness_plugin._search.recourse import Effort, Recourse, Request, Searcher
+from cf_fairness_plugin._search.ways import counterfactuals
 from cf_fairness_plugin._selection.options import Goal, checked_seed
 from cf_fairness_plugin._solve import search, verify
 from cf_fairness_plugin._table.sensitive import read_groups, sensitive_names
 from cf_fairness_plugin._table.tables import read_table
 
-_REAL_ROWS = 600
 MAX_TOTAL_CFS = 1_000
 
 
 class Explainer(ImportanceExplainer):
-    """A DiCE explainer that answers all queries together. No call bears on a later result."""
+    """A DiCE explainer that answers all queries together.
+
+    It prepares once and keeps that work, but no call bears on a later result.
+    """
 
     def __init__(
         self,
@@ -57,6 +58,7 @@ class Explainer(ImportanceExplainer):
         self.sensitive_features = sensitive_names(sensitive_features, required=False)
         self.rules, self._warned = checked_rules(rules), set[str]()
         self._searcher, self._goal, self._effort = searcher, goal, effort
+        self._kept = Kept()
         if goal.objective == "parity" and not self.sensitive_features:
             raise InputError("objective='parity' needs groups. Name them in sensitive_features.")
 
@@ -76,7 +78,10 @@ class Explainer(ImportanceExplainer):
         random_seed: int | None = None,
         **options: Any,
     ) -> CounterfactualExplanations:
-        """Find `total_CFs` counterfactuals for each query, the selected one first.
+        """Find the `total_CFs` cheapest different ways for each query to get the desired outcome.
+
+        Each way is the cheapest whose changed features do not include all those of an earlier
+        way. When ways run out, points further along them follow, as far as any exist.
 
         Parameters
         ----------
@@ -93,8 +98,8 @@ class Explainer(ImportanceExplainer):
         Returns
         -------
         CounterfactualExplanations
-            Each query's examples also have a `status`, and `holds` for each counterfactual.
-            A query with no counterfactual gets an empty frame.
+            Each query's examples also have a `status`, and the lists `holds` and `proven_minimal`
+            with a flag for each counterfactual. A query with none gets an empty frame.
 
         Examples
         --------
@@ -125,112 +130,77 @@ class Explainer(ImportanceExplainer):
         if random_seed is not None:
             effort = replace(effort, seed=checked_seed("random_seed", random_seed))
         table = self._one_table(query_instances)
-        prepared = prepare(
+        problem, kept = self._kept.read(
             self.data_interface,
+            self.model,
             table,
             weighted(self.rules, options.get("feature_weights"), self.data_interface.feature_names),
-            argument="query_instances",
-            sensitive=self.sensitive_features,
+            self.sensitive_features,
             features_to_vary=features_to_vary,
             permitted_range=permitted_range,
         )
-        problem = prepared.with_model(self.model, self.data_interface).read(
-            "query_instances", table
-        )
         groups = read_groups(problem.codec, problem.argument, table, self.sensitive_features)
         problem = self._measured(problem)
-
-        chosen, status = [problem.rows[:0]] * len(table), np.full(len(table), "found", dtype=object)
-        holds: list[list[bool]] = [[] for _ in chosen]
-        desired: list[Any] = [None] * len(table)
         targets = read_targets(problem, desired_class, desired_range, stopping_threshold)
         if (ends := targets[0][0].desired_range) and np.isfinite(ends).all():
             # Going further than told would overshoot the range itself.
             problem = replace(problem, space=replace(problem.space, overshoot=0))
+
+        status, desired = np.empty((2, len(table)), dtype=object)
+        owners, results = [], []
         for scorer, who in targets:
-            first = self._first(problem, scorer, who, groups, effort)
-            status[who] = first.status
-            # Where the first does not hold, nothing was found that does, so the others need not.
-            for firm in (True, False):
-                at = np.flatnonzero(first.found & (first.holds == firm))
-                varied = self._varied(
-                    problem, scorer, who[at], first.take(at), firm, total_CFs, effort
-                )
-                for row, (points, held) in zip(who[at], varied, strict=True):
-                    chosen[row], holds[row] = points, held
+            status[who], owner, found = self._answer(
+                problem, scorer, who, groups, total_CFs, effort, kept
+            )
+            owners.append(owner)
+            results.append(found)
             for row in who:
                 desired[row] = scorer.desired
         report_unserved(table.index, status)
-        return build_result(problem, chosen, list(status), desired, holds)
+        order = np.argsort(owner := np.concatenate(owners), kind="stable")
+        found = Recourse.joined(results).take(order)
+        return build_result(problem, owner[order], found, list(status), list(desired), total_CFs)
 
-    def _first(
-        self, problem: Problem, scorer: Model, who: IntArray, groups: Groups, effort: Effort
-    ) -> Recourse:
-        """The selected counterfactual of each of these rows."""
-        people = problem.rows[who]
-        # Someone who has the desired outcome, within any bounds, needs to change nothing.
-        content = problem.space.feasible(people, people)
-        if not scorer.is_regressor:
-            content &= scorer.is_favorable(problem.predicted[who])
-        content[content] = scorer.accepts(people[content])
-        searched = search(
-            problem, scorer, who[~content], groups, groups.sizes, self._searcher, effort
-        )
-        as_they_are = Recourse.unproven(people[content], people[content], content[content])
-        both = Recourse.joined([searched.select(self._goal)[0], as_they_are])
-        return both.take(np.argsort(np.argsort(content, kind="stable")))
-
-    def _varied(
+    def _answer(
         self,
         problem: Problem,
         scorer: Model,
         who: IntArray,
-        selected: Recourse,
-        firm: bool,
+        groups: Groups,
         count: int,
         effort: Effort,
-    ) -> list[tuple[FloatArray, list[bool]]]:
-        """For each of these rows: the selected point and others, and whether each holds."""
-        first = selected.points
-        if count == 1 or not len(who):
-            return [(points, [firm]) for points in first[:, None]]
-        space, rows = problem.space, problem.rows
-        once, inverse = distinct_rows(np.hstack([rows[who], first]))
-        people, first = rows[who[once]], first[once]
-        rng, chosen = np.random.default_rng([effort.seed, 4]), []
-        with progress_bar("Varying", len(people), "people", effort.progress) as bar:
-            lower_bounds = LowerBounds.of(rows[who], selected.lower_bound)
-            strict = Gate(space, Meter(scorer, heartbeat=lambda _: bar.update(0)), lower_bounds)
-            known = survey(space, strict.meter, problem.training_rows, people, _REAL_ROWS, rng)
-            strict.meter.boundary, gate = (
-                known.boundary,
-                strict if firm else strict.without_overshoot(),
-            )
-            for part in slices(len(people), 100 * count * people.shape[1], 4_000_000):
-                found = self._others(gate, people[part], first[part], known.accepted, count, rng)
-                chosen += most_varied(space, people[part], first[part], *found, count)
-                bar.update(len(people[part]))
-            sizes, points = [len(points) for points in chosen], np.vstack(chosen)
-            owner = np.repeat(who[once], sizes)
-            held = np.ones(len(owner), dtype=bool) if firm else strict.holds(rows[owner], points)
-        verify(problem, scorer, who, owner, points)
-        holds = np.split(held, np.cumsum(sizes)[:-1])
-        return [(chosen[at], holds[at].tolist()) for at in inverse]
-
-    def _others(
-        self,
-        gate: Gate,
-        people: FloatArray,
-        first: FloatArray,
-        real: FloatArray,
-        count: int,
-        rng: np.random.Generator,
-    ) -> tuple[IntArray, FloatArray]:
-        """Accepted points to choose further counterfactuals from, and their owners.
-
-        `real` are accepted training rows.
-        """
-        return alternatives(gate, people, first, count, rng)
+        kept: Memo | None,
+    ) -> tuple[list[str], IntArray, Recourse]:
+        """The status of each of the rows `who`, each counterfactual's row, and those themselves."""
+        space, people = problem.space, problem.rows[who]
+        aim = scorer.favorable, scorer.desired_range, scorer.threshold
+        memo = Memo() if kept is None else kept.get(aim, Memo)
+        # Someone who has the desired outcome, within any bounds, needs to change nothing.
+        content = scorer.is_favorable(problem.predicted[who]) | scorer.is_regressor
+        content[content] = space.feasible(people[content], people[content])
+        content[content] = scorer.accepts(people[content])
+        searched = search(
+            problem, scorer, who[~content], groups, groups.sizes, self._searcher, effort, memo
+        )
+        goal = self._goal
+        is_shared = (goal.alpha, goal.objective, goal.share) != (1, "burden", "points")
+        first = Recourse.of(space, people, people, content, content).updated(
+            np.flatnonzero(~content), searched.select(goal)[0] if is_shared else searched.least
+        )
+        served = np.flatnonzero(first.found)
+        owner, found = who[served], first.take(served)
+        if count > 1 and len(served):
+            request = Request(space, scorer, people, problem.training_rows, effort, memo=memo)
+            again = FollowUp(request, searched.found.search, searched.found.boundary)
+            at, found = counterfactuals(again, people[served], found, count, is_shared=is_shared)
+            owner = owner[at]
+        if kept is None:
+            verify(problem, scorer, who, owner, found.points)
+        else:
+            # A library's model that draws lots does so for each row, so one call shows that.
+            repeats = int(searched.found.search != "exact")
+            verify(problem, scorer, who[:0], owner, found.points, repeats)
+        return first.status, owner, found
 
     def _measured(self, problem: Problem) -> Problem:
         """The same input, in the measure of effort that this explainer minimises."""

@@ -6,16 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-import numpy as np
-
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._core.checks import check_choice
 from cf_fairness_plugin._dice.base import Explainer
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.counting import counting_changes
 from cf_fairness_plugin._rules.rules import Rules
-from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.methods import Search, searcher_for
 from cf_fairness_plugin._selection.options import Goal, Objective, ParityBy, Share, checked_effort
 
@@ -160,17 +156,3 @@ class PymooExplainer(Explainer):
         if self.minimize == "burden":
             return problem
         return replace(problem, space=counting_changes(problem.space, problem.codec, self.steps))
-
-    def _others(
-        self,
-        gate: Gate,
-        people: FloatArray,
-        first: FloatArray,
-        real: FloatArray,
-        count: int,
-        rng: np.random.Generator,
-    ) -> tuple[IntArray, FloatArray]:
-        from cf_fairness_plugin._search.genetic.search import front
-
-        seeds = super()._others(gate, people, first, real, count, rng)
-        return front(gate, people, seeds, real, count, rng)

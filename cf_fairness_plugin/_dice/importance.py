@@ -14,6 +14,11 @@ from cf_fairness_plugin._core.arrays import BoolArray, in_32_bits
 from cf_fairness_plugin._table.fields import read_numbers
 from cf_fairness_plugin._table.labels import positions
 
+_ENOUGH = 10
+"""The counterfactuals of a query, and the queries, that DiCE asks for."""
+_NO_THRESHOLD: dict[str, Any] = {"stopping_threshold": None}
+"""DiCE's methods would pass on their default threshold as if the user had set it."""
+
 
 class ImportanceExplainer(ExplainerBase):  # type: ignore[misc]
     """Counts changes exactly, where DiCE compares with a tolerance and takes a gap for a change."""
@@ -47,14 +52,37 @@ class ImportanceExplainer(ExplainerBase):  # type: ignore[misc]
             summary_importance=shares(changes) if global_importance else None,
         )
 
-    # DiCE's versions would pass on their default threshold as if the user had set it.
-    def local_feature_importance(self, *args: Any, **options: Any) -> CounterfactualExplanations:
+    def local_feature_importance(
+        self, query_instances: Any, cf_examples_list: Any = None, *args: Any, **options: Any
+    ) -> CounterfactualExplanations:
         """DiCE's local feature importance, from this method's counterfactuals."""
-        return super().local_feature_importance(*args, **{"stopping_threshold": None, **options})
+        if _are_complete(cf_examples_list):
+            return self.feature_importance(None, cf_examples_list, global_importance=False)
+        return super().local_feature_importance(
+            query_instances, cf_examples_list, *args, **_NO_THRESHOLD | options
+        )
 
-    def global_feature_importance(self, *args: Any, **options: Any) -> CounterfactualExplanations:
+    def global_feature_importance(
+        self,
+        query_instances: Any,
+        cf_examples_list: Any = None,
+        total_CFs: int = 10,
+        local_importance: bool = True,
+        *args: Any,
+        **options: Any,
+    ) -> CounterfactualExplanations:
         """DiCE's global feature importance, from this method's counterfactuals."""
-        return super().global_feature_importance(*args, **{"stopping_threshold": None, **options})
+        given = query_instances, cf_examples_list, total_CFs, local_importance
+        if _are_complete(cf_examples_list) and len(cf_examples_list) >= _ENOUGH:
+            return self.feature_importance(*given)
+        return super().global_feature_importance(*given, *args, **_NO_THRESHOLD | options)
+
+
+def _are_complete(cf_examples_list: Any) -> bool:
+    """Whether enough were asked for. DiCE wants ten for each query, though fewer may exist."""
+    return cf_examples_list is not None and all(
+        getattr(examples, "n_wanted", 0) >= _ENOUGH for examples in cf_examples_list
+    )
 
 
 def _changes(examples: Any, names: Sequence[str], numeric: Sequence[str]) -> BoolArray:

@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, some
 from cf_fairness_plugin._core.arrays import IntArray
@@ -16,6 +17,7 @@ from cf_fairness_plugin._core.checks import check_number, suggestion
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.rules import Rules, as_ends
+from cf_fairness_plugin._table.labels import positions
 
 _DICES = (
     "algorithm categorical_penalty diversity_loss_type diversity_weight "
@@ -121,12 +123,24 @@ def read_range(desired_range: Any) -> tuple[float, float]:
 
 
 def _class(problem: Problem, desired: Any) -> int:
+    """The position of the desired class. As in DiCE, an integer is a position itself."""
     classes = problem.model.classes
     if not isinstance(desired, Integral) or isinstance(desired, bool):
         return problem.class_of("desired_class", desired)
-    if not 0 <= int(desired) < len(classes):
+    position, as_label = int(desired), int(positions(pd.Series([desired]), classes)[0])
+    if not 0 <= position < len(classes):
+        if as_label >= 0:
+            return as_label
         raise InputError(
             f"desired_class={desired} is out of range. As in DiCE, an integer is a position in "
             f"the model's classes [{some(classes)}]: give 0 to {len(classes) - 1}."
         )
-    return int(desired)
+    if as_label >= 0 and as_label != position:
+        label, other = classes[as_label], classes[position]
+        raise InputError(
+            f"desired_class={desired} is ambiguous among the model's classes [{some(classes)}]. "
+            f"It is the label {label!r}, but DiCE takes an integer for a position, and the class "
+            f"at position {position} is {other!r}. Give the label as text: "
+            f"desired_class={str(label)!r} or desired_class={str(other)!r}."
+        )
+    return position

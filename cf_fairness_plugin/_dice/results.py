@@ -6,15 +6,15 @@ import warnings
 from collections import Counter
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.results import REASONS, explanations
 from cf_fairness_plugin._advice.changes import with_changes
-from cf_fairness_plugin._core.arrays import FloatArray
+from cf_fairness_plugin._core.arrays import IntArray
 from cf_fairness_plugin._prepare import Problem
+from cf_fairness_plugin._search.recourse import Recourse
 
 
 def report_unserved(index: pd.Index, status: Any) -> None:
@@ -34,15 +34,14 @@ def report_unserved(index: pd.Index, status: Any) -> None:
 
 def build_result(
     problem: Problem,
-    chosen: list[FloatArray],
+    owner: IntArray,
+    recourse: Recourse,
     status: list[str],
     desired: list[Any],
-    holds: list[list[bool]],
+    n_wanted: int,
 ) -> CounterfactualExplanations:
-    """DiCE's result, from each query's points, status, desired outcome and which points hold."""
-    model, outcome = problem.model, problem.training.outcome
-    owner = np.repeat(np.arange(len(chosen)), [len(points) for points in chosen])
-    points = np.vstack(chosen)
+    """DiCE's result, from the counterfactuals in order and each query's status and outcome."""
+    model, outcome, points = problem.model, problem.training.outcome, recourse.points
     queries, found = problem.table.copy(), problem.frame(points, owner)
     if model.is_regressor:
         queries[outcome] = problem.predicted
@@ -55,6 +54,8 @@ def build_result(
             else [desired[at] for at in owner]
         )
     result = explanations(
-        outcome, queries, found, owner, status, desired, [held for own in holds for held in own]
+        outcome, queries, found, owner, status, desired, recourse.holds, recourse.proven
     )
+    for examples in result.cf_examples_list:
+        examples.n_wanted = n_wanted
     return with_changes(result, problem, owner, points)

@@ -192,4 +192,6 @@ class Feature:
     ) -> FloatArray:
         """The nearest possible value within `limits`, or `otherwise` where there is none."""
         nearest = self.value_at(self.nearest_index(values))
+        if self.special:
+            nearest = self.without_special_ends(nearest, nearest)[0]
         return np.where(low <= high, np.minimum(np.maximum(nearest, low), high), otherwise)

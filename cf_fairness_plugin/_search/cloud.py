@@ -85,7 +85,10 @@ def _search_cloud(cloud: Cloud, request: Request) -> Found:
             means.append(mean)
     critical = max(means, default=0.0)
 
-    edges = [bin_edges(column, cloud.bins) for column in training.T]
+    edges = [
+        bin_edges(column[~feature.is_special(column)], cloud.bins)
+        for feature, column in zip(space.features, training.T, strict=True)
+    ]
     points, held = [people[:0]], 0
     total = sum(len(who) for who, _ in pairings)
     with progress_bar("Building the cloud", total, "people", effort.progress) as bar:
@@ -143,7 +146,9 @@ def _combinations(
     space, start = person.space, person.start[0]
     ends = person.snap(np.zeros(len(neighbours), dtype=np.intp), neighbours)
     exact = (neighbours >= person.low) & (neighbours <= person.high)
-    ends = unique_rows(np.where(exact & [f.unrounded for f in space.features], neighbours, ends))
+    for j, feature in enumerate(space.features):
+        exact[:, j] &= feature.unrounded & ~feature.is_special(neighbours[:, j])
+    ends = unique_rows(np.where(exact, neighbours, ends))
     points: FloatArray = start[None]
     spent = space.burden(person.members, person.start)
     # Which neighbours each partial point can still come from. Each point is thus built once.

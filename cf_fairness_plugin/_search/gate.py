@@ -114,6 +114,29 @@ class Gate:
         passed[passed] = self.holds(people[passed], points[passed])
         return passed
 
+    def idle_changes(self, people: FloatArray, points: FloatArray) -> BoolArray:
+        """Whether each cell is a change that could be undone, with the rest still admitted."""
+        idle: BoolArray = (points != people) & ~self.space.derived
+        rows, columns = np.nonzero(idle)
+        for part in slices(len(rows), points.shape[1]):
+            row, column = rows[part], columns[part]
+            undone = points[row]
+            undone[np.arange(len(row)), column] = people[row, column]
+            idle[row, column] = self.admits(people[row], self.space.complete(people[row], undone))
+        return idle
+
+    def without_idle_changes(self, people: FloatArray, points: FloatArray) -> FloatArray:
+        """The points with their idle changes undone one at a time, the dearest first."""
+        points, todo = points.copy(), np.arange(len(points))
+        # Undoing a lone change gives the person's own row, which is known not to pass.
+        while len(todo := todo[((points != people) & ~self.space.derived)[todo].sum(axis=1) > 1]):
+            idle = self.idle_changes(people[todo], points[todo])
+            saving = np.where(idle, self.space.feature_burden(people[todo], points[todo]), -1)
+            todo, dearest = todo[idle.any(axis=1)], saving.argmax(axis=1)[idle.any(axis=1)]
+            points[todo, dearest] = people[todo, dearest]
+            points[todo] = self.space.complete(people[todo], points[todo])
+        return points
+
     def first_holding(self, people: FloatArray, points: FloatArray, rank: FloatArray) -> IntArray:
         """Each person's accepted point of the lowest finite `rank` that holds, or -1.
 

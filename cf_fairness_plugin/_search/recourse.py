@@ -1,15 +1,16 @@
-"""What every method is given, and what every method returns."""
+"""What every search is given, and what every search returns."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.groups import Groups
+from cf_fairness_plugin._core.memo import Memo
 from cf_fairness_plugin._rules.space import FeatureSpace
 
 PROVEN_WITHIN = 1e-3
@@ -177,21 +178,32 @@ class Effort:
     seed: int = 0
     n_jobs: int | None = None
     progress: bool = False
+    rows_a_person: int | None = None
+    """If set, it replaces the `budget`, and a search stops sooner when rows no longer pay."""
+
+    @property
+    def spends_all(self) -> bool:
+        """Whether a search goes on for as long as it has rows and anyone is unproven."""
+        return self.budget is not None and self.rows_a_person is None
 
     def rows_for(self, people: int, features: int = 1) -> int:
         """The budget for this many distinct people, who may change this many features."""
-        return default_budget(people, features) if self.budget is None else self.budget
+        if self.rows_a_person is not None:
+            return people * self.rows_a_person
+        if self.budget is not None:
+            return self.budget
+        return people * _default_rows_a_person(people, features)
 
     def after(self, spent: int) -> Effort:
         """What is left of a budget that the user gave."""
         return self if self.budget is None else replace(self, budget=max(self.budget - spent, 0))
 
 
-def default_budget(people: int, features: int) -> int:
-    """Model rows for this many distinct people. Small audits and wide tables get more for each."""
+def _default_rows_a_person(people: int, features: int) -> int:
+    """Small audits and wide tables get more model rows for each distinct person."""
     least = np.clip(_LARGE_AUDIT_ROWS / people, *_LEAST_ROWS_A_PERSON)
     least *= np.sqrt(max(features / _NARROW_TABLE, 1))
-    return people * int(np.clip(_SMALL_AUDIT_ROWS / people, least, _MOST_ROWS_A_PERSON))
+    return int(np.clip(_SMALL_AUDIT_ROWS / people, least, _MOST_ROWS_A_PERSON))
 
 
 @dataclass(frozen=True)
@@ -207,6 +219,10 @@ class Request:
     groups: Groups | None = None
     positive: IntArray | None = None
     """The training rows whose label is the desired outcome."""
+    frozen: BoolArray | None = None
+    """For each person, the features that must keep their own values in this search."""
+    memo: Memo = field(default_factory=Memo)
+    """What earlier searches learnt about this model in this space, which depends on no person."""
 
 
 class Searcher(Protocol):

@@ -39,9 +39,16 @@ class Regions:
     size: IntArray
 
     @classmethod
-    def alone(cls, space: FeatureSpace, people: FloatArray) -> Regions:
-        """One region a person. `start` is outside the limits only where every point is."""
+    def alone(
+        cls, space: FeatureSpace, people: FloatArray, frozen: BoolArray | None = None
+    ) -> Regions:
+        """One region a person. `start` is outside the limits only where every point is.
+
+        The `frozen` cells keep the person's own value.
+        """
         low, high, stay = space.limits(people)
+        if frozen is not None:
+            low[frozen], high[frozen] = np.inf, -np.inf
         start = people.copy()
         for j in np.flatnonzero(~stay.all(axis=0)):
             own = people[:, j]
@@ -115,6 +122,15 @@ class Regions:
         lowest, highest = self.extremes
         forced: BoolArray = ((lowest != self.start) | (highest != self.start)) & ~self.space.derived
         return forced
+
+    @cached_property
+    def flat(self) -> BoolArray:
+        """The cells that cost the same to change to any value: categories and special values."""
+        flat = np.tile(self.space.categorical, (len(self), 1))
+        for j in self.space.movable:
+            if self.space.features[j].special:
+                flat[:, j] |= self.space.features[j].is_special(self.start[:, j])
+        return flat
 
     def around(self, centre: FloatArray) -> Regions:
         """The same limits, with costs measured from other points."""

@@ -97,7 +97,11 @@ def _mend(
     def values_at(lines: IntArray, index: FloatArray) -> FloatArray:
         values = np.empty(index.shape)
         for j in np.unique(feature[lines]):
-            values[feature[lines] == j] = space.features[j].value_at(index[feature[lines] == j])
+            at = feature[lines] == j
+            value = space.features[j].value_at(index[at])
+            # A line steps over a special value, in its own direction.
+            above, below = space.features[j].without_special_ends(value, value)
+            values[at] = np.where(side[lines[at], None] > 0, above, below)
         return values
 
     def tried(lines: IntArray, values: FloatArray) -> tuple[BoolArray, FloatArray]:
@@ -139,4 +143,4 @@ def _mend(
             break
     lines = np.flatnonzero(useful)
     both = np.append(lines, np.flatnonzero(undone))
-    return row[both], feature[both], np.append(values_at(lines, far[lines]), start[undone])
+    return row[both], feature[both], np.append(values_at(lines, far[lines, None]), start[undone])

@@ -23,7 +23,7 @@ from cf_fairness_plugin._search.recourse import Boundary, Scorer
 from cf_fairness_plugin._search.regions import Regions
 
 # Matrix routines treat a lone row, and the last few of a batch, unlike the rest.
-_SMALL_BATCHES = np.cumsum([1, 1, 3, 7])
+_SMALL_BATCHES = np.cumsum([1, 1, 1, 1, 7])
 _CLEARANCE = 20
 """The least distance from the boundary, in multiples of the rounding that was seen."""
 
@@ -89,7 +89,9 @@ def random_points(
         anywhere = low + (high - low) * (1.3 * draw - 0.15)
         # Every other one is a training value, since one outlier can stretch the range.
         anywhere[::2] = feature.trained[(draw[::2] * len(feature.trained)).astype(np.intp)]
-        points[at, j] = feature.snap(np.where(np.isinf(up), anywhere, near), low, high, own)
+        new = feature.snap(np.where(np.isinf(up), anywhere, near), low, high, own)
+        # The holder of a special value may be unable to afford any other.
+        points[at, j] = np.where(down < up, new, own)
     return points
 
 

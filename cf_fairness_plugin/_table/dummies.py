@@ -30,9 +30,8 @@ def find_dummies(
             continue
         endings = {
             flag: ending
-            for flag in training.frame.columns
-            for start, ending in _splits(str(flag))
-            if start == str(name).casefold() and _is_flag(training.frame[flag])
+            for flag, ending in named_after(name, training.frame.columns).items()
+            if _is_flag(training.frame[flag])
         }
         if name in training.frame.columns:
             for flag, ending in endings.items():
@@ -46,6 +45,16 @@ def find_dummies(
             if _encodes_hidden(table[name], table[flag], ending, exclusive, flag in names):
                 found.setdefault(name, []).append(flag)
     return found
+
+
+def named_after(name: str, features: Iterable[str]) -> dict[str, str]:
+    """The features whose names start with this column's, and the rest of each name."""
+    return {
+        feature: ending
+        for feature in features
+        for start, ending in _splits(str(feature))
+        if start == str(name).casefold()
+    }
 
 
 def complete_dummies(rows: pd.DataFrame, column: str) -> list[str]:

@@ -63,6 +63,18 @@ def test_multiclass_targets(method):
         dice.generate_counterfactuals(queries, 1, 3)
 
 
+@pytest.mark.parametrize("labels", [(1, 3), ("1", "3"), (1.0, 3.0)])
+def test_an_integer_that_is_one_classs_position_and_anothers_label_is_refused(labels):
+    table = TABLE.assign(y=np.array(labels)[1 - TABLE.y])
+    fitted = black_box(table)
+    dice, query = explainer("counterfair", table, fitted, budget=500), QUERIES[:1]
+    ways_out = f"desired_class='{labels[0]}' or desired_class='{labels[1]}'"
+    with pytest.raises(cfp.InputError, match=f"position 1 is {labels[1]!r}.*{ways_out}"):
+        dice.generate_counterfactuals(query, 1, 1)
+    for desired, label in ((str(labels[0]), labels[0]), (0, labels[0]), (3, labels[1])):
+        assert fitted.predict(found(dice.generate_counterfactuals(query, 1, desired))) == [label]
+
+
 def test_regression_reaches_the_near_end_of_the_desired_range(method):
     table = TABLE.assign(y=2 * TABLE.income + TABLE.age)
     fitted = pipeline(table, LinearRegression())
@@ -87,11 +99,10 @@ def test_opposite_sends_each_query_of_a_mixed_batch_its_own_way(method):
     assert [one.desired_class for one in result.cf_examples_list] == (1 - before).tolist()
 
 
-def test_a_query_with_the_desired_outcome_comes_back_unchanged_first(method):
+def test_a_query_with_the_desired_outcome_comes_back_unchanged_and_alone(method):
     queries = rejected(TABLE, MODEL, 2, label=0)
     new = found(explainer(method, TABLE, MODEL, alpha=0.1).generate_counterfactuals(queries, 3, 1))
-    assert new[::3].to_numpy().tolist() == queries.to_numpy().tolist()
-    assert MODEL.predict(new.drop_duplicates()).tolist() == [1] * 6
+    assert new.to_numpy().tolist() == queries.to_numpy().tolist()
 
 
 def test_a_query_without_recourse_keeps_its_place_and_says_why(method, capsys):
@@ -271,3 +282,32 @@ def test_an_argument_of_the_wrong_shape_is_named(method, options, message):
     for call in (dice.generate_counterfactuals, dice.local_feature_importance):
         with pytest.raises(cfp.InputError, match=message):
             call(QUERIES, total_CFs=10, **options)
+
+
+def test_when_ways_run_out_the_rest_go_further_and_change_nothing_idle(method):
+    fitted = Formula("(age > 60) & (income > 50) | (income > 80)")
+    query = pd.DataFrame({"age": [58], "income": [45.0], "job": ["clerk"], "sex": ["f"]})
+    dice = explainer(method, TABLE, fitted)
+    result = dice.generate_counterfactuals(query, 30)
+    new = found(result)
+    assert new.age[:2].tolist() == [61, 58]
+    np.testing.assert_allclose(new.income[:2], [50, 80], atol=0.1)
+    assert len(new.drop_duplicates()) == 30
+    assert fitted.predict(new).all()
+    assert ((new.age == 58) == (new.income > 80)).all()
+    assert set(new.job) | set(new.sex) == {"clerk", "f"}
+    assert not any(result.cf_examples_list[0].proven_minimal[2:])
+
+
+def test_feature_importance_takes_a_result_in_which_fewer_than_ten_exist():
+    dice = explainer("counterfair", TABLE, Formula("job == 'manager'"))
+    queries = TABLE.query("job != 'manager'")[FEATURES][:10]
+    examples = dice.generate_counterfactuals(queries, 10).cf_examples_list
+    assert [len(one.final_cfs_df) for one in examples] == [1] * 10
+    wanted = {"job": 1, "age": 0, "income": 0, "sex": 0}
+    assert dice.global_feature_importance(queries, examples).summary_importance == wanted
+    assert dice.local_feature_importance(queries, examples).local_importance == [wanted] * 10
+    with pytest.raises(UserConfigValidationException, match="greater than or equal to 10"):
+        dice.local_feature_importance(
+            queries, dice.generate_counterfactuals(queries, 1).cf_examples_list
+        )

@@ -135,7 +135,8 @@ def test_native_categories_bools_and_reordered_columns_come_back_as_given(booste
         (("no", "yes"), 1),
         ((False, True), True),
         ((0, 1), np.int64(1)),
-        ((1, 2), 1),
+        ((1, 2), "2"),
+        ((1, 2), 2),
         ((0.0, 1.0), 1.0),
     ],
 )

@@ -25,7 +25,7 @@ from builders import (
     rejected,
     wrap,
 )
-from oracle import Oracle
+from oracle import Oracle, small_world
 
 BUDGET = 2_500
 GOALS = [
@@ -213,14 +213,16 @@ def test_any_number_served_goes_through_selection_the_report_and_saving(method, 
 
 @pytest.mark.parametrize("seed", range(400, 404))
 def test_a_single_query_is_served_or_told_why_not(method, seed):
-    train, rows, numbers, rules, fitted = draw(seed, method)
-    rules["max_change"] = dict.fromkeys(numbers, 0.5)
-    dice = explainer(method, train, fitted, numbers, rules=cfp.Rules(**rules), budget=BUDGET)
-    query = rejected(rows.astype(train.dtypes.to_dict())[train.columns], fitted, 1)
-    try:
-        new = found(dice.generate_counterfactuals(query, 1, 1))
-    except cfp.InputError as error:
-        assert "No counterfactual" in str(error)  # noqa: PT017
-    else:
-        assert fitted.predict(new).all()
-        assert Oracle(train, numbers, rules).feasible(query.iloc[0], new).all()
+    """Brute force says which of the two is right, and each world has someone of either kind."""
+    table, rules = small_world(seed)
+    rules |= {"max_change": {"a": 1, "b": 1}, "immutable": ["sex", "kind"], "overshoot": 0}
+    fitted = black_box(table, DecisionTreeClassifier(max_depth=3, random_state=0), ["a", "b"])
+    oracle, queries = Oracle(table, ["a", "b"], rules), rejected(table, fitted, 40)
+    accepted = rejected(oracle.grid().assign(y=0), fitted, None, label=0)
+    reachable = queries.apply(lambda person: oracle.feasible(person, accepted).any(), axis=1)
+    dice = explainer(method, table, fitted, ["a", "b"], rules=cfp.Rules(**rules))
+    new = found(dice.generate_counterfactuals(query := queries[reachable][:1], 1))
+    assert fitted.predict(new).tolist() == [1]
+    assert oracle.feasible(query.iloc[0], new).all()
+    with pytest.raises(cfp.InputError, match=r"No counterfactuals.*the model rejects everything"):
+        dice.generate_counterfactuals(queries[~reachable][:1], 1)

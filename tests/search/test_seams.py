@@ -80,4 +80,4 @@ def test_optima_and_proofs_are_those_of_brute_force(method, seed, requirements):
     np.testing.assert_allclose(paid[got.proven & got.found], truth[got.proven & got.found])
     assert (got.lower_bound <= truth + 1e-12).all()
     assert got.proven.all() or method == "pymoo"
-    assert paid[got.found].sum() <= 1.1 * truth[got.found].sum()
+    assert paid[got.found].sum() <= 1.05 * truth[got.found].sum()

@@ -28,7 +28,8 @@ _STATES_AT_ONCE = 4_000_000
 
 # Margins to aim for, as shares of the margin that the start lacks, and plans tried at each.
 # Gains do not quite add up, so plans are tried on both sides of the predicted boundary.
-_AIMS = ((1e-7, 3), (0.004, 1), (0.03, 1), (0.12, 1), (0.4, 1), (-0.03, 1), (-0.2, 1))
+# The first aim lies beyond the rounding of a model that works in 32 bits.
+_AIMS = ((2e-5, 3), (0.004, 1), (0.03, 1), (0.12, 1), (0.4, 1), (-0.03, 1), (-0.2, 1))
 
 
 def descend(

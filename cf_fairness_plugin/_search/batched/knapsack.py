@@ -124,6 +124,8 @@ def trim(
             here, there = choice[owner, plan], beside[owner, plan]
             share = lacking[owner, plan] / rise[owner, plan]
             fits = (share < 1) & np.isfinite(option.cost[owner, there])
+            # Leaving a special value costs the same however far one goes.
+            fits &= ~regions.flat[owner, j]
             owner, plan, share = owner[fits], plan[fits], share[fits]
             here, there = here[fits], there[fits]
             origin = option.values[owner, here]
@@ -138,7 +140,7 @@ def trim(
             total = plans.cost[owner, plan] + extra * (paid - near) / np.where(
                 far == near, 1, far - near
             )
-            better = total < cost[owner, plan]
+            better = (total < cost[owner, plan]) & ~feature.is_special(new)
             better &= (new >= regions.low[owner, j]) & (new <= regions.high[owner, j])
             cell = owner[better], plan[better]
             cost[cell], moved[cell], value[cell] = total[better], j, new[better]

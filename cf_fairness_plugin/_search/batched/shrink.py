@@ -46,9 +46,8 @@ def _shrink(regions: Regions, gate: Gate, best: Incumbents, width: int) -> None:
             own = np.flatnonzero(feature == j)
             low, high = regions.low[owner[own], j, None], regions.high[owner[own], j, None]
             snapped = space.features[j].snap(values[own], low, high, start[own, None])
-            whole_way = (steps * span[own, None] >= np.abs(start - now)[own, None]) | (
-                space.features[j].categorical
-            )
+            whole_way = steps * span[own, None] >= np.abs(start - now)[own, None]
+            whole_way |= regions.flat[owner[own], j, None]
             values[own] = np.where(whole_way, start[own, None], snapped)
         fresh = values != np.hstack([now[:, None], values[:, :-1]])
         fresh &= np.abs(values - start[:, None]) < np.abs(now - start)[:, None]
@@ -64,7 +63,7 @@ def _shrink(regions: Regions, gate: Gate, best: Incumbents, width: int) -> None:
         _apply(regions, gate, best, owner[cell], feature[cell], points)
 
         left = np.abs(best.points[owner, feature] - start)
-        span = np.where(space.categorical[feature], 0, np.minimum(span / width, left))
+        span = np.where(regions.flat[owner, feature], 0, np.minimum(span / width, left))
         # A move that was accepted alone but not beside the others is tried again.
         wanted = points[np.arange(len(cell)), feature[cell]]
         passed_over = cell[best.points[owner[cell], feature[cell]] != wanted]

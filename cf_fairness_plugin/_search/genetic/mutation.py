@@ -34,7 +34,7 @@ def mutate(
     for chance in _SAVINGS:
         j, does = _pick(points != start, rng)
         does &= rng.random(len(rows)) < chance
-        undone = space.categorical[j] | (rng.random(len(rows)) < _UNDONE)
+        undone = regions.flat[owner, j] | (rng.random(len(rows)) < _UNDONE)
         kept = np.where(undone, 0, 1 - rng.random(len(rows)) ** 2)
         at = rows[does], j[does]
         points[at] = start[at] + (points[at] - start[at]) * kept[does]
@@ -59,8 +59,10 @@ def mutate(
             own = at[1] == feature
             down, up = space.features[feature].reach(now[own], budget[own])
             moved[own] = np.where(outward[own] > 0, up, down)
-        anything = np.floor(low[at] + (high[at] + 1 - low[at]) * luck[2])
-        points[at] = np.where(space.categorical[at[1]], anything, moved)
+        is_category = space.categorical[at[1]]
+        anything = low[at] + (high[at] + is_category - low[at]) * luck[2]
+        anything = np.where(is_category, np.floor(anything), anything)
+        points[at] = np.where(regions.flat[owner[at[0]], at[1]], anything, moved)
     return regions.few_enough(owner, regions.snap(owner, points), rng)
 
 

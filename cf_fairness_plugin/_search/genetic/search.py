@@ -10,14 +10,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from pymoo.algorithms.moo.nsga2 import NSGA2
 from pymoo.algorithms.soo.nonconvex.ga import GA
 from pymoo.core.population import Population
 from pymoo.core.problem import Problem
 from pymoo.core.termination import NoTermination
 from pymoo.operators.crossover.ux import UniformCrossover
 from pymoo.operators.mutation.nom import NoMutation
-from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
 
 from cf_fairness_plugin._core.arrays import (
     BoolArray,
@@ -28,7 +26,7 @@ from cf_fairness_plugin._core.arrays import (
     members_of,
     slices,
 )
-from cf_fairness_plugin._rules.similarity import distance_matrix
+from cf_fairness_plugin._search.batched.descent import improve
 from cf_fairness_plugin._search.batched.shrink import shrink
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep
 from cf_fairness_plugin._search.gate import Gate
@@ -38,13 +36,16 @@ from cf_fairness_plugin._search.seeds import nearest_rows, random_points
 
 _POPULATION = 8
 _GENERATIONS = 40
-_FRONT_GENERATIONS = 12
 _BROOD, _PATIENCE = (24, 200), (3, 9)
 """The most mutants of a child, and idle generations: by default, and with a budget to spend."""
 _PROGRESS = 0.99
 """A generation is idle unless it brings the cost below this share of itself."""
 _STRAY = 1.25
 """Mutants dearer than this many times the best are not shown to the model."""
+_WIDTH, _ROWS_A_VALUE = (6, 512), 40
+"""The fewest and most values of a number that the closing descent measures, and their budget."""
+_SWEPT = 2_000
+"""By default, the most cheaper points to try for someone who has a point already."""
 _BROKEN_RULE = 2
 """The factor on the fitness of a point that breaks a requirement, and would need mending."""
 
@@ -71,11 +72,20 @@ def evolve(
         best.keep(who[part], own.points, own.cost)
     shrink(regions, gate, best, width=8)
 
-    # A genetic search cannot tell impossible from not found, but trying everything can.
-    lost = np.flatnonzero(~best.found & ~proven)
-    theirs, own = regions.take(lost), best.take(lost)
-    proven[lost] = sweep(theirs, gate, own, count_points(theirs, own.cost, meter.left))
-    best.keep(lost, own.points, own.cost)
+    # Breeding finds a good region, but seldom its cheapest corner, which descent does.
+    numbers = max(int((~regions.space.categorical[regions.space.movable]).sum()), 1)
+    width = int(np.clip(meter.left / max(len(who), 1) / (_ROWS_A_VALUE * numbers), *_WIDTH))
+    for anchor in (regions.start, best.points):
+        own = best.take(who)
+        improve(regions.take(who), gate, own, anchor[who], rng, width=width)
+        best.keep(who, own.points, own.cost)
+    # Only trying every cheaper point proves a burden, or tells impossible from not found.
+    for has_point in (False, True):
+        rest = np.flatnonzero((best.found == has_point) & ~proven & (best.cost > 0))
+        theirs, own = regions.take(rest), best.take(rest)
+        most = min(meter.left, _SWEPT if has_point and not spend_all else np.inf)
+        proven[rest] = sweep(theirs, gate, own, count_points(theirs, own.cost, most))
+        best.keep(rest, own.points, own.cost)
     return proven | (best.cost <= 0)
 
 
@@ -114,8 +124,7 @@ def _minimise(
     score = fitness(owner, points)
     kept = lowest_per_owner(owner, _unless_repeated(owner, points, score), _POPULATION)
     islands = [
-        _started(GA, _POPULATION, points[kept[rows]], score[kept[rows], None], None, rng)
-        for rows in members_of(owner[kept])
+        _started(points[kept[rows]], score[kept[rows]], rng) for rows in members_of(owner[kept])
     ]
     idle = np.zeros(len(regions), dtype=np.intp)
     for _ in range(_GENERATIONS):
@@ -136,64 +145,8 @@ def _minimise(
         for at, children, rows in zip(
             active, offspring, np.split(fittest, eldest[1:]), strict=True
         ):
-            _tell(islands[at], children, points[rows], score[rows, None], None)
+            _tell(islands[at], children, points[rows], score[rows])
         idle = np.where(best.cost < before * _PROGRESS, 0, idle + 1)
-
-
-def front(
-    gate: Gate,
-    people: FloatArray,
-    seeds: tuple[IntArray, FloatArray],
-    real: FloatArray,
-    count: int,
-    rng: np.random.Generator,
-) -> tuple[IntArray, FloatArray]:
-    """Each person's leading accepted points by burden, features changed and distance to `real`.
-
-    NSGA-II starts from `seeds`, of which everyone has one. Fronts are taken until there are
-    `count` points, and then the leading point of each other set of changed features.
-    """
-    space = gate.space
-    regions, size = Regions.alone(space, people), int(np.clip(2 * count, 16, 60))
-    seen: list[tuple[IntArray, FloatArray, FloatArray]] = []
-
-    def objectives(owner: IntArray, points: FloatArray) -> tuple[FloatArray, FloatArray]:
-        values, points = np.zeros((len(points), 3)), regions.complete(owner, points)
-        values[:, 0] = space.burden(people[owner], points)
-        values[:, 1] = (points != people[owner]).sum(axis=1)
-        known = space.filled(points)
-        for part in slices(len(points) if len(real) else 0, len(real)):
-            values[part, 2] = distance_matrix(space, known[part], real).min(axis=1)
-        passed = gate.admits(people[owner], points)
-        seen.append((owner[passed], points[passed], values[passed]))
-        return values, np.where(passed, 0.0, 1.0)[:, None]
-
-    owner, points = _first_generation(regions, real, size, rng)
-    owner, points = np.concatenate([seeds[0], owner]), np.vstack([seeds[1], points])
-    values, refused = objectives(owner, points)
-    islands = [
-        _started(NSGA2, size, points[rows], values[rows], refused[rows], rng)
-        for rows in members_of(owner)
-    ]
-    for _ in range(_FRONT_GENERATIONS):
-        offspring = [island.ask() for island in islands]
-        owner = np.repeat(np.arange(len(people)), [len(children) for children in offspring])
-        parents = np.vstack([children.get("X") for children in offspring])
-        points = mutate(regions, owner, parents, np.full(len(owner), np.inf), rng)
-        values, refused = objectives(owner, points)
-        for island, children, rows in zip(islands, offspring, members_of(owner), strict=True):
-            _tell(island, children, points[rows], values[rows], refused[rows])
-
-    owner, points, values = (np.concatenate(part) for part in zip(*seen, strict=True))
-    once = distinct_rows(np.column_stack([owner, points]))[0]
-    leading = []
-    for person, rows in zip(people, members_of(owner[once]), strict=True):
-        fronts = NonDominatedSorting().do(values[once[rows]])
-        ranked, ends = once[rows[np.concatenate(fronts)]], np.cumsum([len(f) for f in fronts])
-        enough = ends[min(int(np.searchsorted(ends, count)), len(ends) - 1)]
-        leading += [ranked[:enough], ranked[distinct_rows((points[ranked] != person) * 1)[0]]]
-    kept = np.concatenate(leading)
-    return owner[kept], points[kept]
 
 
 def _first_generation(
@@ -216,38 +169,22 @@ def _unless_repeated(owner: IntArray, points: FloatArray, score: FloatArray) -> 
     return result
 
 
-def _started(
-    kind: Any,
-    size: int,
-    points: FloatArray,
-    values: FloatArray,
-    refused: FloatArray | None,
-    rng: np.random.Generator,
-) -> Any:
+def _started(points: FloatArray, fitness: FloatArray, rng: np.random.Generator) -> Any:
     """A pymoo algorithm that has been told its first generation."""
-    algorithm = kind(
-        pop_size=size,
+    algorithm = GA(
+        pop_size=_POPULATION,
         sampling=Population.new(X=points),
         crossover=UniformCrossover(),
         mutation=NoMutation(),
         eliminate_duplicates=False,
     )
-    problem = Problem(
-        n_var=points.shape[1], n_obj=values.shape[1], n_ieq_constr=int(refused is not None)
-    )
+    problem = Problem(n_var=points.shape[1], n_obj=1)
     algorithm.setup(problem, termination=NoTermination(), seed=int(rng.integers(2**31)))
-    _tell(algorithm, algorithm.ask(), points, values, refused)
+    _tell(algorithm, algorithm.ask(), points, fitness)
     return algorithm
 
 
-def _tell(
-    algorithm: Any,
-    children: Any,
-    points: FloatArray,
-    values: FloatArray,
-    refused: FloatArray | None,
-) -> None:
+def _tell(algorithm: Any, children: Any, points: FloatArray, fitness: FloatArray) -> None:
     for at, child in enumerate(children):
-        child.X, child.F = points[at], values[at]
-        child.CV = np.zeros(1) if refused is None else refused[at]
+        child.X, child.F, child.CV = points[at], fitness[at, None], np.zeros(1)
     algorithm.tell(infills=children)

@@ -1,0 +1,274 @@
+"""Several counterfactuals for one person: the cheapest different ways, then points along them.
+
+Each way is the cheapest whose changed features do not include all those of an earlier way (the
+flipset of Ustun, Spangher and Liu, 2019). Such a way leaves one feature of each earlier way as it
+is, so the search branches on which one, as Lawler (1972) does, with that feature frozen.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    distinct_rows,
+    lowest_per_owner,
+    merge_equal,
+    slices,
+)
+from cf_fairness_plugin._search.batched.sweep import count_points, enumerate_points
+from cf_fairness_plugin._search.gate import Gate, Meter
+from cf_fairness_plugin._search.holding import LowerBounds
+from cf_fairness_plugin._search.methods import FollowUp
+from cf_fairness_plugin._search.parallel import progress_bar
+from cf_fairness_plugin._search.recourse import PROVEN_WITHIN, Recourse
+from cf_fairness_plugin._search.regions import Regions
+from cf_fairness_plugin._search.seeds import random_points
+
+_EXACT_BRANCHES, _BLACK_BOX_BRANCHES = 50, 8
+"""The most branches that are searched for each way that is wanted."""
+_STRIDE = 0.1
+"""Points along a way first lie this share of its change apart."""
+_LISTED_A_POINT, _DRAWN_A_POINT = 50, 10
+"""For each point that is wanted: the most points beyond a way to list, or else to draw."""
+_WIDENINGS = (1, 8, np.inf)
+"""How far random points lie beyond a way, as multiples of its burden."""
+_CELLS_AT_ONCE = 4_000_000
+
+Features = frozenset[int]
+
+
+def counterfactuals(
+    search: FollowUp, people: FloatArray, first: Recourse, count: int, *, is_shared: bool
+) -> tuple[IntArray, Recourse]:
+    """Up to `count` counterfactuals for each person, in order, and whose they are.
+
+    Everyone has a `first`. If it `is_shared` with others it stays first, whatever it costs.
+    """
+    once, inverse = distinct_rows(np.hstack([people, first.points]))
+    space, effort = search.request.space, search.request.effort
+    gate = Gate(
+        space,
+        Meter(search.request.scorer, boundary=search.boundary),
+        LowerBounds.of(people, first.lower_bound),
+    )
+    own: dict[int, Recourse] = {}
+    with progress_bar("Finding further ways", len(once), "people", effort.progress) as bar:
+        gate.meter.heartbeat = lambda _: bar.update(0)
+        for holds in (True, False):
+            # Where the first does not hold, nothing was found that does, so the others need not.
+            alike = np.flatnonzero(first.holds[once] == holds)
+            again = search if holds else search.without_overshoot()
+            judge = gate if holds else gate.without_overshoot()
+            for part in slices(len(alike), 100 * count * people.shape[1], _CELLS_AT_ONCE):
+                who = once[alike[part]]
+                owner, found = _ways(again, people[who], first.take(who), count, is_shared)
+                owner, found = _filled(again, judge, people[who], owner, found, count)
+                if not holds:
+                    held = (found.points != first.points[who[owner]]).any(axis=1)
+                    held[held] = search.holds(gate, people[who[owner[held]]], found.points[held])
+                    found = replace(found, holds=held)
+                own |= {at: found.take(np.flatnonzero(owner == n)) for n, at in enumerate(who)}
+                bar.update(len(who))
+    results = [own[at] for at in once[inverse]]
+    owner = np.repeat(np.arange(len(people)), [len(result.points) for result in results])
+    return owner, Recourse.joined(results)
+
+
+@dataclass(eq=False)
+class _Branch:
+    """The result of searching with some features frozen."""
+
+    point: FloatArray | None
+    changed: Features
+    cost: float
+    bound: float
+    """No point in this branch is cheaper."""
+    ruled_out_by: Features | None = None
+    """The features of a way that was taken, if this point changes all of them."""
+
+
+class _Tree:
+    """One person's branches. Its leaves together cover every point that can be the next way."""
+
+    def __init__(self, root: _Branch, count: int, most_branches: int) -> None:
+        self.count, self.most_branches = count, most_branches
+        self.searched: dict[Features, _Branch] = {frozenset(): root}
+        self._start_again()
+
+    def wanted(self) -> list[Features]:
+        """Take ways for as long as that needs no search, and return the branches that do."""
+        while len(self.ways) < self.count:
+            possible = [one for one in self.searched.values() if one.ruled_out_by is None]
+            best = min(possible, key=lambda one: one.cost, default=None)
+            cost = np.inf if best is None else best.cost
+            self._split_leaves_up_to(cost)
+            unsearched = [frozen for frozen in self.leaves if frozen not in self.searched]
+            if unsearched and (room := self.most_branches - len(self.searched)) > 0:
+                return sorted(unsearched, key=self.leaves.__getitem__)[:room]
+            if best is None or best.point is None:
+                break
+            self.ways.append((best, min(self.leaves.values(), default=0.0)))
+            for branch in possible:
+                if branch.point is not None and best.changed <= branch.changed:
+                    branch.ruled_out_by = best.changed
+        return []
+
+    def add(self, frozen: Features, branch: _Branch) -> None:
+        """Note the result for a branch that was `wanted`."""
+        self.searched[frozen] = branch
+        if frozen in self.leaves:
+            self.leaves[frozen] = max(self.leaves[frozen], branch.bound)
+        if self.ways and branch.cost * (1 + PROVEN_WITHIN) < self.ways[-1][0].cost:
+            # An unproven search had missed this point, so the ways are taken afresh.
+            self._start_again()
+        elif branch.point is not None:
+            taken = (way.changed for way, _ in self.ways)
+            branch.ruled_out_by = next((one for one in taken if one <= branch.changed), None)
+
+    def _start_again(self) -> None:
+        self.ways: list[tuple[_Branch, float]] = []
+        """Each way, and a lower bound on any point that could have taken its place."""
+        self.leaves = {frozenset[int](): self.searched[frozenset()].bound}
+        """The frozen features of each leaf, and a lower bound on its points."""
+        for branch in self.searched.values():
+            branch.ruled_out_by = None
+
+    def _split_leaves_up_to(self, cost: float) -> None:
+        """Split each leaf whose own point is ruled out, and costs no more than this."""
+        todo = list(self.leaves)
+        while todo:
+            branch = self.searched.get(frozen := todo.pop())
+            if branch is None or branch.ruled_out_by is None or branch.cost > cost:
+                continue
+            bound = self.leaves.pop(frozen)
+            for child in (frozen | {feature} for feature in sorted(branch.ruled_out_by)):
+                # A leaf that freezes only some of these features covers this child already.
+                if not any(leaf <= child for leaf in self.leaves):
+                    known = self.searched.get(child)
+                    self.leaves[child] = bound if known is None else max(bound, known.bound)
+                    todo.append(child)
+
+
+def _ways(
+    search: FollowUp, people: FloatArray, first: Recourse, count: int, is_shared: bool
+) -> tuple[IntArray, Recourse]:
+    """Each person's cheapest different ways. Everyone's branches are searched together."""
+    space = search.request.space
+
+    def branches(own: FloatArray, result: Recourse, usable: BoolArray) -> Iterator[_Branch]:
+        changed, cost = (result.points != own) & ~space.derived, result.burden(space, own)
+        for at, point in enumerate(result.points):
+            if usable[at]:
+                features = frozenset(np.flatnonzero(changed[at]).tolist())
+                yield _Branch(point, features, cost[at], result.lower_bound[at])
+            else:
+                bound = np.inf if result.proven[at] else result.lower_bound[at]
+                yield _Branch(None, frozenset(), np.inf, bound)
+
+    roots = list(branches(people, first, first.found))
+    if is_shared:
+        roots = [replace(root, cost=0.0) for root in roots]
+    most = count * (_EXACT_BRANCHES if search.is_exact else _BLACK_BOX_BRANCHES)
+    trees = [_Tree(root, count, most) for root in roots]
+    while asked := [(at, one) for at, tree in enumerate(trees) for one in tree.wanted()]:
+        own = people[[at for at, _ in asked]]
+        frozen = np.zeros(own.shape, dtype=bool)
+        for row, (_, features) in zip(frozen, asked, strict=True):
+            row[list(features)] = True
+        result = search.solve(own, frozen)
+        for (at, features), branch in zip(asked, branches(own, result, result.holds), strict=True):
+            trees[at].add(features, branch)
+
+    owner = np.repeat(np.arange(len(people)), [len(tree.ways) for tree in trees])
+    ways, bounds = zip(*(way for tree in trees for way in tree.ways), strict=True)
+    points, everyone = np.array([way.point for way in ways]), np.ones(len(ways), dtype=bool)
+    found = Recourse.bounded(space, people[owner], points, everyone, np.array(bounds))
+    # Ways that need not hold are the cheapest only if it is proven that nothing holds.
+    return owner, replace(found, proven=found.proven & (first.holds | first.proven)[owner])
+
+
+def _filled(
+    search: FollowUp, gate: Gate, people: FloatArray, owner: IntArray, ways: Recourse, count: int
+) -> tuple[IntArray, Recourse]:
+    """The ways, and after them points further along them, for those who have fewer than `count`."""
+    lacking = count - np.bincount(owner)
+    short = np.flatnonzero((lacking[owner] > 0) & (ways.points != people[owner]).any(axis=1))
+    if not len(short):
+        return owner, ways
+    rng = np.random.default_rng([search.request.effort.seed, 4])
+    whose, seen = owner[short], np.column_stack([owner, ways.points])
+    owners, results = [owner], [ways]
+    for way, points in _beyond(gate, people[whose], ways.points[short], lacking, whose, rng):
+        seen, known = np.vstack([seen, np.column_stack([whose[way], points])]), len(seen)
+        new = merge_equal(seen)[0]
+        new = new[new >= known] - known
+        person, points = whose[way[new]], points[new]
+        cost, left, turn = gate.space.burden(people[person], points), np.arange(len(new)), count
+        # Checking a point takes many rows, so the cheapest are tried first.
+        while len(left := left[lacking[person[left]] > 0]):
+            now = left[lowest_per_owner(person[left], cost[left], turn)]
+            left, turn = np.setdiff1d(left, now), 4 * turn
+            now = now[gate.accepts(people[person[now]], points[now])]
+            now = now[~gate.idle_changes(people[person[now]], points[now]).any(axis=1)]
+            now = now[search.holds(gate, people[person[now]], points[now])]
+            place = np.arange(len(now)) - np.searchsorted(person[now], person[now])
+            now = now[place < lacking[person[now]]]
+            lacking -= np.bincount(person[now], minlength=len(people))
+            owners.append(person[now])
+            results.append(Recourse.unproven(points[now], points[now], now >= 0))
+    owner = np.concatenate(owners)
+    order = np.argsort(owner, kind="stable")
+    return owner[order], Recourse.joined(results).take(order)
+
+
+def _beyond(
+    gate: Gate,
+    people: FloatArray,
+    ways: FloatArray,
+    lacking: IntArray,
+    whose: IntArray,
+    rng: np.random.Generator,
+) -> Iterator[tuple[IntArray, FloatArray]]:
+    """Batches of points that go further than a way in its own features, and which way that is.
+
+    The tidiest come first. The caller lowers `lacking`, by person, as it takes points.
+    """
+    space, regions = gate.space, Regions.alone(gate.space, people)
+    # A category or a code has no direction, so any other value counts as further.
+    directed = ~regions.flat
+    low = np.where(directed & (ways > people), ways, regions.low)
+    high = np.where(directed & (ways < people), ways, regions.high)
+    beyond = replace(regions, low=low, high=high).frozen(ways == people).around(ways)
+
+    def repeated(times: int, among: BoolArray | bool = True) -> IntArray:
+        """Each way's position, so often that its person gets `times` for each point they lack."""
+        each = -(-times * lacking // np.maximum(np.bincount(whose, minlength=len(lacking)), 1))
+        return np.repeat(np.arange(len(ways)), each[whose] * among)
+
+    way = repeated(2)
+    strides = _STRIDE * (1 + np.arange(len(way)) - np.searchsorted(way, way))
+    wanted = ways[way] + (ways - people)[way] * directed[way] * strides[:, None]
+    yield way, regions.complete(way, beyond.snap(way, wanted))
+
+    unbounded = np.full(len(ways), np.inf)
+    listed = _LISTED_A_POINT * (int(lacking.max()) + 10)
+    if not lacking[whose].any():
+        return
+    small = np.isfinite(count_points(beyond, unbounded, listed))
+    for part in slices(int(small.sum()), listed * people.shape[1]):
+        few = np.flatnonzero(small)[part]
+        if len(few := few[lacking[whose[few]] > 0]):
+            at, points = enumerate_points(beyond.take(few), unbounded[few])
+            yield few[at], regions.complete(few[at], points)
+
+    scale = np.maximum(space.burden(people, ways), 0.02 * space.breadth)
+    for widening in _WIDENINGS:
+        if len(way := repeated(_DRAWN_A_POINT, ~small)):
+            radius = scale[way] * widening * rng.uniform(0.1, 1, len(way))
+            yield way, regions.complete(way, random_points(beyond, way, radius, rng))
