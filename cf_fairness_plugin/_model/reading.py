@@ -89,8 +89,8 @@ def _hurdle(model: Model, reading: Reading) -> tuple[Hurdle, int]:
             share = member.share.times(sign)
             rising = Curve().times(share.sign).stages + share.stages
             scores.append(replace(_times(score, share.sign), curve=Curve(rising)))
-            tolerance += share.error
-            if share.error > _MOST_SHARE_ERROR:
+            tolerance += (error := share.error(raw.largest))
+            if error > _MOST_SHARE_ERROR:
                 raise Unreadable(f"its {reading.name} has a curve that is too steep to bound")
         start += len(member.inputs)
     return Hurdle(tuple(scores), low, high, tolerance), sign

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +26,8 @@ class Stage:
     """How far the model's own result may lie from the function's."""
     relative_error: float = 0.0
     """A further error, as a share of the result."""
-    steepest: float = 1.0
+    steepest_at: Any = 0.0
+    """Where an error in its argument moves its result the most: one number or an array."""
     plateaus: tuple[float, ...] = ()
     """The results that have no error, since the function is flat there."""
 
@@ -46,7 +48,7 @@ class Curve:
         return Curve((*self.stages, stage))
 
     def times(self, factor: float) -> Curve:
-        return self.then(Stage(lambda x: factor * x, steepest=abs(factor)))
+        return self.then(Stage(lambda x: factor * x))
 
     def complement(self) -> Curve:
         """The other class's probability, or its position."""
@@ -55,7 +57,7 @@ class Curve:
     def passing(self, cutoff: float, *, inclusive: bool) -> Curve:
         """One where the output is above the cut-off or, if `inclusive`, on it. Otherwise zero."""
         passes = np.greater_equal if inclusive else np.greater
-        return self.then(Stage(lambda x: 1.0 * passes(x, cutoff), steepest=np.inf))
+        return self.then(Stage(lambda x: 1.0 * passes(x, cutoff), steepest_at=cutoff))
 
     @property
     def sign(self) -> int:
@@ -63,12 +65,13 @@ class Curve:
         first, last = self(np.array([-_FAR, _FAR]))
         return -1 if first > last else 1
 
-    @property
-    def error(self) -> float:
-        """The most that the stages' absolute errors can add up to, at any score."""
-        error = 0.0
+    def error(self, largest: float) -> float:
+        """The most that the stages' absolute errors add up to, for scores up to this size."""
+        error, ends = 0.0, np.array([-1.0, 1.0]) * min(largest, _FAR)
         for stage in self.stages:
-            error = (error and error * stage.steepest) + stage.error
+            at = np.clip(np.append(stage.steepest_at, ends), ends.min(), ends.max())
+            moved = np.abs(stage.function(at + error) - stage.function(at - error))
+            error, ends = float(moved.max()) + stage.error, stage.function(ends)
         return error
 
     def bounds(self, least: Floats, most: Floats) -> tuple[Floats, Floats]:

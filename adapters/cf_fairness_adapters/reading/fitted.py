@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 from joblib import parallel_config
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import expit, logit
+from sklearn import calibration
 
 from cf_fairness_adapters.estimators import classes_of, cutoff_of, unwrap
 from cf_fairness_adapters.reading import binned, boosters, scikit
 from cf_fairness_adapters.reading.curves import Curve, Stage
 from cf_fairness_adapters.reading.forms import (
+    DOUBLE,
     SINGLE,
     Estimator,
     Floats,
@@ -34,6 +36,10 @@ _READERS = scikit.READERS | boosters.READERS | binned.READERS
 _ROUNDINGS = 4
 """A link or a mean takes a few operations, and each may be rounded."""
 _LARGEST_EXPONENT = 300
+_CALIBRATES_LOG_ODDS = hasattr(calibration, "_get_calibration_logits")
+"""From version 1.10, scikit-learn calibrates a probability in preference to a decision function,
+and its sigmoid takes that probability's log-odds."""
+_PROBABILITIES = expit(np.linspace(-40, 40, 321))
 
 
 @dataclass(frozen=True)
@@ -142,8 +148,8 @@ def _outputs(estimator: Estimator, is_classifier: bool) -> dict[str, Curve]:
         return {"decision_function": raw, POSITION: raw.passing(0, inclusive=False)}
     error = _ROUNDINGS * estimator.precision
     links = {
-        "logistic": Stage(expit, error, steepest=1 / 4, plateaus=(0, 1)),
-        "vote": Stage(lambda lead: (1 + lead) / 2, error, steepest=1 / 2),
+        "logistic": Stage(expit, error, plateaus=(0, 1)),
+        "vote": Stage(lambda lead: (1 + lead) / 2, error),
         "exp": Stage(lambda x: np.exp(np.minimum(x, _LARGEST_EXPONENT)), relative_error=error),
         "identity": Stage(np.positive, relative_error=error),
     }
@@ -176,10 +182,12 @@ def _with_threshold(wrapper: Any, inner: Sequence[Reading]) -> Reading:
 
 
 def _calibrated(wrapper: Any, inner: Sequence[Reading]) -> Reading:
-    """Each fold calibrates its estimator's decision function or, lacking one, its probability."""
+    """The mean over the folds of each one's calibrated decision function or probability."""
     curves = []
     for fold, reading in zip(wrapper.calibrated_classifiers_, inner, strict=True):
-        by_chance = not hasattr(fold.estimator, "decision_function")
+        by_chance = hasattr(fold.estimator, "predict_proba") and (
+            _CALIBRATES_LOG_ODDS or not hasattr(fold.estimator, "decision_function")
+        )
         scores = reading.output("predict_proba" if by_chance else "decision_function")
         (calibrator,) = fold.calibrators
         curves.append(scores.then(_calibration(calibrator, by_chance, reading.precision)))
@@ -189,24 +197,25 @@ def _calibrated(wrapper: Any, inner: Sequence[Reading]) -> Reading:
 
 def _calibration(calibrator: Any, by_chance: bool, precision: float) -> Stage:
     kind, error = kind_of(calibrator), _ROUNDINGS * precision
-    if kind == "sklearn._SigmoidCalibration":
-        a, b = float(calibrator.a_), float(calibrator.b_)
-        return Stage(lambda x: expit(-(a * x + b)), error * (1 + abs(b)), steepest=abs(a) / 4)
     if kind == "sklearn.IsotonicRegression" and calibrator.out_of_bounds == "clip":
         x, y = (np.asarray(v, float) for v in (calibrator.X_thresholds_, calibrator.y_thresholds_))
-        steepest = float(np.abs(np.diff(y) / np.diff(x)).max(initial=0))
-        return Stage(lambda at: np.interp(at, x, y), error, 0, steepest, tuple(np.unique(y)))
-    if kind == "sklearn._TemperatureScaling":
-        beta, least = float(calibrator.beta_), 1e-12
-        if not by_chance:
-            return Stage(lambda x: expit(2 * beta * x), error, steepest=beta / 2)
+        return Stage(lambda at: np.interp(at, x, y), error, 0, x, tuple(np.unique(y)))
+    if kind == "sklearn._SigmoidCalibration":
+        slope, intercept = -float(calibrator.a_), -float(calibrator.b_)
+    elif kind == "sklearn._TemperatureScaling":
+        slope, intercept = float(calibrator.beta_) * (1 if by_chance else 2), 0.0
+    else:
+        raise Unreadable(f"its calibration by {type(calibrator).__name__} is not known")
 
-        def scaled(p: Floats) -> Floats:
-            odds = (np.clip(p, 0, 1) + least) / (1 - np.clip(p, 0, 1) + least)
-            return np.asarray(expit(beta * np.log(odds)))
+    def calibrated(scores: Floats) -> Floats:
+        if by_chance and _CALIBRATES_LOG_ODDS:
+            scores = logit(np.clip(scores, DOUBLE, 1 - DOUBLE))
+        elif by_chance and kind == "sklearn._TemperatureScaling":
+            scores = np.log((scores.clip(0, 1) + 1e-12) / (1 - scores.clip(0, 1) + 1e-12))
+        return np.asarray(expit(slope * scores + intercept))
 
-        return Stage(scaled, error * (1 + beta), steepest=max(beta, least ** (beta - 1)))
-    raise Unreadable(f"its calibration by {type(calibrator).__name__} is not known")
+    steepest_at = np.append(_PROBABILITIES, -intercept / (slope or 1))
+    return Stage(calibrated, error * (1 + abs(slope) + abs(intercept)), steepest_at=steepest_at)
 
 
 def _voting(wrapper: Any, inner: Sequence[Reading]) -> Reading:

@@ -177,6 +177,14 @@ class Sum:
     terms: Trees | Floats
     bias: float
 
+    @property
+    def largest(self) -> float:
+        """A limit on the score's size. A weighted sum has none."""
+        if not isinstance(trees := self.terms, Trees):
+            return np.inf
+        leaves = np.where(trees.left < 0, np.abs(trees.value), 0)
+        return abs(self.bias) + float(np.maximum.reduceat(leaves, trees.roots).sum())
+
 
 def sums_by_class(trees: Trees, biases: Any) -> tuple[Sum, ...]:
     """One sum for each class, from trees whose leaves have a value for each."""
