@@ -216,6 +216,15 @@ class Problem(Prepared):
         other = replace(self, rules=rules, space=space, dummies=dummies)
         return replace(other, optional_model=other.aimed_at(self.model.target))
 
+    def favoring(self, target: Target, threshold: float | None = None) -> Self:
+        """The same people, with the model aimed at the outcome that is good for them.
+
+        Knock-outs then give the other class, which may change the model's answers.
+        """
+        model = self.aimed_at(target, threshold).declining_others()
+        is_same = not model.knockouts or model.declined == self.model.declined
+        return replace(self, optional_model=model) if is_same else self._asking(model)
+
     def answered_by(self, model: Model) -> Self:
         """The same people with this model's answers, or an error that names the cell at fault."""
 

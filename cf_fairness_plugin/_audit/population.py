@@ -167,9 +167,7 @@ def read_population(
         raise InputError(f"sensitive_features names the outcome {outcome!r}. Leave it out.")
     problem = prepared.with_model(model, data).read(argument, table)
     target = problem.model.target_of("favorable_label", favorable_label, problem.class_of)
-    problem = replace(problem, optional_model=problem.aimed_at(target).declining_others())
-    if problem.model.knockouts:
-        problem = problem.answered_by(problem.model)
+    problem = problem.favoring(target)
     if problem.model.knockouts and problem.model.declined in problem.model.favorable:
         raise InputError(
             f"favorable_label={favorable_label!r} is the class that as_model was given as "

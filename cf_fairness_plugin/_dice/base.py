@@ -141,7 +141,7 @@ class Explainer(ImportanceExplainer):
         )
         groups = read_groups(problem.codec, problem.argument, table, self.sensitive_features)
         problem = self._measured(problem)
-        targets = read_targets(problem, desired_class, desired_range, stopping_threshold)
+        problem, targets = read_targets(problem, desired_class, desired_range, stopping_threshold)
         if (ends := targets[0][0].desired_range) and np.isfinite(ends).all():
             # Going further than told would overshoot the range itself.
             problem = replace(problem, space=replace(problem.space, overshoot=0))
@@ -173,7 +173,7 @@ class Explainer(ImportanceExplainer):
     ) -> tuple[list[str], IntArray, Recourse]:
         """The status of each of the rows `who`, each counterfactual's row, and those themselves."""
         space, people = problem.space, problem.rows[who]
-        aim = scorer.favorable, scorer.desired_range, scorer.threshold
+        aim = scorer.favorable, scorer.desired_range, scorer.threshold, scorer.declined
         memo = Memo() if kept is None else kept.get(aim, Memo)
         # Someone who has the desired outcome, within any bounds, needs to change nothing.
         content = scorer.is_favorable(problem.predicted[who]) | scorer.is_regressor

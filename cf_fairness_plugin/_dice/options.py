@@ -86,11 +86,14 @@ def weighted(rules: Rules, weights: Any, features: list[str]) -> Rules:
 
 def read_targets(
     problem: Problem, desired_class: Any, desired_range: Any, threshold: float | None
-) -> list[tuple[Model, IntArray]]:
-    """A scorer for each outcome that is wanted, with the rows that want it."""
+) -> tuple[Problem, list[tuple[Model, IntArray]]]:
+    """A scorer for each outcome that is wanted, with the rows that want it.
+
+    The problem comes back too, since a named class decides which class a knock-out gives.
+    """
     model, everyone = problem.model, np.arange(len(problem.predicted))
     if model.is_regressor:
-        return [(problem.aimed_at(read_range(desired_range)), everyone)]
+        return problem, [(problem.aimed_at(read_range(desired_range)), everyone)]
     if threshold is not None and not model.has_probabilities:
         if threshold != 0.5:
             raise InputError(
@@ -106,11 +109,12 @@ def read_targets(
                 "model_type='regressor'."
             )
         wanted = 1 - problem.predicted
-        return [
+        return problem, [
             (problem.aimed_at(int(c), threshold), everyone[wanted == c]) for c in np.unique(wanted)
         ]
     target = model.target_of("desired_class", desired_class, lambda _, one: _class(problem, one))
-    return [(problem.aimed_at(target, threshold), everyone)]
+    problem = problem.favoring(target, threshold)
+    return problem, [(problem.model, everyone)]
 
 
 def read_range(desired_range: Any) -> tuple[float, float]:
