@@ -25,7 +25,7 @@ from cf_fairness_plugin._rules.words import Rule
 from cf_fairness_plugin._table.categories import Category
 from cf_fairness_plugin._table.codec import Codec, check_categories, fit_codec
 from cf_fairness_plugin._table.dummies import find_dummies, named_after
-from cf_fairness_plugin._table.fields import Number, is_short_float
+from cf_fairness_plugin._table.fields import is_short_float
 from cf_fairness_plugin._table.labels import cell, position_of, positions
 from cf_fairness_plugin._table.tables import read_table
 from cf_fairness_plugin._table.training import Training, read_training
@@ -254,7 +254,7 @@ class Problem(Prepared):
         types = self.table.dtypes.to_dict()
         for j, field in enumerate(self.codec.fields):
             dtype = types[field.columns[0]]
-            if isinstance(field, Number) and isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+            if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
                 continue
             kept = points[:, j] == self.rows[owner, j]
             for name in field.columns:

@@ -17,7 +17,13 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import (
+    MaxAbsScaler,
+    MinMaxScaler,
+    OneHotEncoder,
+    RobustScaler,
+    StandardScaler,
+)
 
 Transform = Callable[[Any], Any]
 
@@ -63,6 +69,10 @@ def _quick(step: Any) -> Transform:
         return partial(_in_turn, [_quick(inner) for _, inner in step.steps])
     if type(step) is OneHotEncoder and max(map(len, step.categories_)) <= _MOST_CATEGORIES:
         return _OneHot(step)
+    if type(step) in (MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler):
+        unnamed = copy.copy(step)
+        vars(unnamed).pop("feature_names_in_", None)
+        return partial(_scaled, step, unnamed)
     transform: Transform = step.transform
     return transform
 
@@ -78,6 +88,13 @@ def _in_turn(steps: list[Transform], rows: Any) -> Any:
     for transform in steps:
         rows = transform(rows)
     return rows
+
+
+def _scaled(scaler: Any, unnamed: Any, rows: Any) -> Any:
+    """A scaler checks an array of numbers far sooner than a frame."""
+    if isinstance(rows, pd.DataFrame) and (cells := rows.to_numpy()).dtype.kind in "if":
+        return unnamed.transform(cells)
+    return scaler.transform(rows)
 
 
 def _dense(output: Any) -> Any:

@@ -112,10 +112,11 @@ def known_burden(space: FeatureSpace, people: FloatArray, points: FloatArray) ->
 def _of_points(problem: Problem, owner: IntArray, points: FloatArray) -> pd.DataFrame:
     """The table of changes for these points. `owner` holds rows of the encoded table."""
     people, index = problem.rows[owner], problem.table.index[owner]
+    changed = np.flatnonzero((people != points).any(axis=0))
     return advice.advice_table(
-        readable(problem, people, index),
-        readable(problem, points, index),
-        pd.DataFrame(known_burden(problem.space, people, points)),
+        readable(problem, people, index, changed),
+        readable(problem, points, index, changed),
+        pd.DataFrame(known_burden(problem.space, people, points)[:, changed]),
         problem.table.iloc[owner],
         problem.frame(points, owner),
     )

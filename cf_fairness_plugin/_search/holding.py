@@ -23,6 +23,8 @@ from cf_fairness_plugin._search.regions import CHEAPER
 
 INNER_PROBES = 24
 """A box with no more points than this is tried whole."""
+_FEW_POINTS = 4
+"""For so few, another call to the model costs more than the rows that it could save."""
 
 
 @dataclass(frozen=True)
@@ -50,13 +52,18 @@ class LowerBounds:
 def accepts_boxes(
     space: FeatureSpace, scorer: Scorer, points: FloatArray, low: FloatArray, high: FloatArray
 ) -> BoolArray:
-    """For accepted points, each a corner of its box. Corners go first, since they fail most."""
+    """Whether the model accepts every probe of each box, of which each point is a corner.
+
+    The other corners fail most often, so among many points they go first and save rows.
+    """
     holds = np.ones(len(points), dtype=bool)
-    for probes in (_corners, _inner):
+    stages = [[_corners], [_inner]] if len(points) > _FEW_POINTS else [[_corners, _inner]]
+    for stage in stages:
         todo = np.flatnonzero(holds & (low < high).any(axis=1))
         for part in slices(len(todo), INNER_PROBES * points.shape[1]):
             at = todo[part]
-            owner, rows = probes(space, scorer, points[at], low[at], high[at])
+            made = [probes(space, scorer, points[at], low[at], high[at]) for probes in stage]
+            owner, rows = (np.concatenate(column) for column in zip(*made, strict=True))
             rows = probe_rows(space, points[at[owner]], rows)
             new = (rows != points[at[owner]]).any(axis=1)
             holds[at[owner[new][~scorer.accepts(rows[new])]]] = False

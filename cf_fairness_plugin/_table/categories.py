@@ -71,6 +71,8 @@ class Category:
 
     def decode(self, values: FloatArray) -> dict[str, Any]:
         codes = np.maximum(values, ABSENT).astype(np.intp)
+        if self._plain is not None and ((codes >= 0) & (codes < len(self._plain))).all():
+            return {self.name: self._plain[codes]}
         typed, at = self.typed, self.typed.index.get_indexer(codes)
         if (at[codes != ABSENT] < 0).any():
             typed, at = self._with_unseen, self._with_unseen.index.get_indexer(codes)
@@ -146,6 +148,13 @@ class Category:
         trained = [self.labels[code] for code in self.typed.index]
         kinds = (kind for kind in (Real, str) if all(isinstance(one, kind) for one in trained))
         return next(kinds, None) if trained else None
+
+    @cached_property
+    def _plain(self) -> Any:
+        """`typed` as an array that codes index, if it holds NumPy's numbers and lacks no code."""
+        dtype, codes = self.typed.dtype, self.typed.index
+        is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+        return self.typed.to_numpy() if is_plain and list(codes) == [*range(len(codes))] else None
 
     @cached_property
     def _with_unseen(self) -> pd.Series:

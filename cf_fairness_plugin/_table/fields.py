@@ -29,6 +29,8 @@ def as_float64(numbers: pd.Series) -> FloatArray:
         short = numbers.to_numpy(dtype=f"f{numbers.dtype.itemsize}", na_value=np.nan)
         distinct, inverse = np.unique(short, return_inverse=True)
         values = distinct.astype(str).astype(np.float64)[inverse]
+    elif isinstance(numbers.dtype, np.dtype) and numbers.dtype.kind in "biuf":
+        values = numbers.to_numpy().astype(np.float64)
     else:
         values = numbers.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
     return values
@@ -37,7 +39,7 @@ def as_float64(numbers: pd.Series) -> FloatArray:
 def read_numbers(argument: str, column: pd.Series) -> FloatArray:
     """A column as float64, with MISSING for its gaps."""
     numbers = column
-    if not pd.api.types.is_numeric_dtype(column):
+    if column.dtype.kind not in "iuf" and not pd.api.types.is_numeric_dtype(column):
         numbers = pd.to_numeric(column.astype(object), errors="coerce")
     values = as_float64(numbers)
     absent = np.isnan(values)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_hashable
 
@@ -44,16 +45,19 @@ def check_table(argument: str, rows: Any, columns: Sequence[str]) -> None:
         )
     if not 0 < len(rows) <= MAX_ROWS:
         raise InputError(f"{argument} has {len(rows):,} rows. Give from 1 to {MAX_ROWS:,}.")
-    repeated = set(rows.columns[rows.columns.duplicated()])
+    if not len(columns):
+        return
+    types = dict(zip(rows.columns.tolist(), rows.dtypes.tolist(), strict=True))
+    repeated = set() if rows.columns.is_unique else set(rows.columns[rows.columns.duplicated()])
     for name in columns:
         if name in repeated:
             raise InputError(f"{argument} has several columns named {name!r}. Keep one.")
-        if name not in rows.columns:
+        if name not in types:
             spare = [other for other in rows.columns if other not in columns]
             hint = suggestion(name, spare) if spare else "Add it."
             raise InputError(f"{argument} has no column {name!r}. {hint}")
-        if (column := rows[name]).dtype == object and infer_dtype(column).startswith("mixed"):
-            _check_cells(argument, column)
+        if types[name] == np.dtype(object) and infer_dtype(rows[name]).startswith("mixed"):
+            _check_cells(argument, rows[name])
 
 
 def _check_cells(argument: str, column: pd.Series) -> None:

@@ -125,13 +125,11 @@ def _step(
     proposal = plans.points(regions, options, everyone, strongest)
     hopeful = ~best.found
     tries = [(everyone, proposal.copy()), _single_moves(options, at_start, anchor)]
-    for position, (aim, count) in enumerate(_AIMS):
-        cost, owner, points = _aimed(regions, options, plans, aim * np.abs(at_start), count)
-        tries.append((owner, points))
-        if position == 0:
-            lead = np.flatnonzero(cost < best.cost[owner] * WORTHWHILE)
-            served, first = np.unique(owner[lead], return_index=True)
-            proposal[served], hopeful[served] = points[lead[first]], True
+    aim, cost, owner, points = _aimed(regions, options, plans, at_start)
+    tries.append((owner, points))
+    lead = np.flatnonzero((aim == 0) & (cost < best.cost[owner] * WORTHWHILE))
+    served, first = np.unique(owner[lead], return_index=True)
+    proposal[served], hopeful[served] = points[lead[first]], True
     owner, points = (np.concatenate(part) for part in zip(*tries, strict=True))
     once = merge_equal(np.column_stack([owner, points]))[0]
     gate.offer(regions, best, owner[once], points[once])
@@ -156,17 +154,19 @@ def _enough(options: list[Options], at_start: FloatArray, most_features: int | N
 
 
 def _aimed(
-    regions: Regions, options: list[Options], plans: Plans, aim: FloatArray, count: int
-) -> tuple[FloatArray, IntArray, FloatArray]:
-    """Each region's `count` cheapest plans that should reach the margin `aim`, cheapest first."""
-    cost, moved, value = trim(regions, options, plans, aim)
-    cheapest = np.argsort(cost, axis=1, kind="stable")[:, :count]
-    owner, rank = np.nonzero(np.isfinite(np.take_along_axis(cost, cheapest, axis=1)))
-    plan = cheapest[owner, rank]
-    points = plans.points(regions, options, owner, plan)
-    trimmed = np.flatnonzero(moved[owner, plan] >= 0)
-    points[trimmed, moved[owner, plan][trimmed]] = value[owner, plan][trimmed]
-    return cost[owner, plan], owner, points
+    regions: Regions, options: list[Options], plans: Plans, at_start: FloatArray
+) -> tuple[IntArray, FloatArray, IntArray, FloatArray]:
+    """The cheapest plans that should reach each of `_AIMS`: their aim, cost, region and point."""
+    shares, counts = np.transpose(_AIMS)
+    cost, moved, value = trim(regions, options, plans, np.outer(shares, np.abs(at_start)))
+    cheapest = np.argsort(cost, axis=2, kind="stable")[:, :, : int(counts.max())]
+    wanted = np.arange(cheapest.shape[2]) < counts[:, None, None]
+    aim, owner, rank = np.nonzero(wanted & np.isfinite(np.take_along_axis(cost, cheapest, axis=2)))
+    cell = aim, owner, cheapest[aim, owner, rank]
+    points = plans.points(regions, options, owner, cell[2])
+    trimmed = np.flatnonzero(moved[cell] >= 0)
+    points[trimmed, moved[cell][trimmed]] = value[cell][trimmed]
+    return aim, cost[cell], owner, points
 
 
 def _single_moves(

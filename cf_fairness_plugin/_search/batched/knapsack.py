@@ -97,17 +97,17 @@ def _efficient(option: Options) -> tuple[IntArray, IntArray]:
 
 
 def trim(
-    regions: Regions, options: list[Options], plans: Plans, aim: FloatArray
+    regions: Regions, options: list[Options], plans: Plans, aims: FloatArray
 ) -> tuple[FloatArray, IntArray, FloatArray]:
-    """Move one number of each plan between two measured values, to leave a margin of `aim`.
+    """Move one number of each plan between two measured values, to leave just the margin aimed at.
 
-    Returns each plan's cost afterwards (infinite if it misses), the feature moved (-1 for
-    none) and its new value.
+    `aims` has a row for each aim and a column for each region. The results are by aim, region and
+    plan: the cost afterwards (infinite if it misses), the feature moved (or -1) and its value.
     """
-    lacking = aim[:, None] - plans.margin
+    lacking = aims[:, :, None] - plans.margin
     cost = np.where(lacking <= 0, plans.cost, np.inf)
     moved, value = np.full(cost.shape, -1), np.zeros(cost.shape)
-    filled = np.isfinite(plans.cost)
+    filled, direction = np.isfinite(plans.cost), np.sign(lacking)
     room = plans.changed.sum(axis=0) < regions.spare_changes[:, None]
     # A feature that no plan finds worth changing is not worth a part of a change either.
     for at in np.flatnonzero(plans.changed.any(axis=(1, 2))):
@@ -116,32 +116,30 @@ def trim(
         if feature.categorical or option.values.shape[1] < 2:
             continue
         gain = np.take_along_axis(option.gain, choice, axis=1)
-        usable = filled & (room | plans.changed[at])
+        # Leaving a special value costs the same however far one goes.
+        usable = filled & (room | plans.changed[at]) & ~regions.flat[:, j, None]
         for side in (-1, 1):
             beside = np.clip(choice + side, 0, option.values.shape[1] - 1)
             rise = np.take_along_axis(option.gain, beside, axis=1) - gain
-            owner, plan = np.nonzero(usable & (np.sign(rise) == np.sign(lacking)) & (rise != 0))
+            fits = usable & np.isfinite(np.take_along_axis(option.cost, beside, axis=1))
+            fits = fits & (np.sign(rise) == direction) & (np.abs(lacking) < np.abs(rise))
+            aim, owner, plan = np.nonzero(fits)
+            if not len(aim):
+                continue
             here, there = choice[owner, plan], beside[owner, plan]
-            share = lacking[owner, plan] / rise[owner, plan]
-            fits = (share < 1) & np.isfinite(option.cost[owner, there])
-            # Leaving a special value costs the same however far one goes.
-            fits &= ~regions.flat[owner, j]
-            owner, plan, share = owner[fits], plan[fits], share[fits]
-            here, there = here[fits], there[fits]
-            origin = option.values[owner, here]
-            step = option.values[owner, there] - origin
-            above, below = feature.index_span(origin + share * step, origin + share * step)
+            origin, end = option.values[owner, here], option.values[owner, there]
+            wanted = origin + lacking[aim, owner, plan] / rise[owner, plan] * (end - origin)
+            above, below = feature.index_span(wanted, wanted)
             # Round towards the side with more margin.
             new = feature.value_at(np.where((rise[owner, plan] > 0) == (side > 0), above, below))
             extra = option.cost[owner, there] - option.cost[owner, here]
             # A cost may be far from linear between two values, so the share is taken in cost.
             own = origin if regions.are_shared else regions.members[owner, j]
-            paid, far, near = (feature.cost(own, end) for end in (new, origin + step, origin))
-            total = plans.cost[owner, plan] + extra * (paid - near) / np.where(
-                far == near, 1, far - near
-            )
-            better = (total < cost[owner, plan]) & ~feature.is_special(new)
+            paid, far, near = feature.cost(own, np.array([new, end, origin]))
+            share = (paid - near) / np.where(far == near, 1, far - near)
+            total = plans.cost[owner, plan] + extra * share
+            better = (total < cost[aim, owner, plan]) & ~feature.is_special(new)
             better &= (new >= regions.low[owner, j]) & (new <= regions.high[owner, j])
-            cell = owner[better], plan[better]
+            cell = aim[better], owner[better], plan[better]
             cost[cell], moved[cell], value[cell] = total[better], j, new[better]
     return cost, moved, value

@@ -165,7 +165,8 @@ class _Search:
 
     def _sweep(self, most: float, narrow_too: bool = False) -> None:
         """Sweep those with at most `most` cheaper points, and perhaps all in narrow spaces."""
-        who = self._open()
+        if not len(who := self._open()):
+            return
         part, best = self.regions.take(who), self.best.take(who)
         count = count_points(part, best.cost, min(most, self.gate.meter.left))
         if narrow_too:
