@@ -7,11 +7,13 @@ The targets are at most 5.5% false findings and at least 93% coverage.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.measure import Rows
+import cf_fairness_plugin as cfp
+from benchmarks.measure import Rows, cpu_timed
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._stats.disparities import by_group, compare_groups
 from cf_fairness_plugin._stats.measures import APPROVAL
@@ -215,6 +217,37 @@ def true_findings(folder: str | None, runs: int = RUNS) -> Rows:
         shares = {"any measure": np.any(found, axis=1).mean(), **pd.DataFrame(found).mean()}
         cells = {measure.replace("_", " "): f"{share:.1%}" for measure, share in shares.items()}
         yield {"scenario": name, "runs": runs, **cells}
+
+
+def price_of_weights(folder: str | None, rows: int = 100_000) -> Rows:
+    """How much longer a whole audit takes with weights and five probable groups."""
+    lending, rng = cfp.datasets.make_lending(3_000), np.random.default_rng(0)
+    data, model, _ = lending.fit()
+    chance = rng.dirichlet([0.15, 0.6, 0.15, 0.07, 0.03], rows)
+    table = cfp.datasets.make_lending(rows, random_state=1).table.assign(
+        w=rng.lognormal(size=rows),
+        g=chance.argmax(axis=1),
+        **{f"p{at}": column for at, column in enumerate(chance.T)},
+    )
+    weights = {"sample_weight": "w"}
+    probable = {"group_probabilities": {"g": {at: f"p{at}" for at in range(5)}}}
+    options = {"sensitive_features": ["g"], "favorable_label": "yes", "rules": lending.rules}
+    audit = partial(cfp.audit, data, model, progress=False, **options)
+    audit(table[:1_000])
+    plain = cpu_timed(audit, table)[1]
+    for name, more in {
+        "weights": weights,
+        "probabilities": probable,
+        "both": weights | probable,
+    }.items():
+        seconds = cpu_timed(audit, table, **more)[1]
+        yield {
+            "with": name,
+            "rows": rows,
+            "plain, s": plain,
+            "s": seconds,
+            "ratio": seconds / plain,
+        }
 
 
 def _without_a_gap(scenarios: dict[str, Scenario], runs: int) -> Rows:

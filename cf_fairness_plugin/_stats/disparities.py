@@ -71,11 +71,14 @@ def compare_groups(sample: Sample) -> tuple[pd.DataFrame, pd.DataFrame]:
     """
     one, other = sample.pairs
     strata = {"": sample.stratum} | ({} if sample.stratum is None else {UNADJUSTED: None})
-    parts = {
-        (measure, prefix): _one_measure(sample, measure, stratum)
-        for prefix, stratum in strata.items()
-        for measure in sample.table_of_measures
-    }
+    parts = {}
+    for prefix, stratum in strata.items():
+        # A group's size is its number of eligible people, except for a measure over everyone.
+        everyone = sample.effective_count(sample.rows("people"), stratum)
+        eligible = sample.effective_count(sample.eligible, stratum)
+        for measure in sample.table_of_measures:
+            present = everyone if measure.among == "people" else eligible
+            parts[measure, prefix] = _one_measure(sample, measure, stratum, present)
     _correct(list(parts.values()), sample.confidence)
     tables: dict[str, Columns] = {measure.name: {} for measure in sample.table_of_measures}
     for (measure, prefix), columns in parts.items():
@@ -155,17 +158,16 @@ def _correct(tables: list[Columns], confidence: float) -> None:
         table["significant"] &= table["p_value"] < 1 - confidence
 
 
-def _one_measure(sample: Sample, measure: Measure, stratum: IntArray | None) -> Columns:
-    """One measure's columns before the correction.
+def _one_measure(
+    sample: Sample, measure: Measure, stratum: IntArray | None, present: FloatArray
+) -> Columns:
+    """One measure's columns before the correction. `present` is each group's size in each stratum.
 
     `p_value` is NaN where no test was made, and `significant` is False where none could count.
     """
     (one, other), values = sample.pairs, sample.values(measure, stratum)
     result = compare(sample, values, one, other, stratum)
     tested_rows = ~np.isnan(values.values if values.scores is None else values.scores)
-    present = sample.effective_count(
-        sample.rows("people" if measure.among == "people" else "eligible"), stratum
-    )
     shared = None if stratum is None else present > 0
     n_group, n_other = _in_both(sample.head_count(tested_rows, stratum), shared, one, other)
     small = small_pairs(sample, present, stratum)

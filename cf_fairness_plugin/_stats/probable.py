@@ -239,7 +239,9 @@ class ProbableGroups:
         influence = share * (values - _mean_by(stratum, cells * values, cells))
         person = None if self.person is None else self.person[rows]
         pooled = covariance(share * column.spread[rows, None], person)
-        return _Fit(value, np.stack([covariance(influence, person), pooled]), _leverage(share))
+        return _Fit(
+            value, np.stack([covariance(influence, person), pooled]), _leverage(share, person)
+        )
 
     def _linear(self, column: _Column) -> _Fit:
         """The linear means. A mean among some people is a ratio of two regressions over everyone.
@@ -259,7 +261,7 @@ class ProbableGroups:
         return _Fit(
             np.where(known, level + shift, np.nan),
             np.stack([covariance(influence, self.person), pooled]),
-            _leverage(share[column.counts > 0]),
+            _leverage(share * column.counts[:, None], self.person),
         )
 
     def _regress(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -277,8 +279,9 @@ def _mean_by(stratum: IntArray, totals: FloatArray, weights: FloatArray) -> Floa
     return means[stratum]
 
 
-def _leverage(share: FloatArray) -> FloatArray:
-    """Each column's mean size of a share, with rows weighted by their part in the variance."""
+def _leverage(share: FloatArray, person: IntArray | None) -> FloatArray:
+    """The mean size of a person's share of each column, weighted by their part in the variance."""
+    share = share if person is None else sums_by(person, share)
     squares = share * share
     cubes = np.einsum("ij,ij->j", squares, np.abs(share))
     return np.nan_to_num(ratio(cubes, np.ones(len(share)) @ squares))

@@ -148,7 +148,7 @@ class Sample:
         """Each known group's sums of the values that are not NaN. Probable groups get zeros."""
         rows = np.flatnonzero(~np.isnan(values))
         stratum = np.zeros(len(values), dtype=np.intp) if stratum is None else stratum
-        person = rows if self.person is None else self.person[rows]
+        person = None if self.person is None else self.person[rows]
         strata = int(stratum.max(initial=0)) + 1
         return Tally.of(values[rows], self._known.take(rows), stratum[rows], strata, person)
 

@@ -121,22 +121,28 @@ class Tally:
 
     @classmethod
     def of(
-        cls, values: FloatArray, groups: Groups, stratum: IntArray, strata: int, person: IntArray
+        cls,
+        values: FloatArray,
+        groups: Groups,
+        stratum: IntArray,
+        strata: int,
+        person: IntArray | None,
     ) -> Tally:
         """Add up one value a row, with its weight. Rows with the same `person` are one draw."""
         shape, width = (len(groups.keys), strata), groups.member.shape[1]
         order = groups.order_by(values) if width else np.zeros(0, dtype=np.intp)
         group, weight = groups.member[order].ravel(), groups.cells[order].ravel()
-        values = values[order].repeat(width)
-        stratum, person = stratum[order].repeat(width), person[order].repeat(width)
-        cell = group * strata + stratum
+        values, cell = values[order].repeat(width), group * strata + stratum[order].repeat(width)
         count, total, squares, weight_squares = (
-            np.bincount(cell, part, shape[0] * strata).reshape(shape)
+            np.bincount(cell, part, shape[0] * strata).astype(np.float64).reshape(shape)
             for part in (weight, weight * values, weight * values**2, weight**2)
         )
+        if person is None and groups.weight is None:
+            return cls(count, total, squares)
         # By Kish's formula, unequal weights are worth fewer draws than equal ones.
         kish = np.nan_to_num(ratio(weight_squares, count), nan=1)
         expected = kish.ravel()[cell] * weight
+        person = None if person is None else person[order].repeat(width)
         effect = kish * _design_effect(values, weight, expected, group, person, shape[0])[:, None]
         return cls(count / effect, total / effect, squares / effect, effect)
 
@@ -159,7 +165,7 @@ def _design_effect(
     weight: FloatArray,
     expected: FloatArray,
     group: IntArray,
-    person: IntArray,
+    person: IntArray | None,
     size: int,
 ) -> FloatArray:
     """How much more each group's mean varies than Kish's formula for its weights says.
@@ -167,15 +173,14 @@ def _design_effect(
     It is the larger of two factors: what it would be if a person's rows were all alike, and what
     is observed. `expected` is each row's part in the variance by that formula.
     """
-    people = int(person.max(initial=0)) + 1
-    keys, owner = np.unique(group * people + person, return_inverse=True)
-    if len(keys) == len(values) and (weight == 1).all():
-        return np.ones(size)
+    owner, own_group = np.arange(len(values)), group
+    if person is not None:
+        people = int(person.max(initial=0)) + 1
+        keys, owner = np.unique(group * people + person, return_inverse=True)
+        own_group = keys // people
 
     def by_person(parts: FloatArray) -> FloatArray:
-        together = np.bincount(owner, parts) ** 2
-        order = np.argsort(together, kind="stable")
-        return np.bincount(keys[order] // people, together[order], size).astype(np.float64)
+        return np.bincount(own_group, np.bincount(owner, parts) ** 2, size).astype(np.float64)
 
     means = ratio(np.bincount(group, weight * values, size), np.bincount(group, weight, size))
     residual = values - np.nan_to_num(means)[group]
