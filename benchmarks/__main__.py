@@ -45,6 +45,7 @@ BENCHMARKS = {
     "fairer": models.coin_flips,
     "optimum": quality.optimum,
     "speed": speed.against_dice,
+    "applicant": speed.one_applicant,
     "select": speed.selections,
     "latency": speed.latency,
     "growth": scale.growth,

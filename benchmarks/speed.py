@@ -5,12 +5,15 @@ from __future__ import annotations
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import dice_ml
 import numpy as np
 
 import cf_fairness_plugin as cfp
+from benchmarks.exact import MODELS, credit
 from benchmarks.measure import Rows, cases, in_new_process, timed
 from examples.paper_cases import Case
 
@@ -26,15 +29,39 @@ def dice_seconds(case: Case, people: Any, method: str) -> float:
     return float((runs[1]["seconds"] - runs[0]["seconds"]) / max(runs[1]["attempted"] - 1, 1))
 
 
-def one_at_a_time(explainer: Any, people: Any) -> float:
-    """The mean seconds of DiCE's call on one person."""
+def one_at_a_time(explainer: Any, people: Any, ways: int = 1, **options: Any) -> float:
+    """The median seconds of DiCE's call on one person, by an explainer that is kept."""
     rows = people[explainer.data_interface.feature_names]
-    calls = (rows[at : at + 1] for at in range(len(rows)))
-    return float(np.mean([timed(explainer.generate_counterfactuals, row, 1)[1] for row in calls]))
+    call = partial(explainer.generate_counterfactuals, total_CFs=ways, **options)
+    return float(np.median([timed(call, rows[at : at + 1])[1] for at in range(len(rows))]))
+
+
+def one_applicant(folder: str | None, count: int = 21) -> Rows:
+    """Milliseconds for one declined person through DiCE's call, beside DiCE's `random`."""
+    lenders = ((f"taiwan, {name}", credit(folder, name)) for name in MODELS)
+    for name, case in chain(lenders, cases(folder)):
+        data, model, table = case.inputs
+        rules, wanted = case.options["rules"], case.options["favorable_label"]
+        people = table[model.model.predict(table[data.feature_names]) != wanted][:count]
+        fixed = {*rules.immutable, *case.options["sensitive_features"]}
+        varied = [feature for feature in data.feature_names if feature not in fixed]
+        options = {"desired_class": int(wanted), "features_to_vary": varied}
+        # On pandas 3, DiCE's `random` cannot write its text into a column of integer codes.
+        as_objects = people.astype(dict.fromkeys(data.categorical_feature_names, object))
+        explainer = dice_ml.Dice(data, model, method="counterfair", rules=rules, progress=False)
+        row: dict[str, Any] = {"case": name}
+        row["first call, ms"] = 1_000 * one_at_a_time(explainer, people[:1], **options)
+        for ways in (1, 4):
+            ours = one_at_a_time(explainer, people, ways, **options)
+            random = dice_ml.Dice(data, model, method="random")
+            theirs = one_at_a_time(random, as_objects, ways, **options)
+            row[f"total_CFs={ways}, ms"] = 1_000 * ours
+            row[f"total_CFs={ways}, times faster than `random`"] = theirs / ours
+        yield row
 
 
 def against_dice(folder: str | None) -> Rows:
-    """Least-burden audits (the median of three), and one person through DiCE's call."""
+    """Least-burden audits (the median of three), beside the time that DiCE takes a person."""
     for name, case in cases(folder):
         data, model, table = case.inputs
         runs = [timed(cfp.audit, *case.inputs, **case.options) for _ in range(3)]
@@ -44,8 +71,6 @@ def against_dice(folder: str | None) -> Rows:
         dice = {
             method: dice_seconds(case, sample, method) for method in ("random", "genetic", "kdtree")
         }
-        options = {key: case.options[key] for key in ("rules", "progress")}
-        ours = one_at_a_time(dice_ml.Dice(data, model, method="counterfair", **options), sample)
         plain = one_at_a_time(dice_ml.Dice(data, model, method="random"), sample)
         dice["random"] = min(dice["random"], plain)
         fastest = min(dice, key=dice.__getitem__)
@@ -56,7 +81,6 @@ def against_dice(folder: str | None) -> Rows:
             "audit, s": seconds,
             "DiCE's fastest, s a person": f"{dice[fastest]:.2g} ({fastest})",
             "times faster": dice[fastest] * count / seconds,
-            "one person, times `random`": ours / plain,
             "`pymoo`, times faster than `genetic`": dice["genetic"] * count / genetic,
         }
 

@@ -87,8 +87,11 @@ def members_of(label: IntArray) -> list[IntArray]:
     return np.split(np.argsort(label, kind="stable"), np.cumsum(np.bincount(label))[:-1])
 
 
-def slices(length: int, width: int, cells: int = 2_000_000) -> Iterator[slice]:
-    """Cut `length` rows of `width` cells each into pieces of about `cells` cells."""
+def slices(length: int, width: int | NDArray[Any], cells: int = 2_000_000) -> Iterator[slice]:
+    """Cut `length` rows into pieces of about `cells` cells. `width` may differ for each row."""
+    if isinstance(width, np.ndarray):
+        starts = np.unique((np.cumsum(width) - width) // cells, return_index=True)[1].tolist()
+        return map(slice, starts, [*starts[1:], length])
     step = max(1, cells // max(width, 1))
     return (slice(at, at + step) for at in range(0, length, step))
 

@@ -31,13 +31,13 @@ _FIRST_PASS = 2 / 3
 _SECOND_PASS_ROWS, _SECOND_PASS_ROWS_A_PERSON = 60_000, 1_500
 """By default the second pass spends no more than the first did, or than these if that was less."""
 _FURTHER = 1 + np.geomspace(0.02, 30, 16)
-"""Multiples of a change that does not hold, from which to look for one that does."""
+"""The search for a point that holds starts from these multiples of a change that does not."""
 
 
 class ChunkSearch(Protocol):
     """Improves `best` for one chunk of distinct people, and returns for whom that is proven.
 
-    `accepted` are rows to start from. Unless `spend_all`, it stops when rows no longer pay.
+    `accepted` are rows to start from. Unless `spend_all`, it stops when more rows gain little.
     """
 
     def __call__(
@@ -109,7 +109,7 @@ def _search_chunk(
     number: int,
     heartbeat: Callable[[float], object] | None,
 ) -> tuple[Recourse, int]:
-    """Most cheapest points hold as they are, so only the rest are searched for again."""
+    """Find the cheapest accepted points. Most of them hold, so only the rest are searched again."""
     meter = Meter(scorer, int(budget * _FIRST_PASS) if space.overshoot else budget, known.boundary)
     if heartbeat is not None:
         meter.heartbeat = lambda _: heartbeat(meter.spent / max(budget, 1))

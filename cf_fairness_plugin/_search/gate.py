@@ -28,6 +28,7 @@ from cf_fairness_plugin._search.repair import repairs
 _TURNS = (1, 3, 12, 48, 192)
 """How many of each person's candidates are tried in each call, cheapest first."""
 _TREND_POINTS = 16
+"""The points around which `trend` is measured."""
 UNSCORED = -1e200
 """The margin of a row that the budget did not cover."""
 
@@ -166,9 +167,10 @@ class Gate:
     def may_hold(
         self, people: FloatArray, points: FloatArray, person: IntArray, point: IntArray
     ) -> BoolArray:
-        """At one row a pair: whether going further in the changes against the `trend` is accepted.
+        """A quick test of `holds`, which asks the model about one row for each pair.
 
-        Another person's point usually asks for such changes, and that is where most fail.
+        That row goes further in the changes that run against the `trend`. Another person's point
+        usually asks for such changes, and that is where most pairs fail.
         """
         held = np.ones(len(person), dtype=bool)
         for part in slices(len(person) if self.space.overshoot else 0, people.shape[1]):

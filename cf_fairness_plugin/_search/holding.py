@@ -29,7 +29,7 @@ _FEW_POINTS = 4
 
 @dataclass(frozen=True)
 class LowerBounds:
-    """People's lower bounds. A cheaper point cannot hold, even if every probe misses why."""
+    """Each person's proven lower bound. A cheaper point cannot hold, even if no probe shows it."""
 
     keys: NDArray[np.uint64]
     bounds: FloatArray
@@ -86,7 +86,10 @@ def probe_rows(space: FeatureSpace, points: FloatArray, probes: FloatArray) -> F
 def _corners(
     space: FeatureSpace, scorer: Scorer, points: FloatArray, low: FloatArray, high: FloatArray
 ) -> tuple[IntArray, FloatArray]:
-    """The far corner, the change that harms most on its own, and all that harm together."""
+    """Three corners of each box, and whose they are.
+
+    They go further in every change, in the one that harms most alone, and in all that harm.
+    """
     far, everyone = np.where(low < points, low, high), np.arange(len(points))
     moved = far != points
     several = np.flatnonzero(moved.sum(axis=1) > 1)

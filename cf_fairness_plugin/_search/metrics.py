@@ -17,6 +17,7 @@ from cf_fairness_plugin._search.recourse import Recourse
 
 _MOST_COUNTED, _MOST_JOINTLY_COUNTED = 4_000, 500
 """The distinct people of one block from whom effectiveness is counted."""
+_PEOPLE_AT_ONCE = 256
 
 
 def charge(space: FeatureSpace, people: FloatArray, burden: FloatArray) -> FloatArray:
@@ -44,9 +45,10 @@ def effectiveness(space: FeatureSpace, people: FloatArray, points: FloatArray) -
     reach = np.zeros(len(points))
     block = space.blocks(np.vstack([people, points]))
     sizes = np.bincount(block[: len(people)], minlength=len(block))
-    # Blocks go together in batches, since a continuous immutable feature makes one a person.
-    batch = np.unique(np.cumsum(sizes) // 256, return_inverse=True)[1][block]
-    for rows in members_of(batch):
+    # Blocks go together in batches, since a continuous immutable feature gives each person one.
+    members = members_of(block)
+    for part in slices(len(members), sizes[: len(members)], _PEOPLE_AT_ONCE):
+        rows = np.concatenate(members[part])
         theirs = rows[rows >= len(people)] - len(people)
         reach[theirs] = _count_reaching(space, people[rows[rows < len(people)]], points[theirs])
     return reach / max(len(people), 1)

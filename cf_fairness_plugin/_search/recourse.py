@@ -17,7 +17,7 @@ PROVEN_WITHIN = 1e-3
 """A burden this near to its lower bound, as a share of it, is proven minimal."""
 _SMALL_AUDIT_ROWS, _LARGE_AUDIT_ROWS = 2_400_000, 40_000_000
 _LEAST_ROWS_A_PERSON = 1_500, 4_000
-"""In the largest audits, and in all others."""
+"""The fewest rows for each person in the largest audits, and in all others."""
 _MOST_ROWS_A_PERSON = 60_000
 _NARROW_TABLE = 10
 """With more features than this, the least rows grow with the square root of their number."""
@@ -163,11 +163,11 @@ class Found:
     search: str = "none"
     """Which search ran."""
     reason: str = ""
-    """Why that one, where there was a choice."""
+    """Why that search ran, where there was a choice."""
     closed: bool = False
     """Whether selection must keep to these points, as the paper's does."""
     obstacles: tuple[str, ...] = ()
-    """If known, for each person: the rules that make recourse impossible, in words, or ""."""
+    """For each person, words for the rules that make recourse impossible, if the search knows."""
 
 
 @dataclass(frozen=True)
@@ -179,7 +179,7 @@ class Effort:
     n_jobs: int | None = None
     progress: bool = False
     rows_a_person: int | None = None
-    """If set, it replaces the `budget`, and a search stops sooner when rows no longer pay."""
+    """If set, it replaces the `budget`, and a search stops sooner when more rows gain little."""
 
     @property
     def spends_all(self) -> bool:

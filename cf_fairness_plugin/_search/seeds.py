@@ -110,6 +110,8 @@ def _can_move(feature: Feature, own: FloatArray, budget: FloatArray) -> BoolArra
 
 @dataclass(frozen=True)
 class Survey:
+    """What a sample of rows tells about the model: some that it accepts, and its boundary."""
+
     accepted: FloatArray
     boundary: Boundary
 
@@ -122,7 +124,10 @@ def survey(
     size: int,
     rng: np.random.Generator,
 ) -> Survey:
-    """Sample `size` training rows, or random points where there are none. Each costs 2 to 5."""
+    """Ask about `size` training rows, or about random points where there are none.
+
+    That shows the model from two to five times as many rows.
+    """
     rows = sample_rows(training[(training != MISSING).all(axis=1)], size, rng)
     if not len(rows):
         owner = rng.integers(len(people), size=size)
@@ -134,7 +139,7 @@ def survey(
 
 
 def _clearance(scorer: Scorer, rows: FloatArray, margin: FloatArray, offset: float) -> float:
-    """Well above how far the margin moves when the same rows come in other batches."""
+    """A distance well above how far the margin moves when the same rows come in other batches."""
     nearest = np.argsort(np.abs(margin - offset), kind="stable")[: _SMALL_BATCHES[-1]]
     if not len(nearest):
         return 0.0
@@ -149,6 +154,7 @@ def _clearance(scorer: Scorer, rows: FloatArray, margin: FloatArray, offset: flo
 def _offset(
     space: FeatureSpace, scorer: Scorer, rows: FloatArray, accepted: BoolArray, margin: FloatArray
 ) -> float:
+    """The margin from which the model accepts, which is 0 unless its threshold was moved."""
     if (margin[accepted] >= 0).all() and (margin[~accepted] <= 0).all():
         return 0.0
     if accepted.all() or not accepted.any():

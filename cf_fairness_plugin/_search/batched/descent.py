@@ -21,12 +21,13 @@ WORTHWHILE = 0.999
 """A cost must fall below this share of itself for another round to be worth its rows."""
 
 _BUCKETS = 24, 96
+"""The fewest and the most buckets of cost in the knapsack."""
 _PATIENCE = 3
-"""Rounds in a row without a gain."""
+"""Descent stops after this many rounds in a row without a gain."""
 _STATES_AT_ONCE = 4_000_000
-"""Of the knapsack, which bounds the memory of a wide table."""
+"""The knapsack holds this many states at once, which bounds the memory of a wide table."""
 
-# Margins to aim for, as shares of the margin that the start lacks, and plans tried at each.
+# Each pair is a margin to aim for, as a share of what the start lacks, and the plans to try.
 # Gains do not quite add up, so plans are tried on both sides of the predicted boundary.
 # The first aim lies beyond the rounding of a model that works in 32 bits.
 _AIMS = ((2e-5, 3), (0.004, 1), (0.03, 1), (0.12, 1), (0.4, 1), (-0.03, 1), (-0.2, 1))
@@ -114,7 +115,7 @@ def _step(
     width: int,
     rng: np.random.Generator,
 ) -> tuple[FloatArray, BoolArray]:
-    """One round. Returns the most promising point, and whether it promised an improvement."""
+    """Run one round. Return the most promising point, and whether it promised an improvement."""
     options, at_start = measure_effects(regions, gate, anchor, best.cost, width, rng)
     bound = np.minimum(best.cost, _enough(options, at_start, regions.space.max_features))
     plans = combine(regions, options, at_start, bound, _buckets(width))

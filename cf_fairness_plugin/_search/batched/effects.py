@@ -20,7 +20,7 @@ _AROUND_ANCHOR = np.array([-0.4, -0.1, 0.1, 0.4])
 
 @dataclass(frozen=True)
 class Options:
-    """Values of one feature, a rising row for each region. Spare places cost infinity."""
+    """Values of one feature, in a rising row for each region. Unused places cost infinity."""
 
     feature: int
     values: FloatArray

@@ -16,12 +16,13 @@ from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import nearest_rows
 
-# A sweep is worth any share of the budget only where no feature has more values than this.
 _NARROW = 128
-# Exploring stops once a round lowers the total cost by less than this share.
+"""A sweep is worth any share of the budget only where no feature has more values than this."""
 _PAYS = 0.002
+"""Exploring stops once a round lowers the total cost by less than this share."""
 _MOST_ROUNDS = 100
 _PILOT = 64
+"""The first walk is tried on about this many people."""
 _ROUNDS_FOR_THE_UNSERVED = 5
 _ROWS_A_VALUE = 120
 """A person's budget for each value of a number that one round of descent measures."""
@@ -29,17 +30,17 @@ _ROWS_A_SEED = 500
 _FIRST_SWEEP = 200
 """A person with no more points than this is swept before anything else is tried."""
 _SWEEP_SHARE = 1 / 8
-"""The share of a person's budget that a sweep may take while other ways are still open."""
+"""The share of a person's budget that a sweep may take while other steps are still to come."""
 _WIDTH = 2, 64
 """The fewest and the most values of a number that one round of descent measures."""
 _SEEDS = 2, 32
 _DESCENT_ROUNDS = 5
 _TRIAL_WALK, _LEAST_WALK = 1_000, 2_400
-"""A person's rows in one walk, before and after walks have paid."""
+"""The rows for each person in one walk, before and after walks have lowered any cost."""
 _MOST_PROBE = 20_000
 _IDLE_PROBES = 7
 _FEW_PEOPLE = 4, 100
-"""Fewer than that are queries, for which someone is waiting."""
+"""Among so many people, exploring is patient. Fewer are queries, for which someone is waiting."""
 _FEWEST_ROWS = 20
 """With less than this left for each person, no round of exploring is worth its calls."""
 
@@ -61,10 +62,10 @@ def least_burden(
 
 @dataclass(eq=False)
 class _Returns:
-    """What one way of exploring has gained lately."""
+    """What walks, or probes, have gained lately."""
 
     patience: int
-    """The idle rounds to bear among a few people."""
+    """How many rounds may gain nothing, among a few people, before these stop."""
     rounds: int = 0
     idle: int = 0
     hope: float = np.inf
@@ -111,7 +112,7 @@ class _Search:
         self._sweep(np.inf if spend_all else 0, narrow_too=True)
 
     def _explore(self, allowance: float, width: int, spend_all: bool) -> None:
-        """Walk or probe for those not yet proven, whichever paid more, while either pays."""
+        """Walk or probe for those not yet proven, by whichever gained more, while either gains."""
         best = self.best
         probes, walks = _Returns(patience=_IDLE_PROBES), _Returns(patience=1)
         # Among many people one idle round is telling. Among a few it may be bad luck, but rounds
@@ -120,7 +121,7 @@ class _Search:
         few &= not self.gate.space.overshoot
         for turn in range(_MOST_ROUNDS):
             who = self._open()
-            live = [way for way in (probes, walks) if spend_all or not way.exhausted(few)]
+            live = [one for one in (probes, walks) if spend_all or not one.exhausted(few)]
             if not best.found[who].any() and walks in live:
                 live.remove(walks)
             if not best.found[who].all() and turn < _ROUNDS_FOR_THE_UNSERVED:
@@ -128,9 +129,9 @@ class _Search:
             share = self.gate.meter.left / max(len(who), 1)
             if not len(who) or not live or share < _FEWEST_ROWS:
                 return
-            way = max(live, key=lambda way: way.hope)
+            chosen = max(live, key=lambda one: one.hope)
             before, spent = best.cost.copy(), self.gate.meter.spent
-            if way is walks:
+            if chosen is walks:
                 who = who[best.found[who]]
                 # Smooth models gain nothing from a walk, which a sample of people can tell.
                 who = who if walks.rounds or spend_all else who[:: 1 + len(who) // _PILOT]
@@ -141,8 +142,8 @@ class _Search:
             else:
                 rows = int(min(max(allowance / 25, share / 40), share / 2, _MOST_PROBE))
                 probe(self.regions, self.gate, best, who, rows, width, self.rng)
-            way.record(before[who], best.cost[who], self.gate.meter.spent - spent)
-            if spend_all or not way.idle:
+            chosen.record(before[who], best.cost[who], self.gate.meter.spent - spent)
+            if spend_all or not chosen.idle:
                 self._sweep(share / (2 if spend_all else 8))
 
     def _open(self) -> IntArray:
@@ -164,7 +165,10 @@ class _Search:
         self.best.keep(who, best.points, best.cost)
 
     def _sweep(self, most: float, narrow_too: bool = False) -> None:
-        """Sweep those with at most `most` cheaper points, and perhaps all in narrow spaces."""
+        """Sweep those with at most `most` cheaper points.
+
+        With `narrow_too`, also sweep anyone who has no point, or whose features have few values.
+        """
         if not len(who := self._open()):
             return
         part, best = self.regions.take(who), self.best.take(who)

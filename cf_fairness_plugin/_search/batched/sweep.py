@@ -1,4 +1,4 @@
-"""Try every feasible point that is cheaper than a person's best. This is what proves."""
+"""Try every feasible point that is cheaper than a person's best, which proves the best minimal."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from cf_fairness_plugin._core.arrays import (
     BoolArray,
     FloatArray,
     IntArray,
-    members_of,
     merge_equal,
     runs,
+    slices,
 )
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.regions import CHEAPER, Incumbents, Regions
@@ -20,7 +20,7 @@ _CELLS_AT_ONCE = 6_000_000
 
 
 def widths(regions: Regions, bound: FloatArray) -> FloatArray:
-    """At most how many values of each feature cost less than `bound`. Infinite if unrounded."""
+    """The most values of each feature that cost less than `bound`, or infinity if unrounded."""
     width = np.zeros(regions.start.shape)
     for j in regions.space.movable:
         feature = regions.space.features[j]
@@ -31,15 +31,16 @@ def widths(regions: Regions, bound: FloatArray) -> FloatArray:
 
 
 def count_points(regions: Regions, bound: FloatArray, most: float) -> FloatArray:
-    """An upper bound on each person's points cheaper than `bound`. Infinite above `most`."""
+    """The most points that cost each person less than `bound`, or infinity if over `most`."""
     most = min(most, 4 * _CELLS_AT_ONCE / regions.start.shape[1])
     count, listed = np.full(len(regions), np.inf), widths(regions, bound).sum(axis=1)
     countable = np.flatnonzero(listed <= most)
     limit = regions.space.max_features
     layers = 1 + min(limit or 0, len(regions.space.movable))
-    for batch in _batches(listed[countable] + layers * _BINS):
+    for batch in slices(len(countable), listed[countable] + layers * _BINS, _CELLS_AT_ONCE):
         who = countable[batch]
-        # The ways to spend each share of the bound, by the number of features changed.
+        # This counts the combinations that spend each share of the bound, for each number of
+        # changed features. Adding a feature is a convolution.
         part, ways = regions.take(who), np.zeros((layers, len(who), _BINS))
         ways[0, :, 0] = 1
         for j in regions.space.movable:
@@ -59,7 +60,7 @@ def count_points(regions: Regions, bound: FloatArray, most: float) -> FloatArray
 def sweep(regions: Regions, gate: Gate, best: Incumbents, count: FloatArray) -> BoolArray:
     """Make `best` minimal for those with a finite `count`, while the budget lasts.
 
-    Returns for whom that was done.
+    The result says for whom that was done.
     """
     proven, meter = np.zeros(len(regions), dtype=bool), gate.meter
     todo = np.flatnonzero(np.isfinite(count))
@@ -68,7 +69,7 @@ def sweep(regions: Regions, gate: Gate, best: Incumbents, count: FloatArray) -> 
     # everyone, the quick ones go first.
     key = regions.space.blocks(regions.start) if count[todo].sum() <= meter.left else count
     todo = todo[np.argsort(key[todo], kind="stable")]
-    pending = [todo[batch] for batch in _batches(cells[todo])]
+    pending = [todo[batch] for batch in slices(len(todo), cells[todo], _CELLS_AT_ONCE)]
     while pending and meter.left > 0:
         who = pending.pop(0)
         part = regions.take(who)
@@ -123,8 +124,3 @@ def _options(
     order = np.lexsort((share, owner))
     order = order[share[order] < CHEAPER]
     return owner[order], values[order], share[order]
-
-
-def _batches(cells: FloatArray) -> list[IntArray]:
-    label = np.unique((np.cumsum(cells) - cells) // _CELLS_AT_ONCE, return_inverse=True)[1]
-    return members_of(label)

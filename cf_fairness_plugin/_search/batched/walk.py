@@ -13,11 +13,12 @@ from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, sli
 from cf_fairness_plugin._search.gate import UNSCORED, Gate
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 
-# A move's cost, and how far above the best cost a walk may stray, as shares of the best cost.
 _MOVE = (0.02, 0.7)
+"""The least and the most that one move costs, as shares of the best cost."""
 _STRAY = 1.75
+"""A walk stays below this many times the best cost."""
 _RATE, _RATE_LIMITS, _RATE_STEP = 0.7, (0.1, 2), 1.3
-"""The price of cost in margin, as a share of what the best point paid on average."""
+"""How much margin a unit of cost must buy, as a share of what it bought for the best point."""
 _MOVES_A_STEP = 24, 256
 _MOST_STEPS = 128
 _BACK, _CHANGED, _PAIRED = 0.2, 0.3, 0.15

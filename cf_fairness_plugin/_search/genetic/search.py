@@ -37,7 +37,7 @@ from cf_fairness_plugin._search.seeds import nearest_rows, random_points
 _POPULATION = 8
 _GENERATIONS = 40
 _BROOD, _PATIENCE = (24, 200), (3, 9)
-"""The most mutants of a child, and idle generations: by default, and with a budget to spend."""
+"""The most mutants of a child, and of idle generations. Each is by default, then with a budget."""
 _PROGRESS = 0.99
 """A generation is idle unless it brings the cost below this share of itself."""
 _STRAY = 1.25
