@@ -36,8 +36,8 @@ _STRIDE = 0.1
 """Points along a way first lie this share of its change apart."""
 _LISTED_A_POINT, _DRAWN_A_POINT = 50, 10
 """For each point that is wanted: the most points beyond a way to list, or else to draw."""
-_WIDENINGS = (1, 8, np.inf)
-"""How far random points lie beyond a way, as multiples of its burden."""
+_DISTANCES = (1, 0.1, 0.01, 0.001, 10, np.inf)
+"""How far random points lie beyond a way, as multiples of its burden, in the order of trying."""
 _CELLS_AT_ONCE = 4_000_000
 
 Features = frozenset[int]
@@ -268,7 +268,7 @@ def _beyond(
             yield few[at], regions.complete(few[at], points)
 
     scale = np.maximum(space.burden(people, ways), 0.02 * space.breadth)
-    for widening in _WIDENINGS:
+    for distance in _DISTANCES:
         if len(way := repeated(_DRAWN_A_POINT, ~small)):
-            radius = scale[way] * widening * rng.uniform(0.1, 1, len(way))
+            radius = scale[way] * distance * rng.uniform(0.1, 1, len(way))
             yield way, regions.complete(way, random_points(beyond, way, radius, rng))

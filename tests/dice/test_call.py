@@ -311,3 +311,12 @@ def test_feature_importance_takes_a_result_in_which_fewer_than_ten_exist():
         dice.local_feature_importance(
             queries, dice.generate_counterfactuals(queries, 1).cf_examples_list
         )
+
+
+def test_advice_that_does_not_hold_is_marked_and_is_filled_from_its_narrow_pocket():
+    fitted = Formula("(age == 61) | (income > 50) & (income < 50.5)")
+    query = pd.DataFrame({"age": [40], "income": [30.0], "job": ["clerk"], "sex": ["f"]})
+    result = explainer("counterfair", TABLE, fitted).generate_counterfactuals(query, 5)
+    assert result.cf_examples_list[0].holds == [False] * 5
+    assert found(result).drop_duplicates().age.tolist() == [40, 61, 40, 40, 40]
+    assert fitted.predict(found(result)).all()
