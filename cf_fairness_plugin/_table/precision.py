@@ -10,7 +10,7 @@ _STRAY_ROWS = 0.02
 _IMPUTED_VALUES = 10
 _MOST_PLACES = 22
 _UNROUNDED = 99
-_ROWS_A_VALUE, _STEPS_APART, _MOST_VALUES = 5, 1.75, 1_000
+_ROWS_A_VALUE, _STEPS_APART, _MOST_VALUES = 5, 3, 1_000
 
 
 def precision_of(values: FloatArray, counts: IntArray) -> tuple[int, bool]:
@@ -41,12 +41,12 @@ def precision_of(values: FloatArray, counts: IntArray) -> tuple[int, bool]:
 def is_discrete(values: FloatArray, counts: IntArray, decimals: int) -> bool:
     """Whether a column has a list of values, like a term of 180, 240 or 360 months.
 
-    It has if its values repeat, and most lie further apart than its last decimal place. The
-    commonest is not counted, since a column of amounts may be mostly zero.
+    It has if its values repeat, and those that do all lie several steps of its last decimal place
+    apart. The commonest is not counted, since a column of amounts may be mostly zero.
     """
-    others = len(values) - 1
+    others, gaps = len(values) - 1, np.diff(values[counts > 1])
     repeat = 0 < others < _MOST_VALUES and counts.sum() - counts.max() >= _ROWS_A_VALUE * others
-    return bool(repeat and np.median(np.diff(values)) >= _STEPS_APART * 10.0**-decimals)
+    return bool(repeat and len(gaps) and gaps.min() * 10.0**decimals > _STEPS_APART - 0.5)
 
 
 def as_written(values: FloatArray) -> FloatArray:

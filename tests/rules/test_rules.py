@@ -384,8 +384,11 @@ def test_a_column_of_a_few_values_changes_only_to_those(values, due):
     assert result.counterfactuals.term.tolist() == [due]
 
 
-def test_amounts_that_are_mostly_zero_are_no_list_of_values():
-    table = pd.DataFrame({"gain": [0] * 900 + list(range(100, 4_000, 100)), "y": 1})
+@pytest.mark.parametrize(
+    "gains", [[0] * 900 + list(range(100, 4_000, 100)) * 2, [0, 100, 101, 400, 900] * 20]
+)
+def test_amounts_that_seldom_repeat_or_that_have_neighbours_are_no_list_of_values(gains):
+    table = pd.DataFrame({"gain": gains, "y": 1})
     result = audit(table, Formula("gain > 210"), table[:1].assign(sex="f"), ["gain"])
     assert result.counterfactuals.gain.tolist() == [211]
 
