@@ -46,7 +46,7 @@ def rejected(info: AuditInfo) -> str:
 
 def enough_people(info: AuditInfo) -> str:
     """How many people a group needs to be tested."""
-    worth = "the weight of evidence of " if info.sample_weight else ""
+    worth = "an effective number of " if info.sample_weight else ""
     return f"{worth}{info.min_group_size} people"
 
 

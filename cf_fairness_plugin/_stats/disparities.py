@@ -113,27 +113,35 @@ def compare_groups(sample: Sample) -> tuple[pd.DataFrame, pd.DataFrame]:
         impact = (rates.min(axis=1) / rates.max(axis=1)).where(approval)
         disparities[f"{prefix}adverse_impact_ratio"] = impact
     gaps = gaps.assign(**{f"{prefix}open": False for prefix in strata})
-    return gaps, with_open_gaps(disparities, keys[sample.references], sample.confidence)
+    return gaps, with_open_gaps(disparities, sample)
 
 
-def with_open_gaps(table: pd.DataFrame, references: pd.MultiIndex, level: float) -> pd.DataFrame:
+def with_open_gaps(table: pd.DataFrame, sample: Sample) -> pd.DataFrame:
     """`disparities` with `open`, which marks a gap that is not found but may not be passed over.
 
     That is a gap in approvals with the reference which is under four fifths either way, by either
-    estimate, or which is significant before the correction.
+    estimate, or which is significant before the correction. One or two people make no open gap.
     """
-    sides = (table.index.droplevel([side, "measure"]) for side in ("group", "other"))
-    with_reference = np.logical_or(*(side.isin(references.tolist()) for side in sides))
-    rows = with_reference & (table.index.get_level_values("measure") == APPROVAL.name)
+    keys, level = key_index(sample.groups.keys, ["feature", "group"]), 1 - sample.confidence
+    one, other = (
+        keys.get_indexer(table.index.droplevel([n, "measure"])) for n in ("other", "group")
+    )
+    with_reference = (sample.references[one] == one) | (sample.references[other] == other)
+    enough = sample.effective_count(sample.rows("people"))[:, 0].round(6) >= FEWEST
+    rows = (
+        with_reference
+        & enough[one]
+        & enough[other]
+        & (table.index.get_level_values("measure") == APPROVAL.name)
+    )
     marks = {}
     plain = {UNADJUSTED: without_controls(table)} if f"{UNADJUSTED}ratio" in table else {}
     for prefix, own in ({"": table} | plain).items():
         under = under_four_fifths(own["ratio"]) | under_four_fifths(own["linear_ratio"])
         # An audit saved before format 3 may lack the p-value, and then the interval stands in.
         lacks_p = own["p_uncorrected"].isna() & own["p_value"].notna()
-        unlikely = (own["p_uncorrected"] < 1 - level) | lacks_p & (own["low"] * own["high"] > 0)
-        enough = np.minimum(own["n_group"], own["n_other"]) >= FEWEST
-        marks[f"{prefix}open"] = rows & enough & (under | unlikely) & ~own["significant"]
+        unlikely = (own["p_uncorrected"] < level) | lacks_p & (own["low"] * own["high"] > 0)
+        marks[f"{prefix}open"] = rows & (under | unlikely) & ~own["significant"]
     return table.assign(**marks)
 
 

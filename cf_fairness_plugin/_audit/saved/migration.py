@@ -86,10 +86,7 @@ def _with_references(info: Info, tables: Tables, sample: Sample) -> Tables:
             columns[f"{prefix}linear_ratio"] = table[f"{prefix}ratio"]
             columns[f"{prefix}open"] = False
         new[name] = table.assign(**columns)
-    is_reference = new["by_group"]["is_reference"]
-    new["disparities"] = disparities.with_open_gaps(
-        new["disparities"], is_reference.index[is_reference], info["confidence"]
-    )
+    new["disparities"] = disparities.with_open_gaps(new["disparities"], sample)
     return new
 
 

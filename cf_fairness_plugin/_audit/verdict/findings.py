@@ -66,7 +66,10 @@ def sentences(record: Record) -> list[str]:
     """The findings, then what controls took away, the open gaps, and where nothing was seen."""
     info, table = record.info, comparisons(record)
     groups = record.least_by_group
-    if groups["n_affected"].astype(float).eq(0).all() and not (groups[APPROVAL.column] < 1).any():
+    if (
+        groups["n_affected"].astype(float).eq(0).all()
+        and not (groups[APPROVAL.column].round(9) < 1).any()
+    ):
         whom = "in this table" if groups[APPROVAL.column].notna().all() else "whom the audit covers"
         return [
             f"Nothing could be audited: the model rejects nobody {whom}. "

@@ -100,6 +100,11 @@ def test_what_is_left_over_is_one_more_group_but_rounding_is_not(rows):
     assert people.to_dict() == pytest.approx({"a": 20.1, "b": 30, "(other)": 9.9})
 
 
+def test_a_table_of_booked_loans_still_gets_no_verdict(rows):
+    result = audited(rows[rows.x >= 10], **RACE, sample_weight="w")
+    assert str(result).startswith("- Nothing could be audited")
+
+
 def test_a_probability_that_the_model_takes_never_changes(rows):
     train = TRAIN.assign(p_a=np.linspace(0, 1, 21))
     result = audit(train, Formula("x >= 10 or p_a < 0.01"), rows[:80], ["x", "p_a"], **RACE)
