@@ -9,7 +9,7 @@ from cf_fairness_plugin import datasets, plots
 from cf_fairness_plugin._advice.changes import advice_for, changes
 from cf_fairness_plugin._alternatives.compare import ModelComparison, compare_models
 from cf_fairness_plugin._audit.audit import audit
-from cf_fairness_plugin._audit.metrics import accuracy_weighted_burden, burden
+from cf_fairness_plugin._audit.evaluation import accuracy_weighted_burden, burden
 from cf_fairness_plugin._audit.result import Audit
 from cf_fairness_plugin._audit.verdict.sensitivity import Sensitivity
 from cf_fairness_plugin._baselines.ares import Ares

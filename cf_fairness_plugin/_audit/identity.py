@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cf_fairness_plugin._advice.tables import readable
 from cf_fairness_plugin._audit.knockouts import describe_policy
 from cf_fairness_plugin._audit.population import Population
-from cf_fairness_plugin._core.arrays import FloatArray, row_keys
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, row_keys
 from cf_fairness_plugin._stats.uncertainty import Statistic
 
 # Enough rows to tell two models apart and to check a cut-off, and few enough to cost nothing.
@@ -28,8 +28,7 @@ def identify(population: Population) -> dict[str, Any]:
     model, labels, groups = population.model, population.labels, population.groups
     accepted, known = population.accepted, labels >= 0
     features = _row_hashes(population, population.rows)
-    scored = np.argsort(features, kind="stable")[:_SCORED_ROWS]
-    scores = model.score(population.rows[scored])
+    scored, scores, fingerprint = _scored_rows(population, features)
     names = pd.util.hash_array(np.array([f"{f}={label}" for f, label in groups.keys], dtype=object))
     whole = pd.DataFrame(
         {"row": features, "groups": names[groups.member].sum(axis=1), "label": labels}
@@ -45,7 +44,7 @@ def identify(population: Population) -> dict[str, Any]:
         "n_labelled": int(known.sum()),
         "n_labelled_rejected": int((known & ~accepted).sum()),
         "n_training": len(training),
-        "model_fingerprint": _digest(np.append(scores.round(_SCORE_DIGITS) + 0, accepted[scored])),
+        "model_fingerprint": fingerprint,
         "table_fingerprint": _digest(np.sort(pd.util.hash_pandas_object(whole, index=False))),
         "training_fingerprint": _digest(np.sort(training)) if len(training) else None,
     }
@@ -55,7 +54,17 @@ def has_changed(population: Population, fingerprint: str | None) -> bool:
     """Whether the model's decisions or scores differ from those that an audit recorded."""
     if not np.array_equal(population.model.predict(population.rows), population.predicted):
         return True
-    return bool(identify(population)["model_fingerprint"] != fingerprint)
+    return _scored_rows(population, _row_hashes(population, population.rows))[2] != fingerprint
+
+
+def _scored_rows(
+    population: Population, hashes: NDArray[np.uint64]
+) -> tuple[IntArray, FloatArray, str]:
+    """Some rows that do not depend on the table's order, their scores, and a digest of those."""
+    rows = np.argsort(hashes, kind="stable")[:_SCORED_ROWS]
+    scores = population.model.score(population.rows[rows])
+    answers = np.append(scores.round(_SCORE_DIGITS) + 0, population.accepted[rows])
+    return rows, scores, _digest(answers)
 
 
 def _row_hashes(population: Population, rows: FloatArray) -> NDArray[np.uint64]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from cf_fairness_adapters.errors import ModelError
 from cf_fairness_plugin._advice.common_changes import feature_shares
 from cf_fairness_plugin._audit.identity import has_changed
@@ -12,7 +14,7 @@ from cf_fairness_plugin._audit.record import Record
 from cf_fairness_plugin._audit.run import AuditRun
 from cf_fairness_plugin._audit.verdict.sensitivity import AS_AUDITED, Sensitivity
 from cf_fairness_plugin._rules.rules import Rules
-from cf_fairness_plugin._selection.options import Goal
+from cf_fairness_plugin._stats.disparities import compare_groups
 
 # In probability. About this much lets most advice on a booster survive a refit.
 _MARGIN = 0.1
@@ -28,7 +30,7 @@ def sensitivity(run: AuditRun, record: Record, leading_features: int) -> Sensiti
             "Run cfp.audit again."
         )
     definitions = _definitions(run, record, leading_features)
-    records = {name: _again(run, rules) for name, rules in definitions.items()}
+    records = {name: _again(run, record, rules) for name, rules in definitions.items()}
     notes = ["No margin was tried, since the model gives no probabilities."]
     return Sensitivity.of(
         {AS_AUDITED: record, **records}, [] if run.population.model.has_probabilities else notes
@@ -60,7 +62,22 @@ def _definitions(run: AuditRun, record: Record, leading_features: int) -> dict[s
     return definitions
 
 
-def _again(run: AuditRun, rules: Rules) -> Record:
+def _again(run: AuditRun, record: Record, rules: Rules) -> Record:
+    """The record with its comparisons and least burdens under other rules, and nothing else new."""
     population = run.population.with_rules(rules, run.population.fixed_columns)
-    searched = search_affected(population, run.searcher, run.searched.task.effort)
-    return replace(run, population=population, searched=searched).record(Goal())[0]
+    least, people = run.searched.least, run.searched.people
+    # No definition gives recourse to someone who is proven to have none.
+    settled = least.proven & ~least.found
+    if rules.immutable != run.population.rules.immutable:
+        # Freezing a feature only takes choices away, so advice that is still allowed stays best.
+        settled = ~least.found | population.space.feasible(people, least.points)
+    others = replace(population, affected=population.affected[~settled])
+    searched = search_affected(others, run.searcher, run.searched.task.effort)
+    searched.verify(searched.least)
+    least = least.updated(np.flatnonzero(~settled), searched.least)
+    burden = least.burden(population.space, people)
+    gaps, disparities = compare_groups(population.sample(burden))
+    changed = {"status": least.status, "least_burden": np.where(least.found, burden, np.nan)}
+    return replace(
+        record, least_gaps=gaps, disparities=disparities, people=record.people.assign(**changed)
+    )

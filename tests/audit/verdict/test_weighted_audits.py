@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import cf_fairness_plugin as cfp
-from builders import Formula, audit
+from builders import Formula, audit, wrap
 
 TRAIN = pd.DataFrame({"x": range(21), "y": [0] * 10 + [1] * 11})
 RACE = {
@@ -75,6 +75,14 @@ def test_weights_reach_every_figure_and_sensitivity(rows):
     assert "weighted by w" in str(weighted)
     ours, theirs = (one.sensitivity(leading_features=0).table for one in (weighted, repeated))
     pd.testing.assert_series_equal(ours.difference, theirs.difference)
+
+
+def test_the_plain_metric_equals_the_audits_awb(rows):
+    options = RACE | {"sample_weight": "w"}
+    result = audited(rows[:200], **options)
+    inputs = *wrap(TRAIN, Formula("x >= 10"), ["x"]), rows[:200], result.counterfactuals
+    awb = cfp.accuracy_weighted_burden(*inputs, favorable_label=1, **options)
+    pd.testing.assert_series_equal(awb, result.by_group.awb, check_exact=True)
 
 
 def test_all_options_together_ignore_the_order_of_rows_and_survive_saving(rows, tmp_path):
