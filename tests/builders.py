@@ -1,6 +1,7 @@
 """Small tables and real models for tests."""
 
 import base64
+import html
 import pickle
 import random
 import re
@@ -124,6 +125,24 @@ class Formula(ClassifierMixin, BaseEstimator):
 
     def predict(self, rows):
         return rows.eval(self.expression, engine="python").to_numpy().astype(int)
+
+
+def page_text(page):
+    """A report's words, those in its pictures included."""
+    body = re.sub(r"<[^>]+>", " ", page.split("</style>")[1])
+    return " ".join([*html.unescape(body).split(), *picture_text(page)])
+
+
+def page_tables(page):
+    """A report's tables, with every cell as text."""
+    tables = []
+    for table in re.findall(r"<table>.*?</table>", page, re.S):
+        heading, *rows = (
+            ["".join(cell.itertext()) for cell in row]
+            for row in ElementTree.fromstring(table).iter("tr")
+        )
+        tables.append(pd.DataFrame(rows, columns=heading))
+    return tables
 
 
 def picture_text(page):

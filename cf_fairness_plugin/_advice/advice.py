@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -10,13 +11,35 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, plain
-from cf_fairness_plugin._advice.tables import Numeric
+from cf_fairness_plugin._advice.tables import Numeric, numeric_in
 from cf_fairness_plugin._core.words import listed
+from cf_fairness_plugin._prepare import Problem
 
 COLUMNS = ["person", "feature", "from", "to", "burden"]
 
 # A derived value is not for anyone to hit, so it is shown roughly. All others are exact.
 _DERIVED_DIGITS = 4
+_YES_OR_NO = {
+    **dict.fromkeys(["0", "0.0", "False"], "no"),
+    **dict.fromkeys(["1", "1.0", "True"], "yes"),
+}
+
+
+@dataclass(frozen=True)
+class Wording:
+    """What a sentence needs to know about the features."""
+
+    numeric: Numeric
+    flags: Collection[str] = ()
+    """The features whose values are 0 and 1, which read as no and yes."""
+    labels: Mapping[Any, str] = field(default_factory=dict)
+    """The user's words for a feature."""
+
+    @classmethod
+    def of(cls, problem: Problem) -> Wording:
+        return cls(
+            numeric_in(problem), [str(one.name) for one in problem.codec.fields if one.is_flag]
+        )
 
 
 def advice_table(
@@ -92,12 +115,12 @@ def no_recourse(status: str, goal: str) -> str:
     return f"No change that gets {goal} was found."
 
 
-def sentence(changes: pd.DataFrame, goal: str, numeric: Numeric, holds: Any = None) -> str:
+def sentence(changes: pd.DataFrame, goal: str, wording: Wording, holds: Any = None) -> str:
     """One counterfactual's rows of the table, in words. `holds` may be unknown."""
     if changes.empty:
         return f"No change is needed to get {goal}."
-    rows = changes.to_dict("records")
-    asked = [_instruction(row, numeric) for row in rows if row["burden"] != 0]
+    rows = [_worded(row, wording) for row in changes.to_dict("records")]
+    asked = [_instruction(row) for row in rows if row["burden"] != 0]
     followed = [_consequence(row) for row in rows if row["burden"] == 0]
     said = [f"To get {goal}, {listed(asked) if asked else 'take ' + listed(followed)}."]
     if asked and followed:
@@ -107,12 +130,26 @@ def sentence(changes: pd.DataFrame, goal: str, numeric: Numeric, holds: Any = No
     return " ".join(said)
 
 
-def _instruction(change: Mapping[str, Any], numeric: Numeric) -> str:
-    name, old, new = change["feature"], change["from"], change["to"]
-    verb, is_number = "change", name in numeric
-    if is_number and not any(pd.isna(value) or value in numeric[name] for value in (old, new)):
+def yes_or_no(value: Any) -> Any:
+    """A 0/1 feature's value as a word, however it is spelt. Any other value stays as it is."""
+    return _YES_OR_NO.get(str(value), value)
+
+
+def _worded(change: Mapping[Any, Any], wording: Wording) -> dict[str, Any]:
+    """A change under its feature's label, with the feature's `codes` if it is a number."""
+    name = change["feature"]
+    worded = {**change, "feature": wording.labels.get(str(name), name)}
+    if str(name) in wording.flags:
+        return worded | {side: yes_or_no(change[side]) for side in ("from", "to")} | {"codes": None}
+    return worded | {"codes": wording.numeric.get(name)}
+
+
+def _instruction(change: Mapping[str, Any]) -> str:
+    old, new, codes = change["from"], change["to"], change["codes"]
+    verb, is_number = "change", codes is not None
+    if is_number and not any(pd.isna(value) or value in codes for value in (old, new)):
         verb = "raise" if new > old else "lower"
-    return f"{verb} {name} from {_value(old, is_number)} to {_value(new, is_number)}"
+    return f"{verb} {change['feature']} from {_value(old, is_number)} to {_value(new, is_number)}"
 
 
 def _consequence(change: Mapping[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,14 +14,16 @@ from dice_ml.utils.serialize import DummyDataInterface
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.results import read_explanations, shown_counterfactuals
 from cf_fairness_plugin._advice import advice
+from cf_fairness_plugin._advice.advice import Wording
 from cf_fairness_plugin._advice.counterfactuals import (
     encode_result,
     is_exact,
     query_index,
     without_rounding,
 )
-from cf_fairness_plugin._advice.tables import Numeric, numeric_in, readable
+from cf_fairness_plugin._advice.tables import readable
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray, in_32_bits
+from cf_fairness_plugin._core.words import checked_labels
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._rules.space import FeatureSpace
@@ -62,7 +65,14 @@ def changes(result: Any, *, data: Any = None, rules: Rules | None = None) -> pd.
     return _read(result, data, rules)[0]
 
 
-def advice_for(result: Any, person: Any, *, data: Any = None, rules: Rules | None = None) -> str:
+def advice_for(
+    result: Any,
+    person: Any,
+    *,
+    data: Any = None,
+    rules: Rules | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> str:
     """What a DiCE result asks of one person, in words.
 
     Parameters
@@ -71,6 +81,8 @@ def advice_for(result: Any, person: Any, *, data: Any = None, rules: Rules | Non
         As for `changes`.
     person
         A query's label, as in the `person` column of `changes`.
+    labels
+        The words to use for a column, such as ``{"dti": "debt to income"}``.
 
     Returns
     -------
@@ -87,18 +99,22 @@ def advice_for(result: Any, person: Any, *, data: Any = None, rules: Rules | Non
     >>> cfp.advice_for(result, query.index[0])  # doctest: +ELLIPSIS
     'To get approved = yes, raise income from 15,000 to ....'
     """
-    table, numeric = _read(result, data, rules)
+    table, wording = _read(result, data, rules)
     examples = result.cf_examples_list
+    columns = (
+        [*examples[0].test_instance_df, examples[0].data_interface.outcome_name] if examples else []
+    )
+    wording = replace(wording, labels=checked_labels(labels, [*columns, *table["feature"]]))
     edges = _firsts(examples)
     lines = []
     for query in advice.rows_of(person, query_index(result), "the result's queries"):
         one, count = examples[query], edges[query + 1] - edges[query]
-        goal = _goal(one)
+        goal = _goal(one, wording.labels)
         if not count:
             lines.append(advice.no_recourse(getattr(one, "status", "not_found"), goal))
         holding = getattr(one, "holds", None) or [None] * count
         for at, holds in zip(range(edges[query], edges[query + 1]), holding, strict=False):
-            lines.append(advice.sentence(table[table.index == at], goal, numeric, holds))
+            lines.append(advice.sentence(table[table.index == at], goal, wording, holds))
     return "\n".join(lines)
 
 
@@ -124,7 +140,7 @@ def _of_points(problem: Problem, owner: IntArray, points: FloatArray) -> pd.Data
 
 def with_changes(result: Any, problem: Problem, owner: IntArray, points: FloatArray) -> Any:
     """Let an explainer's result carry the changes that its points make, and so their burdens."""
-    return carrying(result, _of_points(problem, owner, points), numeric_in(problem))
+    return carrying(result, _of_points(problem, owner, points), Wording.of(problem))
 
 
 class _Change(NamedTuple):
@@ -135,9 +151,10 @@ class _Change(NamedTuple):
     cells: tuple[Any, ...]
     special: tuple[float, ...] | None
     """The feature's special values, if it is a number."""
+    is_flag: bool
 
 
-def carrying(result: Any, table: pd.DataFrame, numeric: Numeric) -> Any:
+def carrying(result: Any, table: pd.DataFrame, wording: Wording) -> Any:
     """Attach each query's rows of a table of changes to its examples in a DiCE result."""
     examples = result.cf_examples_list
     firsts = _firsts(examples)
@@ -145,20 +162,26 @@ def carrying(result: Any, table: pd.DataFrame, numeric: Numeric) -> Any:
     rows = list(table.itertuples(name=None))
     for query, one in enumerate(examples):
         one.changes = [
-            _Change(int(row[0] - firsts[query]), row[1:], numeric.get(row[2]))
+            _Change(
+                int(row[0] - firsts[query]),
+                row[1:],
+                wording.numeric.get(row[2]),
+                str(row[2]) in wording.flags,
+            )
             for row in rows[cuts[query] : cuts[query + 1]]
         ]
     return result
 
 
-def _carried(examples: list[Any]) -> tuple[pd.DataFrame, Numeric]:
+def _carried(examples: list[Any]) -> tuple[pd.DataFrame, Wording]:
     rows: list[_Change] = [change for one in examples for change in one.changes]
     first = np.repeat(_firsts(examples)[:-1], [len(one.changes) for one in examples])
     index = pd.Index(first + [row.counterfactual for row in rows], np.intp, name="counterfactual")
     table = pd.DataFrame([row.cells for row in rows], index, advice.COLUMNS, dtype=object)
     table = table.assign(**{name: table[name].infer_objects() for name in ("person", "feature")})
     numeric = {row.cells[1]: row.special for row in rows if row.special is not None}
-    return table.astype({"burden": np.float64}), numeric
+    flags = {str(row.cells[1]) for row in rows if row.is_flag}
+    return table.astype({"burden": np.float64}), Wording(numeric, flags)
 
 
 def _firsts(examples: list[Any]) -> IntArray:
@@ -166,8 +189,8 @@ def _firsts(examples: list[Any]) -> IntArray:
     return np.cumsum([0, *(len(shown_counterfactuals(one)) for one in examples)], dtype=np.intp)
 
 
-def _read(result: Any, data: Any, rules: Rules | None) -> tuple[pd.DataFrame, Numeric]:
-    """The table of changes, and the features in it that are numbers."""
+def _read(result: Any, data: Any, rules: Rules | None) -> tuple[pd.DataFrame, Wording]:
+    """The table of changes, and what a sentence needs to know about its features."""
     if not isinstance(result, CounterfactualExplanations):
         raise InputError(
             f"result is a {type(result).__name__}. Give what generate_counterfactuals returned. "
@@ -194,12 +217,12 @@ def _read(result: Any, data: Any, rules: Rules | None) -> tuple[pd.DataFrame, Nu
     if not is_exact(result):
         points = _shortened(without_rounding(points, problem.rows[owner]))
         problem = replace(problem, rows=_shortened(problem.rows))
-    return _of_points(problem, owner, points), numeric_in(problem)
+    return _of_points(problem, owner, points), Wording.of(problem)
 
 
 def _unmeasured(
     queries: pd.DataFrame, found: pd.DataFrame, exact: bool
-) -> tuple[pd.DataFrame, Numeric]:
+) -> tuple[pd.DataFrame, Wording]:
     """With no `Data`, a column is a number where the queries hold numbers."""
     queries, found = queries.infer_objects(), found[queries.columns].infer_objects()
     before, after = {}, {}
@@ -216,7 +239,7 @@ def _unmeasured(
     old, new = (pd.DataFrame(side).set_axis(queries.index) for side in (before, after))
     burden = pd.DataFrame(np.full(old.shape, np.nan))
     numeric = dict.fromkeys(old.select_dtypes("float"), ())
-    return advice.advice_table(old, new, burden, queries, found), numeric
+    return advice.advice_table(old, new, burden, queries, found), Wording(numeric)
 
 
 def _shortened(values: FloatArray) -> FloatArray:
@@ -228,10 +251,11 @@ def _shortened(values: FloatArray) -> FloatArray:
     return values
 
 
-def _goal(examples: Any) -> str:
+def _goal(examples: Any, labels: Mapping[Any, str]) -> str:
     outcome = examples.data_interface.outcome_name
+    name = labels.get(outcome, outcome)
     if examples.model_type == "regressor":
-        return advice.range_goal(outcome, *examples.desired_range)
+        return advice.range_goal(name, *examples.desired_range)
     # For DiCE's own methods, `new_outcome` is a class index, or 1.0 in place of 1.
     shown = shown_counterfactuals(examples).get(outcome, ())
-    return f"{outcome} = {next(iter(shown), examples.new_outcome)}"
+    return f"{name} = {next(iter(shown), examples.new_outcome)}"

@@ -10,7 +10,7 @@ import pandas as pd
 from cf_fairness_plugin._audit.population import Population
 from cf_fairness_plugin._audit.record import Record
 from cf_fairness_plugin._audit.subgroups import actions
-from cf_fairness_plugin._core.arrays import IntArray, distinct_rows, ratio
+from cf_fairness_plugin._core.arrays import IntArray, distinct_rows
 from cf_fairness_plugin._search.recourse import Recourse
 from cf_fairness_plugin._selection.actions.action import AT_LEAST, AT_MOST, EQUAL, Action, Change
 from cf_fairness_plugin._selection.task import Selection
@@ -44,20 +44,16 @@ def action_tables(
             value = code if isinstance(field, Number) else str(field.labels[int(code)])
             changes.append((at + 1, field.name, _RELATIONS[side], value, code))
     subgroup, sizes = shared.taken[searched.back], groups.sizes
-    members = np.zeros((len(shared.actions) + 1, len(sizes)), dtype=np.int64)
-    np.add.at(members, (subgroup[:, None], groups.member), 1)
     for at, burden in enumerate(shared.burdens):
-        works = mean = np.full(len(sizes), np.nan)
+        works = share = mean = np.full(len(sizes), np.nan)
         if burden is not None:
-            burden = burden[searched.back]
-            helped = groups.take(np.isfinite(burden))
-            works = helped.sizes.astype(np.float64)
-            mean = ratio(helped.total(burden[np.isfinite(burden)]), works)
-        figures = zip(
-            groups.keys, sizes, works, ratio(works, sizes), mean, members[at], strict=True
-        )
+            helped = np.isfinite(burden := burden[searched.back])
+            works, share = groups.take(helped).sizes, groups.mean(helped.astype(np.float64))
+            mean = groups.mean(np.where(helped, burden, np.nan))
+        members = groups.take(subgroup == at).sizes
+        figures = zip(groups.keys, sizes, works, share, mean, members, strict=True)
         effects += [(at + 1, *key, *rest) for key, *rest in figures]
-    return actions.tables(changes, effects)
+    return actions.tables(changes, effects, expected=bool(groups.probable))
 
 
 def recorded_actions(record: Record) -> list[Action]:

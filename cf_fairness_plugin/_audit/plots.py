@@ -8,14 +8,17 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._audit.record import AuditInfo
+from cf_fairness_plugin._audit.labels import relabelled
+from cf_fairness_plugin._audit.record import AuditInfo, affected_groups
 from cf_fairness_plugin._audit.tables import AuditTables
 from cf_fairness_plugin._audit.verdict.sensitivity import Sensitivity
-from cf_fairness_plugin._audit.words import RATES, figure_name, group_name, measure_name
+from cf_fairness_plugin._audit.withheld import Shown
+from cf_fairness_plugin._audit.words import figure_name, group_name, measure_name, rejected
 from cf_fairness_plugin._core import plotting as style
-from cf_fairness_plugin._core.arrays import IntArray
+from cf_fairness_plugin._core.arrays import BoolArray, IntArray
 from cf_fairness_plugin._core.checks import check_flag, check_whole, suggestion
 from cf_fairness_plugin._core.words import counted, whole
+from cf_fairness_plugin._stats.measures import MEASURES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,10 +43,11 @@ def burden(audit: AuditTables, *, least: bool = False, ax: Axes | None = None) -
     """
     style.check_result("audit", audit, AuditTables, "cfp.audit(...)")
     check_flag("least", least)
-    return burden_of(audit.least_by_group if least else audit.by_group, audit.info, ax=ax)
+    record = audit._labelled
+    return draw_burden(record.least_by_group if least else record.by_group, record.info, ax=ax)
 
 
-def burden_of(
+def draw_burden(
     by_group: pd.DataFrame, info: AuditInfo, shown: IntArray | None = None, *, ax: Axes | None
 ) -> Axes:
     """`burden` for some rows of `by_group`, on the scale of all."""
@@ -97,28 +101,37 @@ def recourse_curve(
     style.check_result("audit", audit, AuditTables, "cfp.audit(...)")
     check_whole("largest", largest, 1)
     check_whole("min_size", min_size, 1)
-    groups, cost = audit.groups, audit.people["least_burden"].to_numpy()
-    feature = groups.columns[0] if feature is None else feature
-    if feature not in list(groups.columns):
-        raise InputError(f"feature={feature!r} is not known. {suggestion(feature, groups.columns)}")
-    ax, column, known = style.axes(ax), groups[feature], cost[~np.isnan(cost)]
-    counts = column.value_counts(sort=False)
-    served = column[~np.isnan(cost)].value_counts(sort=False)
-    shown = counts[(counts >= min_size) & ~served.between(1, min_size - 1)]
-    shown = shown[shown.rank(method="first", ascending=False) <= largest]
-    top = 1.1 * (np.quantile(known, _CURVE_SHOWS) if len(known) else 0) or 1
-    allowed, lines, labels = np.linspace(0, top, 201), [], []
-    for series, (group, count) in enumerate(shown.items()):
-        own = np.sort(cost[(column == group).to_numpy()])
-        share = 100 * np.searchsorted(own, allowed, side="right") / count
+    features = list(audit._record.groups)
+    feature = features[0] if feature is None else feature
+    if feature not in features:
+        raise InputError(f"feature={feature!r} is not known. {suggestion(feature, features)}")
+    shown = audit._shown(min_size, 0)
+    return draw_curves(shown, shown.record.groups.columns[features.index(feature)], largest, ax=ax)
+
+
+def draw_curves(shown: Shown, feature: Any, largest: int, *, ax: Axes | None) -> Axes:
+    """`recourse_curve` for the groups of one feature that may have a curve."""
+    record, ax = shown.record, style.axes(ax)
+    groups, burden = affected_groups(record), record.people["least_burden"].to_numpy()
+    own, sizes = groups.features[feature], groups.sizes
+    drawn = own[shown.groups["curve"].to_numpy()[own] & (groups.weights[own] > 0)]
+    drawn = np.sort(drawn[np.argsort(-sizes[drawn], kind="stable")[:largest]])
+    weights = [groups.column(group) for group in drawn]
+    seen = burden[np.any([np.zeros(len(burden)), *weights], axis=0) & ~np.isnan(burden)]
+    top = 1.1 * (np.quantile(seen, _CURVE_SHOWS) if len(seen) else 0) or 1
+    allowed, order, lines = np.linspace(0, top, 201), np.argsort(burden), []
+    within = np.searchsorted(burden[order], allowed, side="right")
+    for series, weight in enumerate(weights):
+        share = 100 * np.append(0, weight[order].cumsum())[within] / weight.sum()
         look = {"drawstyle": "steps-post", "markevery": (7 * series % 40, 40)}
         lines += ax.plot(allowed, share, **look, **style.line(series))  # type: ignore[arg-type]
-        labels.append(f"{group_name(column.name, group)} (n={count:,})")
+    labels = (f"{group_name(*groups.keys[at])} (n={whole(sizes[at])})" for at in drawn)
     style.legend(ax, lines, labels)
-    rest = int((counts > 0).sum()) - len(shown)
+    # A withheld group counts as left out whether or not any of it was rejected.
+    rest = int((record.by_group["n_affected"].iloc[own] != 0).sum()) - len(drawn)
     left_out = f" (not drawn: {counted(rest, 'smaller group')})" if rest else ""
-    ax.set(xlabel=f"burden allowed{left_out}", ylabel="% of the rejected with recourse")
-    ax.set(xlim=(0, top), ylim=(0, 103))
+    ax.set(xlim=(0, top), ylim=(0, 103), xlabel=f"burden allowed{left_out}")
+    ax.set_ylabel(f"% of the {rejected(record.info)} with recourse", parse_math=False)
     ax.grid(color="#dddddd")
     return ax
 
@@ -126,7 +139,7 @@ def recourse_curve(
 def sensitivity(result: Sensitivity, *, ax: Axes | None = None) -> Axes:
     """One group's burden and AWB over another's, under each definition. Filled is significant.
 
-    It shows the pairs of groups with the strongest evidence.
+    It shows the pairs of groups with the strongest evidence, and no figure that a report withholds.
 
     Parameters
     ----------
@@ -136,17 +149,17 @@ def sensitivity(result: Sensitivity, *, ax: Axes | None = None) -> Axes:
         The axes to draw on, or None for new ones.
     """
     style.check_result("result", result, Sensitivity, "audit.sensitivity()")
-    names, table = result.definitions, result.table
+    names, table = result.definitions, relabelled(result.table, result.labels)
     ax = style.axes(ax, style.rows_height(2 * len(names)))
     ratio, p, significant = (
         table[name].to_numpy().reshape(len(names), -1)
         for name in ("ratio", "p_value", "significant")
     )
-    drawable = np.isfinite(ratio) & (ratio > 0)
+    drawable = drawable_ratios(result).reshape(ratio.shape)
     series: dict[tuple[Any, ...], list[tuple[Any, str]]] = {}
     for at in np.argsort(np.fmin.reduce(p, initial=2), kind="stable"):
         *pair, measure = table.index[at][1:]
-        if measure not in RATES and drawable[:, at].any():
+        if drawable[:, at].any():
             series.setdefault(tuple(pair), []).append((at, measure))
         if len(series) > MOST_SERIES:
             break
@@ -175,6 +188,13 @@ def sensitivity(result: Sensitivity, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def drawable_ratios(result: Sensitivity) -> BoolArray:
+    """Which rows of the result's table are ratios of burdens that rest on enough people."""
+    ratio, measures = result.table["ratio"].to_numpy(), result.table.index.get_level_values(-1)
+    is_burden = np.array([not MEASURES[name].is_rate for name in measures], dtype=bool)
+    return is_burden & np.isfinite(ratio) & (ratio > 0) & ~result.withheld
+
+
 def check_sweep(sweep: Any) -> None:
     """Refuse anything but a table from `Audit.sweep`."""
     names = {"selection", "feature", "group", "n_affected", "n_counterfactuals"}
@@ -192,7 +212,7 @@ def tradeoff(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         The axes to draw on, or None for new ones.
     """
     check_sweep(sweep)
-    ax = style.axes(ax)
+    ax, sweep = style.axes(ax), relabelled(sweep, sweep.attrs.get("labels", {}))
     measure = "awb" if "awb" in sweep else "burden_per_person"
     selections = sweep.index.get_level_values("selection").unique()
     shape, first = (len(selections), -1), sweep.loc[selections[0]]

@@ -32,6 +32,8 @@ class AuditInfo:
         Two infos that differ only in it are equal.
     reference, sample_weight, group_probabilities, labels
         As given to `audit`. The column `is_reference` of `by_group` marks every reference.
+    flags
+        The features whose training values are 0 and 1. Sentences call those no and yes.
     cost, overshoot, max_burden
         The definition of burden. `max_burden` is None under the range cost.
     search, search_reason
@@ -102,6 +104,7 @@ class AuditInfo:
     sample_weight: str | None
     group_probabilities: dict[str, dict[str, str]]
     labels: dict[str, str]
+    flags: list[str]
     date: str | None = field(compare=False)
     model: str | None
     cutoff: float | None
@@ -156,14 +159,12 @@ class Record:
     least_gaps: pd.DataFrame
     disparities: pd.DataFrame
     common_changes: pd.DataFrame
-    repeats: pd.DataFrame
-    """`n_people` for each number of `rows`, the most first. It is empty without `person_id`."""
     special_values: pd.DataFrame
     """A `feature` and a `code` for each number that is no quantity."""
     knockouts: pd.DataFrame
     """By (rule, feature, group), over every row of the table."""
     rows: pd.DataFrame
-    """`accepted`, `eligible`, `weight` and `person` for every row of the table, with no labels.
+    """`accepted`, `eligible`, `weight`, `person` and `stratum` for every row, with no labels.
 
     The affected come first, in the order of `people`, and the others' order tells nothing.
     """
@@ -197,7 +198,7 @@ def origin_of(info: AuditInfo) -> Origin:
 def row_tables(sample: Sample) -> dict[str, pd.DataFrame]:
     """A record's `rows`, `row_groups` and `row_chances`."""
     groups, size = sample.groups, len(sample.accepted)
-    keys = sample.accepted, sample.eligible, groups.rows, sample.person
+    keys = sample.accepted, sample.eligible, groups.rows, sample.person, sample.stratum
     order = np.argsort(row_keys(np.column_stack([k for k in keys if k is not None]).astype(float)))
     order = np.append(np.flatnonzero(sample.affected), order[~sample.affected[order]])
     groups = groups.take(order)
@@ -206,6 +207,7 @@ def row_tables(sample: Sample) -> dict[str, pd.DataFrame]:
         "eligible": sample.eligible[order],
         "weight": np.ones(size) if groups.weight is None else groups.weight,
         "person": np.arange(size) if sample.person is None else sample.person[order],
+        "stratum": np.zeros(size, np.intp) if sample.stratum is None else sample.stratum[order],
     }
     return {
         "rows": pd.DataFrame(rows),

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._audit import matching
+from cf_fairness_plugin._audit.labels import feature_labels
 from cf_fairness_plugin._audit.record import Record, origin_of
 from cf_fairness_plugin._audit.report import page
 from cf_fairness_plugin._audit.run import AuditRun
@@ -138,7 +139,7 @@ class Audit(AuditTables):
             total = record.people["subgroup"].nunique()
             tables[name] = record.by_group[columns].assign(alpha=goal.alpha, n_subgroups=total)
         table = pd.concat(tables, names=["selection"])
-        table.attrs["origin"] = origin_of(self.info)
+        table.attrs = {"origin": origin_of(self.info), "labels": feature_labels(self._record)}
         return table
 
     def match(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -201,6 +202,7 @@ class Audit(AuditTables):
         self,
         path: str | os.PathLike[str] | None = None,
         *,
+        details: Mapping[str, Any] | None = None,
         sensitivity: Sensitivity | None = None,
         shap: ShapTables | None = None,
         sweep: pd.DataFrame | None = None,
@@ -208,20 +210,25 @@ class Audit(AuditTables):
         min_subgroup_size: int = 10,
         individuals: bool = False,
     ) -> str:
-        """The report: one page that needs no network, and prints on A4.
+        """The report: one file that needs no network, and prints on A4.
+
+        Its first page can be read alone, and the methods are in an appendix.
 
         Parameters
         ----------
         path
             Where to write it, if anywhere.
+        details
+            Facts for the first page, such as ``{"Period": "Third quarter", "Author": "Risk"}``.
         sensitivity, shap, sweep
             Results of `sensitivity`, `cfp.shap_context` and `sweep`, each to add as a section.
             They must be of this audit, or of any selection from it.
         title
             The page's heading.
         min_subgroup_size
-            No subgroup, change, curve or SHAP figure of fewer people is shown. Nor is a
-            sensitive group's figure that rests on one or two people.
+            No subgroup, change, curve, list of reasons or SHAP figure of fewer people is shown.
+            Nor is a sensitive group's figure that rests on one or two people, or one from which
+            that would follow by subtraction. With 1, no figure is withheld.
         individuals
             Show everything, with each affected person's row.
 
@@ -236,16 +243,15 @@ class Audit(AuditTables):
         >>> lending = cfp.datasets.make_lending(600)
         >>> audit = cfp.audit(*lending.fit(), sensitive_features=["sex"], favorable_label="yes",
         ...                   rules=lending.rules)
-        >>> "How this was made" in audit.to_html()
+        >>> "Third quarter" in audit.to_html(details={"Period": "Third quarter"})
         True
         """
         check_whole("min_subgroup_size", min_subgroup_size, 1)
         check_flag("individuals", individuals)
-        page.check_sections(self._record, sensitivity, shap, sweep)
-        smallest = 1 if individuals else min_subgroup_size
-        text = page.report(
-            self, self._record, sensitivity, shap, sweep, title, smallest, individuals
-        )
+        contents = page.Contents(title, details, sensitivity, shap, sweep, individuals)
+        contents.check(self._record)
+        shown = self._shown(1 if individuals else min_subgroup_size, page.MOST_SUBGROUPS)
+        text = page.report(shown, contents)
         if path is not None:
             saved.write_atomically(path, text)
         return text

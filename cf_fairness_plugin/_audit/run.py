@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cf_fairness_plugin._advice.advice import Wording
 from cf_fairness_plugin._advice.common_changes import common_changes
 from cf_fairness_plugin._advice.tables import numeric_in, readable
 from cf_fairness_plugin._audit.actions import action_tables, subgroup_numbers
@@ -27,7 +28,6 @@ from cf_fairness_plugin._audit.record import (
     row_tables,
     special_values,
 )
-from cf_fairness_plugin._audit.withheld import repeats
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, ratio
 from cf_fairness_plugin._core.words import listed
 from cf_fairness_plugin._search.metrics import charge, effectiveness
@@ -80,7 +80,6 @@ class AuditRun:
             least_gaps=least_gaps,
             disparities=disparities,
             common_changes=self._common_changes,
-            repeats=repeats(population.person),
             special_values=special_values(numeric_in(population)),
             people=self._people(recourse, subgroup).set_axis(index),
             groups=self._own_groups().set_axis(index),
@@ -149,6 +148,7 @@ class AuditRun:
                 for feature, own in population.group_probabilities.items()
             },
             labels=dict(population.column_labels),
+            flags=list(Wording.of(population).flags),
             date=self._date,
             objective=goal.objective,
             alpha=float(goal.alpha),
@@ -219,7 +219,8 @@ class AuditRun:
             for rows in (self.searched.people, least.points)
         )
         most, numeric = self.searched.space.max_burden, numeric_in(self.population)
-        return common_changes(before, after, parts, most, numeric)
+        rows = self._row_tables["rows"].iloc[np.flatnonzero(least.found)]
+        return common_changes(before, after, parts, most, numeric, rows)
 
     @cached_property
     def _least_tables(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:

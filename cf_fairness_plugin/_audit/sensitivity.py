@@ -58,7 +58,9 @@ def _definitions(run: AuditRun, record: Record, leading_features: int) -> dict[s
     columns = {field.name: field.columns for field in population.codec.fields}
     for name in shares[shares >= min(_LEADING_SHARE, shares.max())].index[:leading_features]:
         frozen = [*rules.immutable, *columns[name]]
-        definitions[f"{name} frozen"] = replace(rules, immutable=frozen)
+        definitions[f"{record.info.labels.get(str(name), name)} frozen"] = replace(
+            rules, immutable=frozen
+        )
     return definitions
 
 

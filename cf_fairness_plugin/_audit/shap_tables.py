@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -23,10 +23,35 @@ class ShapTables:
     counts: pd.DataFrame
     notes: tuple[str, ...]
     origin: Origin | None
+    pairs: tuple[tuple[Any, ...], ...]
+    """The (feature, group, other) of each of `score_gaps`."""
+    labels: dict[Any, str]
+    """The audit's words for the features."""
+
+
+def gap_name(feature: Any, group: Any, other: Any) -> str:
+    """The name of one of `score_gaps`."""
+    return f"{feature}: {group} less {other}"
+
+
+def labelled_tables(tables: ShapTables) -> ShapTables:
+    """A copy in which each feature goes by its label."""
+    labels = tables.labels
+    pairs = tuple((labels.get(feature, feature), *groups) for feature, *groups in tables.pairs)
+    gaps = dict(zip(tables.score_gaps.index, (gap_name(*pair) for pair in pairs), strict=True))
+    return replace(
+        tables,
+        table=tables.table.rename(index=labels, columns=gaps),
+        score_gaps=tables.score_gaps.rename(gaps),
+        counts=tables.counts.rename(index=gaps),
+        pairs=pairs,
+        labels={},
+    )
 
 
 def draw_score_gaps(context: ShapTables, features: int = 12, *, ax: Axes | None) -> Axes:
     """Draw each leading feature's part of the gaps between groups."""
+    context = labelled_tables(context)
     table, counts = context.table[:features], context.counts.loc[context.score_gaps.index]
     # Noise in a small group would dwarf the other bars.
     counts = (counts if counts["small"].all() else counts[~counts["small"]])[:4]

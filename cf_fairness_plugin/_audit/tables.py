@@ -12,10 +12,12 @@ from dice_ml.counterfactual_explanations import CounterfactualExplanations
 from cf_fairness_adapters.results import explanations
 from cf_fairness_plugin._advice import advice
 from cf_fairness_plugin._advice.changes import carrying
+from cf_fairness_plugin._audit.labels import labelled, labelled_info
 from cf_fairness_plugin._audit.record import AuditInfo, Record, numeric_features
 from cf_fairness_plugin._audit.subgroups import tables as subgroups
 from cf_fairness_plugin._audit.subgroups import words as subgroup_words
 from cf_fairness_plugin._audit.verdict import summary
+from cf_fairness_plugin._audit.withheld import Shown, withhold
 from cf_fairness_plugin._core.checks import check_whole
 
 
@@ -148,7 +150,7 @@ class AuditTables:
         queries, served = self._record.queries, self._record.people.iloc[owner]
         flags = served["holds"], served["proven_minimal"]
         result = explanations(info.outcome, queries, found, owner, status, desired, *flags)
-        return carrying(result, self.advice, numeric_features(self._record))
+        return carrying(result, self.advice, _wording(self._record))
 
     @property
     def subgroups(self) -> pd.DataFrame:
@@ -173,7 +175,7 @@ class AuditTables:
     @property
     def subgroup_profiles(self) -> pd.DataFrame:
         """By (subgroup, feature): the typical value, its spread, the target and its burden."""
-        return self._profiles.copy()
+        return subgroups.profiles(self._record, subgroups.sizes_and_burdens(self._record).index)
 
     @property
     def subgroups_against_groups(self) -> pd.DataFrame:
@@ -202,21 +204,27 @@ class AuditTables:
         [(1, 2)]
         """
         check_whole("largest", largest, 2, 1_000)
-        return subgroups.between_subgroups(self.subgroups, largest)
+        return subgroups.between_subgroups(subgroups.sizes_and_burdens(self._record), largest)
 
     def __repr__(self) -> str:
-        return summary.as_text(self._record)
+        return summary.as_text(self._labelled)
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self._record)
+        return summary.as_html(self._labelled)
 
     @cached_property
-    def _profiles(self) -> pd.DataFrame:
-        return subgroups.profiles(self._record)
+    def _labelled(self) -> Record:
+        """The record in the user's words, from which every sentence and plot is made."""
+        return labelled(self._record)
+
+    def _shown(self, smallest: int, largest: int | None = None) -> Shown:
+        return withhold(self._labelled, smallest, largest)
 
     @cached_property
     def _subgroups(self) -> pd.DataFrame:
-        return subgroup_words.summary(self._record, self._profiles)
+        shown = self._shown(1)
+        profiles = subgroups.profiles(shown.record, shown.subgroups.index)
+        return subgroup_words.summary(shown, profiles)
 
 
 def _advice(record: Record) -> pd.DataFrame:
@@ -231,18 +239,21 @@ def _advice(record: Record) -> pd.DataFrame:
     )
 
 
+def _wording(record: Record) -> advice.Wording:
+    return advice.Wording(numeric_features(record), record.info.flags, record.info.labels)
+
+
 def _advice_in_words(record: Record, person: Any) -> str:
     """The advice for the person with this index label, in words. Each of their rows has a line."""
     people, table = record.people, _advice(record)
-    goal = record.info.favorable_outcome
-    numeric = numeric_features(record)
+    goal, wording = labelled_info(record.info).favorable_outcome, _wording(record)
     counterfactual = np.cumsum((people["status"] == "found").to_numpy()) - 1
     lines = []
     for at in advice.rows_of(person, people.index, "the affected people"):
         own = people.iloc[at]
         changes = table[table.index == counterfactual[at]]
         lines.append(
-            advice.sentence(changes, goal, numeric, holds=own["holds"])
+            advice.sentence(changes, goal, wording, holds=own["holds"])
             if own["status"] == "found"
             else advice.no_recourse(own["status"], goal)
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -14,8 +14,10 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.shapley import explanation
 from cf_fairness_plugin._advice.counterfactuals import read_dice_result
 from cf_fairness_plugin._advice.tables import readable
+from cf_fairness_plugin._audit.labels import feature_labels
 from cf_fairness_plugin._audit.record import Origin, origin_of
 from cf_fairness_plugin._audit.result import Audit
+from cf_fairness_plugin._audit.shap_tables import gap_name
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._core.checks import check_choice, check_flag, check_whole
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups
@@ -50,6 +52,7 @@ class _Subject:
     groups: Groups | None
     min_group_size: int = MIN_GROUP_SIZE
     origin: Origin | None = None
+    labels: dict[Any, str] = field(default_factory=dict)
 
 
 def shap_context(
@@ -115,6 +118,7 @@ def shap_context(
             run.population.groups,
             result.info.min_group_size,
             origin_of(result.info),
+            feature_labels(result._record),
         )
     else:
         subject = _dice_subject(result, data, model, sensitive_features, rules)
@@ -151,7 +155,7 @@ def _explain(
     why, found = attributor.against_background(people, background), recourse.found
     work = attributor.of_changes(problem.space, people[found], recourse.points[found])
     sizes, gaps, bases, sampled = _gaps(subject, attributor)
-    labels = list(sizes)
+    labels = [gap_name(*pair) for pair in sizes]
     everyone = problem.space.feature_burden(problem.rows[subject.who], subject.recourse.points)
     table = pd.DataFrame(
         {
@@ -198,6 +202,8 @@ def _explain(
         people=pd.DataFrame({"found": found, "subgroup": subject.subgroup[chosen]}, index=index),
         notes=tuple(notes),
         origin=subject.origin,
+        pairs=tuple(sizes),
+        labels=subject.labels,
     )
 
 
@@ -221,7 +227,7 @@ def _chosen(
 
 def _gaps(
     subject: _Subject, attributor: Attributor
-) -> tuple[dict[str, int], FloatArray, FloatArray, str]:
+) -> tuple[dict[tuple[Any, ...], int], FloatArray, FloatArray, str]:
     """Each group against the largest of its feature, with its size, and a note on sampling."""
     rows, groups = subject.problem.rows, subject.groups
     if groups is None:
@@ -246,7 +252,7 @@ def _gaps(
         )
         value, base = attributor.between_groups(one, other, 1 / len(pairs))
         (feature, first), (_, second) = (groups.keys[group] for group in two)
-        sizes[f"{feature}: {first} less {second}"] = int(groups.sizes[two[0]])
+        sizes[feature, first, second] = int(groups.sizes[two[0]])
         values.append(value)
         bases.append(base)
     if sizes and groups.sizes.max() > most:

@@ -37,6 +37,8 @@ class ShapContext(ShapTables):
         What the score is, and what was sampled or estimated.
     origin
         For an audit: the fingerprints of its model and table, and its rules.
+    pairs, labels
+        The (feature, group, other) of each of `score_gaps`, and an audit's words for its features.
     """
 
     rejection: Any

@@ -86,6 +86,7 @@ def test_advice_keeps_the_users_types_and_repeated_labels():
     assert audit.advice_for(7).splitlines()[1] == (
         "To get y = 1, change job from 1 to 3 and raise income from 20.1 to 60.3."
     )
+    assert "change age from no to yes" in audit.advice_for(7)
 
 
 def test_a_one_hot_group_is_one_change():

@@ -1,163 +1,196 @@
-"""The audit as a web page that needs no network and runs no script."""
+"""The audit as a web page that needs no network and runs no script.
+
+Everything on it comes from what `withhold` leaves, and is in the user's own words.
+"""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.errors import InputError
+from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_plugin._audit import plots, words
-from cf_fairness_plugin._audit import withheld as privacy
-from cf_fairness_plugin._audit.plots import MOST_SERIES, burden_of
+from cf_fairness_plugin._audit.labels import relabelled
 from cf_fairness_plugin._audit.record import Origin, Record, origin_of
-from cf_fairness_plugin._audit.report import subgroups, tables
+from cf_fairness_plugin._audit.report import tables
 from cf_fairness_plugin._audit.report.rendering import render, svg
-from cf_fairness_plugin._audit.shap_tables import ShapTables, draw_score_gaps
-from cf_fairness_plugin._audit.tables import AuditTables
-from cf_fairness_plugin._audit.verdict import summary
-from cf_fairness_plugin._audit.verdict.findings import comparisons
+from cf_fairness_plugin._audit.shap_tables import ShapTables, draw_score_gaps, labelled_tables
+from cf_fairness_plugin._audit.subgroups import plots as subgroup_plots
+from cf_fairness_plugin._audit.subgroups import selection_words
+from cf_fairness_plugin._audit.subgroups import words as subgroup_words
+from cf_fairness_plugin._audit.subgroups.tables import profiles
+from cf_fairness_plugin._audit.verdict import findings, summary
 from cf_fairness_plugin._audit.verdict.sensitivity import AS_AUDITED, Sensitivity
+from cf_fairness_plugin._audit.withheld import Shown
 from cf_fairness_plugin._core.plotting import check_result, rows_height
-from cf_fairness_plugin._core.words import counted, number, percent
 
-# As many rows of a plot as fit on a printed page.
-_ROWS_A_PICTURE = 25
-_SHAP_HEADINGS = {
-    "rejection": "why rejected",
-    "recourse": "work of the change",
-    "burden_share": "share of burden",
-}
+MOST_SUBGROUPS = 10
+# This many rows of a plot fit on a printed page, and this many subgroups fit side by side.
+_ROWS_A_PICTURE, _PROFILES_ACROSS = 25, 6
+_MOST_FEATURES = 14
 
 
-def report(
-    audit: AuditTables,
-    record: Record,
-    sensitivity: Sensitivity | None,
-    shap: ShapTables | None,
-    sweep: pd.DataFrame | None,
-    title: str,
-    smallest: int,
-    individuals: bool,
-) -> str:
-    """The whole page. What describes fewer than `smallest` people is only counted."""
-    info, few = record.info, privacy.too_few(record, smallest)
-    shown, findings = privacy.withheld(record, smallest), summary.sentences(record, smallest)
-    smallest = privacy.rows_for(record, smallest)
-    least, selected = shown.least_by_group, None if info.is_least_burden else shown.by_group
-    shap = None if shap is None else _disclosable(shap, smallest, words.units(info)[1])
-    if sensitivity is not None:
-        sensitivity = replace(sensitivity, table=privacy.of_pairs(sensitivity.table, few))
-    served = least["n_affected"] - least["n_no_recourse"]
-    curves = served[served >= smallest].index.unique("feature")
-    pictures = {
-        "burden": _burden_pictures(least, record),
-        "selected": [] if selected is None else _burden_pictures(selected, record),
-        "curves": [
-            svg(partial(plots.recourse_curve, audit, feature=name, min_size=smallest), 3)
-            for name in record.groups
-            if name in curves
-        ],
-        "sensitivity": _sensitivity_pictures(sensitivity, record),
-        "sweep": [] if sweep is None else [svg(partial(plots.tradeoff, _largest(sweep, few)), 3.8)],
-        "shap": [svg(partial(draw_score_gaps, shap), 5)] if shap and len(shap.score_gaps) else [],
-    }
+@dataclass(frozen=True)
+class Contents:
+    """What the user asks to have on the page, beside the audit itself."""
+
+    title: str
+    details: Mapping[Any, Any] | None
+    sensitivity: Sensitivity | None
+    shap: ShapTables | None
+    sweep: pd.DataFrame | None
+    individuals: bool
+
+    def check(self, record: Record) -> None:
+        """Refuse anything of the wrong kind, and a section that is of another audit."""
+        if self.details is not None:
+            _check_details(self.details)
+        if self.shap is not None:
+            check_result("shap", self.shap, ShapTables, "cfp.shap_context(audit)")
+            _check_origin("shap", self.shap.origin, record)
+        if self.sweep is not None:
+            plots.check_sweep(self.sweep)
+            _check_origin("sweep", self.sweep.attrs.get("origin"), record)
+        if self.sensitivity is not None:
+            _check_sensitivity(self.sensitivity, record)
+
+
+def report(shown: Shown, contents: Contents) -> str:
+    """The whole page."""
+    record, info = shown.record, shown.record.info
+    shap = None if contents.shap is None else shown.shap(labelled_tables(contents.shap))
+    has_people = len(record.people) > 0
     return render(
         "report.html",
-        title=title,
+        title=contents.title,
+        details=contents.details or {},
         info=info,
-        findings=findings,
-        legend=words.legend(info),
+        shown=shown,
+        units=words.units(info)[1],
+        rejected=words.rejected(info),
         level=words.measure_name(info.measure),
-        groups=words.group_table(info, least),
-        withheld=few.to_numpy().any(),
-        intervals=tables.intervals(info, least) if len(record.people) else None,
-        pairs=tables.pairs(shown),
-        changes=tables.changes(record, smallest),
-        rules=tables.rules(info),
-        obstacles=tables.obstacles(record),
-        sensitivity=sensitivity,
-        selected=None if selected is None else words.group_table(info, selected, True),
-        subgroups=subgroups.section(audit, record, smallest),
-        smallest=smallest,
-        served=len(record.counterfactuals),
+        enough_people=words.enough_people(info),
+        findings=findings.sentences(record),
+        caveats=summary.caveats(record),
+        legend=words.legend(info),
+        against_references=tables.against_references(shown),
+        accuracy=words.accuracy(info) if shown.totals else "Its accuracy is withheld.",
+        knockouts=tables.knockouts(shown),
+        people=summary.people(record) if shown.totals else None,
+        served=len(record.after) if shown.totals else None,
+        groups=tables.groups(shown, record.least_by_group),
+        intervals=tables.intervals(shown) if has_people else None,
+        changes=tables.changes(record),
+        obstacles=tables.obstacles(record) if shown.totals else None,
+        pairs=tables.pairs(record),
+        sensitivity=contents.sensitivity,
+        selection=None if info.is_least_burden else _selection(shown),
+        subgroups=_subgroups(shown) if len(shown.subgroups) else None,
         shap=shap,
-        shap_table=None if shap is None else _shap_table(shap),
-        people=tables.individuals(record) if individuals and len(record.people) else None,
-        pictures=pictures,
+        shap_table=None if shap is None else tables.shap(shap, info),
+        individuals=tables.individuals(record) if contents.individuals and has_people else None,
+        rules=tables.rules(info),
+        pictures={
+            "burden": _burden_pictures(record.least_by_group, record),
+            "curves": _curve_pictures(shown),
+            "sensitivity": _sensitivity_pictures(contents.sensitivity),
+            "sweep": _sweep_pictures(contents.sweep, shown),
+            "shap": [svg(partial(draw_score_gaps, shap), 5)] if shap and shap.pairs else [],
+        },
     )
+
+
+def _selection(shown: Shown) -> dict[str, Any]:
+    record = shown.record
+    overview = selection_words.overview(record, with_burden=shown.mean_burden)
+    return {
+        "sentences": [*(overview if shown.totals else []), *selection_words.of_groups(record)],
+        "groups": tables.groups(shown, record.by_group, added=True),
+        "pictures": _burden_pictures(record.by_group, record),
+    }
+
+
+def _subgroups(shown: Shown) -> dict[str, Any]:
+    record, count = shown.record, len(shown.subgroups)
+    typical = profiles(record, shown.subgroups.index)
+    drawn: list[tuple[Callable[..., Any], int]] = []
+    if len(record.action_effects):
+        drawn.append((partial(subgroup_plots.draw_action_effects, shown), max(2 * count, 5)))
+    elif shown.subgroups["mean_burden"].notna().any():
+        drawn.append((partial(subgroup_plots.draw_burdens, shown), max(count, 4)))
+    if shown.totals:
+        across = typical.loc[shown.subgroups.index[:_PROFILES_ACROSS]]
+        draw = partial(subgroup_plots.draw_profiles, shown, across, _MOST_FEATURES)
+        drawn.append((draw, min(record.before.shape[1], _MOST_FEATURES) + 1))
+    return {
+        "table": tables.subgroups(record.info, subgroup_words.summary(shown, typical)),
+        "most": MOST_SUBGROUPS,
+        "others": record.people["subgroup"].nunique() - count if shown.totals else None,
+        "effects": tables.action_effects(record),
+        "pictures": [svg(draw, rows_height(rows)) for draw, rows in drawn],
+    }
 
 
 def _burden_pictures(by_group: pd.DataFrame, record: Record) -> list[str]:
     table = by_group[by_group[record.info.measure].notna()]
-    if not len(record.people) or table.empty:
+    if not (table["n_affected"] > 0).any():
         return []
     parts = np.array_split(np.arange(len(table)), -(-len(table) // _ROWS_A_PICTURE))
-
-    draw = partial(burden_of, table, record.info)
+    draw = partial(plots.draw_burden, table, record.info)
     return [svg(partial(draw, rows), rows_height(len(rows))) for rows in parts]
 
 
-def _sensitivity_pictures(sensitivity: Sensitivity | None, record: Record) -> list[str]:
-    if sensitivity is None or not len(record.after) or not len(record.gaps):
+def _curve_pictures(shown: Shown) -> list[str]:
+    drawable = shown.groups["curve"] & shown.record.least_by_group["mean_burden"].notna()
+    features = drawable.index[drawable].unique("feature")
+    return [
+        svg(partial(plots.draw_curves, shown, name, plots.MOST_SERIES), 3)
+        for name in shown.record.groups
+        if name in features
+    ]
+
+
+def _sensitivity_pictures(sensitivity: Sensitivity | None) -> list[str]:
+    if sensitivity is None or not plots.drawable_ratios(sensitivity).any():
         return []
     height = rows_height(2 * len(sensitivity.definitions))
     return [svg(partial(plots.sensitivity, sensitivity), height)]
 
 
-def _largest(sweep: pd.DataFrame, few: pd.DataFrame) -> pd.DataFrame:
+def _sweep_pictures(sweep: pd.DataFrame | None, shown: Shown) -> list[str]:
     """A sweep's largest groups, as many as one plot can tell apart."""
-    place = sweep["n_affected"].groupby(level="selection").rank(method="first", ascending=False)
-    return privacy.of_groups(sweep[place <= MOST_SERIES], few)
+    if sweep is None:
+        return []
+    table = shown.sweep(relabelled(sweep, sweep.attrs.get("labels", {})))
+    table.attrs = {}
+    sizes = table["n_affected"].fillna(0).groupby(level="selection")
+    largest = sizes.rank(method="first", ascending=False) <= plots.MOST_SERIES
+    return [svg(partial(plots.tradeoff, table[largest]), 3.8)]
 
 
-def _disclosable(shap: ShapTables, smallest: int, whom: str) -> ShapTables:
-    """Only the columns of at least `smallest` people, in an order that they alone decide."""
-    counts = shap.counts[shap.counts["n"] >= smallest]
-    if not (left_out := len(shap.counts) - len(counts)):
-        return shap
-    table, gaps = shap.table[counts.index].sort_index(), counts.index.isin(shap.score_gaps.index)
-    leading = counts.index[gaps & ~counts["small"]]
-    weight = table[leading if len(leading) else counts.index[:1]].abs().max(axis=1)
-    note = f"Not shown: {counted(left_out, 'column')} of fewer than {smallest} {whom}."
-    return replace(
-        shap,
-        table=table.loc[weight.sort_values(ascending=False, kind="stable").index],
-        score_gaps=shap.score_gaps[counts.index[gaps]],
-        counts=counts,
-        notes=(*shap.notes, note),
-    )
-
-
-def _shap_table(shap: ShapTables) -> pd.DataFrame:
-    columns = {}
-    for name, n, small in shap.counts.drop(shap.score_gaps.index[4:]).itertuples():
-        heading = f"{_SHAP_HEADINGS.get(name, name)} (n={n:,}{', small' * small})"
-        show = percent if name == "burden_share" else number
-        columns[heading] = shap.table[name].map(show)
-    return pd.DataFrame(columns)[:25].reset_index()
-
-
-def check_sections(record: Record, sensitivity: Any, shap: Any, sweep: Any) -> None:
-    """Refuse a section for the report that is of the wrong kind, or of another audit."""
-    if shap is not None:
-        check_result("shap", shap, ShapTables, "cfp.shap_context(audit)")
-        _check_origin("shap", shap.origin, record)
-    if sweep is not None:
-        plots.check_sweep(sweep)
-        _check_origin("sweep", sweep.attrs.get("origin"), record)
-    if sensitivity is not None:
-        check_result("sensitivity", sensitivity, Sensitivity, "audit.sensitivity()")
-        _check_origin("sensitivity", sensitivity.origin, record)
-        table, figures = sensitivity.table, ["value_group", "value_other", "p_value"]
-        theirs = table[table.index.get_level_values("definition") == AS_AUDITED]
-        if not np.array_equal(theirs[figures], comparisons(record)[figures], equal_nan=True):
+def _check_details(details: Any) -> None:
+    example = "such as {'Period': 'Third quarter'}"
+    if not isinstance(details, Mapping):
+        raise InputError(f"details is a {type(details).__name__}. Give a dict, {example}.")
+    for name, value in details.items():
+        if not pd.api.types.is_scalar(value) or pd.isna(value):
             raise InputError(
-                "sensitivity is of an audit with other options. Make it from this one."
+                f"details[{name!r}] is {plain(value)!r}. Give text, a number or a date, {example}."
             )
+
+
+def _check_sensitivity(sensitivity: Sensitivity, record: Record) -> None:
+    check_result("sensitivity", sensitivity, Sensitivity, "audit.sensitivity()")
+    _check_origin("sensitivity", sensitivity.origin, record)
+    table, figures = sensitivity.table, ["value_group", "value_other", "p_value"]
+    theirs = table[table.index.get_level_values("definition") == AS_AUDITED]
+    if not np.array_equal(theirs[figures], findings.comparisons(record)[figures], equal_nan=True):
+        raise InputError("sensitivity is of an audit with other options. Make it from this one.")
 
 
 def _check_origin(argument: str, origin: Origin | None, record: Record) -> None:

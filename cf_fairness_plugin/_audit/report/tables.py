@@ -5,38 +5,136 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._audit import words
 from cf_fairness_plugin._audit.record import AuditInfo, Record
+from cf_fairness_plugin._audit.shap_tables import ShapTables
 from cf_fairness_plugin._audit.verdict.findings import comparisons, strongest_first
+from cf_fairness_plugin._audit.withheld import Shown
 from cf_fairness_plugin._core.words import counted, listed, number, percent, whole
 from cf_fairness_plugin._search.recourse import PROVEN_WITHIN
-from cf_fairness_plugin._stats.disparities import UNADJUSTED
+from cf_fairness_plugin._stats.disparities import UNADJUSTED, without_controls
+from cf_fairness_plugin._stats.measures import APPROVAL, AWB, FNR, MEASURES, NO_RECOURSE
 
-# About three printed pages.
+WITHHELD = "*"
+"""Stands in the place of a figure that is withheld. A dash stands where there is no figure."""
+
+# This many pairs of groups fill about three printed pages.
 _MOST_PAIRS = 12
-_MOST_ROWS = 12
+# A list of changes or obstacles, of groups under an action, and of features is cut to these.
+_MOST_ROWS, _MOST_GROUPS, _MOST_FEATURES = 12, 20, 25
+# This many knock-out rules, and this many of SHAP's gaps, fit side by side.
+_RULES_ACROSS, _GAPS_ACROSS = 3, 4
 
 _rough = partial(number, digits=2)
 
 
-def intervals(info: AuditInfo, by_group: pd.DataFrame) -> pd.DataFrame:
+def against_references(shown: Shown) -> pd.DataFrame:
+    """The first page's table, which sets every group against its reference."""
+    record, table = shown.record, shown.record.least_by_group
+    rows, is_reference = _with_references(record), table["is_reference"]
+    columns = {
+        "group": words.group_names(table),
+        words.units(record.info)[1]: table["n_people"].map(whole),
+    }
+    if record.info.first_format > 1 or record.info.measure != AWB.name:
+        figures = {"impact ratio": table["adverse_impact_ratio"].map(words.impact_ratio)}
+        if record.info.group_probabilities:
+            linear = _linear_ratios(record, rows)
+            figures["by the linear estimate"] = [linear.get(key, "") for key in table.index]
+        figures["shortfall"] = (table["shortfall"].round() + 0).map(whole)
+        columns["approved"] = table[APPROVAL.column].map(partial(words.figure, APPROVAL.name))
+        columns |= {name: np.where(is_reference, "", cells) for name, cells in figures.items()}
+    columns["mean burden"] = table["mean_burden"].map(number)
+    results = {key: _result(own) for key, own in rows.groupby("key", sort=False)}
+    columns["against the reference"] = [
+        "the reference" if flag else results.get(key, "not compared")
+        for key, flag in is_reference.items()
+    ]
+    return _marked(pd.DataFrame({name: list(own) for name, own in columns.items()}), shown)
+
+
+def _with_references(record: Record) -> pd.DataFrame:
+    """The comparisons with a reference, each with the `key` of the group that is not one."""
+    table = comparisons(record)
+    table = table[table["group_is_reference"] | table["other_is_reference"]]
+    labels = table["group"].mask(table["group_is_reference"], table["other"])
+    keys = pd.Series(list(zip(table["feature"], labels, strict=True)), table.index, object)
+    return table.assign(key=keys)
+
+
+def _linear_ratios(record: Record, rows: pd.DataFrame) -> dict[Any, str]:
+    """Each probable group's adverse impact ratio by the linear estimate."""
+    rows = without_controls(rows) if record.info.controls else rows
+    rows = rows[rows["measure"] == APPROVAL.name]
+    rows = rows[rows["linear_ratio"] != rows["ratio"]]
+    ratios = rows["linear_ratio"].mask(rows["group_is_reference"], 1 / rows["linear_ratio"])
+    return dict(zip(rows["key"], ratios.map(words.impact_ratio), strict=True))
+
+
+def _result(rows: pd.DataFrame) -> str:
+    """The outcome of one group's comparisons with its reference."""
+    found = rows[rows["significant"]]
+    if sides := set(found["group_worse_off"] != found["group_is_reference"]):
+        side = "both ways" if len(sides) > 1 else "worse off" if sides.pop() else "better off"
+        return f"gap found: {side}"
+    if rows.filter(like="significant").any(axis=None):
+        return "gap found only without controls"
+    if rows.filter(like="open").any(axis=None):
+        return "open gap"
+    if rows["small"].all():
+        return "too few to test"
+    return "no gap seen" if _tested(rows).any() else "could not be tested"
+
+
+def groups(shown: Shown, by_group: pd.DataFrame, *, added: bool = False) -> pd.DataFrame:
+    """Each group's counts and burdens. The first page has its approvals."""
+    table = words.group_table(shown.record.info, by_group, added)
+    return _marked(table.drop(columns=["approved", "impact ratio"], errors="ignore"), shown)
+
+
+def intervals(shown: Shown) -> pd.DataFrame:
     """How far sampling, and then the search, could move each group's figures."""
+    info, by_group = shown.record.info, shown.record.least_by_group
     measure, name = info.measure, words.measure_name(info.measure)
     proven = by_group[[f"{measure}_min", f"{measure}_max"]].set_axis(["low", "high"], axis=1)
-    columns = {"approved": words.spans(by_group, "approval_rate_", percent)}
-    if measure == "awb":
-        columns["wrongly rejected"] = words.spans(by_group, "fnr_", percent)
+    columns = {"approved": words.spans(by_group, f"{APPROVAL.column}_", percent)}
+    if measure == AWB.name:
+        columns[f"wrongly {words.rejected(info)}"] = words.spans(
+            by_group, f"{FNR.column}_", percent
+        )
     columns |= {
-        "no recourse": words.spans(by_group, "no_recourse_rate_", percent),
+        "no recourse": words.spans(by_group, f"{NO_RECOURSE.column}_", percent),
         "mean burden": words.spans(by_group, "mean_burden_", _rough),
         name: words.spans(by_group, f"{measure}_", _rough),
     }
     if (proven["low"] < (1 - PROVEN_WITHIN) * proven["high"]).any():
         columns[f"{name} under any search"] = words.spans(proven, "")
     known = {name: cells for name, cells in columns.items() if set(cells) != {"-"}}
-    return pd.DataFrame({"group": words.group_names(by_group), **known})
+    return _marked(pd.DataFrame({"group": words.group_names(by_group), **known}), shown)
+
+
+def _marked(table: pd.DataFrame, shown: Shown) -> pd.DataFrame:
+    """A table with a row for each group, in which the withheld groups' dashes are `WITHHELD`."""
+    is_withheld = ~shown.groups["served"].to_numpy()
+    return table.mask((table == "-").to_numpy() & is_withheld[:, None], WITHHELD)
+
+
+def knockouts(shown: Shown) -> list[pd.DataFrame]:
+    """Tables with a row for each group, and two columns for each of a few knock-out rules."""
+    table, names, parts = shown.record.knockouts, list(shown.record.info.knockouts), []
+    for first in range(0, len(names), _RULES_ACROSS):
+        columns = [("group", words.group_names(shown.record.least_by_group))]
+        for name in names[first : first + _RULES_ACROSS]:
+            own = table[table.index.get_level_values("rule") == name]
+            counts = zip(own["n_declined"], own["share"], strict=True)
+            cells = ["-" if pd.isna(n) else f"{whole(n)} ({share:.1%})" for n, share in counts]
+            columns += [(name, cells), ("by it alone", [whole(n) for n in own["n_only"]])]
+        headings, cells = zip(*columns, strict=True)
+        parts.append(_marked(pd.DataFrame(zip(*cells, strict=True), columns=headings), shown))
+    return parts
 
 
 def pairs(record: Record) -> dict[str, Any]:
@@ -52,57 +150,68 @@ def pairs(record: Record) -> dict[str, Any]:
 
 
 def _pair(info: AuditInfo, rows: pd.DataFrame) -> pd.DataFrame:
-    """The measures that were tested. The group that is approved less often comes first."""
-    feature, *labels = rows.iloc[0][["feature", "group", "other"]]
-    one, other = (words.group_name(feature, label) for label in labels)
-    turned = bool((rows["difference"][rows["measure"] == "approval_rate"] > 0).any())
+    """The measures that were tested. A reference comes second, or else the more approved group."""
+    first = rows.iloc[0]
+    one, other = (words.group_name(first["feature"], first[side]) for side in ("group", "other"))
+    turned = bool((rows["difference"][rows["measure"] == APPROVAL.name] > 0).any())
+    turned = first["group_is_reference"] or (turned and not first["other_is_reference"])
+    has_two_estimates = (rows["linear_difference"] - rows["difference"]).abs().max() > 0
     lines = []
     for row in rows[_tested(rows)].to_dict("records"):
-        name = words.figure_name(row["measure"])
         for prefix in ("", UNADJUSTED) if info.controls else ("",):
             own = {n.removeprefix(prefix): v for n, v in row.items() if n.startswith(prefix)}
-            verdict = "not tested" if pd.isna(own["p_value"]) else "none"
+            cells = _figures(info, row["measure"], own, turned, has_two_estimates)
+            verdict = "open" if own["open"] else "none"
             if own["significant"]:
                 verdict = f"{one if own['group_worse_off'] else other} fares worse"
-            heading = "\N{EM SPACE}without controls" if prefix else name
-            lines.append((heading, *_figures(row["measure"], own, turned), verdict))
+            elif own["small"] or (pd.isna(own["p_value"]) and not own.get("withheld")):
+                verdict = "not tested"
+            if own.get("withheld"):
+                cells = [WITHHELD] * len(cells)
+            heading = (
+                "\N{EM SPACE}without controls" if prefix else words.figure_name(row["measure"])
+            )
+            lines.append((heading, *cells, verdict))
     names = (other, one) if turned else (one, other)
     interval = f"difference ({info.confidence * 100:g}% interval)"
     return pd.DataFrame(lines, columns=["", *names, interval, "ratio", "p", "finding"])
 
 
-def _figures(measure: str, row: dict[str, Any], turned: bool) -> tuple[str, ...]:
+def _figures(
+    info: AuditInfo, measure: str, row: dict[str, Any], turned: bool, has_two_estimates: bool
+) -> list[str]:
     """Both values, their difference and ratio, and p."""
-    first, second, gap, low, high = (
-        row[name] for name in ("value_group", "value_other", "difference", "low", "high")
+    first, second = (row["value_group"], row["value_other"])[:: -1 if turned else 1]
+    gaps = np.array([row[name] for name in ("difference", "linear_difference", "low", "high")])
+    gap, linear, low, high = (
+        f"{round(100 * v, 1) + 0:.1f}" if MEASURES[measure].is_rate else _rough(v)
+        for v in (-gaps[[0, 1, 3, 2]] if turned else gaps)
     )
-    if turned:
-        first, second, gap, low, high = second, first, -gap, -high, -low
-    gap_text, low_text, high_text = (
-        f"{round(100 * v, 1) + 0:.1f}" if measure in words.RATES else _rough(v)
-        for v in (gap, low, high)
-    )
-    has_ratio = second > 0 and first >= 0
-    return (
+    difference = f"{gap}{f' or {linear}' * bool(has_two_estimates and pd.notna(gaps[1]))}"
+    difference += f" ({low} to {high})" * bool(pd.notna(gaps[2]))
+    ratio = first / second if second > 0 and first >= 0 else np.nan
+    write_ratio = words.impact_ratio if measure == APPROVAL.name else "{:.2f}".format
+    return [
         words.figure(measure, first),
         words.figure(measure, second),
-        "-" if pd.isna(gap) else f"{gap_text} ({low_text} to {high_text})",
-        f"{first / second:.{2 if first < 10 * second else 0}f}" if has_ratio else "-",
-        "< 0.001" if row["p_value"] < 0.001 else _rough(row["p_value"]),
-    )
+        "-" if pd.isna(gaps[0]) else difference,
+        "-" if pd.isna(ratio) else write_ratio(ratio),
+        words.p_value(row["p_value"], info.confidence, ""),
+    ]
 
 
 def _tested(table: pd.DataFrame) -> pd.Series:
-    return table.filter(regex="p_value$").notna().any(axis=1)
+    """Which comparisons were tested, with or without controls, even if their p is withheld."""
+    withheld = table.get("withheld", False) & ~table["small"]
+    return table.filter(regex="p_value$").notna().any(axis=1) | withheld
 
 
-def changes(record: Record, smallest: int) -> pd.DataFrame:
-    """The changes that carry the most burden, of those asked of at least `smallest` people."""
-    table = record.common_changes
-    table = table[table["n_people"] >= smallest][:_MOST_ROWS]
+def changes(record: Record) -> pd.DataFrame:
+    """The changes that carry the most burden."""
+    table = record.common_changes[:_MOST_ROWS]
     columns = {
         "change": words.changes(table),
-        f"{words.units(record.info)[1]} asked": [whole(count) for count in table["n_people"]],
+        f"{words.units(record.info)[1]} asked": [_or_withheld(whole, n) for n in table["n_people"]],
         "share of all burden": [percent(share) for share in table["burden_share"]],
     }
     return pd.DataFrame(columns)
@@ -114,7 +223,63 @@ def obstacles(record: Record) -> pd.DataFrame:
     rows = list(counts[:_MOST_ROWS].items())
     if len(rest := counts[_MOST_ROWS:]):
         rows.append((counted(len(rest), "other set of rules", "other sets of rules"), rest.sum()))
-    return pd.DataFrame(rows, columns=["what stands in the way", words.units(record.info)[1]])
+    columns = ["what stands in the way", words.units(record.info)[1]]
+    return pd.DataFrame([(rules, whole(count)) for rules, count in rows], columns=columns)
+
+
+def subgroups(info: AuditInfo, summary: pd.DataFrame) -> pd.DataFrame:
+    """Each subgroup's description and mean burden."""
+    name, heading = "subgroup", "who they are, and what they would change"
+    if info.share == "actions":
+        name, heading = "action", "what, and who takes it"
+    burdens = [_or_withheld(number, burden) for burden in summary["mean_burden"]]
+    return pd.DataFrame(
+        {name: summary.index, heading: summary["description"], "mean burden": burdens}
+    )
+
+
+def action_effects(record: Record) -> pd.DataFrame:
+    """A row for each of the groups with the most affected, and a column for each action."""
+    table = record.action_effects.query("n_affected > 0").reset_index()
+    if table.empty:
+        return pd.DataFrame()
+    first, rejected = (
+        table[table["subgroup"] == table["subgroup"].iloc[0]],
+        words.rejected(record.info),
+    )
+    columns = {
+        "group": list(map(words.group_name, first["feature"], first["group"])),
+        rejected: first["n_affected"].to_numpy(),
+    }
+    for at, own in table.groupby("subgroup"):
+        columns[f"action {at}"] = [_effect(row) for row in own.itertuples()]
+    largest = pd.DataFrame(columns).nlargest(_MOST_GROUPS, rejected).sort_index()
+    return largest.assign(**{rejected: largest[rejected].map(whole)})
+
+
+def _effect(row: Any) -> str:
+    if pd.isna(row.n_works):
+        return "-"
+    burden = "" if pd.isna(row.mean_burden) else f" at {_rough(row.mean_burden)}"
+    return f"{whole(row.n_works)} ({percent(row.share)}){burden}"
+
+
+def _or_withheld(write: Any, value: float) -> str:
+    return WITHHELD if pd.isna(value) else str(write(value))
+
+
+def shap(tables: ShapTables, info: AuditInfo) -> pd.DataFrame:
+    """Each leading feature's part in the rejections, the recourse and the first few gaps."""
+    headings = {
+        "rejection": f"why {words.rejected(info)}",
+        "recourse": "work of the change",
+        "burden_share": "share of burden",
+    }
+    columns = {}
+    for name, n, small in tables.counts.drop(tables.score_gaps.index[_GAPS_ACROSS:]).itertuples():
+        heading = f"{headings.get(name, name)} (n={whole(n)}{', small' * small})"
+        columns[heading] = tables.table[name].map(percent if name == "burden_share" else number)
+    return pd.DataFrame(columns)[:_MOST_FEATURES].reset_index()
 
 
 def rules(info: AuditInfo) -> str:

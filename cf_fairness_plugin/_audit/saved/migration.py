@@ -16,7 +16,6 @@ from cf_fairness_plugin._advice.common_changes import common_changes
 from cf_fairness_plugin._audit.knockouts import no_knockouts
 from cf_fairness_plugin._audit.record import AuditInfo, Record, row_tables, special_values
 from cf_fairness_plugin._audit.subgroups.actions import no_actions
-from cf_fairness_plugin._audit.withheld import repeats
 from cf_fairness_plugin._core.arrays import IntArray
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._stats import disparities
@@ -39,6 +38,7 @@ def migrated(info: Info, tables: Tables, version: int) -> Record:
     for step in (_to_version_2, _to_version_3)[int(version) - 1 :]:
         new_info, new_tables = step(info, tables)
         info, tables = info | new_info, tables | new_tables
+    tables.pop("repeats", None)
     return Record(info=AuditInfo(**info), **tables)
 
 
@@ -54,13 +54,18 @@ def _to_version_3(info: Info, tables: Tables) -> tuple[Info, Tables]:
         "sample_weight": None,
         "group_probabilities": {},
         "labels": {},
+        "flags": [],
         "date": None,
         "n_labelled_rejected": None,
     }
+    changes = tables["common_changes"]
+    most_rows = tables["repeats"]["rows"].max() if info["person_id"] else 1
     new_tables = {
         "knockouts": no_knockouts(),
         "outcomes": pd.DataFrame({"outcome": [info["favorable_label"]] * len(served)}, served),
         **row_tables(sample),
+        # Whose rows these were was not saved, so each may be of a person with the most rows.
+        "common_changes": changes.assign(n_effective=changes["n_people"] / most_rows),
         **_with_references(info, tables, sample),
     }
     return new_info, new_tables
@@ -102,7 +107,7 @@ def _to_version_2(info: Info, tables: Tables) -> tuple[Info, Tables]:
         "controls": [],
     }
     info, people, level = info | new_info, tables["people"], info["measure"]
-    new = no_actions() | {"special_values": special_values({}), "repeats": repeats(None)}
+    new = no_actions() | {"special_values": special_values({})}
     for prefix in ("", "least_"):
         sample = _sample(info, tables, prefix)
         gaps, new["disparities"] = disparities.compare_groups(sample)
@@ -129,7 +134,8 @@ def _to_version_2(info: Info, tables: Tables) -> tuple[Info, Tables]:
     # A selection's file does not hold the advice at the least burden.
     known = slice(None if info["objective"] == "burden" and info["alpha"] == 1 else 0)
     before, parts = (tables[name][found].iloc[known] for name in ("before", "feature_burden"))
-    new["common_changes"] = common_changes(before, tables["after"].iloc[known], parts, None, {})
+    after, rows = tables["after"].iloc[known], {"weight": 1.0, "person": range(len(before))}
+    new["common_changes"] = common_changes(before, after, parts, None, {}, pd.DataFrame(rows))
     return new_info, new
 
 

@@ -22,15 +22,20 @@ _EFFECTS = {
 
 
 def tables(
-    changes: Sequence[tuple[Any, ...]], effects: Sequence[tuple[Any, ...]]
+    changes: Sequence[tuple[Any, ...]],
+    effects: Sequence[tuple[Any, ...]],
+    *,
+    expected: bool = False,
 ) -> dict[str, pd.DataFrame]:
     """A record's `actions` and `action_effects`, from rows that start with their index.
 
     A change's `code` is its `value` as the search knows it: a number, or a label's position.
+    The counts of probable groups are `expected` numbers, and so not whole.
     """
+    types = dict.fromkeys(_EFFECTS, "float64") if expected else _EFFECTS
     return {
         "actions": _frame(changes, ["subgroup", "feature"], _CHANGES),
-        "action_effects": _frame(effects, ["subgroup", "feature", "group"], _EFFECTS),
+        "action_effects": _frame(effects, ["subgroup", "feature", "group"], types),
     }
 
 

@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._audit.subgroups.discretion import (
-    Discretion,
-    is_one_members,
-    of_enough_people,
-)
+from cf_fairness_plugin._audit.subgroups import tables, words
 from cf_fairness_plugin._audit.tables import AuditTables
-from cf_fairness_plugin._audit.words import group_name, units
+from cf_fairness_plugin._audit.withheld import Shown, Values
+from cf_fairness_plugin._audit.words import group_name, rejected, units
 from cf_fairness_plugin._core import plotting as style
 from cf_fairness_plugin._core.checks import check_whole
+from cf_fairness_plugin._core.words import whole
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,19 +38,18 @@ def subgroup_sizes(
     ax
         The axes to draw on. By default, new ones.
     """
-    shown = _largest(audit, largest, min_size)
-    ax = style.axes(ax, style.rows_height(len(shown) + 1))
-    rest = audit.people["subgroup"].count() - shown["size"].sum()
-    shared = "action" if audit.info.share == "actions" else "counterfactual"
-    names = [
-        f"{at}: {words.split('; ')[0]}".removesuffix(": ") for at, words in shown["make_up"].items()
-    ]
-    bars = ax.barh(range(len(shown)), shown["size"], **style.bar(0))
-    ax.bar_label(bars, padding=3)
+    shown = _shown(audit, largest, min_size)
+    info, sizes = shown.record.info, shown.subgroups["size"].dropna()
+    make_up = words.summary(shown, tables.profiles(shown.record, shown.subgroups.index))["make_up"]
+    ax = style.axes(ax, style.rows_height(len(sizes) + 1))
+    rest = shown.record.people["subgroup"].count() - sizes.sum() if shown.totals else 0
+    names = [f"{at}: {make_up[at].split('; ')[0]}".removesuffix(": ") for at in sizes.index]
+    ax.bar_label(ax.barh(range(len(sizes)), sizes, **style.bar(0)), padding=3)
     if rest:
-        ax.bar_label(ax.barh([len(shown)], [rest], **style.bar(6)), padding=3)
+        ax.bar_label(ax.barh([len(sizes)], [rest], **style.bar(6)), padding=3)
     style.name_rows(ax, [*names, *(["all others"] if rest else [])])
-    ax.set_xlabel(f"{units(audit.info)[1]} that share the {shared}")
+    shared = "action" if info.share == "actions" else "counterfactual"
+    ax.set_xlabel(f"{units(info)[1]} that share the {shared}")
     return ax
 
 
@@ -72,19 +69,24 @@ def subgroup_burdens(
     ax
         The axes to draw on. By default, new ones.
     """
-    shown = _largest(audit, largest, min_size)
-    ax = style.axes(ax, style.rows_height(len(shown)))
-    handles = [ax.barh(range(len(shown)), shown["mean_burden"], color="#c8c8c8")]
-    table = of_enough_people(audit.subgroups_against_groups, audit._record, min_size)
-    table = table[table["subgroup"].isin(shown.index)]
+    return draw_burdens(_shown(audit, largest, min_size), ax=ax)
+
+
+def draw_burdens(shown: Shown, *, ax: Axes | None) -> Axes:
+    subgroups = shown.subgroups.dropna(subset="mean_burden")
+    ax = style.axes(ax, style.rows_height(len(subgroups)))
+    handles = [ax.barh(range(len(subgroups)), subgroups["mean_burden"], color="#c8c8c8")]
+    table = tables.against_groups(shown.record, subgroups.index).dropna().reset_index()
     labels = ["subgroup"]
     for series, (key, own) in enumerate(_largest_groups(table, "n")):
-        rows = shown.index.get_indexer(own["subgroup"])
+        rows = subgroups.index.get_indexer(own["subgroup"])
         look = style.line(series) | {"linestyle": "none", "markeredgecolor": "black"}
         handles += ax.plot(own["group_burden"], rows, **look)  # type: ignore[arg-type]
         labels.append(f"all with {group_name(*key)}")
-    style.legend(ax, handles if len(shown) else [], labels)
-    style.name_rows(ax, (f"subgroup {at} (n={size:,})" for at, size in shown["size"].items()))
+    style.legend(ax, handles if len(subgroups) else [], labels)
+    style.name_rows(
+        ax, (f"subgroup {at}{_of_size(size)}" for at, size in subgroups["size"].items())
+    )
     ax.set_xlabel("mean burden in this selection")
     return ax
 
@@ -99,9 +101,8 @@ def subgroup_profiles(
 ) -> Axes:
     """What sets the largest subgroups apart (the paper's figures 4 and 5).
 
-    A cell names the commonest label, or the median: where few people have that value, as the round
-    numbers around it. A label that may be one person's is not named. A cell is darker the more it
-    differs from all affected people.
+    A cell names the commonest label or the median. A value that fewer than ten of the affected
+    have is never written. A cell is darker the more it differs from all affected people.
 
     Parameters
     ----------
@@ -115,31 +116,51 @@ def subgroup_profiles(
         The axes to draw on. By default, new ones.
     """
     check_whole("features", features, 1)
-    shown = _largest(audit, largest, min_size)
-    table = audit.subgroup_profiles.reset_index()
-    table = table[table["subgroup"].isin(shown.index)].assign(depth=lambda t: t["contrast"].abs())
-    table["lone"] = is_one_members(audit._record, table, table["subgroup"].map(shown["size"]))
-    discreet = Discretion.of(audit._record)
+    shown = _shown(audit, largest, min_size)
+    profiles = tables.profiles(shown.record, shown.subgroups.index)
+    return draw_profiles(shown, profiles, features, ax=ax)
+
+
+def draw_profiles(shown: Shown, profiles: pd.DataFrame, features: int, *, ax: Axes | None) -> Axes:
+    # A share within a subgroup would tell its size, so where sizes are withheld nothing is drawn.
+    sizes = shown.subgroups["size"].dropna()
+    sizes = sizes[sizes.index.isin(profiles.index.unique("subgroup"))]
+    table = profiles.reset_index()
+    table = table[table["subgroup"].isin(sizes.index)].assign(depth=lambda t: t["contrast"].abs())
     names = table.groupby("feature", sort=False)["depth"].max().nlargest(features).index
-    ax = style.axes(ax, style.rows_height(len(names)) + 0.4)
-    room = max(_CHARACTERS_ACROSS // max(len(shown), 1) - len(" (100%)"), 10)
-    for cell in table[table["feature"].isin(names)].itertuples():
-        x, y = shown.index.get_loc(cell.subgroup), names.get_loc(cell.feature)
-        depth = min(np.nan_to_num(cell.depth), 1)
-        ax.barh(y, 0.97, 0.92, x - 0.485, color=style.line(0)["color"], alpha=0.04 + 0.5 * depth)
-        if np.isnan(cell.share):
-            words = "\N{EN DASH}".join(discreet.ends(cell.feature, cell.typical))
-        elif cell.lone:
-            words = "withheld" if cell.share == 1 or audit.info.person_id else "all differ"
-        else:
-            words = f"{style.printable(cell.typical, room)} ({cell.share:.0%})"
-        ax.text(x, y, words, ha="center", va="center", size=7.5, parse_math=False)
-    style.name_rows(ax, names)
-    ax.set_xticks(range(len(shown)), [f"{at}\n(n={size:,})" for at, size in shown["size"].items()])
-    ax.set(xlabel="subgroup (darker: further from all who were rejected)")
-    ax.set_xlim(-0.5, max(len(shown), 1) - 0.5)
-    ax.grid(visible=False)
+    table = table[table["feature"].isin(names)]
+    ax, values = style.axes(ax, style.rows_height(len(names)) + 0.4), Values(shown.record)
+    room = max(_CHARACTERS_ACROSS // max(len(sizes), 1) - len(" (100%)"), 10)
+    x, y = sizes.index.get_indexer(table["subgroup"]), names.get_indexer(table["feature"])
+    # The shade is rounded, since it would otherwise give an exact median.
+    shades = np.zeros((len(names), len(sizes)))
+    shades[y, x] = table["depth"].fillna(0).clip(upper=1).round(1)
+    if shades.size:
+        look: Any = {"cmap": "Blues", "vmin": -0.1, "vmax": 2, "edgecolors": "white"}
+        ax.pcolormesh(shades, shading="flat", linewidth=2, **look)
+    for column, row, cell in zip(x, y, table.itertuples(), strict=True):
+        text = _typical(cell, values, room)
+        ax.text(column + 0.5, row + 0.5, text, ha="center", va="center", size=8, parse_math=False)
+    ax.set_yticks(np.arange(len(names)) + 0.5, map(style.printable, names), parse_math=False)
+    ax.set_xticks(np.arange(len(sizes)) + 0.5, [f"{at}{_of_size(n)}" for at, n in sizes.items()])
+    ax.set(xlim=(0, max(len(sizes), 1)), ylim=(max(len(names), 1), 0))
+    ax.set_xlabel(
+        f"subgroup (darker: further from all who were {rejected(shown.record.info)})",
+        parse_math=False,
+    )
     return ax
+
+
+def _typical(cell: Any, values: Values, room: int) -> str:
+    """The words in one cell of the profiles."""
+    if pd.isna(cell.typical):
+        return "-"
+    if np.isnan(cell.share):
+        side = "higher" if cell.contrast > 0 else "lower" if cell.contrast < 0 else "typical"
+        return values.number(cell.feature, cell.typical) or side
+    if values.is_rare(cell.feature, cell.typical):
+        return "withheld"
+    return f"{style.printable(cell.typical, room)} ({cell.share:.0%})"
 
 
 def action_effects(
@@ -158,21 +179,32 @@ def action_effects(
     ax
         The axes to draw on. By default, new ones.
     """
-    shown = _largest(audit, largest, min_size)
+    shown = _shown(audit, largest, min_size)
     if audit.info.share != "actions":
         raise InputError(
             "audit has no shared actions. Give audit.select(share='actions', max_subgroups=5)."
         )
-    table = of_enough_people(audit.action_effects, audit._record, min_size)
-    groups = _largest_groups(table[table["subgroup"].isin(shown.index)], "n_affected")
-    ax = style.axes(ax, style.rows_height(len(shown) * (len(groups) + 1) // 2))
-    shares = np.reshape([100 * own["share"] for _, own in groups], (len(groups), len(shown)))
+    return draw_action_effects(shown, ax=ax)
+
+
+def draw_action_effects(shown: Shown, *, ax: Axes | None) -> Axes:
+    actions, table = shown.subgroups.index, shown.record.action_effects.reset_index()
+    groups = _largest_groups(table[table["subgroup"].isin(actions)], "n_affected")
+    ax = style.axes(ax, style.rows_height(len(actions) * (len(groups) + 1) // 2))
+    shares = np.reshape([100 * own["share"] for _, own in groups], (len(groups), len(actions)))
     bars, _ = style.clustered(ax, shares.T, horizontal=True)
-    labels = (f"{group_name(*key)} (n={own['n_affected'].iloc[0]:,})" for key, own in groups)
+    labels = (group_name(*key) + _of_size(own["n_affected"].iloc[0]) for key, own in groups)
     style.legend(ax, bars, labels)
-    style.name_rows(ax, (f"action {at}" for at in shown.index))
-    ax.set(xlabel="% of the group's rejected for whom it works", xlim=(0, 100))
+    style.name_rows(ax, (f"action {at}" for at in actions))
+    ax.set_xlim(0, 100)
+    ax.set_xlabel(
+        f"% of the group's {rejected(shown.record.info)} for whom it works", parse_math=False
+    )
     return ax
+
+
+def _of_size(size: float) -> str:
+    return "" if pd.isna(size) else f" (n={whole(size)})"
 
 
 def _largest_groups(table: pd.DataFrame, count: str) -> list[tuple[Any, pd.DataFrame]]:
@@ -182,9 +214,8 @@ def _largest_groups(table: pd.DataFrame, count: str) -> list[tuple[Any, pd.DataF
     return [groups[at] for at in np.sort(ranked[:_MOST_GROUPS])]
 
 
-def _largest(audit: AuditTables, count: int, min_size: int) -> pd.DataFrame:
+def _shown(audit: AuditTables, largest: int, min_size: int) -> Shown:
     style.check_result("audit", audit, AuditTables, "cfp.audit(...)")
-    check_whole("largest", count, 1)
+    check_whole("largest", largest, 1)
     check_whole("min_size", min_size, 1)
-    table = audit.subgroups
-    return table[table["size"] >= min_size][:count]
+    return audit._shown(min_size, largest)

@@ -1,6 +1,7 @@
 """Describe those who share a counterfactual or an action (Kuratomi et al. 2025, 5.2.4 and 5.3).
 
-The optimiser chose these subgroups, so nothing here is tested for significance.
+The optimiser chose these subgroups, so nothing here is tested for significance. Means, medians and
+shares use the sample weights, while sizes count people.
 """
 
 from __future__ import annotations
@@ -9,23 +10,51 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from cf_fairness_plugin._audit.record import Record
-from cf_fairness_plugin._core.arrays import BoolArray, IntArray
+from cf_fairness_plugin._audit.record import Record, affected_groups
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._core.groups import key_index
 from cf_fairness_plugin._table.sensitive import MISSING_GROUP
 
 
-def members(record: Record) -> tuple[BoolArray, pd.Series]:
-    """Who is in a subgroup, and those people's subgroups, by position."""
-    subgroup = record.people["subgroup"].reset_index(drop=True)
-    return subgroup.notna().to_numpy(), subgroup.dropna().astype("int64").reset_index(drop=True)
+def members(record: Record, subgroups: pd.Index | None = None) -> pd.DataFrame:
+    """The `subgroup` and `weight` of everyone in these subgroups, or in any.
+
+    The index is their position in `people`.
+    """
+    subgroup = record.people["subgroup"].reset_index(drop=True).dropna().astype("int64")
+    if subgroups is not None:
+        subgroup = subgroup[subgroup.isin(subgroups)]
+    return pd.DataFrame({"subgroup": subgroup, "weight": record.rows["weight"][subgroup.index]})
+
+
+def of_members(values: pd.Series, members: pd.DataFrame) -> pd.Series:
+    """The members' entries of a column that has one for each of `people`."""
+    return values.iloc[members.index].set_axis(members.index)
+
+
+def weighted_mean(values: pd.Series, members: pd.DataFrame) -> pd.Series:
+    """Each subgroup's mean of a column that has a value for each of `people`."""
+    weight, subgroup = members["weight"], members["subgroup"]
+    total = (of_members(values, members) * weight).groupby(subgroup).sum()
+    return total / weight.groupby(subgroup).sum()
+
+
+def sizes_and_burdens(record: Record) -> pd.DataFrame:
+    """Each subgroup's `size` and `mean_burden`, the largest first."""
+    own = members(record)
+    columns = {
+        "size": own.groupby("subgroup").size(),
+        "mean_burden": weighted_mean(record.people["burden"], own),
+    }
+    return pd.DataFrame(columns)
 
 
 def first_members(record: Record) -> IntArray:
     """The position in `people` of one member of each subgroup."""
-    inside, subgroup = members(record)
-    return np.flatnonzero(inside)[np.unique(subgroup, return_index=True)[1]]
+    subgroup = members(record)["subgroup"]
+    return np.array(subgroup.drop_duplicates().sort_values().index, dtype=np.intp)
 
 
 def shared_counterfactuals(record: Record, frame: pd.DataFrame) -> pd.DataFrame:
@@ -46,53 +75,93 @@ def shared_counterfactuals(record: Record, frame: pd.DataFrame) -> pd.DataFrame:
     return frame.iloc[row[first]].set_axis(index)
 
 
-def profiles(record: Record) -> pd.DataFrame:
-    """What is typical of each subgroup in each feature, beside all affected people."""
-    inside, subgroup = members(record)
-    after, parts = shared_counterfactuals(record, record.after), []
-    for name in record.before:
-        everyone = record.before[name]
-        values = everyone[inside].reset_index(drop=True)
-        part = pd.DataFrame(index=after.index)
-        if everyone.dtype.kind == "f":
-            by_subgroup, middle = values.groupby(subgroup), everyone.median()
-            part["typical"] = by_subgroup.median().astype(object)
-            part["low"], part["high"] = by_subgroup.quantile(0.25), by_subgroup.quantile(0.75)
-            part["share"] = np.nan
-            known = np.sort(everyone.dropna())
-            spread = np.nan_to_num(known.std()) if len(known) else 0
-            part["contrast"] = (by_subgroup.median() - middle) / (2 * spread or 1)
-        else:
-            counts = values.groupby([subgroup, values.fillna(MISSING_GROUP).rename("value")]).size()
-            top = counts.sort_values(ascending=False, kind="stable").reset_index(name="count")
-            top = top.drop_duplicates("subgroup").set_index("subgroup")
-            part["typical"], part["low"], part["high"] = top["value"].astype(object), np.nan, np.nan
-            part["share"] = top["count"] / subgroup.value_counts()
-            overall = everyone.fillna(MISSING_GROUP).value_counts(normalize=True)
-            part["contrast"] = part["share"] - part["typical"].map(overall).astype(float)
-        burden = record.feature_burden[name][inside].reset_index(drop=True)
-        part["target"], part["burden"] = after[name].astype(object), burden.groupby(subgroup).mean()
+def profiles(record: Record, subgroups: pd.Index) -> pd.DataFrame:
+    """What is typical of these subgroups in each feature, beside all affected people."""
+    own, parts = members(record, subgroups), []
+    everyone = pd.DataFrame({"subgroup": 0, "weight": record.rows["weight"][: len(record.people)]})
+    after = shared_counterfactuals(record, record.after).loc[subgroups]
+    for name, column in record.before.items():
+        typical = _typical_number if column.dtype.kind == "f" else _typical_label
+        part = pd.DataFrame(typical(column, own, everyone), after.index)
+        part["typical"], part["target"] = part["typical"].astype(object), after[name].astype(object)
+        part["burden"] = weighted_mean(record.feature_burden[name], own)
         parts.append(part.assign(feature=name))
     table = pd.concat(parts).sort_index(kind="stable")
     return table.set_index("feature", append=True)
 
 
-def against_groups(record: Record) -> pd.DataFrame:
-    """Each subgroup's mean burden beside that of each group it draws on, in one selection."""
-    inside, subgroup = members(record)
-    burden = record.people["burden"][inside].reset_index(drop=True)
-    member = record.groups.to_numpy()[inside]
-    pairs = np.column_stack([np.repeat(subgroup.to_numpy(), member.shape[1]), member.ravel()])
-    pairs, counts = np.unique(pairs, axis=0, return_counts=True)
-    own = burden.groupby(subgroup).mean().loc[pairs[:, 0]].to_numpy()
-    theirs = record.by_group["mean_burden"].to_numpy()[pairs[:, 1]]
-    groups = record.by_group.index.tolist()
-    keys = [(at, *groups[group]) for at, group in pairs.tolist()]
+def _typical_number(
+    column: pd.Series, own: pd.DataFrame, everyone: pd.DataFrame
+) -> dict[str, pd.Series | float]:
+    low, median, high = _quartiles(column, own)
+    known = everyone[column.notna().to_numpy()]
+    middle = _quartiles(column, known)[1].max()
+    variance = weighted_mean((column - weighted_mean(column, known).max()) ** 2, known).max()
+    contrast = (median - middle) / (2 * np.sqrt(np.nan_to_num(variance)) or 1)
+    return {"typical": median, "low": low, "high": high, "share": np.nan, "contrast": contrast}
+
+
+def _typical_label(
+    column: pd.Series, own: pd.DataFrame, everyone: pd.DataFrame
+) -> dict[str, pd.Series | float]:
+    def shares(people: pd.DataFrame) -> pd.Series:
+        label = of_members(column, people).fillna(MISSING_GROUP).rename("label")
+        weight = people["weight"].groupby([people["subgroup"], label]).sum()
+        return (weight / weight.groupby(level="subgroup").transform("sum")).round(12)
+
+    top = shares(own).sort_values(ascending=False, kind="stable").reset_index(name="share")
+    top = top.drop_duplicates("subgroup").set_index("subgroup")
+    overall = top["label"].map(shares(everyone).droplevel("subgroup")).astype(float)
+    ends = {"low": np.nan, "high": np.nan}
+    return {
+        "typical": top["label"],
+        **ends,
+        "share": top["share"],
+        "contrast": top["share"] - overall,
+    }
+
+
+def _quartiles(column: pd.Series, members: pd.DataFrame) -> list[pd.Series]:
+    """Each subgroup's three weighted quartiles. One that falls between two values is their mean."""
+    values = of_members(column, members).to_numpy()
+    subgroup, weight = members["subgroup"].to_numpy(), members["weight"].to_numpy()
+    known = np.flatnonzero(~np.isnan(values) & (weight > 0))
+    order = known[np.lexsort((values[known], subgroup[known]))]
+    numbers, first = np.unique(subgroup[order], return_index=True)
+    values, passed = values[order], np.append(0, weight[order].cumsum())
+    edges = passed[np.append(first, len(order))]
+    total = np.diff(edges)
+
+    def value_at(share: float) -> FloatArray:
+        return values[np.searchsorted(passed, edges[:-1] + share * total).clip(1) - 1]
+
+    return [
+        pd.Series((value_at(share - 1e-9) + value_at(share + 1e-9)) / 2, numbers)
+        for share in (0.25, 0.5, 0.75)
+    ]
+
+
+def against_groups(record: Record, subgroups: pd.Index | None = None) -> pd.DataFrame:
+    """Each subgroup's mean burden beside that of each group it draws on, in one selection.
+
+    `n` members are in the group. For a probable group that is their expected number.
+    """
+    own, groups = members(record, subgroups), affected_groups(record).unweighted
+    shape = (own["subgroup"].to_numpy().max(initial=0) + 1, len(record.people))
+    belongs = sparse.csr_array((np.ones(len(own)), (own["subgroup"], own.index)), shape)
+    # Intersections follow the sensitive features' own groups, and are left out.
+    sensitive = record.by_group.index.isin(record.groups.columns, level="feature").sum()
+    counts = sparse.coo_array(belongs @ groups.matrix[:, :sensitive])
+    order = np.lexsort((counts.col, counts.row))
+    subgroup, group, n = counts.row[order], counts.col[order], counts.data[order]
+    ours = weighted_mean(record.people["burden"], own).loc[subgroup].to_numpy()
+    theirs = record.by_group["mean_burden"].to_numpy()[group]
+    keys = [(at, *groups.keys[of]) for at, of in zip(subgroup.tolist(), group, strict=True)]
     columns = {
-        "n": counts,
-        "subgroup_burden": own,
+        "n": n if groups.probable else n.astype(np.int64),
+        "subgroup_burden": ours,
         "group_burden": theirs,
-        "difference": own - theirs,
+        "difference": ours - theirs,
     }
     return pd.DataFrame(columns, index=key_index(keys, ["subgroup", "feature", "group"]))
 

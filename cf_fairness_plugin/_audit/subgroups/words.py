@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,61 +13,55 @@ import pandas as pd
 from cf_fairness_plugin._audit.record import Record, numeric_features
 from cf_fairness_plugin._audit.subgroups import actions
 from cf_fairness_plugin._audit.subgroups import tables as subgroups
-from cf_fairness_plugin._audit.subgroups.discretion import Discretion, is_one_members
-from cf_fairness_plugin._audit.withheld import too_few
+from cf_fairness_plugin._audit.withheld import Shown, Values
 from cf_fairness_plugin._audit.words import group_name, units
-from cf_fairness_plugin._core.groups import FEWEST
 from cf_fairness_plugin._core.words import counted, number, percent
 
-# The most groups of a feature, traits and changes that a sentence names.
+# A sentence names at most this many groups of a feature, traits and changes.
 _GROUPS, _TRAITS, _CHANGES = 3, 3, 4
 # A trait sets a subgroup apart from this contrast on: 15 points of share, or 0.3 deviations.
 _TELLING = 0.15
 _EXACT_DIGITS = 12
-_VERBS = {
-    actions.AT_LEAST: ("raise", "at least "),
-    actions.AT_MOST: ("lower", "at most "),
-    actions.EQUAL: ("change", ""),
-}
+# An action does not say "at least", since going much further than told was not checked.
+_VERBS = {actions.AT_LEAST: "raise", actions.AT_MOST: "lower"}
 
-Figure = Callable[[str, float], str]
+NumberWords = Callable[[Any, float], str | None]
+"""Writes one feature's number, or gives None for one that may not be written."""
 Phrases = dict[int, list[str]]
+"""Some phrases for each subgroup."""
 
 
-def summary(record: Record, profile: pd.DataFrame) -> pd.DataFrame:
-    """One row for each subgroup, largest first. Its `description` holds no one person's value."""
-    inside, subgroup = subgroups.members(record)
-    burden = record.people["burden"][inside].reset_index(drop=True).groupby(subgroup)
-    table = pd.DataFrame({"size": burden.size(), "mean_burden": burden.mean()})
-    sizes, discreet = table["size"].to_dict(), Discretion.of(record)
-    profile = profile.reset_index()
+def summary(shown: Shown, profiles: pd.DataFrame) -> pd.DataFrame:
+    """One row for each subgroup that is shown. Its `description` holds no one person's value."""
+    record, table, values = shown.record, shown.subgroups.copy(), Values(shown.record)
+    profiles = profiles.reset_index()
 
     def column(phrases: Phrases, join: Callable[[list[str]], str]) -> pd.Series:
         return pd.Series([join(phrases[at]) for at in table.index], table.index, str)
 
-    def exact(feature: str, value: float) -> str:
+    def exact(feature: Any, value: float) -> str:
         return number(value, _EXACT_DIGITS)
 
-    traits = _telling(record, profile, sizes)
-    has_actions = record.info.share == "actions"
+    has_actions, telling = record.info.share == "actions", _telling(record, profiles, values)
     if has_actions:
-        changes, what = (_action_changes(record, to) for to in (exact, discreet.threshold))
+        changes, what = (_action_changes(record, to) for to in (exact, values.threshold))
     else:
-        changes, what = (_point_changes(record, profile, to) for to in (exact, discreet.figure))
-    table["make_up"] = column(_make_up(record, sizes), "; ".join)
-    table["profile"] = column(_traits(traits, exact), ", ".join)
+        changes, what = (_point_changes(record, profiles, to) for to in (exact, values.number))
+    table["make_up"] = column(_make_up(shown), "; ".join)
+    table["profile"] = column(_traits(telling, exact), ", ".join)
     table["changes"] = column(changes, _in_one_sentence)
-    who, sentences = _traits(traits, discreet.figure), {}
-    for at, make_up in table["make_up"].items():
-        about, change = (
-            "; ".join(filter(None, [make_up, ", ".join(who[at])])),
-            _in_one_sentence(what[at]),
-        )
-        people = counted(sizes[at], *units(record.info)) + (f" ({about})" if about else "")
+    traits, sentences = _traits(telling, values.number), {}
+    for at, size, make_up in table[["size", "make_up"]].itertuples():
+        change, people = _in_one_sentence(what[at]), "some people"
+        if shown.totals:
+            about = "; ".join(filter(None, [make_up, ", ".join(traits[at])]))
+            people = counted(size, *units(record.info)) + (f" ({about})" if about else "")
+        elif make_up:
+            people += f" (among them {make_up})"
         sentences[at] = (
-            [f"{change[0].upper()}{change[1:]}.", f"Taken by {people}."]
+            [f"{_capitalised(change)}.", f"Taken by {people}."]
             if has_actions
-            else [people, f"would {change}."]
+            else [_capitalised(people), f"would {change}."]
         )
     table["description"] = column(sentences, " ".join)
     return table.rename_axis("subgroup")
@@ -74,82 +69,99 @@ def summary(record: Record, profile: pd.DataFrame) -> pd.DataFrame:
 
 def action_names(record: Record) -> dict[int, str]:
     """Each action in words that hold no one person's value."""
-    changes = _action_changes(record, Discretion.of(record).threshold)
+    changes = _action_changes(record, Values(record).threshold)
     return {at: _in_one_sentence(phrases) for at, phrases in changes.items()}
 
 
-def _make_up(record: Record, sizes: dict[int, int]) -> Phrases:
-    """Each subgroup's largest groups. A group of one or two people is never named."""
-    phrases, few = defaultdict(list), too_few(record, FEWEST)
-    unnamed = set(few.index[few["eligible"]])
-    counts = subgroups.against_groups(record)["n"].items()
+def _make_up(shown: Shown) -> Phrases:
+    """Each subgroup's largest groups, of those that may be named."""
+    phrases, sizes = defaultdict(list), shown.subgroups["size"].to_dict()
+    nameable = set(shown.groups.index[shown.groups["name"]])
+    counts = subgroups.against_groups(shown.record, shown.subgroups.index)["n"].items()
     for (at, feature), own in groupby(counts, key=lambda item: item[0][:2]):
         ranked = sorted(own, key=lambda item: -item[1])
-        named = [(key[2], n) for key, n in ranked if key[1:] not in unnamed]
+        named = [(key[2], round(n)) for key, n in ranked if key[1:] in nameable and round(n)]
         named = named if len(ranked) <= _GROUPS + 1 else named[:_GROUPS]
-        parts = [
-            f"{'all' if n == sizes[at] > 1 else f'{n:,}'} with {group_name(feature, group)}"
-            for group, n in named
-        ]
-        if named and (others := sizes[at] - sum(n for _, n in named)):
+        is_probable = feature in shown.record.info.group_probabilities
+        parts = []
+        for group, n in named:
+            many = f"about {n:,}" if is_probable else "all" if n == sizes[at] > 1 else f"{n:,}"
+            parts.append(f"{many} with {group_name(feature, group)}")
+        others = sizes[at] - sum(n for _, n in named)
+        if parts and others > 0 and not is_probable:
             parts.append(counted(others, "other"))
         if parts:
             phrases[at].append(", ".join(parts))
     return phrases
 
 
-def _telling(record: Record, profile: pd.DataFrame, sizes: dict[int, int]) -> pd.DataFrame:
-    """The traits that set each subgroup apart. A label that only one member has is no trait."""
-    rows = profile.assign(strength=profile["contrast"].abs().round(9))
-    lone = is_one_members(record, rows, rows["subgroup"].map(sizes))
-    kept = (rows["strength"] >= _TELLING) & ~lone & ~rows["feature"].isin(record.groups.columns)
-    return _leading(rows[kept], "strength", _TRAITS)
+def _telling(record: Record, profiles: pd.DataFrame, values: Values) -> pd.DataFrame:
+    """The traits that set each subgroup apart. A rare label is not one of them."""
+    rows = profiles.assign(strength=profiles["contrast"].abs().round(9))
+    rows = rows[(rows["strength"] >= _TELLING) & ~rows["feature"].isin(record.groups.columns)]
+    is_rare = np.array(list(map(values.is_rare, rows["feature"], rows["typical"])), dtype=bool)
+    return _leading(rows[rows["share"].isna() | ~is_rare], "strength", _TRAITS)
 
 
-def _traits(telling: pd.DataFrame, figure: Figure) -> Phrases:
+def _traits(telling: pd.DataFrame, write: NumberWords) -> Phrases:
     phrases = defaultdict(list)
     for row in telling.itertuples():
-        if np.isnan(row.share):
-            phrases[row.subgroup].append(f"median {row.feature} {figure(row.feature, row.typical)}")
-        else:
+        if not np.isnan(row.share):
             share = "" if row.share == 1 else f" for {percent(row.share)}"
-            phrases[row.subgroup].append(group_name(row.feature, row.typical) + share)
+            phrase = group_name(row.feature, row.typical) + share
+        elif median := write(row.feature, row.typical):
+            phrase = f"median {row.feature} {median}"
+        else:
+            phrase = f"{'higher' if row.contrast > 0 else 'lower'} {row.feature}"
+        phrases[row.subgroup].append(phrase)
     return phrases
 
 
-def _point_changes(record: Record, profile: pd.DataFrame, figure: Figure) -> Phrases:
-    inside, subgroup = subgroups.members(record)
-    values = record.before[inside].select_dtypes("float")
-    numbers, is_code = values.groupby(subgroup.to_numpy()), values.isin(numeric_features(record))
-    lowest, highest = numbers.min().to_dict(), numbers.max().to_dict()
-    has_code = is_code.groupby(subgroup.to_numpy()).any().to_dict()
-    changed = profile[profile["burden"] > 0].round({"burden": 12})
+def _point_changes(record: Record, profiles: pd.DataFrame, write: NumberWords) -> Phrases:
+    members, numeric = subgroups.members(record), numeric_features(record)
+    lowest, highest, has_code = {}, {}, {}
+    for name, codes in numeric.items():
+        own, subgroup = subgroups.of_members(record.before[name], members), members["subgroup"]
+        lowest[name] = own.groupby(subgroup).min().to_dict()
+        highest[name] = own.groupby(subgroup).max().to_dict()
+        has_code[name] = set(subgroup[own.isin(codes)])
+    changed = profiles[profiles["burden"] > 0].round({"burden": 12})
     phrases = defaultdict(list)
     for row in _leading(changed, "burden", _CHANGES).itertuples():
         at, name, verb, target = row.subgroup, row.feature, "change", row.target
-        if name in lowest:
-            rises, falls = target >= highest[name][at], target <= lowest[name][at]
-            if not has_code[name][at]:
-                verb = "raise" if rises else "lower" if falls else "bring"
-            target = figure(name, target)
-        phrases[at].append(f"{verb} {name} to {target}")
+        if name in numeric:
+            if at not in has_code[name] and target >= highest[name][at]:
+                verb = "raise"
+            elif at not in has_code[name] and target <= lowest[name][at]:
+                verb = "lower"
+            target = write(name, target)
+        phrases[at].append(_change(verb, name, target))
     for at, count in changed["subgroup"].value_counts().items():
         if count > _CHANGES:
             phrases[at].append(f"make {counted(count - _CHANGES, 'smaller change')}")
     return phrases
 
 
-def _action_changes(record: Record, figure: Figure) -> Phrases:
+def _action_changes(record: Record, write: NumberWords) -> Phrases:
     """Every change of each action, the dearest first."""
-    inside, subgroup = subgroups.members(record)
-    paid = record.feature_burden[inside].groupby(subgroup.to_numpy()).mean().round(12).to_dict()
-    rows = record.actions[["relation", "value"]].itertuples(name=None)
+    members, rows = subgroups.members(record), record.actions[["relation", "value"]]
+    paid = {
+        name: subgroups.weighted_mean(record.feature_burden[name], members).round(12).to_dict()
+        for name in rows.index.unique("feature")
+    }
     phrases = defaultdict(list)
-    for (at, name), relation, value in sorted(rows, key=lambda row: -paid[row[0][1]][row[0][0]]):
-        verb, limit = _VERBS[relation]
-        target = value if isinstance(value, str) else figure(name, value)
-        phrases[at].append(f"{verb} {name} to {limit}{target}")
+    for (at, name), relation, value in sorted(
+        rows.itertuples(name=None), key=lambda row: -paid[row[0][1]][row[0][0]]
+    ):
+        is_flag = value in ("yes", "no")
+        verb = "change" if is_flag else _VERBS.get(relation, "change")
+        target = value if isinstance(value, str) else write(name, value)
+        phrases[at].append(_change(verb, name, target))
     return phrases
+
+
+def _change(verb: str, feature: Any, target: str | None) -> str:
+    return f"{verb} {feature}" + ("" if target is None else f" to {target}")
 
 
 def _in_one_sentence(phrases: list[str]) -> str:
@@ -157,5 +169,9 @@ def _in_one_sentence(phrases: list[str]) -> str:
     return f"{', '.join(first)}, and {last}" if first else last
 
 
-def _leading(profile: pd.DataFrame, by: str, count: int) -> pd.DataFrame:
-    return profile.sort_values(by, ascending=False, kind="stable").groupby("subgroup").head(count)
+def _capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def _leading(profiles: pd.DataFrame, by: str, count: int) -> pd.DataFrame:
+    return profiles.sort_values(by, ascending=False, kind="stable").groupby("subgroup").head(count)

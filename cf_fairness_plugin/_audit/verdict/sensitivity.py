@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cf_fairness_plugin._audit.labels import feature_labels, relabelled
 from cf_fairness_plugin._audit.record import Origin, Record, origin_of
 from cf_fairness_plugin._audit.verdict.findings import PAIR, comparisons
 from cf_fairness_plugin._audit.verdict.summary import bullets
+from cf_fairness_plugin._audit.withheld import withheld_comparisons
 from cf_fairness_plugin._audit.words import group_name, measure_name
+from cf_fairness_plugin._core.arrays import BoolArray
 from cf_fairness_plugin._core.groups import key_index
 from cf_fairness_plugin._core.notebook import notebook_html
 from cf_fairness_plugin._core.words import counted, listed
@@ -48,6 +52,8 @@ class Sensitivity:
         The audit's. With any, every comparison is among people who are alike in them.
     labels
         The audit's words for its columns.
+    withheld
+        Which rows of `table` a report would withhold. The plot leaves them out.
 
     Examples
     --------
@@ -64,7 +70,8 @@ class Sensitivity:
     notes: tuple[str, ...]
     origin: Origin
     controls: tuple[str, ...]
-    labels: dict[str, str]
+    labels: dict[Any, str]
+    withheld: BoolArray
 
     @classmethod
     def of(cls, records: dict[str, Record], notes: list[str]) -> Sensitivity:
@@ -98,7 +105,8 @@ class Sensitivity:
             tuple(notes),
             origin_of(info),
             tuple(info.controls),
-            dict(info.labels),
+            info.labels | feature_labels(records[AS_AUDITED]),
+            np.concatenate([withheld_comparisons(record) for record in records.values()]),
         )
 
     @property
@@ -133,7 +141,7 @@ class Sensitivity:
         ]
 
     def _nothing(self) -> str:
-        among = f" among people alike in {listed(self.controls)}" if self.controls else ""
+        among = f" among people alike in {self._controls}" if self.controls else ""
         under = f"under any of the {len(self.definitions)} definitions"
         if self.table["p_value"].isna().all():
             return f"Nothing could be compared{among} {under}: no two groups are large enough."
@@ -141,8 +149,13 @@ class Sensitivity:
 
     @property
     def _at_stake(self) -> pd.DataFrame:
-        """The findings that a definition of burden could change."""
-        return self.findings[~self.findings.index.isin(_FIXED, level="measure")]
+        """The findings that a definition of burden could change, in the user's words."""
+        findings = self.findings[~self.findings.index.isin(_FIXED, level="measure")]
+        return relabelled(findings, self.labels)
+
+    @property
+    def _controls(self) -> str:
+        return listed(self.labels.get(name, name) for name in self.controls)
 
     def _about_decisions(self) -> list[str]:
         found = set(self.findings.index.get_level_values("measure"))
@@ -157,7 +170,7 @@ class Sensitivity:
         if not self.controls:
             return []
         return [
-            f"Each definition compares people alike in {listed(self.controls)}. What the audit "
+            f"Each definition compares people alike in {self._controls}. What the audit "
             "finds only without controls was not repeated: for that, audit without them."
         ]
 

@@ -11,8 +11,6 @@ from cf_fairness_plugin._audit import words
 from cf_fairness_plugin._audit.record import Record, beyond_the_cap, groups_of
 from cf_fairness_plugin._audit.subgroups import selection_words
 from cf_fairness_plugin._audit.verdict import findings
-from cf_fairness_plugin._audit.withheld import rows_for, withheld
-from cf_fairness_plugin._core.groups import FEWEST
 from cf_fairness_plugin._core.notebook import notebook_html
 from cf_fairness_plugin._core.words import counted, listed, percent
 
@@ -20,18 +18,15 @@ _MOST_CHANGES = 3
 _WIDTH = 96
 
 
-def sentences(record: Record, smallest: int = 1) -> list[str]:
-    """About the model, always at the least burden, and then about the selection.
-
-    No change is described that fewer than `smallest` people are asked to make.
-    """
-    enough = len(record.after) >= rows_for(record, min(smallest, FEWEST))
+def sentences(record: Record) -> list[str]:
+    """About the model, always at the least burden, and then about the selection."""
     return [
-        *findings.sentences(withheld(record, smallest)),
-        *(changes(record, rows_for(record, smallest)) if enough else []),
+        *findings.sentences(record),
+        *changes(record),
         people(record),
         *caveats(record),
-        *(selection_words.sentences(record) if enough else []),
+        *selection_words.overview(record),
+        *selection_words.of_groups(record),
     ]
 
 
@@ -70,7 +65,7 @@ def bullets(lines: list[str]) -> str:
     return "\n".join(map(wrapper.fill, lines))
 
 
-def changes(record: Record, smallest: int = 1) -> list[str]:
+def changes(record: Record) -> list[str]:
     """Which feature carries the burden, and the commonest changes."""
     table = record.common_changes
     if table.empty:
@@ -80,12 +75,12 @@ def changes(record: Record, smallest: int = 1) -> list[str]:
     text = (
         f"The feature {shares.index[0]} carries {part} of the burden ({percent(shares.iloc[0])})."
     )
-    shown = table[table["n_people"] >= smallest][:_MOST_CHANGES]
+    shown = table[:_MOST_CHANGES]
     asked = [
         f"{change} ({counted(count, *words.units(record.info))})"
         for change, count in zip(words.changes(shown), shown["n_people"], strict=True)
     ]
-    return [text + (f" People are asked to {listed(asked)}." if asked else "")]
+    return [f"{text} People are asked to {listed(asked)}."]
 
 
 def people(record: Record) -> str:
@@ -146,7 +141,7 @@ def caveats(record: Record) -> list[str]:
     if info.sample_weight:
         said.append(
             f"Rates and burdens are weighted by {info.sample_weight}, and the evidence comes from "
-            "the effective number of people. Counts, and the changes asked for, are not weighted."
+            "the effective number of people. Counts are not weighted."
         )
     if small := int(record.by_group["small"].sum()):
         whom, limit = "people", "are not tested"

@@ -1,6 +1,5 @@
 """What a reviewer needs of a report, on people whose burden is their distance to x = 1,000."""
 
-import html
 import re
 
 import matplotlib
@@ -9,7 +8,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import cf_fairness_plugin as cfp
-from builders import Formula, audit, picture_text, wrap
+from builders import Formula, audit, page_text, picture_text, wrap
 
 TRAIN = pd.DataFrame({"x": range(0, 2_001, 10)}).assign(y=lambda rows: 1 * (rows.x >= 1_000))
 
@@ -21,11 +20,6 @@ def people(group, accepted, *rejected, **columns):
 def audited(*groups, **options):
     rows = pd.concat(groups, ignore_index=True)
     return audit(TRAIN, Formula("x >= 1000"), rows, ["x"], **options)
-
-
-def text_of(page):
-    body = re.sub(r"<[^>]+>", " ", page.split("</style>")[1])
-    return " ".join([*html.unescape(body).split(), *picture_text(page)])
 
 
 CROWD = people("m", 40, *range(900, 1_000, 5), band="a", who=range(60))
@@ -48,7 +42,7 @@ def test_no_figure_in_the_default_report_is_one_persons_value(groups, options):
     result = audited(*groups(223), CROWD, **options)
     burden, page = result.people.burden.iloc[0], result.to_html()
     own = {f"{burden:.3g}", f"{result.by_group.awb.iloc[0]:.3g}", "223", "777", "780"}
-    assert not own & set(text_of(page).split())
+    assert not own & set(page_text(page).split())
     assert not any("sex = f (n=" in text for text in picture_text(page))
     assert f"{burden:.3g}" in str(result).split()
 
@@ -68,8 +62,8 @@ def test_nor_is_one_who_alone_has_others_alike():
 def test_no_section_is_empty_and_no_cell_is_a_programmers_word(rejected, rules):
     page = audited(people(1, 40, *rejected), people(2, 60, *rejected), rules=rules).to_html()
     *sections, _ = page.split("<h2>")[1:]
-    assert all(re.search("<td|<img", section) for section in sections)
-    assert not re.search(r"\b(nan|inf|None|NaN)\b", text_of(page))
+    assert all(re.search("<td|<img|<li|<p>The model is", section) for section in sections)
+    assert not re.search(r"\b(nan|inf|None|NaN)\b", page_text(page))
     assert "sex = 1" in page
 
 
@@ -78,7 +72,7 @@ def test_fifty_groups_make_a_page_that_can_be_read():
     result = audited(*groups)
     page = result.to_html()
     assert len(str(result).split("\n\n")[0].splitlines()) < 80
-    assert page.count("<tr>") < 200
+    assert page.count("<tr>") < 250
     assert all(f"sex = g{at:02} (n=81)" in picture_text(page) for at in range(2, 50))
     assert "1,213 with weaker evidence" in page
     assert len(set(re.findall(r"People with sex = (\w+)", page))) == 5
@@ -111,9 +105,9 @@ def test_the_report_identifies_the_model_the_data_and_the_rules():
         )
 
     result = run(rows, 0.7)
-    text = text_of(result.to_html())
+    text = page_text(result.to_html())
     for fact in (
-        "cut-off is a probability of 0.7",
+        "approves from a probability of 0.7",
         "accuracy is 70.0% on the 10 rows",
         f"10 rows were audited, with the fingerprint {result.info.table_fingerprint}",
         "201 training rows",

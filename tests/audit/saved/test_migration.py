@@ -78,6 +78,10 @@ def test_every_saved_figure_stays_as_it_was(path):
     assert path.name.startswith(f"audit_v{content['version']}")
     for table, written in content["audit"]["tables"].items():
         saved = read_frame(written)
+        if table == "repeats":
+            rows_each = loaded._record.rows.person.value_counts().value_counts()
+            assert saved.empty or rows_each.to_dict() == dict(saved.to_numpy())
+            continue
         pd.testing.assert_frame_equal(getattr(loaded._record, table)[saved.columns], saved)
     assert content["audit"]["info"].items() <= vars(loaded.info).items()
 

@@ -1,4 +1,3 @@
-import html
 import re
 
 import numpy as np
@@ -7,9 +6,14 @@ import pytest
 from matplotlib.figure import Figure
 
 import cf_fairness_plugin as cfp
-from builders import AUTHORS, Formula, audit, jobs, picture_text, pipeline
-from cf_fairness_plugin._audit.report.subgroups import section
-from cf_fairness_plugin._audit.subgroups.discretion import Discretion
+from builders import AUTHORS, Formula, audit, jobs, page_text, pipeline
+
+
+def section(page):
+    """The words of a report's section on subgroups."""
+    return page_text(
+        "</style>" + re.search("<h2>(Subgroups|Shared actions).*?<h2", page, re.S)[0][:-3]
+    )
 
 
 def test_each_person_counts_once_and_members_share_their_counterfactual(shared):
@@ -59,8 +63,8 @@ def two_kinds():
 
 def test_the_sentence_says_who_they_are_and_what_they_would_change(two_kinds):
     assert two_kinds.subgroups.description.tolist() == [
-        "3 people (1 with sex = m, 2 others; town = north) would raise pay to 6,000.",
-        "2 people (all with sex = m; median pay 5,100, town = south) would raise pay to 6,000.",
+        "3 people (1 with sex = m, 2 others) would raise pay to 6,000.",
+        "2 people (all with sex = m; median pay 5,100) would raise pay to 6,000.",
     ]
 
 
@@ -154,8 +158,8 @@ def two_ways():
 def test_actions_read_as_sentences_and_show_for_whom_they_work(two_ways):
     table, result = two_ways
     assert result.subgroups.changes.to_dict() == {
-        1: "lower debt to at most 3,000",
-        2: "raise savings to at least 5,000",
+        1: "lower debt to 3,000",
+        2: "raise savings to 5,000",
     }
     assert result.subgroups.make_up[1] == "38 with SEX = 2, 4 with SEX = 1"
     assert result.subgroup_counterfactuals.fillna(0).to_numpy().tolist() == [[0, 3_000], [5_000, 0]]
@@ -165,7 +169,7 @@ def test_actions_read_as_sentences_and_show_for_whom_they_work(two_ways):
     assert effects.mean_burden[1].tolist() == pytest.approx(expected.tolist())
     said = " ".join(str(result).split())
     assert "2 shared actions serve all 80 people" in said
-    assert "Action 1, which 42 take, is to lower debt to at most 3,000." in said
+    assert "Action 1, which 42 take, is to lower debt to 3,000." in said
     assert "3,000) works for 38 of the 40 with SEX = 2 (95%), but for 4 of the 40" in said
     bars = cfp.plots.action_effects(result, ax=Figure().subplots()).patches
     assert [bar.get_width() for bar in bars] == [10, 90, 95, 5]
@@ -180,11 +184,12 @@ def test_match_gives_an_audits_own_people_their_actions(two_ways):
 def test_the_report_leads_with_actions_and_a_loaded_audit_gives_the_same(two_ways, tmp_path):
     _, result = two_ways
     page = result.to_html()
-    assert page.index("<h2") == page.index("<h2>Shared actions")
-    assert "Lower debt to at most 3,000. Taken by 42 people (38 with SEX = 2, " in page
-    # The burden of four people is not given.
+    assert page.index("<h2", page.index("</section>")) == page.index("<h2>Shared actions")
+    assert "Lower debt to 3,000. Taken by 42 people (38 with SEX = 2, " in page
+    # The burden of four people is not given, and nor is that of the rest, from which it follows.
     assert "<td>4 (10%)</td>" in page
-    assert "<td>36 (90%) at 0." in page
+    assert "<td>38 (95%)</td>" in page
+    assert "<td>38 (95%) at 0." in result.to_html(min_subgroup_size=4)
     result.save(tmp_path / "audit.json")
     loaded = cfp.Audit.load(tmp_path / "audit.json")
     for name in ("actions", "action_effects", "subgroups", "subgroup_profiles"):
@@ -207,9 +212,11 @@ def test_the_section_says_nothing_of_a_group_of_one(goal):
     train = pd.DataFrame({"pay": [0, 100], "y": [0, 1]})
     rows = pd.DataFrame({"pay": range(30, 43), "sex": [*"fm" * 6, "lone"], "y": 1})
     result = audit(train, Formula("pay >= 60"), rows, ["pay"], budget=2_000).select(**goal)
-    page = section(result, result._record, 10)
-    assert "6 with sex = f, 6 with sex = m, 1 other" in page
-    assert "lone" not in page + "".join(picture_text(page))
+    assert "6 with sex = f, 6 with sex = m, 1 other" in result.subgroups.description[1]
+    text = section(result.to_html())
+    # With both of the others named, the total would give the last one away.
+    assert "13 people (6 with sex = f, 7 others)" in text
+    assert "lone" not in text
 
 
 def test_the_report_has_no_section_without_a_subgroup_to_show(two_kinds):
@@ -231,23 +238,68 @@ def test_no_figure_in_the_section_or_its_plots_is_one_persons_value():
     least = audit(train, Formula("pay >= 6000"), rows, numbers, rules=rules, budget=20_000)
     shared = least.select(alpha=0)
     assert shared.subgroup_counterfactuals.age.tolist() == [rows.age.max()]
-    page = section(shared, shared._record, 10)
-    text = html.unescape(re.sub("<[^>]*>", " ", page)) + " ".join(picture_text(page))
+    text = section(shared.to_html())
     printed = {float(one.replace(",", "")) for one in re.findall(r"\d[\d,]*(?:\.\d+)?", text)}
-    assert "raise age to between" in text
+    assert "raise age to about 190" in text
     assert not (printed - {float(f"{shared.people.burden.mean():.3g}")}) & set(
         rows[numbers].stack()
     )
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_a_discreet_figure_is_true_and_names_no_one(seed):
+@pytest.mark.parametrize("seed", range(4))
+def test_a_description_holds_no_value_that_only_a_few_have(seed):
     rng = np.random.default_rng(seed)
-    values = (rng.lognormal(size=41) * 10.0 ** (seed // 2 - 1) - seed % 2).round(seed % 4)
-    column = pd.Series([*values, *[values[0]] * 10])
-    discreet, counts = Discretion(column.to_frame("x")), column.value_counts()
-    for value, count in counts.items():
-        ends = [float(end.replace(",", "")) for end in discreet.ends("x", value)]
-        assert ends[0] <= value <= ends[-1]
-        assert (len(ends) == 1) == (count >= 10)
-        assert not {end for end in ends if counts.get(end) == 1}
+    values = (rng.lognormal(size=41) * 10.0**seed).round(seed % 2)
+    rows = pd.DataFrame({"x": [*values, *[values[0]] * 10], "pay": 0, "sex": "f", "y": 1})
+    train = pd.DataFrame({"x": [0, 1e5], "pay": [0, 7e6], "y": [0, 1]})
+    result = audit(train, Formula("pay > 0"), rows, ["x", "pay"], rules=cfp.Rules(immutable=["x"]))
+    counts, medians = rows.x.value_counts(), result.subgroup_counterfactuals.x
+    written = result.subgroups.description.str.extract(r"median x (about )?([\d,.]*\d)").dropna(
+        subset=1
+    )
+    assert len(written) or "higher x" in " ".join(result.subgroups.description)
+    for at, about, text in written.itertuples():
+        figure = float(text.replace(",", ""))
+        assert not 0 < counts.get(figure, 0) < 10
+        assert figure == pytest.approx(medians[at], rel=0 if pd.isna(about) else 0.05)
+
+
+def test_weights_reach_each_subgroup_table_and_curve_as_repeated_rows_would():
+    rows = jobs(60).assign(w=np.resize([1, 4, 2], 60), y=1)
+    options = {"rules": cfp.Rules(immutable=["job"]), "budget": 5_000}
+    weighted, repeated = (
+        audit(jobs(60), Formula("age >= 50"), own, **options, **more).select(
+            share="actions", max_subgroups=1, max_changes=1
+        )
+        for own, more in ((rows, {"sample_weight": "w"}), (rows.loc[rows.index.repeat(rows.w)], {}))
+    )
+    assert weighted.subgroups["size"].tolist() == [(rows.age < 50).sum()]
+    for name, columns in {
+        "subgroups": ["mean_burden", "profile"],
+        "subgroup_profiles": slice(None),
+        "subgroups_against_groups": ["subgroup_burden", "group_burden"],
+        "action_effects": ["share", "mean_burden"],
+        "common_changes": ["low", "high", "burden_share"],
+    }.items():
+        ours, theirs = (getattr(one, name).loc[:, columns] for one in (weighted, repeated))
+        pd.testing.assert_frame_equal(ours, theirs)
+    ours = cfp.plots.recourse_curve(weighted, ax=Figure().subplots()).lines[0]
+    women = weighted.people.join(rows).query("sex == 'f'")
+    allowed, share = ours.get_xydata()[90]
+    assert share == pytest.approx(100 * np.average(women.least_burden <= allowed, weights=women.w))
+
+
+def test_a_subgroup_holds_the_expected_number_of_a_probable_group():
+    rows = jobs(60).assign(a=np.linspace(0, 0.6, 60), y=1).assign(b=lambda t: 1 - t.a)
+    options = {
+        "sensitive_features": ["race"],
+        "group_probabilities": {"race": {"a": "a", "b": "b"}},
+    }
+    result = audit(jobs(60), Formula("age >= 50"), rows, budget=5_000, **options)
+    result = result.select(share="actions", max_subgroups=1, max_changes=1)
+    a, b = rows.loc[rows.age < 50, ["a", "b"]].sum()
+    assert result.subgroups_against_groups.n.tolist() == pytest.approx([a, b])
+    assert result.action_effects.n_members.tolist() == pytest.approx([a, b])
+    assert (
+        result.subgroups.make_up[1] == f"about {b:.0f} with race = b, about {a:.0f} with race = a"
+    )

@@ -43,7 +43,7 @@ def test_an_uneven_action_is_tested_on_people_and_not_on_rows(repeated, person_i
     effects = record.action_effects.assign(
         n_affected=40 * COPIES, n_works=[20 * COPIES, 14 * COPIES], share=[0.5, 0.35]
     )
-    repeats = record.repeats if person_id else record.repeats[:0]
+    rows = record.rows if person_id else record.rows.assign(person=record.rows.index)
     info = dataclasses.replace(record.info, person_id=person_id)
-    record = dataclasses.replace(record, action_effects=effects, repeats=repeats, info=info)
+    record = dataclasses.replace(record, action_effects=effects, rows=rows, info=info)
     assert (") works for 240 of" in " ".join(str(cfp.Audit(record)).split())) == is_found

@@ -1,0 +1,224 @@
+"""Nothing that the report withholds can be worked out from what it shows.
+
+The reader here knows who is in which groups, and solves for the rest from the page's tables.
+"""
+
+import re
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from scipy import sparse
+from scipy.optimize import linprog
+
+import cf_fairness_plugin as cfp
+from builders import Formula, audit, page_tables, page_text, picture_text
+from cf_fairness_plugin._audit.disclosure import Sets, release
+
+TRAIN = pd.DataFrame({"x": range(0, 2_001, 10)}).assign(y=lambda rows: 1 * (rows.x >= 1_000))
+
+
+def crowd(seed=0, **sizes):
+    """People whose burden is their distance to x = 1,000, in groups of these sizes by feature."""
+    rng = np.random.default_rng(seed)
+    columns = {
+        name: rng.permutation(np.repeat(list(own), list(own.values())))
+        for name, own in sizes.items()
+    }
+    count = len(next(iter(columns.values())))
+    x, y = rng.integers(500, 1_600, count), 1 * (rng.random(count) < 0.8)
+    return pd.DataFrame({"x": x, "y": y, **columns})
+
+
+def audited(rows, features=("sex",), model=None, **options):
+    model = model or Formula("x >= 1000")
+    return audit(TRAIN, model, rows, ["x"], sensitive_features=features, budget=9_000, **options)
+
+
+def members(rows, name):
+    """Who is in the group that the page calls, for instance, "sex & town = f & north"."""
+    features, labels = (side.split(" & ") for side in name.removesuffix(" (small)").split(" = "))
+    return (rows[features] == labels).all(axis=1).to_numpy()
+
+
+def published(page, rows, heading):
+    """The groups that have a figure under this heading, and those for which it is withheld."""
+    table = next(one for one in page_tables(page) if heading in one and "group" in one)
+    sets = [members(rows, name) for name in table["group"]]
+    hidden = (table[heading] == "*").to_numpy()
+    return [
+        [own for own, h in zip(sets, hidden, strict=True) if h == side] for side in (False, True)
+    ]
+
+
+def is_pinned(shown, values, target):
+    """Whether these sums of values from 0 to 1 leave only one possible sum over the target."""
+    known = np.array(shown, dtype=float)
+    low, high = (
+        sign * linprog(sign * target, A_eq=known, b_eq=known @ values, bounds=(0, 1)).fun
+        for sign in (1.0, -1.0)
+    )
+    return high - low < 1e-6
+
+
+def assert_nothing_follows(page, rows):
+    everybody = np.ones(len(rows), dtype=bool)
+    qualified, approved = (rows.y == 1).to_numpy(), (rows.x >= 1_000).to_numpy()
+    has_totals = "whose true outcome is y = 1." in page_text(page)
+    assert has_totals == ("accuracy is withheld" not in page)
+    for heading, among, values in (
+        ("approved", everybody, approved),
+        ("qualified", everybody, qualified),
+        ("wrongly rejected", qualified, ~approved),
+        ("mean burden", qualified & ~approved, rows.x.to_numpy() / 1_000),
+    ):
+        shown, withheld = published(page, rows, heading)
+        assert not any(0 < own[among].sum() < 3 for own in shown)
+        shown += [everybody] * (has_totals and heading != "mean burden")
+        for own in withheld:
+            if 0 < own[among].sum() < 3:
+                known = [one[among] for one in shown] or [~everybody[among]]
+                assert not is_pinned(known, values[among], own[among]), heading
+
+
+def test_the_solver_finds_a_group_that_only_its_own_row_hides():
+    rows = crowd(sex={"f": 40, "m": 50, "x": 1})
+    f, m, lone = (members(rows, f"sex = {label}") for label in "fmx")
+    approved = (rows.x >= 1_000).to_numpy()
+    assert is_pinned([f, m, f | m | lone], approved, lone)
+    assert not is_pinned([f, m], approved, lone)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("sizes", "options"),
+    [
+        ({"sex": {"f": 60, "m": 70, "u": 4, "v": 1, "w": 1}}, {}),
+        ({"sex": {"f": 60, "m": 70, "x": 1}, "town": {"a": 70, "b": 45, "c": 16}}, {}),
+        (
+            {"sex": {"f": 60, "m": 70}, "town": {"a": 70, "b": 45, "c": 10, "d": 5}},
+            {"intersections": True},
+        ),
+    ],
+    ids=["one feature", "two features", "intersections"],
+)
+def test_no_withheld_cell_can_be_solved_for(sizes, options, seed):
+    rows = crowd(seed, **sizes)
+    page = audited(rows, list(sizes), **options).to_html()
+    assert ">*<" in page
+    assert_nothing_follows(page, rows)
+    assert len(published(page, rows, "approved")[0]) >= 2
+
+
+def test_a_feature_that_nearly_repeats_another_gives_nobody_away():
+    rows = crowd(sex={"f": 60, "m": 70})
+    rows["title"] = rows.sex.map({"f": "Ms", "m": "Mr"}).mask(
+        rows.index == rows.sex.eq("f").idxmax(), "Mr"
+    )
+    shown, _ = published(audited(rows, ["sex", "title"]).to_html(), rows, "approved")
+    assert not any(0 < (one != other).sum() < 3 for one, other in combinations(shown, 2))
+
+
+@pytest.mark.parametrize("goal", [{}, {"share": "actions", "max_subgroups": 1}], ids=str)
+def test_the_page_is_the_same_whatever_happened_to_a_group_of_one(goal):
+    rows, pages = crowd(sex={"f": 60, "m": 70, "x": 1}), set()
+    for x, y in ((1_500, 1), (700, 1), (700, 0)):
+        rows.loc[rows.sex == "x", ["x", "y"]] = x, y
+        page = audited(rows).select(**goal).to_html()
+        # One person can nudge a rounded typical change, and the p of a test by rank.
+        pages.add(re.sub(r"fingerprint \w+|raise x by about \d+|\S+ none", "", page_text(page)))
+    assert len(pages) == 1
+    assert len(published(page, rows, "approved")[0]) == 2
+
+
+def test_a_remainder_that_is_all_approved_is_not_published():
+    rows = crowd(sex={"f": 60, "m": 70, "u": 6, "x": 1})
+    rows.loc[rows.sex.isin(["u", "x"]), "x"] = 1_500
+    assert_nothing_follows(audited(rows).to_html(), rows)
+
+
+def test_a_group_that_is_withheld_for_anothers_sake_keeps_its_finding():
+    rows = crowd(sex={"f": 100, "m": 110, "x": 1}, town={"north": 140, "south": 71})
+    rows.loc[rows.town == "south", "x"] -= 450
+    page = audited(rows, ["sex", "town"]).to_html()
+    row = page_tables(page)[0].set_index("group").loc["town = south"]
+    assert (row["approved"], row["against the reference"]) == ("*", "gap found: worse off")
+    assert "People with town = south are rejected more often than those with town = north" in page
+    assert f"{(rows.x[rows.town == 'south'] >= 1_000).mean():.1%}" not in page_text(page)
+
+
+def test_a_figure_among_people_alike_less_the_plain_one_is_not_one_persons():
+    rows = crowd(sex={"f": 60, "m": 70}).assign(band="a")
+    rows.loc[rows.sex.eq("f").idxmax(), "band"] = "b"
+    pair = next(t for t in page_tables(audited(rows, controls=["band"]).to_html()) if "p" in t)
+    alike, plain = pair["sex = f"][:2]
+    assert (alike, plain) == ("*", f"{(rows.x[rows.sex == 'f'] >= 1_000).mean():.1%}")
+
+
+@pytest.mark.parametrize(("heavy", "is_withheld"), [(60, True), (5, False)])
+def test_a_group_is_withheld_if_one_person_has_half_of_its_weight(heavy, is_withheld):
+    rows = crowd(sex={"f": 60, "m": 70}).assign(w=1.0)
+    rows.loc[rows.sex.eq("f").idxmax(), "w"] = heavy
+    page = audited(rows, sample_weight="w").to_html()
+    assert (page_tables(page)[0]["approved"] == "*").tolist() == [is_withheld, False]
+    assert ("accuracy is withheld" in page) == is_withheld
+
+
+def test_a_probable_group_that_is_likely_only_for_one_person_is_withheld():
+    rows = crowd(sex={"f": 60, "m": 70})
+    rare, a = np.where(rows.index == 0, 0.9, 0.001), np.linspace(0.05, 0.95, len(rows))
+    rows = rows.assign(a=a * (1 - rare), b=(1 - a) * (1 - rare), c=rare)
+    chances = {"race": {name: name for name in "abc"}}
+    page = audited(rows, ["race"], group_probabilities=chances).to_html()
+    assert (page_tables(page)[0]["approved"] == "*").tolist() == [False, False, True]
+
+
+def test_a_subgroups_burden_less_a_groups_is_not_one_persons():
+    rows = crowd(sex={"f": 60, "m": 70}).assign(y=1)
+    rows.loc[rows.sex == "f", "x"] = [700] + [1_500] * 59
+    result = audited(rows).select(alpha=0.5)
+    page = result.to_html()
+    assert [t["mean burden"].tolist() for t in page_tables(page) if "subgroup" in t] == [["*"]]
+    assert f"{result.people.burden.mean():.3g}" not in page_text(page).split()
+
+
+def test_the_sensitivity_picture_leaves_out_a_burden_of_one_person():
+    """With x frozen, only one woman is near enough to the other way out."""
+    rows = crowd(sex={"f": 60, "m": 70}).assign(y=1)
+    rows["z"] = np.where(rows.sex == "m", 60, 0)
+    rows.loc[(rows.sex.eq("f") & (rows.x < 1_000)).idxmax(), "z"] = 51
+    train = TRAIN.assign(z=np.resize(range(101), len(TRAIN)))
+    model, rules = Formula("(x >= 1000) | (z >= 100)"), cfp.Rules(max_change={"z": 50})
+    result = audit(train, model, rows, ["x", "z"], rules=rules, budget=9_000)
+    sensitivity = result.sensitivity(leading_features=1)
+    ratios = sensitivity.table.xs("burden", level="measure").ratio.droplevel([1, 2, 3])
+    assert ratios.notna().all()
+    drawn = cfp.plots.sensitivity(sensitivity, ax=Figure().subplots()).lines[0].get_xdata()
+    assert np.isnan(drawn).tolist() == (ratios.index == "x frozen").tolist()
+
+
+def test_no_curve_follows_from_the_others():
+    rows = crowd(sex={"f": 70, "m": 80}, town={"a": 75, "b": 60, "c": 15}).assign(y=1)
+    assert 3 <= (rows.x[rows.town == "c"] < 1_000).sum() < 10
+    affected, texts = rows[rows.x < 1_000], picture_text(audited(rows, ["sex", "town"]).to_html())
+    curves = [
+        name
+        for name in ("sex = f", "sex = m", "town = a", "town = b", "town = c")
+        if f"{name} (n={members(affected, name).sum()})" in texts
+    ]
+    assert curves == ["sex = f", "sex = m", "town = a"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_combination_of_released_sets_is_one_or_two_people(seed):
+    """Every set of one or two people is tried, by the rank of the released sets without them."""
+    rng = np.random.default_rng(seed)
+    member = 1.0 * (rng.random((14, 9)) < rng.uniform(0.1, 0.9, 9))
+    released = release(Sets(sparse.csc_array(member), np.ones(14), np.arange(14)), range(9), 3)
+    known = member[:, released]
+    assert released.any()
+    for people in combinations(range(14), 2):
+        rest = np.delete(known, people, axis=0)
+        assert np.linalg.matrix_rank(rest) == np.linalg.matrix_rank(known)
