@@ -236,25 +236,6 @@ def affected_groups(record: Record) -> Groups:
     return groups_of(record).take(np.arange(len(record.people)))
 
 
-def sample_of(record: Record) -> Sample:
-    """The audit's rows at the least burden, without its strata. It serves to count people."""
-    info, rows = record.info, record.rows
-    burden = np.zeros(len(rows))
-    burden[: len(record.people)] = record.people["least_burden"].fillna(np.inf)
-    most = info.max_burden or float(burden[np.isfinite(burden)].max(initial=0))
-    return Sample(
-        groups_of(record),
-        rows["accepted"].to_numpy(),
-        rows["eligible"].to_numpy() if info.measure == "awb" else None,
-        burden,
-        np.minimum(burden, most),
-        most,
-        rows["person"].to_numpy(dtype=np.intp) if info.person_id else None,
-        confidence=info.confidence,
-        min_group_size=info.min_group_size,
-    )
-
-
 def special_values(codes: Mapping[Any, Iterable[float]]) -> pd.DataFrame:
     """A record's `special_values`, from the codes of each numeric feature."""
     rows = [(name, code) for name, own in codes.items() for code in own]

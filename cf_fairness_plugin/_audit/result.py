@@ -15,10 +15,9 @@ from cf_fairness_plugin._audit.record import Record, origin_of
 from cf_fairness_plugin._audit.report import page
 from cf_fairness_plugin._audit.run import AuditRun
 from cf_fairness_plugin._audit.saved import file as saved
-from cf_fairness_plugin._audit.sensitivity import sensitivity
 from cf_fairness_plugin._audit.shap_tables import ShapTables
 from cf_fairness_plugin._audit.tables import AuditTables
-from cf_fairness_plugin._audit.verdict.sensitivity import Sensitivity
+from cf_fairness_plugin._audit.verdict.sensitivity import Sensitivity, sensitivity
 from cf_fairness_plugin._core.checks import check_flag, check_whole
 from cf_fairness_plugin._rules.rules import as_values
 from cf_fairness_plugin._search.recourse import Recourse

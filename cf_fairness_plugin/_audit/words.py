@@ -16,7 +16,6 @@ from cf_fairness_plugin._core.words import counted, number, percent, whole
 from cf_fairness_plugin._stats.disparities import FOUR_FIFTHS
 from cf_fairness_plugin._stats.measures import APPROVAL, AWB, FNR, MEASURES
 
-RATES = tuple(name for name, measure in MEASURES.items() if measure.is_rate)
 _WIDE = 3
 """If the middle half of the sizes spans more than this factor, their mean may describe nobody."""
 _SMALLEST_P = 0.001

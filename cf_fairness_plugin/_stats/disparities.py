@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, rat
 from cf_fairness_plugin._core.groups import FEWEST, key_index
 from cf_fairness_plugin._stats import uncertainty
 from cf_fairness_plugin._stats.comparison import PAIRS_TIMES_STRATA_AT_ONCE, compare, group_means
-from cf_fairness_plugin._stats.measures import APPROVAL, FNR, NO_RECOURSE, Among, Measure
+from cf_fairness_plugin._stats.measures import APPROVAL, FNR, NO_RECOURSE, Measure
 from cf_fairness_plugin._stats.sample import Sample
 
 UNADJUSTED = "unadjusted_"
@@ -52,16 +52,6 @@ def against_references(table: pd.DataFrame, references: IntArray) -> pd.DataFram
         shortfall=table["n_people"].to_numpy() * (rate[references] - rate),
         is_reference=references == np.arange(len(table)),
     )
-
-
-def support(sample: Sample) -> pd.DataFrame:
-    """How many people each group's figures really rest on, for each kind of `Among`."""
-    columns = {}
-    for among in get_args(Among):
-        rows = sample.rows(among)
-        columns[f"effective_{among}"] = sample.effective_count(rows)[:, 0].round(6)
-        columns[f"largest_share_{among}"] = sample.largest_share(rows).round(9)
-    return pd.DataFrame(columns, index=key_index(sample.groups.keys, ["feature", "group"]))
 
 
 def compare_groups(sample: Sample) -> tuple[pd.DataFrame, pd.DataFrame]:

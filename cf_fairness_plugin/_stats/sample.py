@@ -176,18 +176,6 @@ class Sample:
         effective: FloatArray = heads * np.nan_to_num(ratio(total**2, count * squares))
         return effective
 
-    def largest_share(self, rows: BoolArray) -> FloatArray:
-        """The largest share of each group's weight, among these rows, that one person has."""
-        groups = self.groups.take(rows)
-        group, cells = groups.member.ravel(), groups.cells.ravel()
-        if self.person is not None:
-            key = (groups.member * len(rows) + self.person[rows, None]).ravel()
-            key, owner = np.unique(key, return_inverse=True)
-            group, cells = key // len(rows), np.bincount(owner, cells)
-        largest = np.zeros(len(groups.keys))
-        np.maximum.at(largest, group, cells)
-        return ratio(largest, np.bincount(group, cells, len(largest)))
-
     def _by_cell(self, cells: FloatArray, rows: BoolArray, stratum: IntArray | None) -> FloatArray:
         """Sums by group and stratum. `cells` has the shape of these rows of `groups.member`."""
         strata = 1 if stratum is None else int(stratum.max(initial=0)) + 1

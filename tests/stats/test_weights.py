@@ -8,7 +8,7 @@ import pytest
 
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._stats.comparison import compare
-from cf_fairness_plugin._stats.disparities import by_group, compare_groups, support
+from cf_fairness_plugin._stats.disparities import by_group, compare_groups
 from cf_fairness_plugin._stats.sample import Sample, Values
 
 KEYS = ("g", "a"), ("g", "b"), ("g", "c")
@@ -113,7 +113,7 @@ def test_each_person_twice_over_is_no_more_evidence(probable):
     pd.testing.assert_frame_equal(ours, theirs, rtol=0.02)
 
 
-def test_one_heavy_row_makes_no_finding_and_shows_in_the_support():
+def test_one_heavy_row_makes_no_finding_and_counts_for_few_people():
     sample = drawn(5, rejected=(0.05, 0.05, 0.05))
     weight = np.ones(900)
     weight[np.flatnonzero(sample.affected & (sample.groups.member[:, 0] == 0))[0]] = 40
@@ -121,9 +121,8 @@ def test_one_heavy_row_makes_no_finding_and_shows_in_the_support():
     gaps, parts = compare_groups(heavy)
     assert parts.difference["g", "a", "b", "approval_rate"] < -0.08
     assert (pd.concat([gaps.p_uncorrected, parts.p_uncorrected]).dropna() > 0.05).all()
-    own, first = weight[sample.groups.member[:, 0] == 0], support(heavy).iloc[0]
-    assert first.effective_people == pytest.approx(own.sum() ** 2 / (own**2).sum())
-    assert first.largest_share_people == pytest.approx(40 / own.sum())
+    own, effective = weight[sample.groups.member[:, 0] == 0], heavy.effective_count(weight > 0)
+    assert effective[0, 0] == pytest.approx(own.sum() ** 2 / (own**2).sum())
 
 
 def test_probabilities_that_are_the_same_for_everyone_tell_nothing():

@@ -1,6 +1,7 @@
 """What the comparisons of groups show, in sentences. A gap is found, open or not seen.
 
-The report withholds a figure by making it NaN, so every sentence must also work without figures.
+The report makes a figure NaN and marks its row `withheld`, so every sentence must also work without
+figures.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from cf_fairness_plugin._audit import words
 from cf_fairness_plugin._audit.record import AuditInfo, Record, beyond_the_cap
 from cf_fairness_plugin._audit.words import figure, group_name, impact_ratio
 from cf_fairness_plugin._core.words import counted, listed, number
-from cf_fairness_plugin._stats.disparities import UNADJUSTED, under_four_fifths, without_controls
+from cf_fairness_plugin._stats.disparities import under_four_fifths, without_controls
 from cf_fairness_plugin._stats.measures import APPROVAL, BURDEN, FNR, MEASURES
 
 # A reader takes in about this many findings before the tables.
@@ -107,11 +108,14 @@ def _with_reference(table: pd.DataFrame) -> pd.Series:
     return table["group_is_reference"] | table["other_is_reference"]
 
 
+def _withheld(table: pd.DataFrame) -> pd.Series:
+    """The pairs that are large enough to test, but whose figures a report may not show."""
+    return ~table["small"] & table.get("withheld", False)
+
+
 def _lost_to_controls(info: AuditInfo, rows: pd.DataFrame) -> str:
     """What became of the findings that only the comparison without controls has."""
-    # Where the figures without controls are withheld too, only `small` tells what was tested.
-    withheld = rows[f"{UNADJUSTED}p_value"].isna() & ~rows["small"]
-    compared = rows["p_value"].notna() & rows["difference"].notna() | withheld
+    compared = rows["p_value"].notna() & rows["difference"].notna() | _withheld(rows)
     alike = f"among people alike in {listed(info.controls)}"
     fate = f"is not found {alike}"
     if not compared.all():
@@ -199,7 +203,7 @@ def _evidence(info: AuditInfo, row: Any, has_outlier: bool) -> str:
 
 def _has_two_estimates(row: Any) -> bool:
     """Whether the row is of probable groups, for which the linear estimate is another one."""
-    return pd.notna(row.linear_difference) and row.linear_difference != row.difference
+    return bool(pd.notna(row.linear_difference) and row.linear_difference != row.difference)
 
 
 def _values(row: Any, *, turned: bool) -> str:
@@ -306,8 +310,7 @@ def _no_finding(info: AuditInfo, feature: str, table: pd.DataFrame, *, has_open:
     """What can be said of a feature with no finding, and how large a gap could still be there."""
     large = table[~table["small"]]
     tested = large[large["p_value"].notna()]
-    empty = large[["n_group", "n_other"]].eq(0).any(axis=1)
-    withheld = large[large["p_value"].isna() & large["value_group"].isna() & ~empty]
+    withheld = table[_withheld(table)]
     if tested.empty and withheld.empty:
         alike = f" alike in {listed(info.controls)}" if info.controls else ""
         reason = (

@@ -1,15 +1,20 @@
-"""An audit's findings under several definitions of burden."""
+"""Repeat an audit's comparisons under other definitions of burden, and say which findings stand."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cf_fairness_adapters.errors import ModelError
+from cf_fairness_plugin._advice.common_changes import feature_shares
+from cf_fairness_plugin._audit.identity import has_changed
 from cf_fairness_plugin._audit.labels import feature_labels, relabelled
+from cf_fairness_plugin._audit.population import search_affected
 from cf_fairness_plugin._audit.record import Origin, Record, origin_of
+from cf_fairness_plugin._audit.run import AuditRun
 from cf_fairness_plugin._audit.verdict.findings import PAIR, comparisons
 from cf_fairness_plugin._audit.verdict.summary import bullets
 from cf_fairness_plugin._audit.withheld import withheld_comparisons
@@ -18,10 +23,16 @@ from cf_fairness_plugin._core.arrays import BoolArray
 from cf_fairness_plugin._core.groups import key_index
 from cf_fairness_plugin._core.notebook import notebook_html
 from cf_fairness_plugin._core.words import counted, listed
+from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._stats.disparities import compare_groups
 from cf_fairness_plugin._stats.measures import MEASURES
 
 AS_AUDITED = "as audited"
 
+# About this much more probability lets most advice on a booster survive a refit.
+_MARGIN = 0.1
+# A feature that carries less of the burden than this cannot be what a finding rests on.
+_LEADING_SHARE = 0.1
 _MOST_FINDINGS = 8
 _FIXED = [name for name, measure in MEASURES.items() if not measure.depends_on_rules]
 _COLUMNS = (
@@ -189,3 +200,65 @@ class Sensitivity:
     def _repr_html_(self) -> str:
         table = self.grid().set_index("finding").rename_axis(None)
         return notebook_html({"": table}, lead=self.sentences())
+
+
+def sensitivity(run: AuditRun, record: Record, leading_features: int) -> Sensitivity:
+    """The findings of `record`, and then under each other definition."""
+    if has_changed(run.population, record.info.model_fingerprint):
+        raise ModelError(
+            "The model's answers have changed since this audit, so the results would not compare. "
+            "Run cfp.audit again."
+        )
+    definitions = _definitions(run, record, leading_features)
+    records = {name: _again(run, record, rules) for name, rules in definitions.items()}
+    notes = ["No margin was tried, since the model gives no probabilities."]
+    return Sensitivity.of(
+        {AS_AUDITED: record, **records}, [] if run.population.model.has_probabilities else notes
+    )
+
+
+def _definitions(run: AuditRun, record: Record, leading_features: int) -> dict[str, Rules]:
+    population, rules = run.population, run.population.rules
+    other = replace(
+        rules,
+        cost="range" if rules.cost == "percentile" else "percentile",
+        max_burden=Rules.max_burden,
+    )
+    definitions = {f"{other.cost} cost": other}
+    if rules.overshoot:
+        definitions["no overshoot"] = replace(rules, overshoot=0)
+    else:
+        definitions["with overshoot"] = replace(rules, overshoot=Rules().overshoot)
+    if population.model.has_probabilities:
+        cutoff = record.info.cutoff if record.info.cutoff_kind == "probability" else None
+        start = max(cutoff or 0.5, rules.min_probability or 0)
+        least = round(start + min(_MARGIN, (1 - start) / 2), 4)
+        definitions[f"probability at least {least:g}"] = replace(rules, min_probability=least)
+    shares = feature_shares(record.common_changes)
+    columns = {field.name: field.columns for field in population.codec.fields}
+    for name in shares[shares >= min(_LEADING_SHARE, shares.max())].index[:leading_features]:
+        frozen = [*rules.immutable, *columns[name]]
+        label = record.info.labels.get(str(name), name)
+        definitions[f"{label} frozen"] = replace(rules, immutable=frozen)
+    return definitions
+
+
+def _again(run: AuditRun, record: Record, rules: Rules) -> Record:
+    """The record with its comparisons and least burdens under other rules, and nothing else new."""
+    population = run.population.with_rules(rules, run.population.fixed_columns)
+    least, people = run.searched.least, run.searched.people
+    # No definition gives recourse to someone who is proven to have none.
+    settled = least.proven & ~least.found
+    if rules.immutable != run.population.rules.immutable:
+        # Freezing a feature only takes choices away, so advice that is still allowed stays best.
+        settled = ~least.found | population.space.feasible(people, least.points)
+    others = replace(population, affected=population.affected[~settled])
+    searched = search_affected(others, run.searcher, run.searched.task.effort)
+    searched.verify(searched.least)
+    least = least.updated(np.flatnonzero(~settled), searched.least)
+    burden = least.burden(population.space, people)
+    gaps, disparities = compare_groups(population.sample(burden))
+    changed = {"status": least.status, "least_burden": np.where(least.found, burden, np.nan)}
+    return replace(
+        record, least_gaps=gaps, disparities=disparities, people=record.people.assign(**changed)
+    )

@@ -13,7 +13,7 @@ import pytest
 
 import cf_fairness_plugin as cfp
 from builders import AUTHORS, Formula, audit
-from cf_fairness_plugin._audit.record import sample_of
+from cf_fairness_plugin._audit.record import groups_of
 from cf_fairness_plugin._audit.saved.frames import read_frame
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -123,9 +123,9 @@ def test_version_2_gains_what_an_audit_has_today(case, today, tmp_path):
     tested = {"controls": ["unadjusted_p_uncorrected"], "persons": []}.get(case, ["p_uncorrected"])
     new = ["open", "linear_difference", *tested]
     pd.testing.assert_frame_equal(loaded.disparities[new], fresh.disparities[new])
-    ours, theirs = (sample_of(one._record) for one in (loaded, fresh))
-    for rows in ("accepted", "eligible", "served"):
-        counts = (one.groups.take(getattr(one, rows)).sizes for one in (ours, theirs))
+    for name in ("accepted", "eligible"):
+        records = loaded._record, fresh._record
+        counts = (groups_of(one).total(one.rows[name].to_numpy()) for one in records)
         np.testing.assert_array_equal(*counts)
     loaded.save(tmp_path / "again.json")
     assert cfp.Audit.load(tmp_path / "again.json").to_html() == loaded.to_html()

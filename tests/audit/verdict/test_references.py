@@ -114,7 +114,7 @@ def test_rounding_never_takes_a_p_value_across_its_level():
 
 def test_the_sentences_need_no_figure_that_is_withheld(six):
     def blank(frame):
-        return frame.assign(**dict.fromkeys(frame.select_dtypes("number"), np.nan))
+        return frame.assign(**dict.fromkeys(frame.select_dtypes("number"), np.nan), withheld=True)
 
     names = "disparities", "least_gaps", "least_by_group"
     record = dataclasses.replace(six._record, **{n: blank(getattr(six._record, n)) for n in names})
