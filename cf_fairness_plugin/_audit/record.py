@@ -34,6 +34,9 @@ class AuditInfo:
         As given to `audit`. The column `is_reference` of `by_group` marks every reference.
     flags
         The features whose training values are 0 and 1. Sentences call those no and yes.
+    rules, listed_rules
+        The rules in words, and as a ``[feature, kind, value]`` for each. Files from before format
+        3 have only the words.
     cost, overshoot, max_burden
         The definition of burden. `max_burden` is None under the range cost.
     search, search_reason
@@ -76,6 +79,7 @@ class AuditInfo:
     n_rows: int
     n_eligible: int
     rules: str
+    listed_rules: list[list[Any]] | None
     search: str
     budget: int | None
     random_state: int
@@ -184,6 +188,8 @@ class Record:
     actions: pd.DataFrame
     action_effects: pd.DataFrame
     """Both are empty for shared points."""
+    reasons: pd.DataFrame
+    """Each person's first reasons, by position in `people`. They are added when first needed."""
 
 
 Origin = tuple[str | None, str | None, str]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
+from cf_fairness_plugin._advice.reasons import USUAL_TOP, with_values
 from cf_fairness_plugin._audit import matching
 from cf_fairness_plugin._audit.labels import feature_labels
 from cf_fairness_plugin._audit.record import Record, origin_of
@@ -99,7 +101,7 @@ class Audit(AuditTables):
             max_subgroups=max_subgroups,
             max_changes=max_changes,
         )
-        run, _ = self._live("select")
+        run = live_parts(self, "select")[0]
         return Audit(*run.record(goal), run)
 
     def sweep(
@@ -130,7 +132,7 @@ class Audit(AuditTables):
         check_flag("parity", parity)
         goals = {f"alpha {a}": Goal(alpha=a) for a in as_values("alphas", alphas)}
         goals |= {"parity": Goal(objective="parity")} if parity else {}
-        run, _ = self._live("sweep")
+        run = live_parts(self, "sweep")[0]
         tables = {}
         for name, goal in goals.items():
             record, _ = run.record(goal)
@@ -166,8 +168,41 @@ class Audit(AuditTables):
         >>> list(audit.match(test[100:]))
         ['status', 'subgroup', 'burden']
         """
-        run, recourse = self._live("match")
+        run, recourse, _ = live_parts(self, "match")
         return matching.match(run.searched, recourse, self._record, rows)
+
+    def reasons(self, *, top: int = USUAL_TOP) -> pd.DataFrame:
+        """Why each of `people` was declined, as `cfp.reasons` gives it.
+
+        Parameters
+        ----------
+        top
+            The most reasons for one person. A saved audit keeps four.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by (person, rank), with each `feature`, `value`, `effect` and `reason`.
+
+        Examples
+        --------
+        >>> import cf_fairness_plugin as cfp
+        >>> lending = cfp.datasets.make_lending(600)
+        >>> audit = cfp.audit(*lending.fit(), sensitive_features=["sex"], favorable_label="yes")
+        >>> len(audit.reasons(top=1)) == len(audit.people)
+        True
+        """
+        check_whole("top", top, 1)
+        record, again = self._record, "Run cfp.audit again with the same random_state."
+        if self._run is not None:
+            ranked = self._run.causes.ranked(top, self.info.labels)
+        elif record.reasons.empty and len(record.people):
+            raise InputError(f"This audit was saved with no reasons. {again}")
+        elif top > USUAL_TOP:
+            raise InputError(f"top={top} is more than the {USUAL_TOP} that were saved. {again}")
+        else:
+            ranked = record.reasons[record.reasons["rank"] <= top]
+        return with_values(ranked, record.before, record.queries)
 
     def sensitivity(self, *, leading_features: int = 3) -> Sensitivity:
         """Repeat the findings under other definitions of burden, with one search for each.
@@ -195,7 +230,7 @@ class Audit(AuditTables):
         FrozenList(['definition', 'feature', 'group', 'other', 'measure'])
         """
         check_whole("leading_features", leading_features, 0, 100)
-        return sensitivity(self._live("sensitivity")[0], self._record, leading_features)
+        return sensitivity(live_parts(self, "sensitivity")[0], self._record, leading_features)
 
     def to_html(
         self,
@@ -249,7 +284,9 @@ class Audit(AuditTables):
         check_flag("individuals", individuals)
         contents = page.Contents(title, details, sensitivity, shap, sweep, individuals)
         contents.check(self._record)
-        shown = self._shown(1 if individuals else min_subgroup_size, page.MOST_SUBGROUPS)
+        shown = self._with_reasons()._shown(
+            1 if individuals else min_subgroup_size, page.MOST_SUBGROUPS
+        )
         text = page.report(shown, contents)
         if path is not None:
             saved.write_atomically(path, text)
@@ -263,7 +300,7 @@ class Audit(AuditTables):
         path
             The file, which is replaced in one step. `load` has an example.
         """
-        saved.save(self._record, path)
+        saved.save(self._with_reasons()._record, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Audit:
@@ -293,10 +330,22 @@ class Audit(AuditTables):
         """
         return cls(saved.load(path))
 
-    def _live(self, action: str) -> tuple[AuditRun, Recourse]:
-        if self._run is None or self._recourse is None:
-            raise InputError(
-                f"{action} needs the model, which a loaded audit does not have. "
-                "Run cfp.audit again with the same random_state."
-            )
-        return self._run, self._recourse
+    def _with_reasons(self) -> Audit:
+        """The same audit with its reasons recorded, if its model and data can still give them."""
+        if self._run is None:
+            return self
+        try:
+            ranked = self._run.causes.ranked(USUAL_TOP, self.info.labels)
+        except InputError:
+            return self
+        return Audit(replace(self._record, reasons=ranked), self._recourse, self._run)
+
+
+def live_parts(audit: Audit, action: str) -> tuple[AuditRun, Recourse, Record]:
+    """What a call that builds on an audit needs, or an error if the audit was loaded."""
+    if audit._run is None or audit._recourse is None:
+        raise InputError(
+            f"{action} needs the model, which a loaded audit does not have. "
+            "Run cfp.audit again with the same random_state."
+        )
+    return audit._run, audit._recourse, audit._record

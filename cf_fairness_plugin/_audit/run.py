@@ -14,6 +14,7 @@ import pandas as pd
 
 from cf_fairness_plugin._advice.advice import Wording
 from cf_fairness_plugin._advice.common_changes import common_changes
+from cf_fairness_plugin._advice.reasons import Causes, no_reasons
 from cf_fairness_plugin._advice.tables import numeric_in, readable
 from cf_fairness_plugin._audit.actions import action_tables, subgroup_numbers
 from cf_fairness_plugin._audit.identity import identify
@@ -29,7 +30,7 @@ from cf_fairness_plugin._audit.record import (
     special_values,
 )
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, ratio
-from cf_fairness_plugin._core.words import listed
+from cf_fairness_plugin._rules.words import as_text
 from cf_fairness_plugin._search.metrics import charge, effectiveness
 from cf_fairness_plugin._search.recourse import Recourse, Searcher
 from cf_fairness_plugin._selection.options import Goal
@@ -93,9 +94,17 @@ class AuditRun:
                 {"outcome": population.model.outcomes(recourse.points[found])}, index[found]
             ),
             knockouts=self._knockouts,
+            reasons=no_reasons(),
             **action_tables(self.reported, searched, selection),
         )
         return record, recourse
+
+    @cached_property
+    def causes(self) -> Causes:
+        """What counts against each affected person."""
+        population, searched = self.population, self.searched
+        searched.verify(searched.least)
+        return Causes.of(population, searched.who, searched.task.effort.progress)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -117,15 +126,17 @@ class AuditRun:
         frozen = [name for name in population.fixed_columns if population.fields_of(name)]
         keys = population.compared.keys
         rules, effort = population.rules, searched.task.effort
-        ranges = population.training.permitted_range
+        listed_rules = replace(
+            population, rules=replace(rules, immutable=[*frozen, *rules.immutable])
+        ).listed_rules
         return AuditInfo(
             outcome=population.training.outcome,
             favorable_label=population.favorable_label,
             measure=population.measure,
             n_rows=len(population.rows),
             n_eligible=int(population.eligible.sum()),
-            rules=str(replace(rules, immutable=[*frozen, *rules.immutable]))
-            + "".join(f"\n{name}: {_permitted(population, name)}" for name in ranges),
+            rules=as_text(listed_rules),
+            listed_rules=[list(rule) for rule in listed_rules],
             cost=rules.cost,
             overshoot=float(rules.overshoot),
             max_burden=searched.space.max_burden,
@@ -251,14 +262,6 @@ class AuditRun:
             n_counterfactuals=np.bincount(shared % len(eligible), minlength=len(eligible)),
         )
         return table, *compare_groups(sample)
-
-
-def _permitted(population: Population, name: str) -> str:
-    """A `permitted_range` of DiCE's `Data`, in words."""
-    values = population.training.permitted_range[name]
-    if name in population.training.continuous:
-        return f"changes to values from {values[0]} to {values[-1]}"
-    return f"changes only to one of {listed(values)}"
 
 
 def _name(column: Any) -> str | None:

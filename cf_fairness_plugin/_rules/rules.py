@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
@@ -187,9 +188,7 @@ class Rules:
             for name, value in getattr(self, kind).items():
                 said = expression_words(value) if kind == "derived" else value
                 if isinstance(value, tuple):
-                    said = [
-                        one if isinstance(one, int | float | None) else str(one) for one in said
-                    ]
+                    said = [_in_json(one) for one in said]
                 listed.append(Rule(str(name), kind, said))
         listed += [Rule(", ".join(map(str, group)), "one_hot") for group in self.one_hot]
         listed += [Rule(None, "require", expression_words(given)) for given in self.require]
@@ -210,6 +209,11 @@ def checked_rules(rules: Rules | None) -> Rules:
     if not isinstance(rules, Rules | None):
         raise InputError(f"rules={rules!r} cannot be used. Give cfp.Rules(immutable=[...], ...).")
     return rules or Rules()
+
+
+def _in_json(value: Any) -> Any:
+    is_plain = value is None or (isinstance(value, int | float) and math.isfinite(value))
+    return value if is_plain else str(value)
 
 
 def as_values(argument: str, value: Any) -> tuple[Any, ...]:

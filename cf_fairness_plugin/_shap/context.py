@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,14 +11,13 @@ import pandas as pd
 from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_adapters.shapley import explanation
 from cf_fairness_plugin._advice.counterfactuals import read_dice_result
 from cf_fairness_plugin._advice.tables import readable
 from cf_fairness_plugin._audit.labels import feature_labels
 from cf_fairness_plugin._audit.record import Origin, origin_of
-from cf_fairness_plugin._audit.result import Audit
+from cf_fairness_plugin._audit.result import Audit, live_parts
 from cf_fairness_plugin._audit.shap_tables import gap_name
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, row_keys
 from cf_fairness_plugin._core.checks import check_choice, check_flag, check_whole
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups
 from cf_fairness_plugin._model.model import Model
@@ -26,17 +25,21 @@ from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.rules import Rules, as_values
 from cf_fairness_plugin._search.parallel import progress_bar
 from cf_fairness_plugin._search.recourse import Recourse
-from cf_fairness_plugin._search.seeds import sample_rows
 from cf_fairness_plugin._selection.options import checked_seed
-from cf_fairness_plugin._shap.attribution import ROWS_A_QUESTION, Attributor, representative
-from cf_fairness_plugin._shap.result import ShapContext
+from cf_fairness_plugin._shap.result import Answer, ShapContext
 from cf_fairness_plugin._shap.scales import scale_of
+from cf_fairness_plugin._shapley.mixing import Score
+from cf_fairness_plugin._shapley.values import ShapleyValues, Tick
 from cf_fairness_plugin._table.sensitive import read_groups, sensitive_names
 
-# Spread by score, so few rows have nearly the mean score of all. Many people get the fewest.
-_FEWEST_BACKGROUND, _BACKGROUND = 4, 32
-# Training rows scored to choose those from.
-_MOST_SCORED = 50_000
+_ROWS_A_QUESTION = 1_500_000
+"""About how many rows each of the three questions may show to a model that cannot be read."""
+_MOST_MIXTURES = 1_024
+"""Enough for ten features exactly. More would cost far more than they add."""
+_FEWEST, _BACKGROUND = 4, 32
+"""Background rows. They are spread by score, so a few have nearly the mean score of all."""
+_MOST_SCORED = 10_000
+"""The training rows that are scored to choose the background from."""
 _FEWEST_OF_A_GROUP = 50
 _MOST_PEOPLE = 20_000
 _MOST_GAPS = 40
@@ -44,15 +47,25 @@ _MOST_GAPS = 40
 
 @dataclass(frozen=True)
 class _Subject:
+    """What is explained: the rows `who` of an audit or a DiCE result, and their recourse."""
+
     problem: Problem
-    scorer: Model
+    model: Model
     who: IntArray
     recourse: Recourse
     subgroup: Any
     groups: Groups | None
+    references: Iterable[int]
+    """The reference group of each sensitive feature."""
     min_group_size: int = MIN_GROUP_SIZE
     origin: Origin | None = None
     labels: dict[Any, str] = field(default_factory=dict)
+
+    @property
+    def weight(self) -> FloatArray:
+        """Each row's sample weight."""
+        given = None if self.groups is None else self.groups.weight
+        return np.ones(len(self.problem.rows)) if given is None else given
 
 
 def shap_context(
@@ -82,7 +95,7 @@ def shap_context(
         The favourable class's probability, or its log-odds. A model without probabilities gives
         its decision function, and a regressor its value.
     random_state
-        The seed of all sampling.
+        The seed with which the rows of two groups are paired. It bears only on the gaps.
     progress
         Show a bar if the work takes more than a moment.
 
@@ -107,112 +120,136 @@ def shap_context(
     if isinstance(result, Audit):
         if any(given is not None for given in (data, model, sensitive_features, rules)):
             raise InputError("An audit has its data, model, groups and rules. Leave them out.")
-        run, recourse = result._live("shap_context")
-        run.searched.verify(recourse)
-        subject = _Subject(
-            run.population,
-            run.population.model,
-            run.searched.who,
-            recourse,
-            result.people["subgroup"].array,
-            run.population.groups,
-            result.info.min_group_size,
-            origin_of(result.info),
-            feature_labels(result._record),
-        )
+        subject = _audit_subject(result)
     else:
         subject = _dice_subject(result, data, model, sensitive_features, rules)
     if not len(subject.who):
         raise InputError("result has no affected people, so there is nothing to explain.")
-    score, scale = scale_of(subject.scorer, output, subject.problem)
+    score, scale = scale_of(subject.model, output, subject.problem)
     chosen = _chosen(subject, score, people, max_people)
-    questions = 1 + bool(subject.recourse.found[chosen].any()) + (subject.groups is not None)
-    with progress_bar("SHAP", 100, "%", progress) as bar:
-
-        def heartbeat(answered: float) -> None:
-            bar.update(round(100 * answered / questions) - bar.n)
-
-        return _explain(subject, Attributor(score, seed, heartbeat), chosen, scale, people is None)
+    with progress_bar("SHAP", len(chosen) * 2, "steps", progress) as bar:
+        return _explain(subject, score, scale, chosen, people is None, seed, bar.update)
 
 
 def _explain(
-    subject: _Subject, attributor: Attributor, chosen: IntArray, scale: str, is_sample: bool
+    subject: _Subject,
+    score: Score,
+    scale: str,
+    chosen: IntArray,
+    is_sample: bool,
+    seed: int,
+    tick: Tick,
 ) -> ShapContext:
     problem, recourse = subject.problem, subject.recourse.take(chosen)
-    names = [field.name for field in problem.codec.fields]
+    names, found = [field.name for field in problem.codec.fields], recourse.found
     people, index = problem.rows[subject.who[chosen]], problem.table.index[subject.who[chosen]]
     known = problem.training_rows if len(problem.training_rows) else problem.rows
-    rng = np.random.default_rng(attributor.seed)
-    known = known if len(known) <= _MOST_SCORED else sample_rows(known, _MOST_SCORED, rng)
-    afforded = ROWS_A_QUESTION / len(people) / (2 * len(names) + 1)
-    size = int(np.clip(afforded, _FEWEST_BACKGROUND, _BACKGROUND))
-    background = known[representative(known, attributor.score(known), size)]
+    known = known[np.argsort(row_keys(known))[:_MOST_SCORED]]
+    known_scores = score(known)
+    spread = _representative(known, known_scores, _BACKGROUND)
+    shapley = ShapleyValues(subject.model, known[spread], score)
+    if not shapley.is_read:
+        afforded = _ROWS_A_QUESTION // (len(people) * 2 * len(names))
+        spread = _representative(known, known_scores, min(max(afforded, _FEWEST), _BACKGROUND))
 
-    def shown(rows: FloatArray) -> Any:
-        frame = readable(problem, rows, pd.RangeIndex(len(rows)))
-        return frame.to_numpy()
+    why = shapley.against(people, known[spread], _mixtures(len(people) * len(spread)), tick)
+    points = recourse.points[found]
+    work = shapley.of_changes(problem.space, people[found], points, _mixtures(len(points)))
+    tick(len(people) // 2)
+    sizes, gaps, bases, sampled = _gaps(subject, shapley, score, seed)
+    tick(len(people) - len(people) // 2)
 
-    why, found = attributor.against_background(people, background), recourse.found
-    work = attributor.of_changes(problem.space, people[found], recourse.points[found])
-    sizes, gaps, bases, sampled = _gaps(subject, attributor)
-    labels = [gap_name(*pair) for pair in sizes]
-    everyone = problem.space.feature_burden(problem.rows[subject.who], subject.recourse.points)
+    labels, weight = [gap_name(*pair) for pair in sizes], subject.weight[subject.who]
+    burden = problem.space.feature_burden(problem.rows[subject.who], subject.recourse.points)
     table = pd.DataFrame(
         {
-            "rejection": why[0].mean(axis=0),
-            "recourse": work[0].sum(axis=0) / max(int(found.sum()), 1),
+            "rejection": _shares(weight[chosen]) @ why,
+            "recourse": _shares(weight[chosen][found]) @ work,
             **dict(zip(labels, gaps, strict=True)),
-            "burden_share": everyone.sum(axis=0) / (everyone.sum() or 1),
+            "burden_share": _shares(weight @ burden),
         },
         index=pd.Index(names, name="feature"),
     )
-    behind = [len(people), found.sum(), *sizes.values(), subject.recourse.found.sum()]
-    counts = pd.DataFrame({"n": behind}, index=table.columns)
+    served = weight[subject.recourse.found]
+    behind = [_effective(weight[chosen]), _effective(weight[chosen][found]), *sizes.values()]
+    counts = pd.DataFrame({"n": [*behind, _effective(served)]}, index=table.columns)
     counts["small"] = counts["n"] < subject.min_group_size
     large = ~counts.loc[labels, "small"].to_numpy()
-    weight = np.abs(gaps[large]).max(axis=0) if large.any() else np.abs(why[0]).mean(axis=0)
+    size = np.abs(gaps[large]).max(axis=0) if large.any() else np.abs(why).mean(axis=0)
 
-    notes = [
-        f"The score is the model's {scale}.",
-        f"Rejection is measured against {len(background)} background rows, spread by score.",
-    ]
-    if len(chosen) < len(subject.who):
-        part = f"{len(chosen):,} of the {len(subject.who):,} people"
-        notes.append(
-            f"A sample of {part} is explained." if is_sample else f"Explained by name: {part}."
-        )
-    if labels:
-        notes.append(f"Gaps are between all rows of each group, accepted or not.{sampled}")
-    if not large.all():
-        notes.append(
-            f"Gaps of groups with fewer than {subject.min_group_size} rows do not bear on the "
-            "order of the features."
-        )
-    if problem.space.derived.any():
-        notes.append("In recourse, a derived column's effect goes to the changes that moved it.")
-    if not attributor.exact:
-        notes.append("Values are estimated from sampled orders of features. They still add up.")
+    part = f"{len(chosen):,} of the {len(subject.who):,} people"
+    notes = {
+        f"The score is the model's {scale}.": True,
+        f"Rejection is measured against {len(spread)} background rows, spread by score.": True,
+        f"A sample of {part} is explained." if is_sample else f"Explained by name: {part}.": (
+            len(chosen) < len(subject.who)
+        ),
+        f"Gaps are between all rows of each group, accepted or not.{sampled}": labels,
+        f"Gaps of groups with fewer than {subject.min_group_size} rows do not bear on the order "
+        "of the features.": not large.all(),
+        "Means are weighted, and n is the effective number of people.": np.ptp(subject.weight),
+        "In recourse, a derived column's effect goes to the changes that moved it.": (
+            problem.space.derived.any()
+        ),
+        "Values are exact for the model's additive score, and are scaled to add up on this one.": (
+            shapley.is_scaled
+        ),
+        "Values are estimated from fixed orders of the features. They still add up.": (
+            shapley.is_estimated
+        ),
+    }
+
+    def shown(rows: FloatArray) -> Any:
+        return readable(problem, rows, pd.RangeIndex(len(rows))).to_numpy()
+
+    base = np.full(len(people), known_scores[spread].mean())
     return ShapContext(
-        rejection=explanation(*why, shown(people), names, index),
-        recourse=explanation(*work, shown(recourse.points[found]), names, index[found]),
-        gap=explanation(gaps, bases, None, names, labels),
+        answers={
+            "rejection": Answer(why, base, shown(people), names, index),
+            "recourse": Answer(work, score(people[found]), shown(points), names, index[found]),
+            "gap": Answer(gaps, bases, None, names, labels),
+        },
         score_gaps=pd.Series(gaps.sum(axis=1), index=labels, name="score_gap"),
-        table=table.iloc[np.argsort(-weight, kind="stable")],
+        table=table.iloc[np.argsort(-size, kind="stable")],
         counts=counts,
         people=pd.DataFrame({"found": found, "subgroup": subject.subgroup[chosen]}, index=index),
-        notes=tuple(notes),
+        notes=tuple(note for note, applies in notes.items() if applies),
         origin=subject.origin,
         pairs=tuple(sizes),
         labels=subject.labels,
     )
 
 
-def _chosen(
-    subject: _Subject, score: Callable[[FloatArray], FloatArray], labels: Any, most: int
+def _mixtures(pairs: int) -> int:
+    return min(_ROWS_A_QUESTION // max(pairs, 1), _MOST_MIXTURES)
+
+
+def _shares(weights: FloatArray) -> FloatArray:
+    shares: FloatArray = weights / (weights.sum() or 1)
+    return shares
+
+
+def _effective(weights: FloatArray) -> int:
+    """Kish's effective number of people, which is their number if the weights are equal."""
+    return int(weights.sum() ** 2 / (weights @ weights or 1) + 1e-9)
+
+
+def _representative(
+    rows: FloatArray, scores: FloatArray, size: int, weights: FloatArray | None = None
 ) -> IntArray:
+    """Up to `size` rows, evenly spread by score, so that their mean score is nearly everyone's."""
+    order = np.lexsort((row_keys(rows), scores.round(12)))
+    if len(rows) <= size:
+        return order
+    ends = np.cumsum(np.ones(len(rows)) if weights is None else weights[order])
+    chosen: IntArray = order[np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size)]
+    return chosen
+
+
+def _chosen(subject: _Subject, score: Score, labels: Any, most: int) -> IntArray:
     rows, index = subject.problem.rows[subject.who], subject.problem.table.index[subject.who]
     if labels is None:
-        return np.sort(representative(rows, score(rows), most))
+        return np.sort(_representative(rows, score(rows), most))
     labels = as_values("people", labels)
     if len(labels) > _MOST_PEOPLE:
         raise InputError(f"people names {len(labels):,} rows. Name at most {_MOST_PEOPLE:,}.")
@@ -226,38 +263,69 @@ def _chosen(
 
 
 def _gaps(
-    subject: _Subject, attributor: Attributor
+    subject: _Subject, shapley: ShapleyValues, score: Score, seed: int
 ) -> tuple[dict[tuple[Any, ...], int], FloatArray, FloatArray, str]:
-    """Each group against the largest of its feature, with its size, and a note on sampling."""
+    """Each group against its reference: its size, values and base, and a note on sampling."""
     rows, groups = subject.problem.rows, subject.groups
     if groups is None:
         return {}, rows[:0], np.zeros(0), ""
     pairs = [
-        (column, group, np.bincount(column).argmax())
-        for column in groups.member.T
-        for group in np.unique(column)
-        if group != np.bincount(column).argmax()
+        (group, reference)
+        for own, reference in zip(groups.features.values(), subject.references, strict=True)
+        for group in own
+        if group != reference and groups.weights[group] > 0
     ]
     note = f" Only the {_MOST_GAPS} largest groups are compared." * (len(pairs) > _MOST_GAPS)
-    pairs = sorted(pairs, key=lambda pair: -groups.sizes[pair[1]])[:_MOST_GAPS]
-    most = max(
-        _FEWEST_OF_A_GROUP, ROWS_A_QUESTION // (2 * max(len(pairs), 1) * (2 * rows.shape[1] + 1))
-    )
-    scores, sizes, values, bases = attributor.score(rows), {}, [rows[:0]], [np.zeros(0)]
-    small = groups.sizes < subject.min_group_size
-    for column, *two in sorted(pairs, key=lambda pair: (small[pair[1]], pair[1])):
-        one, other = (
-            rows[own][representative(rows[own], scores[own], most)]
-            for own in (column == group for group in two)
+    pairs = sorted(pairs, key=lambda pair: -groups.sizes[pair[0]])[:_MOST_GAPS]
+    most = max(_FEWEST_OF_A_GROUP, _ROWS_A_QUESTION // (4 * max(len(pairs), 1) * rows.shape[1]))
+    scores, sizes, values, bases = score(rows), {}, [rows[:0]], []
+    small, rng = groups.sizes < subject.min_group_size, np.random.default_rng(seed)
+
+    def drawn(group: int) -> tuple[IntArray, FloatArray]:
+        """The group's rows in a random order, and their running share of its weight."""
+        weight = groups.column(group)
+        own = np.flatnonzero(weight)
+        who = rng.permutation(own[_representative(rows[own], scores[own], most, weight[own])])
+        ends = np.cumsum(weight[who] if len(own) <= most else np.ones(most))
+        return who, ends / ends[-1]
+
+    for group, reference in sorted(pairs, key=lambda pair: (small[pair[0]], pair[0])):
+        (one, own_ends), (other, other_ends) = drawn(group), drawn(reference)
+        # Pairs are cut so that each row's pairs together weigh what it does in its group.
+        ends = np.union1d(own_ends, other_ends)
+        weight = np.diff(ends, prepend=0)
+        one, other = one[np.searchsorted(own_ends, ends)], other[np.searchsorted(other_ends, ends)]
+        mixtures = _mixtures(len(weight) * len(pairs))
+        values.append(
+            weight @ shapley.paired(rows, scores, np.column_stack([one, other]), mixtures)
         )
-        value, base = attributor.between_groups(one, other, 1 / len(pairs))
-        (feature, first), (_, second) = (groups.keys[group] for group in two)
-        sizes[feature, first, second] = int(groups.sizes[two[0]])
-        values.append(value)
-        bases.append(base)
-    if sizes and groups.sizes.max() > most:
+        bases.append(weight @ scores[other])
+        (feature, first), (_, second) = groups.keys[group], groups.keys[reference]
+        size = min(_effective(groups.column(group)), int(groups.sizes[group]))
+        sizes[feature, first, second] = size
+    if sizes and max(np.count_nonzero(groups.column(g)) for pair in pairs for g in pair) > most:
         note += f" Larger groups are represented by a sample of {most:,} rows, spread by score."
-    return sizes, np.vstack(values), np.concatenate(bases), note
+    if groups.probable:
+        note += " A probable group weighs each row by its probability, which tends to shrink a gap."
+    return sizes, np.vstack(values), np.array(bases), note
+
+
+def _audit_subject(audit: Audit) -> _Subject:
+    run, recourse, record = live_parts(audit, "shap_context")
+    run.searched.verify(recourse)
+    population = run.population
+    return _Subject(
+        population,
+        population.model.without_knockouts(),
+        run.searched.who,
+        recourse,
+        audit.people["subgroup"].array,
+        population.groups,
+        population.sample().references[[own[0] for own in population.groups.features.values()]],
+        audit.info.min_group_size,
+        origin_of(audit.info),
+        feature_labels(record),
+    )
 
 
 def _dice_subject(
@@ -271,11 +339,12 @@ def _dice_subject(
         raise InputError("A DiCE result does not hold the model. Pass data= and model= as well.")
     names = sensitive_names(sensitive, required=False)
     queries, problem, scorer, recourse = read_dice_result(result, data, model, rules)
+    groups = read_groups(problem.codec, problem.argument, queries, names) if names else None
+    largest = (
+        [own[groups.sizes[own].argmax()] for own in groups.features.values()] if groups else []
+    )
+    subgroup = pd.array([pd.NA] * len(queries), dtype="Int64")
+    everyone = np.arange(len(queries))
     return _Subject(
-        problem,
-        scorer,
-        np.arange(len(queries)),
-        recourse,
-        pd.array([pd.NA] * len(queries), dtype="Int64"),
-        read_groups(problem.codec, problem.argument, queries, names) if names else None,
+        problem, scorer.without_knockouts(), everyone, recourse, subgroup, groups, largest
     )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,30 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._audit.shap_tables import ShapTables
+from cf_fairness_plugin._core.arrays import FloatArray
 from cf_fairness_plugin._core.notebook import notebook_html
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The parts of a `shap.Explanation`. shap takes seconds to import, so it waits until asked."""
+
+    values: FloatArray
+    base: FloatArray
+    data: Any
+    features: Sequence[str]
+    rows: Sequence[Any]
+
+    def explanation(self) -> Any:
+        import shap
+
+        return shap.Explanation(
+            self.values,
+            base_values=self.base,
+            data=self.data,
+            feature_names=list(self.features),
+            instance_names=[str(row) for row in self.rows],
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,10 +66,20 @@ class ShapContext(ShapTables):
         The (feature, group, other) of each of `score_gaps`, and an audit's words for its features.
     """
 
-    rejection: Any
-    recourse: Any
-    gap: Any
+    answers: Mapping[str, Answer]
     people: pd.DataFrame
+
+    @cached_property
+    def rejection(self) -> Any:
+        return self.answers["rejection"].explanation()
+
+    @cached_property
+    def recourse(self) -> Any:
+        return self.answers["recourse"].explanation()
+
+    @cached_property
+    def gap(self) -> Any:
+        return self.answers["gap"].explanation()
 
     def subgroup(self, number: int) -> Any:
         """The rows of `rejection` for the members of one subgroup.

@@ -5,6 +5,7 @@ import dice_ml
 import numpy as np
 import pytest
 import shap
+from lightgbm import LGBMClassifier
 from matplotlib import pyplot
 from scipy.special import expit, logit
 from sklearn.ensemble import RandomForestClassifier
@@ -70,15 +71,16 @@ def test_shaps_own_plots_and_our_report_accept_them(explained):
     assert context.notes[0].replace("'", "&#39;") in result.to_html(shap=context)
 
 
-@pytest.mark.parametrize("width", [3, 14])
-def test_a_linear_model_gets_its_exact_values_with_or_without_sampling(width):
+@pytest.mark.parametrize(("width", "hidden"), [(3, False), (14, False), (14, True)])
+def test_a_linear_model_gets_its_exact_values_with_or_without_sampling(width, hidden):
     rng, names = np.random.default_rng(0), [f"x{j}" for j in range(width)]
     table = jobs(200)[["y"]].assign(
         **{name: rng.normal(size=200).round(1) + jobs(200).y / 3 for name in names}
     )
     fitted, train = LogisticRegression().fit(table[names], table.y), table[:30]
     rows = table.assign(sex=["f"] * 70 + ["m"] * 130)
-    result = audit(train, fitted, rows, names, budget=10_000)
+    given = cfp.as_model(lambda own: fitted.predict_proba(own)) if hidden else fitted
+    result = audit(train, given, rows, names, budget=10_000)
     state = global_random_state()
     context = cfp.shap_context(result, output="log_odds")
     assert state == global_random_state()
@@ -92,7 +94,22 @@ def test_a_linear_model_gets_its_exact_values_with_or_without_sampling(width):
     np.testing.assert_allclose(
         context.gap.values[0], (table[:70].mean() - table[70:].mean())[names] * weights, atol=1e-9
     )
-    assert any("estimated" in note for note in context.notes) == (width == 14)
+    assert any("estimated" in note for note in context.notes) == hidden
+
+
+def test_trees_of_many_features_add_up_under_weights_and_follow_no_seed():
+    rng, names = np.random.default_rng(0), [f"x{j}" for j in range(8)]
+    table = jobs(200)[["y"]].assign(**{name: rng.normal(size=200) + jobs(200).y for name in names})
+    fitted = LGBMClassifier(n_estimators=20, verbose=-1).fit(table[names], table.y)
+    rows = table.assign(sex=["f"] * 70 + ["m"] * 130, w=rng.integers(1, 9, 200), y=1)
+    result = audit(table, fitted, rows, names, sample_weight="w")
+    context, other = (cfp.shap_context(result, random_state=seed) for seed in (0, 1))
+    chance = rows.assign(p=fitted.predict_proba(table[names])[:, 1]).eval("part = p * w")
+    total = context.rejection.values.sum(axis=1) + context.rejection.base_values
+    np.testing.assert_allclose(total, chance.p[context.people.index], atol=1e-6)
+    np.testing.assert_array_equal(context.rejection.values, other.rejection.values)
+    means = chance.groupby("sex").part.sum() / chance.groupby("sex").w.sum()
+    assert context.score_gaps.tolist() == pytest.approx([means.f - means.m], abs=1e-6)
 
 
 def test_a_planted_proxy_ranks_first_and_sampling_is_told():

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._advice.common_changes import common_changes
+from cf_fairness_plugin._advice.reasons import no_reasons
 from cf_fairness_plugin._audit.knockouts import no_knockouts
 from cf_fairness_plugin._audit.record import AuditInfo, Record, row_tables, special_values
 from cf_fairness_plugin._audit.subgroups.actions import no_actions
@@ -56,12 +57,14 @@ def _to_version_3(info: Info, tables: Tables) -> tuple[Info, Tables]:
         "labels": {},
         "flags": [],
         "date": None,
+        "listed_rules": None,
         "n_labelled_rejected": None,
     }
     changes = tables["common_changes"]
     most_rows = tables["repeats"]["rows"].max() if info["person_id"] else 1
     new_tables = {
         "knockouts": no_knockouts(),
+        "reasons": no_reasons(),
         "outcomes": pd.DataFrame({"outcome": [info["favorable_label"]] * len(served)}, served),
         **row_tables(sample),
         # Whose rows these were was not saved, so each may be of a person with the most rows.

@@ -1,0 +1,155 @@
+"""Shapley values of the user's model: from its structure if it can be read, or else by mixing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from cf_fairness_adapters.reading.forms import Unreadable
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, members_of, slices
+from cf_fairness_plugin._model.model import Model
+from cf_fairness_plugin._model.reading import read_structure
+from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._shapley.mixing import (
+    Completion,
+    Score,
+    is_exact,
+    mixed_values,
+    shuffled_players,
+)
+from cf_fairness_plugin._shapley.structure import StructureGame, slopes
+
+Tick = Callable[[int], object]
+"""Is told how many more rows are done."""
+
+_PAIRS_AT_ONCE = 64
+_FEW_FEATURES = 6
+"""With no more than these, every mixture can be tried, which is exact on any scale."""
+_STRAIGHT = 1e-3
+"""Slopes that agree within this share of their size are one slope."""
+
+
+class ShapleyValues:
+    """Each feature's part of a difference in `score`. No value depends on a seed.
+
+    Without a `score`, it is the model's own additive score, such as log-odds, points or a forest's
+    probability, or else its margin. The reading of the model is checked on the rows `known`.
+    `mixtures` is the most that may be tried of one pair of rows, where the model must be asked.
+    """
+
+    def __init__(self, model: Model, known: FloatArray, score: Score | None = None) -> None:
+        self._score, self._is_own = score or model.margin, score is None
+        self._game: StructureGame | None = None
+        self._unit = 1.0
+        self.is_estimated = False
+        """Whether there were too few mixtures to try them all, in any call so far."""
+        self.is_scaled = False
+        """Whether values that are exact for an additive score were scaled to a curved one."""
+        if not self._is_own and known.shape[1] <= _FEW_FEATURES:
+            return
+        with suppress(Unreadable):
+            structure = read_structure(model)
+            # With several classes, no one hurdle decides a probability.
+            if self._is_own or len(structure.hurdles) == 1:
+                game = StructureGame(structure, known.shape[1])
+                game.check(known)
+                self._game = game
+                if self._is_own and len(structure.hurdles) == 1:
+                    self._unit = _unit(game.scored(known).totals[:, 0], model, known)
+                self.is_scaled = any(score.curve for score in structure.hurdles[0].scores)
+
+    @property
+    def is_read(self) -> bool:
+        return self._game is not None
+
+    def against(
+        self, people: FloatArray, background: FloatArray, mixtures: int, tick: Tick
+    ) -> FloatArray:
+        """Each person's score less the background's mean score, by feature."""
+        values, (count, width) = np.zeros(people.shape), background.shape
+        if self._game is not None:
+            for part in slices(len(people), 100 * (width + count)):
+                weights = np.full((len(people[part]), count), self._unit / count)
+                values[part] = self._read(people[part], background, weights)
+                tick(len(weights))
+            return values
+        first, inverse = distinct_rows(people)
+        players, alike = shuffled_players(count, width), np.bincount(inverse)
+        for part in slices(len(first), count * width * mixtures):
+            who = first[part]
+            present, absent = np.repeat(people[who], count, 0), np.tile(background, (len(who), 1))
+            pairs = self._mixed(present, absent, np.tile(players, (len(who), 1)), mixtures)
+            values[who] = pairs.reshape(len(who), count, width).mean(axis=1)
+            tick(int(alike[part].sum()))
+        return values[first[inverse]]
+
+    def paired(
+        self, rows: FloatArray, scores: FloatArray, pairs: IntArray, mixtures: int
+    ) -> FloatArray:
+        """For each pair of positions in `rows`, the first's score less the second's, by feature."""
+        present, absent = rows[pairs[:, 0]], rows[pairs[:, 1]]
+        if self._game is None:
+            return self._mixed(present, absent, shuffled_players(*present.shape), mixtures)
+        values = np.zeros(present.shape)
+        for part in slices(len(present), 100 * present.shape[1]):
+            firsts, seconds = self._game.scored(present[part]), self._game.scored(absent[part])
+            shown = scores[pairs[part]].T
+            for block in slices(len(shown[0]), 1, _PAIRS_AT_ONCE):
+                one, other = firsts.take(block), seconds.take(block)
+                scale = self._slopes(one.totals, other.totals, shown[0][block], shown[1][block])
+                values[part][block] = self._game.values(one, other, np.diag(np.diag(scale)))
+        return values
+
+    def of_changes(
+        self, space: FeatureSpace, people: FloatArray, points: FloatArray, mixtures: int
+    ) -> FloatArray:
+        """Each point's score less its person's, by feature.
+
+        Only changed features play. A derived column follows them and leaves them its effect,
+        unless the point came from a method that moved it freely.
+        """
+        follows = (space.complete(people, points) == points).all(axis=1)
+        changed = (people != points) & ~(space.derived & follows[:, None])
+        values, kinds = np.zeros(people.shape), np.column_stack([changed.sum(axis=1), follows])
+        for who in members_of(distinct_rows(kinds)[1]):
+            complete = space.complete if follows[who[0]] else None
+            player = np.maximum(np.cumsum(changed[who], axis=1) - 1, 0)
+            own = self._mixed(points[who], people[who], player, mixtures, complete)
+            values[who] = own * changed[who]
+        return values
+
+    def _read(self, people: FloatArray, background: FloatArray, weights: FloatArray) -> FloatArray:
+        assert self._game is not None
+        rows, others = self._game.scored(people), self._game.scored(background)
+        if not self._is_own:
+            shown = self._score(people), self._score(background)
+            weights = weights * self._slopes(rows.totals, others.totals, *shown)
+        return self._game.values(rows, others, weights)
+
+    def _slopes(self, totals: FloatArray, others: FloatArray, *shown: FloatArray) -> FloatArray:
+        scale = slopes(totals[:, 0], others[:, 0], *shown)
+        self.is_scaled |= bool(np.ptp(scale) > _STRAIGHT * np.abs(scale).max())
+        return scale
+
+    def _mixed(
+        self,
+        present: FloatArray,
+        absent: FloatArray,
+        player: IntArray,
+        mixtures: int,
+        complete: Completion | None = None,
+    ) -> FloatArray:
+        self.is_estimated |= not is_exact(int(player.max(initial=0)) + 1, mixtures)
+        return mixed_values(self._score, present, absent, player, mixtures, complete)
+
+
+def _unit(totals: FloatArray, model: Model, rows: FloatArray) -> float:
+    """The factor that turns a structure's total into an output that the user knows, if any does."""
+    for output in (model.margin, model.score) if np.ptp(totals) else ():
+        shown = output(rows)
+        slope = np.cov(totals, shown)[0, 1] / np.var(totals, ddof=1)
+        if slope > 0 and np.ptp(shown - slope * totals) < _STRAIGHT * np.ptp(shown):
+            return 1.0 if abs(slope - 1) < _STRAIGHT else float(slope)
+    return 1.0
