@@ -14,7 +14,7 @@ import cf_fairness_plugin as cfp
 from benchmarks.measure import Rows, timed
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._selection.actions.action import changes_between
-from cf_fairness_plugin._selection.actions.trials import ACCEPTED, HOLDS, Trials
+from cf_fairness_plugin._selection.actions.trials import Trials
 
 # Taiwan's own rules open three features, which leaves little to choose. Here twenty are open.
 OPEN_TAIWAN = "taiwan, all months open"
@@ -49,16 +49,11 @@ def _greedy(least: cfp.Audit, safer: cfp.Audit) -> np.ndarray:
             cost = space.feature_burden(person, point)
             changes = sorted(changes_between(space, person, point), key=lambda c: -cost[c.feature])
             actions.add(tuple(sorted(changes[:CHANGES])))
-    trials = Trials(Gate(space, Meter(searched.scorer)), people)
-    candidates, weight = trials.candidates(sorted(actions)), searched.task.weight[searched.back]
-    trials.ask(candidates, ACCEPTED)
-    burden, chosen = np.full(len(people), np.inf), 0
-    while chosen < ACTIONS:
-        after = np.minimum(trials.burden(candidates), burden[:, None])
-        at = (weight @ np.minimum(after, space.max_burden)).argmin()
-        if trials.settled(candidates)[at]:
-            burden, chosen = after[:, at], chosen + 1
-        trials.ask(candidates.take(np.array([at])), HOLDS)
+    tried, _ = Trials(Gate(space, Meter(searched.scorer))).working(people, sorted(actions))
+    burden, weight = np.full(len(people), np.inf), searched.task.weight[searched.back]
+    for _ in range(ACTIONS):
+        after = np.minimum(tried, burden[:, None])
+        burden = after[:, (weight @ np.minimum(after, space.max_burden)).argmin()]
     return np.where(np.isfinite(burden), burden, np.nan)
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cf_fairness_adapters.errors import InputError, ModelError
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, sorted_order
@@ -61,6 +63,10 @@ class Searched:
     def select(self, goal: Goal) -> tuple[Recourse, Selection]:
         """The verified recourse for this goal, in the order of `who`."""
         task = replace(self.task, solver=goal.solver)
+        if (goal.share, goal.objective, goal.alpha) != ("points", "burden", 1):
+            # Selection makes many small calls. The last check still asks the user's own model.
+            example = self.scorer.estimator_frame(self.scorer.example)
+            task = replace(task, scorer=self.scorer.with_quick_steps(example))
         if goal.share == "actions":
             selection = select_actions(task, goal.alpha, goal.max_subgroups, goal.max_changes)
         elif not len(self.who):
@@ -136,7 +142,7 @@ def search(
     scorer: Model,
     who: IntArray,
     groups: Groups,
-    positives: IntArray,
+    positives: NDArray[Any],
     searcher: Searcher,
     effort: Effort,
     memo: Memo | None = None,

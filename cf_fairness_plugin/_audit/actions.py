@@ -1,4 +1,4 @@
-"""Between a selection's subgroups and actions, and the tables that record them."""
+"""Turn a selection's subgroups and actions into the tables that record them, and back."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _RELATIONS = {AT_LEAST: actions.AT_LEAST, AT_MOST: actions.AT_MOST, EQUAL: actio
 
 
 def subgroup_numbers(recourse: Recourse, selection: Selection | None, back: IntArray) -> IntArray:
-    """Each person's subgroup (equation 10), numbered from 1 by falling size. 0 is none."""
+    """Each person's subgroup (equation 10), numbered from 1 by falling size, or 0 for none."""
     if selection is not None and selection.shared is not None:
         return selection.shared.taken[back] + 1
     label = distinct_rows(recourse.points[recourse.found])[1]
@@ -43,15 +43,17 @@ def action_tables(
             field = population.codec.fields[j]
             value = code if isinstance(field, Number) else str(field.labels[int(code)])
             changes.append((at + 1, field.name, _RELATIONS[side], value, code))
-    subgroup, sizes = shared.taken[searched.back], groups.sizes
+    # Counts are of people, and shares and means are weighted.
+    taken, sizes = shared.taken[searched.back], groups.sizes
+    members = np.zeros((len(shared.actions) + 1, len(sizes)))
+    np.add.at(members, (taken[:, None], groups.member), groups.unweighted.cells)
     for at, burden in enumerate(shared.burdens):
-        works = share = mean = np.full(len(sizes), np.nan)
+        count = share = mean = np.full(len(sizes), np.nan)
         if burden is not None:
-            helped = np.isfinite(burden := burden[searched.back])
-            works, share = groups.take(helped).sizes, groups.mean(helped.astype(np.float64))
-            mean = groups.mean(np.where(helped, burden, np.nan))
-        members = groups.take(subgroup == at).sizes
-        figures = zip(groups.keys, sizes, works, share, mean, members, strict=True)
+            works = np.isfinite(burden := burden[searched.back])
+            count, share = groups.take(works).sizes, groups.mean(1.0 * works)
+            mean = groups.mean(np.where(works, burden, np.nan))
+        figures = zip(groups.keys, sizes, count, share, mean, members[at], strict=True)
         effects += [(at + 1, *key, *rest) for key, *rest in figures]
     return actions.tables(changes, effects, expected=bool(groups.probable))
 

@@ -11,14 +11,12 @@ import pandas as pd
 from cf_fairness_plugin._audit.actions import recorded_actions
 from cf_fairness_plugin._audit.record import Record
 from cf_fairness_plugin._audit.subgroups.tables import first_members
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, members_of, slices
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, slices
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.recourse import Recourse
 from cf_fairness_plugin._selection.actions.action import Action, burdens, carried_out
+from cf_fairness_plugin._selection.partition import burden_matrices
 from cf_fairness_plugin._solve import Searched
-
-# Small blocks go together, up to this many people and points, to share their calls of the model.
-_ROWS_TOGETHER = 256
 
 
 def match(
@@ -65,16 +63,9 @@ def _to_actions(
 
 def _to_points(gate: Gate, people: FloatArray, points: FloatArray) -> tuple[IntArray, FloatArray]:
     taken, cost = np.zeros(len(people), dtype=np.intp), np.full(len(people), np.inf)
-    block = gate.space.blocks(np.vstack([people, points]))
-    batch = np.unique(np.cumsum(np.bincount(block)) // _ROWS_TOGETHER, return_inverse=True)[1]
-    for rows in members_of(batch[block]):
-        who, offered = rows[rows < len(people)], rows[rows >= len(people)] - len(people)
-        theirs = points[offered]
-        # People are cut into parts, and not points, so that the time is linear in the people.
-        for part in slices(len(who) if len(offered) else 0, len(offered)):
-            burden = gate.space.burden_matrix(people[who[part]], theirs)
-            at, cost[who[part]] = _cheapest(gate, people[who[part]], burden, partial(_rows, theirs))
-            taken[who[part]] = offered[at]
+    for who, offered, burden in burden_matrices(gate.space, people, points):
+        at, cost[who] = _cheapest(gate, people[who], burden, partial(_rows, points[offered]))
+        taken[who] = offered[at]
     return taken, cost
 
 

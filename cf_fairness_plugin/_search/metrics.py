@@ -40,8 +40,11 @@ def accuracy_weighted_burden(
     return ratio(groups.total(charged), positives)
 
 
-def effectiveness(space: FeatureSpace, people: FloatArray, points: FloatArray) -> FloatArray:
-    """The share of `people` who can reach each point (equation 18)."""
+def effectiveness(
+    space: FeatureSpace, people: FloatArray, points: FloatArray, weight: FloatArray | None = None
+) -> FloatArray:
+    """The share of `people` who can reach each point (equation 18), by their `weight` if given."""
+    weight = np.ones(len(people)) if weight is None else weight
     reach = np.zeros(len(points))
     block = space.blocks(np.vstack([people, points]))
     sizes = np.bincount(block[: len(people)], minlength=len(block))
@@ -50,23 +53,27 @@ def effectiveness(space: FeatureSpace, people: FloatArray, points: FloatArray) -
     for part in slices(len(members), sizes[: len(members)], _PEOPLE_AT_ONCE):
         rows = np.concatenate(members[part])
         theirs = rows[rows >= len(people)] - len(people)
-        reach[theirs] = _count_reaching(space, people[rows[rows < len(people)]], points[theirs])
-    return reach / max(len(people), 1)
+        who = rows[rows < len(people)]
+        reach[theirs] = _count_reaching(space, people[who], weight[who], points[theirs])
+    return reach / (float(weight.sum()) or 1)
 
 
-def _count_reaching(space: FeatureSpace, people: FloatArray, points: FloatArray) -> FloatArray:
+def _count_reaching(
+    space: FeatureSpace, people: FloatArray, weight: FloatArray, points: FloatArray
+) -> FloatArray:
     if not space.has_joint_rules:
         used = space.restricting(people, points)
         space = FeatureSpace(tuple(space.features[j] for j in used))
         people, points = people[:, used], points[:, used]
     person, alike = distinct_rows(people)
     point, inverse = distinct_rows(points)
-    copies = np.bincount(alike)
+    copies = np.bincount(alike, weight)
     most = _MOST_JOINTLY_COUNTED if space.has_joint_rules else _MOST_COUNTED
     if len(person) > most:
         # An even sample stands for all, or the time would grow with the square of the people.
-        sample = ((np.arange(most) + 0.5) * len(people) / most).astype(np.intp)
-        person, copies = np.argsort(alike, kind="stable")[sample], np.full(most, len(people) / most)
+        each = copies.sum() / most
+        sample = np.searchsorted(np.cumsum(copies)[:-1], (np.arange(most) + 0.5) * each, "right")
+        person, copies = person[sample], np.full(most, each)
     count = np.zeros(len(point))
     for part in slices(len(point), len(person), 8_000_000):
         reached = space.feasible_matrix(people[person], points[point[part]])

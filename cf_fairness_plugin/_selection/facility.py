@@ -1,130 +1,173 @@
-"""Uncapacitated facility location on sparse pairs, which is what Z1 is.
+"""Uncapacitated facility location on sparse pairs, which is what the paper's Z1 is.
 
-A facility is called a point here, though it may be an action. Anyone can go `ALONE` at a cost of
-their own, and no dearer pair is useful. By default costs are in units of one opening, above each
-person's least burden, so going alone costs 1: it opens the person's own cheapest point.
+The facilities are candidates: shared points or shared actions. Each open candidate has a price, and
+each person pays for the cheapest open one. Anyone may go `ALONE` at a cost of their own, so a pair
+that costs more than that is never listed.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, lowest_per_owner
-from cf_fairness_plugin._selection.program import Program, assignment_rows
-from cf_fairness_plugin._selection.solvers import solve
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
+from cf_fairness_plugin._selection.solvers import Program, assignment_rows, solve
 
 ALONE = -1
-_NOISE = 1e-9
+NOISE = 1e-9
+"""Values closer than this are equal. Callers scale their costs to be near 1."""
+ROUNDED_UP = 0.4
+"""A candidate that is this far open in the relaxation is worth trying as open."""
 
 # The volume algorithm's step, as a share of the one that would just reach the target. It grows
 # after a better bound and shrinks otherwise, within the range in which subgradient steps converge.
-_FIRST_PACE, _FASTER, _SLOWER, _TOP_PACE = 0.3, 1.2, 0.95, 2.0
-# The newest subgradient's weight in the direction, which so averages about a dozen.
+_FIRST_PACE, _FASTER, _SLOWER, _TOP_PACE = 0.05, 1.2, 0.82, 2.0
+# The newest subgradient has this weight in the direction, which so averages about a dozen.
 _BLEND = 0.08
-# How far a dual may rise, as shares of itself and of the mean, before pairs are listed again.
+# A dual may rise by these shares of itself and of the mean dual before pairs are listed again.
 _OWN_HEADROOM, _MEAN_HEADROOM = 0.3, 0.1
+
+
+class Assignment(NamedTuple):
+    """What each person does, given the open candidates."""
+
+    pair: IntArray
+    """The position of the person's cheapest open pair, or `ALONE`."""
+    candidate: IntArray
+    """That pair's candidate, or `ALONE`."""
+    cost: FloatArray
+    next_cost: FloatArray
+    """What the person would pay if their candidate closed."""
+
+
+class Moves(NamedTuple):
+    """For each candidate, the best move that opens it or, if it is open, that closes it."""
+
+    saving: FloatArray
+    replaced: IntArray
+    """The candidate that closes when this one opens, or the candidate itself if none does."""
+    near: Pairs
+    """The pairs of the people whose cost a move of each candidate can change."""
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """The cost of each useful (person, point)."""
+    """The cost of each useful (person, candidate), in any order."""
 
     person: IntArray
-    point: IntArray
+    candidate: IntArray
     cost: FloatArray
-    people: int
-    points: int
-    alone: FloatArray | float = 1.0
-    """What each person pays where no open point serves them."""
-    opening: float = 1.0
+    candidates: int
+    """How many candidates there are."""
+    alone: FloatArray
+    """What each person pays where no open candidate serves them."""
+    opening: float
     most: int | None = None
-    """The limit on open points, if there is one."""
-
-    @classmethod
-    def of(
-        cls,
-        cost: FloatArray,
-        alone: FloatArray | float = 1.0,
-        opening: float = 1.0,
-        most: int | None = None,
-    ) -> Pairs:
-        person, point = np.nonzero(cost < np.reshape(alone, (-1, 1)))
-        people, points = cost.shape
-        return cls(person, point, cost[person, point], people, points, alone, opening, most)
+    """The limit on open candidates, if there is one."""
 
     def only(self, kept: BoolArray) -> Pairs:
-        return replace(self, person=self.person[kept], point=self.point[kept], cost=self.cost[kept])
+        at = np.flatnonzero(kept)
+        return replace(
+            self, person=self.person[at], candidate=self.candidate[at], cost=self.cost[at]
+        )
 
-    def per_point(self, values: FloatArray) -> FloatArray:
-        return np.bincount(self.point, values, minlength=self.points).astype(np.float64)
+    def per_candidate(self, values: FloatArray) -> FloatArray:
+        """The sum of one value a pair, for each candidate."""
+        return np.bincount(self.candidate, values, self.candidates).astype(np.float64)
 
     def profit(self, duals: FloatArray) -> FloatArray:
-        """What people would pay for each point, less its opening. Only a positive one helps."""
-        return self.per_point(np.maximum(duals[self.person] - self.cost, 0)) - self.opening
+        """What people would pay for each candidate, less its price. Only a positive one helps."""
+        return self.per_candidate(np.maximum(duals[self.person] - self.cost, 0)) - self.opening
 
     def wanted(self, profit: FloatArray) -> BoolArray:
-        """The points that the relaxation opens: the most profitable, up to the limit."""
+        """The candidates that the relaxation opens: the most profitable, up to the limit."""
         wanted = profit > 0
         if self.most is not None:
             wanted[np.argsort(-profit, kind="stable")[self.most :]] = False
         return wanted
 
     def bound(self, duals: FloatArray) -> float:
-        """The Lagrangian lower bound, valid for any duals of at most `alone`."""
+        """The Lagrangian lower bound, which is valid for any duals of at most `alone`."""
         profit = self.profit(duals)
-        return float(duals.sum() - np.where(self.wanted(profit), profit, 0).sum())
+        return float(duals.sum() - profit[self.wanted(profit)].sum())
 
-    def assign(self, opened: BoolArray) -> tuple[IntArray, FloatArray, FloatArray]:
-        """Each person's cheapest open point, its cost, and the cost of their next choice."""
-        usable = self.only(opened[self.point])
-        two = lowest_per_owner(usable.person, usable.cost, 2)
-        is_first = np.diff(usable.person[two], prepend=-1) > 0
-        first, second = two[is_first], two[~is_first]
-        point = np.full(self.people, ALONE)
-        cost, next_cost = np.full((2, self.people), self.alone, dtype=np.float64)
-        point[usable.person[first]] = usable.point[first]
-        cost[usable.person[first]] = usable.cost[first]
-        next_cost[usable.person[second]] = usable.cost[second]
-        return point, cost, next_cost
+    def assign(self, opened: BoolArray) -> Assignment:
+        """Give each person their cheapest open candidate. A tie goes to the earlier pair."""
+        at = np.flatnonzero(opened[self.candidate])
+        person, price = self.person[at], self.cost[at]
+        cost, next_cost = self.alone.copy(), self.alone.copy()
+        np.minimum.at(cost, person, price)
+        pair, cheapest = np.full(len(cost), len(self.cost)), price == cost[person]
+        np.minimum.at(pair, person[cheapest], at[cheapest])
+        np.minimum.at(next_cost, person, np.where(at == pair[person], np.inf, price))
+        served, candidate = pair < len(self.cost), np.full(len(cost), ALONE)
+        candidate[served] = self.candidate[pair[served]]
+        return Assignment(np.where(served, pair, ALONE), candidate, cost, next_cost)
 
     def value(self, opened: BoolArray) -> float:
-        return float(self.assign(opened)[1].sum() + self.opening * opened.sum())
+        return float(self.assign(opened).cost.sum() + self.opening * opened.sum())
 
-    def savings(self, opened: BoolArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """What it saves to open each point, to close each open one, and to swap the two."""
-        point, cost, next_cost = self.assign(opened)
-        count = int(opened.sum())
-        rank = np.append(np.cumsum(opened) - 1, count)[point]
-        loss = np.bincount(rank, next_cost - cost, minlength=count + 1)[:count]
-        near = self.only(self.cost < next_cost[self.person])
-        gain = near.per_point(np.maximum(cost[near.person] - near.cost, 0))
-        # What the people of a closed point win back by moving to the new one.
-        regained = next_cost[near.person] - np.maximum(near.cost, cost[near.person])
-        slot = rank[near.person] * self.points + near.point
-        back = np.bincount(slot, regained, minlength=(count + 1) * self.points)
-        swap = back.reshape(count + 1, self.points)[:count] + gain - loss[:, None]
-        price = np.inf if self.most is not None and count >= self.most else self.opening
-        return gain - price, self.opening - loss, swap
+    def shares(self, opened: BoolArray) -> FloatArray:
+        """What each person pays if an opening is split by what its people would lose without it.
+
+        These make good first duals.
+        """
+        _, taken, cost, next_cost = self.assign(opened)
+        loss = next_cost - cost
+        share = loss / np.maximum(np.bincount(taken + 1, loss)[taken + 1], NOISE)
+        return np.minimum(cost + self.opening * share, self.alone)
+
+    def moves(self, opened: BoolArray) -> Moves:
+        """What it saves to close each open candidate, and to open or swap in each other one."""
+        _, taken, cost, next_cost = self.assign(opened)
+        everyone = np.arange(self.candidates)
+        loss = np.bincount(taken + 1, next_cost - cost, self.candidates + 1)[1:]
+        near = self.only(self.cost <= next_cost[self.person])
+        gain = near.per_candidate(np.maximum(cost[near.person] - near.cost, 0))
+        saving = np.where(opened, self.opening - loss, gain - self.opening)
+        replaced = everyone.copy()
+        if self.most is not None and opened.sum() >= self.most:
+            least_missed = int(np.where(opened, loss, np.inf).argmin())
+            saving[~opened], replaced[~opened] = gain[~opened] - loss[least_missed], least_missed
+
+        # In a swap, the people of the candidate that closes win some of their loss back.
+        new = near.only(~opened[near.candidate] & (taken[near.person] != ALONE))
+        regained = next_cost[new.person] - np.maximum(new.cost, cost[new.person])
+        shape = self.candidates, self.candidates
+        back = sparse.csr_array((regained, (new.candidate, taken[new.person])), shape).tocoo()
+        swap = gain[back.row] + back.data - loss[back.col]
+        np.maximum.at(saving, back.row, swap)
+        best = swap == saving[back.row]
+        replaced[back.row[best]] = back.col[best]
+        return Moves(saving, replaced, near)
 
 
 def interchange(pairs: Pairs, opened: BoolArray) -> BoolArray:
-    """Make the best opening, closing or swap, until none helps."""
+    """Open, close and swap candidates until no such move helps.
+
+    Moves that concern different people do not affect each other, so they are made together.
+    """
     opened = opened.copy()
-    for _ in range(4 * pairs.people + int(opened.sum())):
-        moves = pairs.savings(opened)
-        savings = [move.max(initial=0) for move in moves]
-        if max(savings) <= _NOISE:
+    for _ in range(4 * len(pairs.alone) + int(opened.sum())):
+        saving, replaced, near = pairs.moves(opened)
+        helpful = np.flatnonzero(saving > NOISE)
+        if not len(helpful):
             break
-        kind = int(np.argmax(savings))
-        at = np.unravel_index(moves[kind].argmax(), moves[kind].shape)
-        if kind > 0:
-            opened[np.flatnonzero(opened)[at[0]]] = False
-        if kind != 1:
-            opened[at[-1]] = True
+        # Under a limit, all moves compete for the same places.
+        ranked = helpful[np.argsort(-saving[helpful], kind="stable")]
+        ranked = ranked if pairs.most is None else ranked[:1]
+        # A move is made if it is the best that touches its candidates and their people.
+        rank = np.arange(len(ranked))
+        first = np.full(pairs.candidates, len(ranked))
+        np.minimum.at(first, np.append(ranked, replaced[ranked]), np.tile(rank, 2))
+        first_of_person = np.full(len(pairs.alone), len(ranked))
+        np.minimum.at(first_of_person, near.person, first[near.candidate])
+        np.minimum.at(first, near.candidate, first_of_person[near.person])
+        made = ranked[(first[ranked] == rank) & (first[replaced[ranked]] == rank)]
+        opened[np.union1d(made, replaced[made])] ^= True
     return opened
 
 
@@ -133,23 +176,23 @@ def ascend(
 ) -> tuple[FloatArray, FloatArray]:
     """Raise the bound towards `target` by the volume algorithm (Barahona and Anbil, 2000).
 
-    Returns the best duals, and how far each point is open in the relaxation, roughly.
+    Returns the best duals, and roughly how far each candidate is open in the relaxation.
     """
-    best, bound = duals, -np.inf
-    direction, openness, pace = np.zeros(pairs.people), np.zeros(pairs.points), _FIRST_PACE
-    near, ceiling = pairs, np.full(pairs.people, -np.inf)
+    best, bound, pace = duals, -np.inf, _FIRST_PACE
+    direction, openness = np.zeros(len(duals)), np.zeros(pairs.candidates)
+    near, ceiling = pairs, np.full(len(duals), -np.inf)
     for step in range(steps):
         if (duals > ceiling).any():
             # Few pairs cost less than their dual, so the rest are set aside for a while.
             ceiling = duals + _OWN_HEADROOM * np.abs(duals) + _MEAN_HEADROOM * np.abs(duals).mean()
             near = pairs.only(pairs.cost < ceiling[pairs.person])
         surplus = np.maximum(duals[near.person] - near.cost, 0)
-        profit = near.per_point(surplus) - pairs.opening
+        profit = near.per_candidate(surplus) - pairs.opening
         wanted = pairs.wanted(profit)
         value = float(duals.sum() - profit[wanted].sum())
-        served = np.bincount(near.person[wanted[near.point] & (surplus > 0)], minlength=len(duals))
+        willing = near.person[wanted[near.candidate] & (surplus > 0)]
         blend = 1.0 if step == 0 else _BLEND
-        direction += blend * (1 - served - direction)
+        direction += blend * (1 - np.bincount(willing, minlength=len(duals)) - direction)
         openness += blend * (wanted - openness)
         if value > bound:
             best, bound, pace = duals, value, min(pace * _FASTER, _TOP_PACE)
@@ -157,7 +200,7 @@ def ascend(
             pace *= _SLOWER
         push = np.where((best >= pairs.alone) & (direction > 0), 0, direction)
         length = float((push * push).sum())
-        if target - bound < _NOISE or length < _NOISE:
+        if target - bound < NOISE or length < NOISE:
             break
         duals = np.minimum(best + pace * (target - bound) / length * push, pairs.alone)
     return best, openness
@@ -166,38 +209,38 @@ def ascend(
 def solve_exactly(
     pairs: Pairs, opened: BoolArray, duals: FloatArray, solver: Any, most_pairs: int
 ) -> tuple[BoolArray, float]:
-    """The solver's choice among the pairs that the duals cannot rule out, and a lower bound."""
-    bound, (point, _, _) = pairs.bound(duals), pairs.assign(opened)
-    profit = pairs.profit(duals)
+    """The solver's choice among the pairs that the duals cannot rule out, and a lower bound.
+
+    If more than `most_pairs` remain, the solver gets the most promising of them.
+    """
+    bound, now, profit = pairs.bound(duals), pairs.assign(opened), pairs.profit(duals)
     wanted = profit[pairs.wanted(profit)]
     displaced = wanted.min() if len(wanted) == pairs.most else 0.0
     # Any solution that uses a pair costs at least this much more than the bound.
-    penalty = np.maximum(displaced - profit, 0)[pairs.point]
+    penalty = np.maximum(displaced - profit, 0)[pairs.candidate]
     penalty += np.maximum(pairs.cost - duals[pairs.person], 0)
-    in_use = pairs.point == point[pairs.person]
-    cut = pairs.value(opened) - bound + _NOISE
+    in_use = pairs.candidate == now.candidate[pairs.person]
+    cut = pairs.value(opened) - bound + NOISE
     if (penalty <= cut).sum() > most_pairs:
         cut = float(np.partition(penalty, most_pairs)[most_pairs])
     kept = (penalty < cut) | in_use
-    core = pairs.only(kept)
-    points, renumbered = np.unique(core.point, return_inverse=True)
+    core, people = pairs.only(kept), len(pairs.alone)
+    candidates, renumbered = np.unique(core.candidate, return_inverse=True)
 
-    everyone = np.arange(pairs.people)
     matrix, low, high = assignment_rows(
-        np.concatenate([core.person, everyone]),
-        np.concatenate([renumbered, np.full(pairs.people, ALONE)]),
-        pairs.people,
-        len(points),
+        np.concatenate([core.person, np.arange(people)]),
+        np.concatenate([renumbered, np.full(people, ALONE)]),
+        people,
+        len(candidates),
     )
-    alone, opening = np.full(pairs.people, pairs.alone), np.full(len(points), pairs.opening)
-    cost = np.concatenate([core.cost, alone, opening])
-    start = np.concatenate([in_use[kept], point == ALONE, opened[points]]).astype(np.float64)
-    # Once the open points are whole, each person simply takes the cheapest.
-    integer = np.arange(len(cost)) >= len(cost) - len(points)
+    cost = np.concatenate([core.cost, pairs.alone, np.full(len(candidates), pairs.opening)])
+    start = np.concatenate([in_use[kept], now.pair == ALONE, opened[candidates]]).astype(np.float64)
+    # Once the candidates are wholly open or closed, each person simply takes the cheapest.
+    integer = np.arange(len(cost)) >= len(cost) - len(candidates)
     if pairs.most is not None:
         matrix = sparse.vstack([matrix, sparse.csr_array(1.0 * integer[None])], format="csr")
         low, high = np.append(low, 0), np.append(high, pairs.most)
     solution = solve(Program(cost, np.ones(len(cost)), integer, matrix, low, high, start), solver)
-    chosen = np.zeros(pairs.points, dtype=bool)
-    chosen[points] = solution.values[integer] > 0.5
+    chosen = np.zeros(pairs.candidates, dtype=bool)
+    chosen[candidates] = solution.values[integer] > 0.5
     return chosen, max(bound, min(solution.bound, bound + cut))

@@ -1,23 +1,66 @@
-"""Solve a `Program` with HiGHS, or with any PuLP solver."""
+"""Mixed-integer programs as sparse arrays, solved by HiGHS or by any PuLP solver."""
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from threading import Event
+from dataclasses import dataclass, replace
+from threading import Event, Thread
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._core.arrays import FloatArray
-from cf_fairness_plugin._selection.program import Program, Solution
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 
 # A node's time grows with about the square of the variables, so this is a few seconds' work.
 _NODES_TIMES_SQUARED_VARIABLES = 2e7
 _FEWEST_NODES, _MOST_NODES = 60, 5_000
-# Ten times the tolerance that solvers work to by default.
+# This is ten times the tolerance that solvers work to by default.
 _FEASIBLE_WITHIN = 1e-5
+# After Ctrl-C, HiGHS gets this many seconds to stop before the caller goes on without it.
+_SECONDS_TO_STOP = 1.0
+
+
+@dataclass(frozen=True)
+class Program:
+    """Minimise ``cost @ x`` with ``row_low <= matrix @ x <= row_high`` and ``0 <= x <= high``."""
+
+    cost: FloatArray
+    high: FloatArray
+    integer: BoolArray
+    matrix: sparse.csr_array
+    row_low: FloatArray
+    row_high: FloatArray
+    start: FloatArray
+    """A feasible solution, so that a solver stopped by a limit still has one."""
+    tolerance: float = 1e-7
+    """The relative gap at which HiGHS may stop."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The best solution known, and a value that none is below (minus infinity if unknown)."""
+
+    values: FloatArray
+    bound: float
+
+
+def assignment_rows(
+    person: IntArray, point: IntArray, people: int, points: int
+) -> tuple[sparse.csr_array, FloatArray, FloatArray]:
+    """The paper's constraints 12 and 13, on one variable a pair and then one a point.
+
+    Only feasible pairs are listed, which is constraint 11. A point of -1 needs no opening.
+    """
+    pairs, linked = np.arange(len(person)), np.flatnonzero(point >= 0)
+    links = people + np.arange(len(linked))
+    rows = np.concatenate([person, links, links])
+    columns = np.concatenate([pairs, linked, len(pairs) + point[linked]])
+    entries = np.concatenate([np.ones(len(pairs) + len(linked)), -np.ones(len(linked))])
+    shape = people + len(linked), len(pairs) + points
+    low = np.concatenate([np.ones(people), np.full(len(linked), -np.inf)])
+    high = np.concatenate([np.ones(people), np.zeros(len(linked))])
+    return sparse.csr_array((entries, (rows, columns)), shape=shape), low, high
 
 
 def check_solver(solver: Any) -> None:
@@ -62,9 +105,13 @@ def _with_highs(program: Program) -> tuple[FloatArray | None, float]:
         "mip_max_nodes": _node_limit(len(program.cost)),
         "mip_rel_gap": program.tolerance,
         "mip_abs_gap": 1e-9,
-        # Strong branching and nested searches do work that the node limit does not count.
+        # Strong branching and nested searches do work that the node limit does not count, and
+        # a nested search does not hear an interrupt.
         "mip_pscost_minreliable": 0,
         "mip_allow_restart": False,
+        "mip_heuristic_run_rins": False,
+        "mip_heuristic_run_rens": False,
+        "mip_heuristic_run_root_reduced_cost": False,
     }
     statuses = [highs.setOptionValue(name, value) for name, value in options.items()]
     model = highspy.HighsLp()
@@ -84,7 +131,7 @@ def _with_highs(program: Program) -> tuple[FloatArray | None, float]:
         start.col_value = program.start
         statuses.append(highs.setSolution(start))
     statuses.append(_run(highs))
-    if highspy.HighsStatus.kError in statuses:
+    if None in statuses or highspy.HighsStatus.kError in statuses:
         raise RuntimeError(f"HiGHS failed: {highs.modelStatusToString(highs.getModelStatus())}.")
 
     info = highs.getInfo()
@@ -102,14 +149,25 @@ def _node_limit(variables: int) -> int:
 
 def _run(highs: Any) -> Any:
     """Run in a thread, because Python hears no Ctrl-C while HiGHS has the main one."""
-    stop = Event()
-    for event in (highs.cbMipInterrupt, highs.cbSimplexInterrupt):
+    stop, done, statuses = Event(), Event(), []
+    for event in (highs.cbMipInterrupt, highs.cbSimplexInterrupt, highs.cbIpmInterrupt):
         event.subscribe(lambda call: call.interrupt(stop.is_set()))
-    with ThreadPoolExecutor(1) as thread:
+
+    def run() -> None:
         try:
-            return thread.submit(highs.run).result()
+            statuses.append(highs.run())
         finally:
-            stop.set()
+            done.set()
+
+    Thread(target=run, daemon=True).start()
+    try:
+        # On Windows, a wait without a timeout cannot be interrupted.
+        while not done.wait(_SECONDS_TO_STOP / 10):
+            pass
+    finally:
+        stop.set()
+        done.wait(_SECONDS_TO_STOP)
+    return statuses[0] if statuses else None
 
 
 def _with_pulp(program: Program, solver: Any) -> FloatArray | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray
+from cf_fairness_plugin._core.arrays import FloatArray, ratio
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Gate, Meter
@@ -17,6 +17,8 @@ from cf_fairness_plugin._search.recourse import AT_ZERO, Boundary, Effort, Recou
 from cf_fairness_plugin._selection.actions.action import SharedActions
 
 OPTIMAL_WITHIN = 1e-4
+TRACE = 1e-9
+"""Stands in for a weight of zero on burden, so that burden still breaks ties."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,12 @@ class Task:
     people: FloatArray
     least: Recourse
     pool: FloatArray
-    """Accepted points beyond those in `least`."""
+    """More accepted points than those in `least`."""
     groups: Groups
-    positives: IntArray
-    """AWB's denominator for each group."""
+    positives: FloatArray
+    """AWB's denominator for each group, which is the weight of its actual positives."""
     scorer: Scorer | None = None
-    """Without one, selection keeps to the points given, and overshoot cannot apply."""
+    """Without a scorer, selection keeps to the points given, and cannot check that they hold."""
     boundary: Boundary = AT_ZERO
     effort: Effort = Effort()  # noqa: RUF009 (frozen)
     solver: Any = None
@@ -55,8 +57,19 @@ class Task:
     @property
     def weight(self) -> FloatArray:
         """Each person's factor in the total AWB (equation 3)."""
-        weight: FloatArray = (1 / self.positives[self.groups.member]).sum(axis=1)
+        weight: FloatArray = self.groups.matrix @ np.nan_to_num(ratio(np.ones(1), self.positives))
         return weight
+
+    @property
+    def sample_weight(self) -> FloatArray:
+        """How much each person counts, whatever their groups."""
+        return np.ones(len(self.people)) if self.groups.weight is None else self.groups.weight
+
+    @property
+    def solver_weight(self) -> FloatArray:
+        """`weight`, with a trace for those who have none, so that they too get cheap advice."""
+        weight = self.weight
+        return np.maximum(weight, TRACE * (weight.max(initial=0) or 1))
 
 
 @dataclass(frozen=True)
@@ -69,7 +82,7 @@ class Selection:
     bound: float
     model_rows: int = 0
     shared: SharedActions | None = None
-    """Where people share actions in place of points."""
+    """This is set where people share actions in place of points."""
 
     @property
     def gap(self) -> float:
@@ -81,7 +94,7 @@ class Selection:
 
 
 def floor_of(task: Task, alpha: float) -> float:
-    """Z1 at the least burden with one point a block, which no choice of points is below.
+    """A lower bound for any points: Z1 at the least burden, with one point for each block.
 
     It is the only bound left when a budget runs out, since an untried pair counts as failing.
     """

@@ -19,8 +19,7 @@ import cf_fairness_plugin as cfp
 from builders import AUTHORS, audit, black_box, explainer, found, jobs, pipeline, rejected, wrap
 from cf_fairness_plugin._search import chunks
 from cf_fairness_plugin._selection.points import sharing
-from cf_fairness_plugin._selection.program import Program
-from cf_fairness_plugin._selection.solvers import solve
+from cf_fairness_plugin._selection.solvers import Program, solve
 
 BLACK_BOX = {"search": "batched", "rules": cfp.Rules(**AUTHORS)}
 

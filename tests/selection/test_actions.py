@@ -13,7 +13,7 @@ from builders import AUTHORS, Formula, audit, explainer, found, jobs, pipeline, 
 GRID = pd.DataFrame(product(range(5), range(4), "pq"), columns=["a", "b", "job"])
 # Accepted in a pocket too, where advice does not hold.
 MODEL = "(a + b + 2 * (job == 'q') >= 6) | ((a == 2) & (b == 0)) | ((a == 0) & (b == 3))"
-SEARCH = "cf_fairness_plugin._selection.actions.generation"
+SEARCH = "cf_fairness_plugin._selection.actions.search"
 
 
 def carry_out(rows, action):

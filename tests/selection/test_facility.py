@@ -21,7 +21,8 @@ def instance(seed, opening, most):
     paid = np.minimum(np.where(EVERY_SET[:, None], cost, np.inf).min(axis=2), alone)
     count = EVERY_SET.sum(axis=1)
     values = np.where(count <= (most or POINTS), paid.sum(axis=1) + opening * count, np.inf)
-    return Pairs.of(cost, alone, opening, most), values
+    person, point = np.nonzero(cost < alone[:, None])
+    return Pairs(person, point, cost[person, point], POINTS, alone, opening, most), values
 
 
 def value_of(opened, values):
@@ -43,7 +44,7 @@ def test_no_opening_closing_or_swap_improves_on_interchange(case):
 
 def test_the_bound_is_valid_for_any_duals_and_ascends_to_near_the_optimum(case):
     pairs, values = case
-    guesses = np.random.default_rng(0).random((20, pairs.people)) * pairs.alone
+    guesses = np.random.default_rng(0).random((20, len(pairs.alone))) * pairs.alone
     assert max(map(pairs.bound, guesses)) <= values.min()
     duals, _ = ascend(pairs, guesses[0], values.min(), 200)
     assert 0.85 * values.min() <= pairs.bound(duals) <= values.min() + 1e-9
@@ -53,7 +54,7 @@ def test_the_bound_is_valid_for_any_duals_and_ascends_to_near_the_optimum(case):
 def test_the_solver_finds_the_optimum_and_claims_no_more_when_it_sees_few_pairs(case, most_pairs):
     pairs, values = case
     start = interchange(pairs, NONE_OPEN)
-    duals, _ = ascend(pairs, pairs.assign(start)[1], pairs.value(start), 30)
+    duals, _ = ascend(pairs, pairs.shares(start), pairs.value(start), 30)
     opened, bound = solve_exactly(pairs, start, duals, None, most_pairs)
     assert bound - 1e-7 <= values.min() <= value_of(opened, values) <= pairs.value(start) + 1e-9
     if most_pairs > len(pairs.cost):
@@ -66,7 +67,7 @@ def test_a_pulp_solver_that_stops_early_never_lifts_the_bound_above_the_optimum(
     for seed in range(8):
         pairs, values = instance(seed, 1, None)
         solver = pulp.HiGHS(msg=False, **option)
-        opened, bound = solve_exactly(pairs, NONE_OPEN, np.zeros(pairs.people), solver, 1_000)
+        opened, bound = solve_exactly(pairs, NONE_OPEN, np.zeros(len(pairs.alone)), solver, 1_000)
         assert bound == pytest.approx(values.min())
         stopped_early += value_of(opened, values) > values.min() + 1e-6
     assert stopped_early

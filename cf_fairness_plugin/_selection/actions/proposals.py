@@ -1,67 +1,79 @@
-"""New actions to try: people's own advice made round, and small edits of the best so far."""
+"""New actions to try: all of them in a small space, or else edits of advice and of good ones."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TypeVar
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from itertools import combinations, product
+from random import Random
 
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray
+from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._selection.actions.action import AT_MOST, Action, Change, changes_between
-from cf_fairness_plugin._selection.actions.master import Demand
-from cf_fairness_plugin._selection.actions.thresholds import sides_of, thresholds
+from cf_fairness_plugin._selection.actions.action import (
+    AT_MOST,
+    Action,
+    Change,
+    changes_between,
+    sides_of,
+)
+from cf_fairness_plugin._selection.master import Demand
 
-T = TypeVar("T")
-
-# Of the proposals in a round, the share that starts from someone's advice and not from an action.
+# This share of the proposals starts from someone's own advice, and the rest from an action.
 _FROM_ADVICE = 0.2
 # A threshold moves by up to this share of its feature's list, and short moves are the likelier.
 _LONGEST_MOVE = 0.4
 # Repeats are drawn again, up to this many draws for each proposal.
 _DRAWS = 3
+# These are the edits of an action, and how often each is made. It follows how often they help.
+_EDITS = {"move one": 3, "move all": 2, "advice": 2, "any": 1, "other": 1, "drop": 0.3}
+
+# A feature with no more values than this, such as an age or a count, keeps them all as thresholds.
+_FEW_VALUES = 128
+# Rounding moves any other value by at most these shares of its size and of the feature's spread.
+_OF_SIZE, _OF_SPREAD = 1 / 20, 1 / 50
+# Near zero, rounding stops getting finer at this share of the spread.
+_FINEST = 1 / 5_000
 
 
 class Proposer:
     """Draws actions of at most `max_changes` changes, none of them twice until `forget`."""
 
     def __init__(
-        self,
-        space: FeatureSpace,
-        demand: Demand,
-        max_changes: int,
-        rng: np.random.Generator,
+        self, space: FeatureSpace, demand: Demand, max_changes: int, rng: np.random.Generator
     ) -> None:
-        self._space, self._max_changes, self._rng = space, max_changes, rng
+        self._space, self._demand, self._max_changes = space, demand, max_changes
+        # Python's generator is many times quicker than NumPy's for one number at a time.
+        self._random = Random(int(rng.integers(2**63)))
         people, own = demand.people, demand.own
         listed = {
-            j: thresholds(space.features[j], own[own[:, j] != people[:, j], j])
+            j: _thresholds(space.features[j], own[own[:, j] != people[:, j], j]).tolist()
             for j in space.movable
         }
-        self._values = {j: values for j, values in listed.items() if len(values)}
+        self._values: dict[int, list[float]] = {j: v for j, v in listed.items() if v}
         self._features = list(self._values)
+        self._advice: dict[int, list[Change]] = {}
         self._seen: set[Action] = {()}
 
     def forget(self) -> None:
-        """Let earlier proposals be drawn again: what they would save depends on what is open."""
+        """Let earlier proposals be drawn again, since what they save depends on what is open."""
         self._seen = {()}
 
     def propose(
-        self, parents: Sequence[Action], demand: Demand, need: FloatArray, count: int
+        self, parents: Sequence[Action], in_play: Sequence[Action], need: FloatArray, count: int
     ) -> list[Action]:
         """Up to `count` new actions. Advice is drawn from people in proportion to their `need`."""
-        rng, new = self._rng, list[Action]()
-        self._seen.update(parents)
-        for person in rng.choice(len(need), _DRAWS * count, p=need / need.sum()).tolist():
+        random, new = self._random, list[Action]()
+        self._seen.update(in_play)
+        for person in random.choices(range(len(need)), need.tolist(), k=_DRAWS * count):
             if len(new) == count or not self._features:
                 break
-            advice = partial(self._advice, demand.people[person], demand.own[person])
-            if parents and rng.random() > _FROM_ADVICE:
-                changes = self._edited(self._one_of(parents), self._one_of(parents), advice)
+            if parents and random.random() > _FROM_ADVICE:
+                changes = self._edited(random.choice(parents), random.choice(parents), person)
             else:
-                changes = advice()
+                changes = self._rounded_advice(person)
             # Where two changes name one feature, or there are too many, the first ones stay.
             once: dict[int, Change] = {}
             for change in changes:
@@ -72,44 +84,82 @@ class Proposer:
                 new.append(action)
         return new
 
-    def _advice(self, row: FloatArray, point: FloatArray) -> list[Change]:
+    def _rounded_advice(self, person: int) -> list[Change]:
         """The person's dearest changes first, rounded outwards, and some taken further."""
-        changes = [c for c in changes_between(self._space, row, point) if c.feature in self._values]
-        features = self._space.features
-        changes.sort(
-            key=lambda c: -features[c.feature].cost(row[[c.feature]], point[[c.feature]])[0]
-        )
-        return [self._moved(change, self._one_of([0, 1])) for change in changes]
+        if person not in self._advice:
+            row, point = self._demand.people[person], self._demand.own[person]
+            changes = changes_between(self._space, row, point)
+            cost = self._space.feature_burden(row, point)
+            usable = (change for change in changes if change.feature in self._values)
+            self._advice[person] = sorted(usable, key=lambda change: -cost[change.feature])
+        return [self._moved(change, self._random.choice([0, 1])) for change in self._advice[person]]
 
-    def _edited(
-        self, parent: Action, other: Action, advice: Callable[[], list[Change]]
-    ) -> list[Change]:
-        first, *rest = (parent[at] for at in self._rng.permutation(len(parent)))
-        either_way = [-1, 1]
-        edits: list[Callable[[], list[Change]]] = [
-            lambda: [self._moved(first, self._one_of(either_way)), *rest],
-            lambda: [self._moved(change, self._one_of([-1, 0, 1])) for change in parent],
-            lambda: [self._one_of(advice() or [first]), *rest, first],
-            lambda: [self._any_change(), *rest, first],
-            lambda: [self._one_of(other), *rest, first],
-            lambda: rest,
-        ]
-        return self._one_of(edits)()
-
-    def _any_change(self) -> Change:
-        j = self._one_of(self._features)
-        side = self._one_of(sides_of(self._space.features[j]))
-        return Change(j, side, float(self._one_of(self._values[j].tolist())))
+    def _edited(self, parent: Action, other: Action, person: int) -> list[Change]:
+        """The parent with thresholds moved, or with one change added, replaced or taken out."""
+        random = self._random
+        first, *rest = random.sample(parent, len(parent))
+        match random.choices(list(_EDITS), list(_EDITS.values()))[0]:
+            case "move one":
+                return [self._moved(first, random.choice([-1, 1])), *rest]
+            case "move all":
+                return [self._moved(change, random.choice([-1, 0, 1])) for change in parent]
+            case "advice":
+                return [random.choice(self._rounded_advice(person) or [first]), *rest, first]
+            case "any":
+                j = random.choice(self._features)
+                side = random.choice(sides_of(self._space.features[j]))
+                return [Change(j, side, random.choice(self._values[j])), *rest, first]
+            case "other":
+                return [random.choice(other), *rest, first]
+            case _:
+                return rest
 
     def _moved(self, change: Change, way: int) -> Change:
         """The change on a listed threshold: a stricter one (1), a milder one (-1) or the next."""
-        values = self._values[change.feature]
-        if change.side == AT_MOST:
-            at = int(values.searchsorted(change.value, side="right")) - 1
-        else:
-            at = int(values.searchsorted(change.value))
-        at += way * change.side * int((2 + _LONGEST_MOVE * len(values)) ** self._rng.random())
-        return change._replace(value=float(values[min(max(at, 0), len(values) - 1)]))
+        j, side, value = change
+        values = self._values[j]
+        at = bisect_right(values, value) - 1 if side == AT_MOST else bisect_left(values, value)
+        at += way * side * int((2 + _LONGEST_MOVE * len(values)) ** self._random.random())
+        return Change(j, side, values[min(max(at, 0), len(values) - 1)])
 
-    def _one_of(self, choices: Sequence[T]) -> T:
-        return choices[int(self._rng.random() * len(choices))]
+
+def every_action(space: FeatureSpace, max_changes: int, most: int) -> list[Action] | None:
+    """All actions over all possible values, shortest first, or None if there are over `most`."""
+    choices, counts = [], [1] + [0] * max_changes
+    for j in space.movable:
+        if (values := _all_values(space.features[j], most)) is None:
+            return None
+        own = [Change(j, *one) for one in product(sides_of(space.features[j]), values.tolist())]
+        counts = [n + fewer * len(own) for n, fewer in zip(counts, [0, *counts], strict=False)]
+        if sum(counts[1:]) > most:
+            return None
+        choices += [own] if own else []
+    sizes = range(1, max_changes + 1)
+    return [one for size in sizes for sets in combinations(choices, size) for one in product(*sets)]
+
+
+def _thresholds(feature: Feature, advised: FloatArray) -> FloatArray:
+    """The values that an action may name, sorted. They are round, so that they read well.
+
+    They lie beside the `advised` values and the training values.
+    """
+    listed = _all_values(feature, np.inf if feature.coded else _FEW_VALUES)
+    if listed is not None:
+        return listed
+    near = np.concatenate([advised, feature.trained])
+    spread = np.ptp(np.quantile(feature.trained, [0.1, 0.9])) or feature.high - feature.low
+    room = np.clip(np.abs(near) * _OF_SIZE, spread * _FINEST, spread * _OF_SPREAD)
+    power = 10 ** np.floor(np.log10(room))
+    unit = np.where(5 * power <= room, 5 * power, power)
+    both = np.concatenate([np.floor(near / unit) * unit, np.ceil(near / unit) * unit])
+    inside = both[(both >= feature.low) & (both <= feature.high)]
+    values = np.unique(feature.value_at(feature.nearest_index(inside)))
+    return values[feature.possible(values)]
+
+
+def _all_values(feature: Feature, most: float) -> FloatArray | None:
+    first, last = feature.index_span(np.array([feature.low]), np.array([feature.high]))
+    if last[0] - first[0] >= most or feature.unrounded:
+        return None
+    values = feature.value_at(np.arange(first[0], last[0] + 1))
+    return values[feature.possible(values)]

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, distinct_rows
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._search.metrics import charge
 from cf_fairness_plugin._search.parallel import in_parallel
 from cf_fairness_plugin._selection.actions.action import (
@@ -18,10 +19,10 @@ from cf_fairness_plugin._selection.actions.action import (
     carried_out,
     changes_between,
 )
-from cf_fairness_plugin._selection.actions.generation import search_actions
-from cf_fairness_plugin._selection.actions.master import ActionMaster, Demand
-from cf_fairness_plugin._selection.actions.trials import HOLDS
+from cf_fairness_plugin._selection.actions.search import search_actions
+from cf_fairness_plugin._selection.actions.trials import Trials
 from cf_fairness_plugin._selection.facility import ALONE
+from cf_fairness_plugin._selection.master import Demand
 from cf_fairness_plugin._selection.task import Selection, Task
 
 MAX_PAIRS = 10_000_000
@@ -42,29 +43,19 @@ def select_actions(task: Task, alpha: float, most: int | None, max_changes: int)
     subgroup = np.full(len(points), ALONE)
     if not len(served):
         return Selection(points, 0.0, 0.0, shared=SharedActions((), (), subgroup))
-    first, inverse = distinct_rows(task.people[served])
-    if most is not None and most * len(first) > MAX_PAIRS:
+    demand, inverse = Demand.of(task, alpha, most)
+    people, own = demand.people, demand.own.copy()
+    if most is not None and most * len(people) > MAX_PAIRS:
         raise InputError(
-            f"max_subgroups={most} is too many for {len(first):,} different people: their product "
+            f"max_subgroups={most} is too many for {len(people):,} different people: their product "
             f"may be {MAX_PAIRS:,}. Ask for fewer, or audit a random sample and match the rest."
         )
-    people, own = task.people[served[first]], points[served[first]]
-    least, weight = task.space.burden(people, own), np.bincount(inverse, task.weight[served])
-    opening = (1 - alpha) / len(task.people)
-    # At alpha 0, a trace of weight breaks ties by burden. The unit keeps costs near 1.
-    scaled = max(alpha, 1e-9) * weight
-    unit = opening + float(scaled.mean())
-    unserved = charge(task.space, people, np.full(len(people), np.inf))
-    alone = np.full(len(people), opening) if most is None else scaled * (unserved - least)
-    demand = Demand(people, own, least, scaled / unit, alone / unit, opening / unit, most)
-
-    can_be_action = task.least.holds[served[first]] & (most is None)
+    can_be_action = np.zeros(len(people), dtype=bool)
+    can_be_action[inverse] = task.least.holds[served] & (most is None)
     run = partial(_choose, task, demand, can_be_action, max_changes)
-    ((actions, tried, taken, bound, rows),) = in_parallel(
-        "Selecting", run, [()], [len(people)], task.effort
-    )
-    order, taken = _by_falling_size(tried, taken, np.bincount(inverse), len(actions))
-    actions, inside = [actions[at] for at in order], taken != ALONE
+    (choice,) = in_parallel("Selecting", run, [()], [len(people)], task.effort)
+    order, taken = _by_falling_size(choice, np.bincount(inverse))
+    actions, inside = [choice.actions[at] for at in order], taken != ALONE
     own[inside] = carried_out(task.space, actions, people[inside], taken[inside])
     points[served], subgroup[served] = own[inverse], taken[inverse]
 
@@ -72,15 +63,29 @@ def select_actions(task: Task, alpha: float, most: int | None, max_changes: int)
     if most is None:
         openings += int((~inside).sum())
     else:
+        unserved = charge(task.space, people, np.full(len(people), np.inf))
         burden = np.where(inside, np.minimum(burden, unserved), unserved)
-    value = alpha * float(weight @ burden) + opening * openings
-    bound = min(bound * unit + float(scaled @ least), value)
+    value = alpha * float(task.weight[served] @ burden[inverse])
+    value += (1 - alpha) * openings / len(task.people)
     burdens: list[FloatArray | None] = [None] * len(actions)
-    for number in np.flatnonzero(order < tried.shape[1]):
+    for number in np.flatnonzero(order < choice.burdens.shape[1]):
         burdens[number] = column = np.full(len(points), np.inf)
-        column[served] = tried[inverse, order[number]]
+        column[served] = choice.burdens[inverse, order[number]]
+    bound = min((choice.bound + demand.base) * demand.unit, value)
     shared = SharedActions(tuple(actions), tuple(burdens), subgroup)
-    return Selection(points, value, bound, rows, shared)
+    return Selection(points, value, bound, choice.model_rows, shared)
+
+
+class _Choice(NamedTuple):
+    """The actions for the distinct people with recourse."""
+
+    actions: list[Action]
+    """Those that were tried on everyone come first."""
+    burdens: FloatArray
+    """Each person's burden under each action that was tried on everyone, or infinity."""
+    taken: IntArray
+    bound: float
+    model_rows: int
 
 
 def _choose(
@@ -89,50 +94,46 @@ def _choose(
     can_be_action: BoolArray,
     max_changes: int,
     heartbeat: Callable[[float], object] | None,
-) -> tuple[list[Action], FloatArray, IntArray, float, int]:
-    """The actions, the burdens of those tried on everyone, each person's, a bound and the rows.
-
-    Those tried on everyone come first.
-    """
-    people = demand.people
-    gate = task.gate(task.effort.rows_for(len(people)))
-    master, bound = ActionMaster(gate, demand), 0.0
+) -> _Choice:
+    """Search for shared actions, and then make actions of the advice of those who go alone."""
+    people, trials = demand.people, Trials(task.gate(task.effort.rows_for(len(demand.people))))
+    found, bound = list[Action](), 0.0
     if demand.opening or demand.most is not None:
         rng = np.random.default_rng([task.effort.seed, 6])
-        master, bound = search_actions(gate, demand, max_changes, task.solver, rng, heartbeat)
-    trials, chosen = master.trials, master.chosen
+        found, bound = search_actions(trials, demand, max_changes, task.solver, rng, heartbeat)
+    tried, checked = trials.working(people, found)
+    actions = [found[at] for at in checked]
     # Without a limit, whoever pays for an opening takes nothing dearer than their own advice.
-    goes_alone = (master.paid >= demand.alone) & (demand.most is None)
+    paid = demand.cost(np.arange(len(people)), tried.min(axis=1, initial=np.inf))
+    goes_alone = (paid >= demand.alone) & (demand.most is None)
 
     holders: dict[Action, list[int]] = defaultdict(list)
     for person in np.flatnonzero(goes_alone & can_be_action).tolist():
         action = changes_between(task.space, people[person], demand.own[person])
         if 0 < len(action) <= max_changes:
             holders[action].append(person)
-    added = sorted(holders.keys() - set(chosen.actions), key=lambda a: (-len(holders[a]), a))
-    room = min(_MOST_TRIED, _MOST_TRIED_PAIRS // len(people))
-    extra = trials.candidates(added[:room])
-    trials.ask(extra, HOLDS)
-    chosen = chosen.joined(extra.take(np.flatnonzero(trials.settled(extra))))
-    actions = [*chosen.actions, *(action for action in added if action not in chosen.actions)]
+    added = sorted(holders.keys() - set(actions), key=lambda a: (-len(holders[a]), a))
+    more, checked = trials.working(
+        people, added[: min(_MOST_TRIED, _MOST_TRIED_PAIRS // len(people))]
+    )
+    actions, tried = actions + [added[at] for at in checked], np.hstack([tried, more])
 
-    tried, taken = trials.burden(chosen), np.full(len(people), ALONE)
-    if chosen.actions:
+    taken = np.full(len(people), ALONE)
+    if actions:
         ceiling = np.where(goes_alone, demand.least * (1 + _ROUNDING), np.finfo(float).max)
         taken = np.where(tried.min(axis=1) <= ceiling, tried.argmin(axis=1), ALONE)
-    for at, action in enumerate(actions[len(chosen.actions) :], len(chosen.actions)):
-        taken[[person for person in holders[action] if taken[person] == ALONE]] = at
-    return actions, tried, taken, bound, gate.meter.spent
+    for at in np.setdiff1d(np.arange(len(added)), checked).tolist():
+        taken[[person for person in holders[added[at]] if taken[person] == ALONE]] = len(actions)
+        actions.append(added[at])
+    return _Choice(actions, tried, taken, bound, trials.gate.meter.spent)
 
 
-def _by_falling_size(
-    tried: FloatArray, taken: IntArray, copies: IntArray, count: int
-) -> tuple[IntArray, IntArray]:
+def _by_falling_size(choice: _Choice, copies: IntArray) -> tuple[IntArray, IntArray]:
     """The actions that someone takes, largest first, and each person's position among them.
 
     Of equally cheap actions a person takes the first, which is also what `match` gives them.
     """
-    taken, ranked = taken.copy(), []
+    tried, taken, count, ranked = choice.burdens, choice.taken.copy(), len(choice.actions), []
     cheapest = tried == tried.min(axis=1, keepdims=True, initial=np.inf)
     waiting = np.flatnonzero((taken != ALONE) & (taken < tried.shape[1]))
     while len(waiting):

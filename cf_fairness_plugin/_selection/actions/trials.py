@@ -1,99 +1,107 @@
-"""Which actions work for whom, asked of the model as late and as seldom as possible."""
+"""Which actions work for whom. The model is never asked twice about one person and one result."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, slices
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, row_keys, slices
 from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._selection.actions.action import Action, Change, carried_out
+from cf_fairness_plugin._search.holding import INNER_PROBES
+from cf_fairness_plugin._selection.actions.action import Action, burdens, carried_out
+from cf_fairness_plugin._selection.master import Candidates, Check, Demand, RestrictedMaster
 
-# What is known of a pair. Each step up costs model rows, and the last costs the most.
-UNASKED, ACCEPTED, HOLDS, FAILS = range(4)
-_REMEMBERED_COSTS = 4_000_000
+# This is what can be known of a person and a point. Each step up from UNASKED costs model rows.
+_FAILS, _UNASKED, _ACCEPTED, _HOLDS = range(4)
+# This multiplies a person's hash, so that it cannot cancel against the hash of their point.
+_ODD = np.uint64(0xD6E8FEB86659FD93)
 
 
-@dataclass(frozen=True)
-class Candidates:
-    """Actions, with a column for each and a row for each person."""
-
-    actions: tuple[Action, ...]
-    burden: FloatArray
-    made: IntArray
-    """The changes that the person really has to make, as a position in the `Trials`' list."""
-
-    def take(self, columns: IntArray) -> Candidates:
-        actions = tuple(self.actions[at] for at in columns)
-        return Candidates(actions, self.burden[:, columns], self.made[:, columns])
-
-    def joined(self, other: Candidates) -> Candidates:
-        burden, made = np.hstack([self.burden, other.burden]), np.hstack([self.made, other.made])
-        return Candidates(self.actions + other.actions, burden, made)
+def as_candidates(actions: Sequence[Action]) -> Candidates:
+    """The actions as the master holds them."""
+    return np.fromiter(actions, object, len(actions))
 
 
 class Trials:
-    """The gate's answers for these people.
+    """The gate's answers so far, kept under a hash of the person and the point.
 
-    Similar actions differ only for those who fall short of the change in which they differ. So
-    answers are kept by the changes that a person really makes, and none is asked twice.
+    Two similar actions differ only for those who fall short of the change in which they differ.
+    Everyone else ends at the same point under both, so most answers can be used again.
     """
 
-    def __init__(self, gate: Gate, people: FloatArray) -> None:
-        self._gate, self._people = gate, people
-        self._made: dict[Action, int] = {}
-        self._known = np.zeros((0, len(people)), dtype=np.int8)
-        self._effect = lru_cache(_REMEMBERED_COSTS // len(people))(self._effect_of)
+    def __init__(self, gate: Gate) -> None:
+        self.gate = gate
+        # The keys are sorted. The last is the largest possible, so that every search ends on one.
+        self._keys = np.array([2**64 - 1], dtype=np.uint64)
+        self._known = np.array([_UNASKED], dtype=np.int8)
+        self._unanswered = 0
+        """How often a pair was refused because the budget had run out."""
 
-    def candidates(self, actions: Sequence[Action]) -> Candidates:
-        """The actions with their burdens, which need no model."""
-        burden = np.zeros((len(actions), len(self._people)))
-        made = np.zeros(burden.shape, dtype=np.intp)
-        for at, action in enumerate(actions):
-            for bit, change in enumerate(action):
-                cost, moves = self._effect(change)
-                burden[at] += cost
-                made[at] += moves * (1 << bit)
-            positions = np.bincount(made[at])
-            for bits in np.flatnonzero(positions).tolist():
-                part = tuple(change for bit, change in enumerate(action) if bits >> bit & 1)
-                positions[bits] = self._made.setdefault(part, len(self._made))
-            made[at] = positions[made[at]]
-        self._known = np.pad(self._known, ((0, len(self._made) - len(self._known)), (0, 0)))
-        return Candidates(tuple(actions), burden.T, made.T)
+    def master(self, demand: Demand, actions: Sequence[Action] = ()) -> RestrictedMaster:
+        """A restricted master for these people, which asks the model through these trials."""
 
-    def burden(self, candidates: Candidates) -> FloatArray:
-        """Infinite where a pair is known to fail. Until then it is taken to work."""
-        return np.where(self._state(candidates) == FAILS, np.inf, candidates.burden)
+        def allowed(candidates: Candidates) -> tuple[IntArray, IntArray, FloatArray]:
+            burden = burdens(self.gate.space, demand.people, candidates.tolist()).T
+            action, person = np.nonzero(np.isfinite(burden))
+            return person, action, burden[action, person]
 
-    def settled(self, candidates: Candidates) -> BoolArray:
-        """Whether it is known of each action for whom it works."""
-        known: BoolArray = (self._state(candidates) >= HOLDS).all(axis=0)
-        return known
+        checks = self._checks(demand.people)
+        return RestrictedMaster(demand, as_candidates(actions), allowed, checks)
 
-    def ask(self, candidates: Candidates, level: int, wanted: BoolArray | bool = True) -> None:
-        """Learn whether the `wanted` pairs are `ACCEPTED`, or also whether each `HOLDS`."""
-        gate, count, parts = self._gate, len(self._people), list(self._made)
-        for needed, test in ((UNASKED, gate.accepts), (ACCEPTED, gate.holds))[:level]:
-            person, column = np.nonzero((self._state(candidates) == needed) & wanted)
-            pairs = np.unique(candidates.made[person, column] * count + person)
-            for batch in slices(len(pairs), self._people.shape[1]):
-                if gate.meter.ran_out:
-                    return
-                made, who = np.divmod(pairs[batch], count)
-                people = self._people[who]
-                passed = test(people, carried_out(gate.space, parts, people, made))
-                # A row beyond the budget is refused, which says nothing of the model.
-                refused = needed if gate.meter.ran_out else FAILS
-                self._known[made, who] = np.where(passed, needed + 1, refused)
+    def working(self, people: FloatArray, actions: Sequence[Action]) -> tuple[FloatArray, IntArray]:
+        """Each person's burden under each action, infinite where it fails, and which actions.
 
-    def _state(self, candidates: Candidates) -> IntArray:
-        state = self._known[candidates.made, np.arange(len(self._people))[:, None]]
-        return np.where(np.isfinite(candidates.burden), state, FAILS)
+        An action that the budget left unchecked for anyone is left out.
+        """
+        burden, checks = burdens(self.gate.space, people, actions), self._checks(people)
+        checked = np.ones(len(actions), dtype=bool)
+        # A budget that is about to run out should cost the last actions, and not all of them.
+        rows_left = int(min(self.gate.meter.left, 2**62))
+        for part in slices(len(actions), 2 * INNER_PROBES * len(people), rows_left):
+            tried, before = burden[:, part], self._unanswered
+            for check in checks:
+                person, action = np.nonzero(np.isfinite(tried))
+                failed = ~check(as_candidates(actions[part]), person, action)
+                tried[person[failed], action[failed]] = np.inf
+            checked[part] = self._unanswered == before
+        return burden[:, checked], np.flatnonzero(checked)
 
-    def _effect_of(self, change: Change) -> tuple[FloatArray, BoolArray]:
-        own = self._people[:, change.feature]
-        return change.cost(self._gate.space, self._people), change.applied(own) != own
+    def _checks(self, people: FloatArray) -> list[Check]:
+        """Whether an action's result is accepted and, with overshoot, whether it also holds."""
+        own_keys = row_keys(people) * _ODD
+
+        def check(level: int, actions: Candidates, person: IntArray, action: IntArray) -> BoolArray:
+            passed = np.zeros(len(person), dtype=bool)
+            for part in slices(len(person), people.shape[1]):
+                own = people[person[part]]
+                points = carried_out(self.gate.space, actions.tolist(), own, action[part])
+                keys = own_keys[person[part]] + row_keys(points)
+                passed[part] = self._reaches(level, keys, own, points)
+            return passed
+
+        levels = (_ACCEPTED, _HOLDS) if self.gate.space.overshoot else (_ACCEPTED,)
+        return [partial(check, level) for level in levels]
+
+    def _reaches(
+        self, level: int, keys: NDArray[np.uint64], people: FloatArray, points: FloatArray
+    ) -> BoolArray:
+        """Whether each pair reaches this level. It must have passed the level below."""
+        keys, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+        place = np.searchsorted(self._keys, keys)
+        is_new = self._keys[place] != keys
+        self._keys = np.insert(self._keys, place[is_new], keys[is_new])
+        self._known = np.insert(self._known, place[is_new], _UNASKED)
+        place += np.cumsum(is_new) - is_new
+
+        if len(todo := np.flatnonzero(self._known[place] == level - 1)):
+            test = self.gate.accepts if level == _ACCEPTED else self.gate.holds
+            passed = test(people[first[todo]], points[first[todo]])
+            # A row beyond the budget is refused, which says nothing of the model.
+            ran_out = self.gate.meter.ran_out
+            self._known[place[todo]] = np.where(passed, level, level - 1 if ran_out else _FAILS)
+            self._unanswered += int(ran_out and not passed.all())
+        reached: BoolArray = self._known[place[inverse]] >= level
+        return reached

@@ -1,4 +1,4 @@
-"""For parity: each person's choice of dearer points, from slightly dearer to the dearest."""
+"""The dearer points that parity may give each person, from slightly dearer to the dearest."""
 
 from __future__ import annotations
 
@@ -17,13 +17,14 @@ from cf_fairness_plugin._selection.task import Task
 SMALL = 3_000
 """With at most this many pairs, the solver gets the whole problem."""
 
-_CANDIDATES_A_PERSON = 20
-_POINTS_A_PART = 3_000
+# In a larger problem, each person keeps this many of up to so many points of their part.
+_CANDIDATES_A_PERSON, _POINTS_A_PART = 20, 3_000
+# This many dearer points are drawn in all, within these limits for each point that they start from.
 _DRAWN, _DRAWN_A_POINT = 6_000, (6, 60)
+# Their distances lie between these powers of two of what each person would have to add.
 _OCTAVES = -3, 6
-"""How far dearer points lie, as powers of two of what each person would have to add."""
+# This share of them is drawn from everything that can be reached.
 _ANYWHERE = 0.15
-"""The share that is drawn from everything reachable."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,12 @@ class Candidates:
     is_base: BoolArray
     """Marks the one pair of each person that the selection without parity uses."""
 
-    def up_to(self, cap: float) -> Candidates:
-        """Without the pairs above `cap`, which AWB does not see. A base pair counts as `cap`."""
-        kept = (self.burden <= cap) | self.is_base
+    def that_count(self, cap: float, has_weight: BoolArray) -> Candidates:
+        """Without the pairs that cannot raise a level: above `cap`, or of people with no weight.
+
+        Each base pair stays, with a burden of at most `cap`.
+        """
+        kept = ((self.burden <= cap) & has_weight[self.person]) | self.is_base
         burden = np.minimum(self.burden[kept], cap)
         return Candidates(
             self.points, self.person[kept], self.point[kept], burden, self.is_base[kept]
@@ -86,7 +90,10 @@ def candidates_of(
     gate: Gate | None,
     rng: np.random.Generator,
 ) -> Candidates:
-    """Those with recourse, paired with `base`, the pool and `extra` where any `gate` allows."""
+    """Pair those with recourse with the points of `base`, the pool and `extra`.
+
+    With a `gate`, a pair must hold. A large problem keeps only a spread of pairs for each person.
+    """
     space, served = task.space, task.least.found
     people = task.people[served]
     everything = np.vstack([base, task.least.points[served], task.pool, extra])
@@ -95,10 +102,10 @@ def candidates_of(
 
     pieces = []
     parts = partition(space, people, points)
-    roomy = sum(len(part.people) * len(part.pool) for part in parts) <= 8 * SMALL
+    keeps_all = sum(len(part.people) * len(part.points) for part in parts) <= 8 * SMALL
     for part in parts:
-        who, offered = part.people, part.pool
-        if shared and not roomy:
+        who, offered = part.people, part.points
+        if shared and not keeps_all:
             # People's own points would each need an opening.
             offered = np.setdiff1d(offered, own)
         if len(offered) > _POINTS_A_PART:
@@ -107,7 +114,7 @@ def candidates_of(
         burden = space.burden_matrix(people[who], points[offered])
         is_base = offered == current[who, None]
         kept = np.isfinite(burden)
-        if not roomy:
+        if not keeps_all:
             in_use = np.isin(offered, current) & shared
             kept = _thinned(burden, is_base) | _thinned(np.where(in_use, burden, np.inf), is_base)
             if gate is not None:
@@ -132,7 +139,7 @@ def _further_along(trend: FloatArray, base: FloatArray, points: FloatArray) -> B
 
 
 def _thinned(burden: FloatArray, is_base: BoolArray) -> BoolArray:
-    """Of each row's distinct dearer burdens: the lowest few, the highest, and some between."""
+    """Mark some of each row's burdens above its base: the lowest few, the highest, some between."""
     kept = np.zeros(burden.shape, dtype=bool)
     used = np.flatnonzero(np.isfinite(burden).any(axis=0))
     if not len(used):

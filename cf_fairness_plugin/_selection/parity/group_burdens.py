@@ -17,12 +17,11 @@ from cf_fairness_plugin._core.arrays import (
 from cf_fairness_plugin._core.groups import comparable
 from cf_fairness_plugin._search.metrics import charged_burden
 from cf_fairness_plugin._selection.parity.candidates import Candidates
-from cf_fairness_plugin._selection.program import Program
-from cf_fairness_plugin._selection.solvers import solve
+from cf_fairness_plugin._selection.solvers import Program, solve
 from cf_fairness_plugin._selection.task import Task
 
+# Dearer points are opened one at a time at first, and then ever more at once.
 _ATTEMPTS, _SINGLE_OPENINGS, _GROWTH = 40, 8, 1.4
-"""Dearer points are opened one at a time at first, and then ever more at once."""
 
 
 @dataclass(frozen=True)
@@ -33,35 +32,34 @@ class GroupBurdens:
     """
 
     factor: sparse.csc_array
+    """A row for each group that is judged, and a column for each person."""
     fixed: FloatArray
+    """What the people without recourse add to each level."""
     membership: IntArray
-    """People with the same label belong to the same groups."""
+    """People with the same label belong to the same groups, with the same probabilities."""
+    sample_weight: FloatArray
     cap: float
     """The most that one burden counts for."""
 
     @classmethod
-    def of(cls, task: Task, by: str, min_group_size: int) -> GroupBurdens:
+    def of(cls, task: Task, by: str, small: BoolArray) -> GroupBurdens:
         """AWB, or for ``by="distance"`` the mean burden of those with recourse.
 
-        Small groups have no level, or everyone would be raised to one person's burden.
+        The `small` groups have no level, or everyone would be raised to one person's burden.
         """
         found = task.least.found
         served = task.groups.take(found)
         charged = charged_burden(task.space, task.people, task.least)
-        counts = task.positives if by == "awb" else served.sizes
+        totals = task.positives if by == "awb" else served.weights
         fixed = task.groups.total(np.where(found | (by != "awb"), 0, charged))
-        share = 1 / np.maximum(counts, 1)
-        small = task.positives < min_group_size
-        judged = np.flatnonzero(comparable(served.keys, counts > 0, small))
+        share = 1 / np.where(totals > 0, totals, 1)
+        judged = np.flatnonzero(comparable(served.keys, totals > 0, small))
         cap = (task.space.max_burden if by == "awb" else None) or np.inf
         least = np.minimum(task.space.burden(task.people, task.least.points)[found], cap)
-        share /= ((fixed + served.total(least)) * share)[judged].max() or 1
-        group = served.member.ravel()
-        person = np.repeat(np.arange(found.sum()), served.member.shape[1])
-        factor = sparse.csr_array((share[group], (group, person)), shape=(len(counts), found.sum()))
-        return cls(
-            factor[judged].tocsc(), (fixed * share)[judged], distinct_rows(served.member)[1], cap
-        )
+        share /= ((fixed + served.total(least)) * share)[judged].max(initial=0) or 1
+        factor = (sparse.diags_array(share) @ served.matrix.T).tocsr()[judged].tocsc()
+        membership = distinct_rows(served.unweighted.rows)[1]
+        return cls(factor, (fixed * share)[judged], membership, task.sample_weight[found], cap)
 
     def at(self, burden: FloatArray) -> FloatArray:
         levels: FloatArray = self.fixed + self.factor @ np.minimum(burden, self.cap)
@@ -82,25 +80,27 @@ def gap_rows(factor: sparse.csc_array, fixed: FloatArray) -> tuple[sparse.csr_ar
     return matrix, np.concatenate([-fixed, fixed])
 
 
-def added_burden(
+def shares_of_room(
     burdens: GroupBurdens, burden: FloatArray, room: FloatArray, weight: FloatArray, allowed: float
 ) -> tuple[FloatArray, float]:
-    """The cheapest burden to add to each membership if burden were divisible, and the gap left."""
-    first = np.unique(burdens.membership, return_index=True)[1]
-    now = burdens.at(burden)
-    # The variables are shares of each membership's room, which keeps them all near 1.
-    total = np.bincount(burdens.membership, room)
-    matrix, low = gap_rows(burdens.factor[:, first] @ sparse.diags_array(total), now)
-    start = np.concatenate([np.zeros(len(first)), [now.min(), np.ptp(now)]])
-    high, free = np.append(np.ones(len(first)), [np.inf, np.inf]), np.zeros(len(start), dtype=bool)
+    """The cheapest way to close the gap if burden were divisible, and the gap that is left.
+
+    Each person has `room` for more burden. The result is the share of it that each takes, which is
+    the same within a membership.
+    """
+    now, count = burdens.at(burden), int(burdens.membership.max()) + 1
+    rooms = sparse.csc_array((room, (np.arange(len(room)), burdens.membership)), (len(room), count))
+    matrix, low = gap_rows(burdens.factor @ rooms, now)
+    start = np.concatenate([np.zeros(count), [now.min(), np.ptp(now)]])
+    high, whole = np.append(np.ones(count), [np.inf, np.inf]), np.zeros(len(start), dtype=bool)
     open_ended = np.full(len(low), np.inf)
     only_gap = np.eye(1, len(start), len(start) - 1)[0]
-    closest = solve(Program(only_gap, high, free, matrix, low, open_ended, start)).values
+    closest = solve(Program(only_gap, high, whole, matrix, low, open_ended, start)).values
     high[-1] = max(allowed, closest[-1] + 1e-9)
-    cost = np.append(weight[first] * total, [0, 0])
+    cost = np.append(weight @ rooms, [0, 0])
     cost /= cost.max() or 1
-    cheapest = solve(Program(cost, high, free, matrix, low, open_ended, closest)).values
-    return cheapest[:-2] * total, float(closest[-1])
+    cheapest = solve(Program(cost, high, whole, matrix, low, open_ended, closest)).values
+    return cheapest[burdens.membership], float(closest[-1])
 
 
 def spread_evenly(
@@ -119,9 +119,8 @@ def spread_evenly(
     extra, usable = options.burden - burden[options.person], usable.copy()
     for attempt in range(_ATTEMPTS):
         room = np.maximum.reduceat(np.where(usable[options.point], extra, 0), edges[:-1])
-        wanted, gap = added_burden(burdens, burden, room, weight, allowed)
-        share = wanted / np.maximum(np.bincount(burdens.membership, room), 1e-300)
-        reached = burdens.at(burden + room * share[burdens.membership])
+        share, gap = shares_of_room(burdens, burden, room, weight, allowed)
+        reached = burdens.at(burden + room * share)
         lagging = burdens.factor.T @ (reached < reached.max() - allowed * 1.01).astype(np.float64)
         helps = np.maximum(extra - room[options.person], 0) * lagging[options.person]
         merit = np.bincount(options.point, helps, minlength=len(usable))
@@ -131,12 +130,15 @@ def spread_evenly(
         best = np.argsort(-merit, kind="stable")[:openings]
         usable[best[merit[best] > 0]] = True
 
-    choice = base.copy()
+    choice, counts = base.copy(), burdens.sample_weight
+    wanted = np.bincount(burdens.membership, counts * room * share)
     for who, left in zip(members_of(burdens.membership), wanted, strict=True):
         # Those with little room go first, so that what they cannot take passes to the others.
-        for done, person in enumerate(who[np.argsort(room[who], kind="stable")] if left else []):
+        who = who[np.argsort(room[who], kind="stable")] if left else who[:0]
+        who = who[counts[who] > 0]
+        for person, waiting in zip(who, np.cumsum(counts[who][::-1])[::-1], strict=True):
             own = np.arange(edges[person], edges[person + 1])
             own = own[usable[options.point[own]]]
-            choice[person] = own[np.abs(extra[own] - left / (len(who) - done)).argmin()]
-            left -= extra[choice[person]]
+            choice[person] = own[np.abs(extra[own] - left / waiting).argmin()]
+            left -= counts[person] * extra[choice[person]]
     return choice if burdens.gap(options.burden[choice]) < burdens.gap(burden) else base

@@ -20,39 +20,45 @@ from cf_fairness_plugin._selection.parity.candidates import (
 )
 from cf_fairness_plugin._selection.parity.group_burdens import (
     GroupBurdens,
-    added_burden,
     gap_rows,
+    shares_of_room,
     spread_evenly,
 )
 from cf_fairness_plugin._selection.points.sharing import select_shared
-from cf_fairness_plugin._selection.program import Program, assignment_rows
-from cf_fairness_plugin._selection.solvers import solve
+from cf_fairness_plugin._selection.solvers import Program, assignment_rows, solve
 from cf_fairness_plugin._selection.task import (
     OPTIMAL_WITHIN,
+    TRACE,
     Selection,
     Task,
     burden_and_sharing,
     floor_of,
 )
 
-_PAIRS_A_PASS = 600
-_PASSES = 6
+# In a large problem, the solver chooses again among this many pairs, up to so many times.
+_PAIRS_A_PASS, _PASSES = 600, 6
+# Where sharing has put a group beyond the others' reach, its burdens count this many times over.
 _STRESSES = (4.0, 20.0, 1e6)
-"""Factors on the burdens of groups that sharing has put beyond the others' reach."""
+# Burden comes in lumps, so the even spread aims for this share of the tolerance.
 _AIM = 0.95
-"""The share of the tolerance to aim for, since burden comes in lumps."""
+# A solver may overstep a constraint by this much.
 _SLACK = 2e-6
-"""How far a solver may overstep a constraint."""
 
 
 def select_parity(
     task: Task, alpha: float, by: str, tolerance: float, min_group_size: int = MIN_GROUP_SIZE
 ) -> Selection:
-    """`tolerance` is a share of the largest group level at the least burden."""
+    """The points with the lowest Z1 whose gap is within the tolerance, or else the least gap.
+
+    `tolerance` is a share of the largest group level at the least burden.
+    """
+    small = task.positives < min_group_size
     served = task.least.found
     if not served.any():
         return select_shared(task, alpha)
-    burdens, allowed = GroupBurdens.of(task, by, min_group_size), tolerance + _SLACK
+    burdens, allowed = GroupBurdens.of(task, by, small), tolerance + _SLACK
+    if not len(burdens.fixed):
+        return select_shared(task, alpha)
     tried: list[tuple[FloatArray, Selection]] = []
 
     def attempt(alpha: float, emphasis: FloatArray | None) -> tuple[FloatArray, Selection]:
@@ -99,12 +105,13 @@ def _level_up(
         reach = gap / max(float(burdens.factor.sum(axis=1).max()), 1e-300)
         extra = dearer_points(task, start, gate, reach, rng)
     options = candidates_of(task, start, extra, alpha < 1, gate if space.overshoot else None, rng)
-    options, weight = options.up_to(burdens.cap), task.weight[served]
+    options = options.that_count(burdens.cap, burdens.sample_weight > 0)
+    weight = task.weight[served]
     rows += 0 if gate is None else gate.meter.spent
     usable = np.isin(np.arange(len(options.points)), options.point[options.is_base]) | (alpha == 1)
     choice = spread_evenly(burdens, options, weight, usable, _AIM * tolerance)
 
-    cost = max(alpha, 1e-9) * weight[options.person] * options.burden
+    cost = max(alpha, TRACE) * weight[options.person] * options.burden
     opening = (1 - alpha) / len(served)
     whole = len(options.person) <= SMALL
     for _ in range(1 if whole else _PASSES):
@@ -118,14 +125,13 @@ def _level_up(
     value = burden_and_sharing(task, points, alpha)
     if space.overshoot and gate is not None and gate.meter.ran_out:
         return Selection(points, value, floor_of(task, alpha), rows)
-    # With burden divisible, and one opening a block, no choice among these points costs less.
+    # No choice among these points costs less than divisible burden with one opening a block.
     least = np.minimum.reduceat(options.burden, np.unique(options.person, return_index=True)[1])
     room = np.zeros(len(least))
     np.maximum.at(room, options.person, options.burden - least[options.person])
     reached = max(tolerance, burdens.gap(options.burden[choice]))
-    added, _ = added_burden(burdens, least, room, weight, reached)
-    first = np.unique(burdens.membership, return_index=True)[1]
-    relaxed = alpha * float(weight @ least + weight[first] @ added)
+    share, _ = shares_of_room(burdens, least, room, weight, reached)
+    relaxed = alpha * float(weight @ (least + share * room))
     relaxed += opening * (space.blocks(people).max() + 1)
     return Selection(points, value, max(bound, relaxed) if whole else relaxed, rows)
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, distinct_rows, members_of, slices
 from cf_fairness_plugin._rules.feature import Feature
-from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.batched.search import least_burden
 from cf_fairness_plugin._search.chunks import search_in_chunks
 from cf_fairness_plugin._search.holding import probe_rows
@@ -17,13 +17,17 @@ from cf_fairness_plugin._search.recourse import Request
 from cf_fairness_plugin._selection.partition import partition
 from cf_fairness_plugin._selection.task import Selection, Task
 
-# Shares of the widest reach to aim for, in turn, for those whom the model has refused so far.
+# The search aims for each of these shares of the widest reach in turn, until it finds a point.
 _AMBITIONS = (1.0, 0.9, 0.75, 0.5)
+# In a block too large to compare whole, people choose among this many points of the widest reach.
 _WIDEST_IN_BLOCK = 256
 
 
 def select_effective(task: Task) -> Selection:
-    """A row-wise choice. Ties go to the lower burden."""
+    """Give each person the point with the widest reach that works for them.
+
+    Reach is weighted by the sample weights. A tie goes to the lower burden.
+    """
     space, served = task.space, np.flatnonzero(task.least.found)
     chosen = task.least.points.copy()
     if not len(served):
@@ -33,12 +37,12 @@ def select_effective(task: Task) -> Selection:
     everything = np.vstack([own, widened, task.pool])
     first, inverse = distinct_rows(everything)
     points, theirs = everything[first], inverse[: 2 * len(own)].reshape(2, -1)
-    reach = effectiveness(space, task.people, points)
+    reach = effectiveness(space, task.people, points, task.groups.weight)
 
     best = theirs[0].copy()
     gate = task.gate(task.effort.after(rows).rows_for(len(people))) if space.overshoot else None
     for part in partition(space, people, points):
-        offered = part.pool
+        offered = part.points
         if part.block is not None and not len(task.pool):
             widest = offered[np.argsort(-reach[offered], kind="stable")[:_WIDEST_IN_BLOCK]]
             offered = np.union1d(widest, theirs[:, part.people])
@@ -56,10 +60,11 @@ def select_effective(task: Task) -> Selection:
             best[who] = np.where(held < 0, best[who], offered[held])
     rows += 0 if gate is None else gate.meter.spent
     chosen[served] = points[best]
-    value = -float(reach[best].sum())
+    counts = task.sample_weight[served]
+    value = -float(counts @ reach[best])
     # A budget that ran out leaves points untried, which may hold.
     untried = gate is not None and gate.meter.ran_out
-    return Selection(chosen, value, -float(reach.max()) * len(served) if untried else value, rows)
+    return Selection(chosen, value, -float(reach.max() * counts.sum()) if untried else value, rows)
 
 
 def _widened(task: Task) -> tuple[FloatArray, int]:
@@ -73,7 +78,7 @@ def _widened(task: Task) -> tuple[FloatArray, int]:
     )
     points, pending, rows = task.least.points.copy(), served.copy(), 0
     for ambition in _AMBITIONS:
-        moved = probe_rows(space, task.people, _targets(space, task.people, ambition))
+        moved = probe_rows(space, task.people, _targets(task, ambition))
         who = np.flatnonzero(pending & (moved != task.people).any(axis=1))
         if not len(who):
             break
@@ -89,19 +94,23 @@ def _widened(task: Task) -> tuple[FloatArray, int]:
     return points[served], rows
 
 
-def _targets(space: FeatureSpace, people: FloatArray, ambition: float) -> FloatArray:
+def _targets(task: Task, ambition: float) -> FloatArray:
     """Each person, with every value that few others can reach moved to one that many can."""
-    moved = people.copy()
+    space, people, moved = task.space, task.people, task.people.copy()
+    counts = task.sample_weight
     blocks = [who for who in members_of(space.blocks(people)) if len(who) > 1]
     for j in space.movable:
         feature = space.features[j]
         if feature.one_way_or_limited or not feature.possible(people[:, j]).all():
             for who in blocks:
-                moved[who, j] = _most_reachable(feature, people[who, j], ambition)
+                moved[who, j] = _most_reachable(feature, people[who, j], counts[who], ambition)
     return moved
 
 
-def _most_reachable(feature: Feature, own: FloatArray, ambition: float) -> FloatArray:
+def _most_reachable(
+    feature: Feature, own: FloatArray, counts: FloatArray, ambition: float
+) -> FloatArray:
+    """Each person's nearest value that at least `ambition` times the most people can reach."""
     low, high = feature.limits(own)
     free = low <= high
     if own[0] == MISSING or not free.any():
@@ -109,10 +118,14 @@ def _most_reachable(feature: Feature, own: FloatArray, ambition: float) -> Float
     ends = np.concatenate([low[free], high[free]])
     values = np.quantile(ends, np.linspace(0, 1, min(len(ends), 128)), method="nearest")
     values = np.unique([*values, low[free].max(), high[free].min()])
-    lows, highs = np.sort(low[free]), np.sort(high[free])
+
+    def weight_up_to(ends: FloatArray, value: FloatArray, side: Literal["left", "right"]) -> Any:
+        order = np.argsort(ends[free], kind="stable")
+        running = np.append(0, np.cumsum(counts[free][order]))
+        return running[np.searchsorted(ends[free][order], value, side=side)]
 
     def reached_by(value: FloatArray) -> FloatArray:
-        count = np.searchsorted(lows, value, side="right") - np.searchsorted(highs, value)
+        count = weight_up_to(low, value, "right") - weight_up_to(high, value, "left")
         return np.where(feature.possible(value), count, 0).astype(np.float64)
 
     allowed = (values >= low[:, None]) & (values <= high[:, None])

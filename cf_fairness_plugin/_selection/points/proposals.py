@@ -1,145 +1,165 @@
-"""Column generation: propose points that many people could share.
+"""Propose points that many people could share.
 
-Points that suit one person seldom suit many, so selecting among individual optima is not enough.
+A point that suits one person seldom suits many, so it is not enough to select among people's own.
 """
 
 from __future__ import annotations
 
+from collections import Counter
+
 import numpy as np
 
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray, members_of
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, members_of, slices
 from cf_fairness_plugin._rules.similarity import distance_matrix
 from cf_fairness_plugin._search.batched.descent import improve
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.holding import probe_rows
 from cf_fairness_plugin._search.regions import Incumbents, Regions
-from cf_fairness_plugin._selection.points.master import RestrictedMaster
+from cf_fairness_plugin._selection.facility import ALONE
+from cf_fairness_plugin._selection.master import Demand, RestrictedMaster
+from cf_fairness_plugin._selection.points.pricing import Pricer
 
-_CELLS_AT_ONCE = 4_000_000
-_VARIATIONS_DRAWN, _VARIATIONS_ASKED, _VARIATIONS_KEPT = 200, 400, 150
-"""For one master in one round. More are drawn for more people, and for a small audit."""
-_WIDTH = 4, 24
-"""The fewest and the most values of a number that a cluster's search measures."""
-_DONORS = 6
+# A round draws about this many clusters, favourite points and variations. A small audit gets as
+# many as a large one, since its time goes to calls of the model and not to rows.
+_CLUSTERS, _FAVOURITES, _VARIATIONS = 60, 60, 1_000
+# This is the chance that a neighbour who joins a cluster brings their subgroup along.
 _WHOLE_SUBGROUP = 0.7
-"""The chance that a neighbour who joins a cluster brings their subgroup along."""
-_ROWS_A_CLUSTER = 50
-"""About how many rows a search holds for each cluster, beside its members."""
+# After each change, a variation makes one more with this chance.
+_ANOTHER_CHANGE = 0.4
+# The descent takes this many clusters at once, each at most twice, and measures so many values.
+_DESCENTS, _REPEATS, _WIDTH = 150, 2, 8
+_ROWS_A_DESCENT = 50
 
-Cluster = tuple[IntArray, FloatArray]
-"""People who might share a point, and a point to start looking from."""
 
+class Proposer:
+    """Three ways to find points for some people. They differ in cost and in what they can find."""
 
-def propose(
-    masters: list[RestrictedMaster], gate: Gate, intensity: float, rng: np.random.Generator
-) -> None:
-    """Add accepted points to each master, asking the model for all of them together.
+    def __init__(self, gate: Gate, demand: Demand, rng: np.random.Generator) -> None:
+        self._gate, self._space, self._demand, self._rng = gate, gate.space, demand, rng
+        self._block = gate.space.blocks(demand.people)
+        self._pricer = Pricer(gate, demand, rng)
+        self._descents: Counter[bytes] = Counter()
 
-    `intensity` scales the work for each person, and is 1 for large audits.
-    """
-    variations = [
-        master.promising(
-            _variations(master, int((_VARIATIONS_DRAWN + 2 * len(master.people)) * intensity), rng),
-            _VARIATIONS_ASKED,
+    def first(self, taken: IntArray, worth: FloatArray) -> FloatArray:
+        """Points for each whole block, and for each subgroup of the assignment `taken`."""
+        centres = self._centres([*members_of(self._block), *members_of(taken + 1)[1:]])
+        centres = np.vstack([centres, centres])
+        return self._pricer.improved(centres, np.tile(worth, (len(centres), 1)))
+
+    def priced(self, master: RestrictedMaster, liking: FloatArray) -> FloatArray:
+        """Favourite points, new clusters' centres and the open points, each moved to gain more.
+
+        `liking` is the chance of drawing each point in play.
+        """
+        favourites = self._rng.choice(len(liking), _FAVOURITES, p=liking)
+        new = np.vstack([master.candidates[favourites], self._centres(self._clusters(master))])
+        # A point that replaces an open one is worth what its members would lose without that.
+        opened, now = np.flatnonzero(master.opened), master.screened.assign(master.opened)
+        replacing = np.where(now.candidate == opened[:, None], now.next_cost, now.cost)
+        worth = np.vstack([np.tile(master.duals, (len(new), 1)), replacing])
+        return self._pricer.improved(np.vstack([new, master.candidates[opened]]), worth)
+
+    def varied(self, master: RestrictedMaster, liking: FloatArray) -> FloatArray:
+        """Favourite points with a few values from their customers, or from those people's points.
+
+        They assume nothing of the model, so they find the pockets that an additive view misses.
+        """
+        space, demand, rng, pairs = self._space, self._demand, self._rng, master.screened
+        willing = pairs.only(pairs.cost < master.duals[pairs.person])
+        size = np.bincount(willing.candidate, minlength=len(liking))
+        chance = liking * (size > 1)
+        if not chance.any():
+            return demand.own[:0]
+        chosen = rng.choice(len(chance), _VARIATIONS, p=chance / chance.sum())
+        points, values = master.candidates[chosen], master.candidates[chosen]
+        # The cheapest value is the customers' median, so values are drawn from around that.
+        spread = rng.choice([0.05, 0.15, 0.4], (len(points), 1))
+        quantile = np.clip(rng.normal(0.5, spread, points.shape), 0, 0.999)
+        at = (np.cumsum(size) - size)[chosen, None] + (quantile * size[chosen, None]).astype(
+            np.intp
         )
-        for master in masters
-    ]
-    accepted = np.split(gate.meter.accepts(np.vstack(variations)), _edges(variations))
-    proposed = [_clusters(master, intensity, rng) for master in masters]
-    shared = _best_points(masters, proposed, gate, int(np.clip(4 * intensity, *_WIDTH)), rng)
-    for master, tried, passed, found in zip(masters, variations, accepted, shared, strict=True):
-        master.add(np.vstack([tried[passed][:_VARIATIONS_KEPT], found]))
+        from_advice = rng.random(len(points)) < 0.4
+        for j in space.movable:
+            columns = demand.own[willing.person, j], demand.people[willing.person, j]
+            ranked = [column[np.lexsort((column, willing.candidate))] for column in columns]
+            drawn = np.where(from_advice, ranked[0][at[:, j]], ranked[1][at[:, j]])
+            values[:, j] = np.where(space.features[j].possible(drawn), drawn, points[:, j])
+        luck = np.where(points != values, rng.random(points.shape), np.inf)
+        last = (rng.geometric(1 - _ANOTHER_CHANGE, len(points)) - 1) % luck.shape[1]
+        changed = luck <= np.sort(luck, axis=1)[np.arange(len(points)), last, None]
+        return probe_rows(space, points, np.where(changed, values, points))
 
+    def descended(self, master: RestrictedMaster) -> FloatArray:
+        """The batched search's best point for the subgroups and clusters that could gain most.
 
-def _edges(parts: list[FloatArray] | list[list[Cluster]]) -> IntArray:
-    return np.cumsum([len(part) for part in parts])[:-1]
+        This takes many calls of the model, but it lands on the boundary and obeys joint rules.
+        """
+        demand, taken = self._demand, master.assignment.candidate
+        distinct = {
+            who.tobytes(): who for who in [*members_of(taken + 1)[1:], *self._clusters(master)]
+        }
+        clusters = [
+            who for key, who in distinct.items() if len(who) > 1 and self._descents[key] < _REPEATS
+        ]
+        if not clusters:
+            return demand.own[:0]
+        regions, who = self._regions(clusters), np.concatenate(clusters)
+        at_centre = self._space.burden(regions.members, regions.start.repeat(regions.size, axis=0))
+        gain = master.duals[who] - np.maximum(demand.cost(who, at_centre), 0)
+        hope = np.add.reduceat(gain, np.cumsum(regions.size) - regions.size) - demand.opening
+        best = np.argsort(-hope, kind="stable")[: min(_DESCENTS, int((hope > 0).sum()))]
+        self._descents.update(clusters[at].tobytes() for at in best)
 
-
-def _favourites(master: RestrictedMaster, count: int, rng: np.random.Generator) -> IntArray:
-    """Points in play, drawn mostly from those that are open or open in the relaxation."""
-    liking = master.openness + master.opened + 0.3 * (master.opened.sum() + 1) / len(master.points)
-    return rng.choice(len(master.points), count, p=liking / liking.sum())
-
-
-def _variations(master: RestrictedMaster, count: int, rng: np.random.Generator) -> FloatArray:
-    """Favourite points with a few values taken from a customer, or from a customer's point."""
-    space, chosen = master.space, _favourites(master, count, rng)
-    points = master.points[chosen]
-    # The nearest of a few random people, so that the donor usually lies in the same block.
-    drawn = rng.integers(len(master.people), size=(count, _DONORS))
-    reachable = np.isfinite(master.cost[drawn, chosen[:, None]])
-    reachable[:, 0] |= rng.random(count) < 0.3
-    donor = drawn[np.arange(count), reachable.argmax(axis=1)]
-    point = master.assignment()
-    theirs = np.where((point >= 0)[:, None], master.points[point], master.own)
-    sources = np.stack([master.people, master.own, theirs])
-    values = sources[rng.choice(3, count, p=[0.5, 0.25, 0.25]), donor]
-    differs = points != values
-    taken = np.where(differs, rng.random(points.shape), np.inf)
-    last = (rng.geometric(0.5, count) - 1) % taken.shape[1]
-    limit = np.sort(taken, axis=1)[np.arange(count), last]
-    changed = differs & (taken <= limit[:, None])
-    for j, feature in enumerate(space.features):
-        changed[:, j] &= feature.mutable & feature.possible(values[:, j])
-    new = changed.any(axis=1)
-    return probe_rows(space, points[new], np.where(changed, values, points)[new])
-
-
-def _clusters(
-    master: RestrictedMaster, intensity: float, rng: np.random.Generator
-) -> list[Cluster]:
-    point = master.assignment()
-    clusters = [who for who in members_of(point + 1)[1:] if len(who)]
-    proposed = [(who, master.points[point[who[0]]]) for who in clusters]
-    extra = int(min(intensity, 4) * (2 + min(len(clusters) + int((point < 0).sum()), 150) / 2))
-    for chosen in np.unique(_favourites(master, 2 * extra, rng)):
-        willing = master.cost[:, chosen] < master.duals
-        proposed.append((np.flatnonzero(willing), master.points[chosen]))
-
-    # Around a random person: their neighbours, or their subgroup joined with a near one.
-    label = np.where(point >= 0, point, -1 - np.arange(len(point)))
-    centres = rng.integers(len(point), size=2 * extra)
-    distance = distance_matrix(master.space, master.people[centres], master.people)
-    block = master.space.blocks(master.people)
-    for centre, apart in zip(centres, distance, strict=True):
-        near = np.argsort(apart * rng.uniform(1, 1.5, len(apart)), kind="stable")
-        near = near[block[near] == block[centre]]
-        fellows = label == label[centre]
-        others = near[~fellows[near]]
-        if len(others) and rng.random() < 0.5:
-            joined = (label == label[others[0]]) & (rng.random() < _WHOLE_SUBGROUP)
-            joined[others[0]] = True
-            who = np.flatnonzero(fellows | joined)
-        else:
-            who = near[: 2 + int(rng.random() * fellows.sum())]
-        proposed.append((who, master.own[centre]))
-    return [cluster for cluster in proposed if len(cluster[0]) > 1]
-
-
-def _best_points(
-    masters: list[RestrictedMaster],
-    proposed: list[list[Cluster]],
-    gate: Gate,
-    width: int,
-    rng: np.random.Generator,
-) -> list[FloatArray]:
-    """For each master, the cheapest accepted point found for each of its clusters."""
-    flat = [(m, *cluster) for m, own in zip(masters, proposed, strict=True) for cluster in own]
-    space, found, points = gate.space, [np.zeros(0, dtype=bool)], [masters[0].points[:0]]
-    cells = np.cumsum([len(who) + _ROWS_A_CLUSTER for _, who, _ in flat]) * len(space.features)
-    for batch in members_of(np.unique(cells // _CELLS_AT_ONCE, return_inverse=True)[1]):
-        own = [flat[at] for at in batch]
-        regions = Regions.together(
-            space,
-            np.vstack([master.people[who] for master, who, _ in own]),
-            np.concatenate([master.weight[who] for master, who, _ in own]),
-            np.array([len(who) for _, who, _ in own]),
+        someone = np.array([self._rng.choice(cluster) for cluster in clusters])
+        anchors = np.where(
+            (taken[someone] == ALONE)[:, None],
+            demand.own[someone],
+            master.candidates[taken[someone]],
         )
-        everyone, best = np.arange(len(own)), Incumbents.none(regions)
-        anchor = regions.snap(everyone, np.array([anchor for _, _, anchor in own]))
-        gate.offer(regions, best, np.tile(everyone, 2), np.vstack([regions.start, anchor]))
-        improve(regions, gate, best, anchor, rng, width=width, rounds=2)
-        found.append(best.found)
-        points.append(regions.complete(everyone, best.points))
-    by_master = (np.split(np.concatenate(rows), _edges(proposed)) for rows in (points, found))
-    return [rows[kept] for rows, kept in zip(*by_master, strict=True)]
+        found = [demand.own[:0]]
+        for part in slices(len(best), (regions.size.max() + _ROWS_A_DESCENT) * anchors.shape[1]):
+            found.append(self._descend(regions.take(best[part]), anchors[best[part]]))
+        return np.vstack(found)
+
+    def _descend(self, regions: Regions, anchors: FloatArray) -> FloatArray:
+        each, best = np.arange(len(regions)), Incumbents.none(regions)
+        anchors = regions.snap(each, anchors)
+        self._gate.offer(regions, best, np.tile(each, 2), np.vstack([regions.start, anchors]))
+        improve(regions, self._gate, best, anchors, self._rng, width=_WIDTH, rounds=2)
+        return regions.complete(each, best.points)[best.found]
+
+    def _clusters(self, master: RestrictedMaster) -> list[IntArray]:
+        """Around random people: their nearest neighbours, or their subgroup and a near one."""
+        rng, people, taken = self._rng, self._demand.people, master.assignment.candidate
+        label = np.where(taken == ALONE, -1 - np.arange(len(taken)), taken)
+        _, subgroup, size = np.unique(label, return_inverse=True, return_counts=True)
+        # Each subgroup is as likely as any other, unless it has nobody left to join.
+        is_whole_block = size[subgroup] == np.bincount(self._block)[self._block]
+        chance = np.where(is_whole_block, 0.1, 1) / size[subgroup]
+        centres = rng.choice(len(people), _CLUSTERS, p=chance / chance.sum())
+        distances, clusters = distance_matrix(self._space, people[centres], people), []
+        for centre, distance in zip(centres, distances, strict=True):
+            near = np.flatnonzero(self._block == self._block[centre])
+            near = near[np.argsort(distance[near] * rng.uniform(1, 1.5, len(near)), kind="stable")]
+            fellows = label == label[centre]
+            others = near[~fellows[near]]
+            if len(others) and rng.random() < 0.5:
+                joined = (label == label[others[0]]) & (rng.random() < _WHOLE_SUBGROUP)
+                joined[others[0]] = True
+                clusters.append(np.flatnonzero(fellows | joined))
+            else:
+                clusters.append(np.sort(near[: 2 + int(rng.random() * fellows.sum())]))
+        return clusters
+
+    def _centres(self, clusters: list[IntArray]) -> FloatArray:
+        """Each cluster's cheapest point within its members' limits, whatever the model says."""
+        clusters = [who for who in clusters if len(who) > 1]
+        if not clusters:
+            return self._demand.own[:0]
+        regions = self._regions(clusters)
+        return probe_rows(self._space, regions.first_members, regions.start.copy())
+
+    def _regions(self, clusters: list[IntArray]) -> Regions:
+        who, sizes = np.concatenate(clusters), np.array([len(who) for who in clusters])
+        demand = self._demand
+        return Regions.together(self._space, demand.people[who], demand.weight[who], sizes)

@@ -1,232 +1,327 @@
-"""Burden with sharing: minimise Z1 (equation 9)."""
+"""Choose shared points to minimise burden with sharing (Z1, equation 9), by column generation."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import (
+    BoolArray,
     FloatArray,
     IntArray,
     distinct_rows,
-    lowest_per_owner,
-    members_of,
     slices,
+    unique_rows,
 )
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Gate, Meter
-from cf_fairness_plugin._search.holding import LowerBounds
 from cf_fairness_plugin._search.parallel import in_parallel
 from cf_fairness_plugin._search.recourse import Boundary, Scorer
-from cf_fairness_plugin._selection.facility import ALONE, Pairs, ascend
-from cf_fairness_plugin._selection.partition import Part, partition
-from cf_fairness_plugin._selection.points.master import RestrictedMaster
-from cf_fairness_plugin._selection.points.proposals import propose
+from cf_fairness_plugin._selection.facility import ALONE, ROUNDED_UP, ascend, interchange
+from cf_fairness_plugin._selection.master import Check, Demand, RestrictedMaster
+from cf_fairness_plugin._selection.partition import Part, burden_matrices, partition
+from cf_fairness_plugin._selection.points.proposals import Proposer
 from cf_fairness_plugin._selection.task import Selection, Task, burden_and_sharing, floor_of
 
-_PEOPLE_A_BATCH = 2_000
-_CHOICES_ACROSS_PARTS = 12
-_LARGE_AUDIT = 1_200
-"""With fewer distinct people, more points are proposed for each."""
-_MOST_INTENSITY = 8
+# Whole blocks are solved together, up to this many people, so that they share calls of the model.
+_PEOPLE_A_BATCH = 1_280
+# With more features than this, the default budget is held in cells and not in rows.
 _WIDE_TABLE = 100
-"""With more features than this, the default budget is held in cells and not in rows."""
-_MOST_ROUNDS = 25
-_PATIENCE = 1, 3
-"""Rounds without a gain, in part of a block and in a whole one."""
-_RECALLED_A_ROUND = 300
-_CLOSING_ROUNDS, _REJOINING_STEPS = 50, 60
-_WORTHWHILE = 5e-3, 1e-4
-"""The gain that earns another round, in part of a block and in a whole one."""
-_PAIRS_FOR_THE_SOLVER = 1_500, 6_000
-"""Likewise, the most pairs that the solver is given."""
-_CHECKING_SHARE = 0.5
-"""With overshoot, the share of the budget that goes to whether pairs hold."""
+# With overshoot, this share of the budget is kept for checking whether pairs hold.
+_CHECKING_SHARE = 0.75
+
+# Larger blocks can be grouped in more ways, and more features make a round dearer. So the rounds
+# are this factor times the people in a typical block, over the features, within these limits.
+_ROUNDS_FACTOR, _FEWEST_ROUNDS, _MOST_ROUNDS = 25, 6, 30
+# A large audit gets fewer, down to the second figure, so that people times rounds stays bounded.
+_PEOPLE_TIMES_ROUNDS, _LARGE_AUDIT_ROUNDS = 13_000, 10
+# The search ends after this many rounds in a row that each gain less than this share of Z1.
+_PATIENCE, _WORTHWHILE = 5, 1e-4
+_ASCENT_STEPS, _REVISIONS = 60, 2
+# Rounding the relaxation leaves out the points that are less open in it than this.
+_BARELY_OPEN = 0.01
+# A point that falls short of paying for itself by this share of an opening can still improve the
+# whole-number solution. So can a pair that costs this many times its person's dual.
+_NEARLY_PROFITABLE, _NEARLY_WILLING = 0.3, 1.2
+# This many new points join in one round, and this many stay in play beside twice the open ones.
+_NEW_POINTS, _SPARE_POINTS = 700, 250
+# At the close, this many points may come back from the reserve, and that up to so many times.
+_MOST_RECALLED, _RECALLS = 2_000, 3
+# Retired points join the reserve while it has fewer cells than this.
+_RESERVE_CELLS = 1_000_000
+# When the parts of a block are joined, each person may choose among this many of their points.
+_CHOICES_ACROSS_PARTS = 12
 
 
-@dataclass(frozen=True)
-class _Demand:
-    """Distinct people, their weights in openings for each unit of burden, and their own points."""
+class _Outcome(NamedTuple):
+    """What was chosen for some people."""
 
-    people: FloatArray
-    weight: FloatArray
-    own: FloatArray
-
-    def take(self, who: IntArray) -> _Demand:
-        return _Demand(self.people[who], self.weight[who], self.own[who])
+    points: FloatArray
+    bound: float
+    model_rows: int
+    ran_out: bool
+    """Whether the budget left pairs unchecked, which then count as failing and bend the bound."""
 
 
 def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) -> Selection:
     """The points with the lowest Z1. With `emphasis` on people's burdens, the bound is void."""
-    served, points = np.flatnonzero(task.least.found), task.least.points.copy()
-    if alpha == 1 or not len(served):
+    served, points = task.least.found, task.least.points.copy()
+    if alpha == 1 or not served.any():
         value = burden_and_sharing(task, points, alpha)
         return Selection(points, value, value)
-    opening = (1 - alpha) / len(task.people)
-    first, inverse = distinct_rows(task.people[served])
-    # At alpha 0, a trace of weight breaks ties by burden.
-    weight = np.bincount(inverse, (task.weight * emphasis)[served]) * max(alpha, 1e-9) / opening
-    demand = _Demand(task.people[served[first]], weight, points[served[first]])
-
-    parts = partition(task.space, demand.people, task.pool)
-    sizes = np.array([len(part.people) for part in parts])
-    batches = members_of(np.unique(np.cumsum(sizes) // _PEOPLE_A_BATCH, return_inverse=True)[1])
-    share = task.effort.rows_for(len(first)) / len(first)
+    demand, inverse = Demand.of(task, alpha, emphasis=emphasis)
+    count = len(demand.people)
+    budget = float(task.effort.rows_for(count))
     if task.effort.budget is None:
-        share *= min(1, _WIDE_TABLE / len(task.space.features))
-    intensity = float(np.clip(_LARGE_AUDIT / len(first), 1, _MOST_INTENSITY))
-    run = partial(
-        _solve_parts,
-        task.space,
-        task.scorer,
-        task.proposes,
-        task.boundary,
-        task.lower_bounds,
-        task.solver,
-        share,
-        intensity,
-    )
+        budget *= min(1, _WIDE_TABLE / len(task.space.features))
+    rounds = int(np.clip(_PEOPLE_TIMES_ROUNDS / count, _LARGE_AUDIT_ROUNDS, _MOST_ROUNDS))
+    model = task.space, task.scorer, task.boundary
+    search = _Search(*model, task.proposes, task.solver, budget / count, rounds)
+    parts = partition(task.space, demand.people, task.pool, _PEOPLE_A_BATCH)
     jobs = [
-        (
-            [(demand.take(parts[at].people), task.pool[parts[at].pool]) for at in batch],
-            [parts[at].block is not None for at in batch],
-            [task.effort.seed, 2, number],
-        )
-        for number, batch in enumerate(batches)
+        (demand.take(part.people), task.pool[part.points], part, [task.effort.seed, 2, number])
+        for number, part in enumerate(parts)
     ]
-    results = in_parallel(
-        "Selecting", run, jobs, [int(sizes[b].sum()) for b in batches], task.effort
-    )
+    sizes = [len(part.people) for part in parts]
+    outcomes = in_parallel("Selecting", search.run, jobs, sizes, task.effort)
 
-    chosen, duals, bound = demand.own.copy(), np.zeros(len(first)), 0.0
-    split: dict[int, list[Part]] = {}
-    outcomes = [outcome for batch, _, _ in results for outcome in batch]
-    for part, (own_points, own_duals, own_bound) in zip(parts, outcomes, strict=True):
-        chosen[part.people], duals[part.people] = own_points, own_duals
+    chosen, bound = demand.own.copy(), demand.base
+    split: dict[int, list[IntArray]] = {}
+    for part, outcome in zip(parts, outcomes, strict=True):
+        chosen[part.people] = outcome.points
         if part.block is None:
-            bound += own_bound
+            bound += outcome.bound
         else:
-            split.setdefault(part.block, []).append(part)
-    spent = sum(rows for _, rows, _ in results)
-    left = task.effort.after(spent).rows_for(len(first))
-    gate = task.gate(left) if task.space.overshoot else None
-    for pieces in split.values():
-        who = np.concatenate([part.people for part in pieces])
-        chosen[who], own_bound = _rejoin(
-            task.space, demand.take(who), chosen[who], duals[who], gate
-        )
-        bound += own_bound
+            split.setdefault(part.block, []).append(part.people)
+    for who in map(np.concatenate, split.values()):
+        left = task.effort.after(sum(outcome.model_rows for outcome in outcomes)).rows_for(count)
+        outcomes.append(search.rejoin(demand.take(who), chosen[who], left))
+        chosen[who], bound = outcomes[-1].points, bound + outcomes[-1].bound
 
     points[served] = chosen[inverse]
-    floor = float((weight * task.space.burden(demand.people, demand.own)).sum())
-    value = burden_and_sharing(task, points, alpha)
-    spent += 0 if gate is None else gate.meter.spent
-    if any(ran_out for _, _, ran_out in results) or (gate is not None and gate.meter.ran_out):
-        return Selection(points, value, floor_of(task, alpha), spent)
-    return Selection(points, value, (bound + floor) * opening, spent)
+    ran_out = any(outcome.ran_out for outcome in outcomes)
+    return Selection(
+        points,
+        burden_and_sharing(task, points, alpha),
+        floor_of(task, alpha) if ran_out else bound * demand.unit,
+        sum(outcome.model_rows for outcome in outcomes),
+    )
 
 
-def _solve_parts(
-    space: FeatureSpace,
-    scorer: Scorer | None,
-    proposes: bool,
-    boundary: Boundary,
-    lower_bounds: LowerBounds | None,
-    solver: Any,
-    rows_a_person: float,
-    intensity: float,
-    parts: list[tuple[_Demand, FloatArray]],
-    partial_blocks: list[bool],
-    seed: list[int],
-    heartbeat: Callable[[float], object] | None,
-) -> tuple[list[tuple[FloatArray, FloatArray, float]], int, bool]:
-    """Each part's points, duals and bound, the rows spent, and whether pairs went unchecked."""
-    rng = np.random.default_rng(seed)
-    budget = int(rows_a_person * sum(len(demand.people) for demand, _ in parts))
-    checking = int(budget * _CHECKING_SHARE) if space.overshoot else 0
-    proposer = checker = None
-    if scorer is not None and proposes:
-        proposer = Gate(space, Meter(scorer, budget - checking, boundary, heartbeat))
-    if scorer is not None and space.overshoot:
-        checker = Gate(space, Meter(scorer, checking, boundary), lower_bounds)
-    masters = [
-        RestrictedMaster(space, d.people, d.weight, d.own, pool, checker) for d, pool in parts
-    ]
-    idle = np.zeros(len(masters), dtype=np.intp)
-    # Parts of a block are revised when they are joined, so their last digits are not worth it.
-    rough = np.array(partial_blocks)
-    patience, worthwhile = np.where(rough, *_PATIENCE), np.where(rough, *_WORTHWHILE)
-    for _ in range(_MOST_ROUNDS):
-        active = np.flatnonzero(idle < patience)
-        if not len(active):
-            break
-        if proposer is not None and proposer.meter.left > 0:
-            propose([masters[at] for at in active], proposer, intensity, rng)
-        for at in active:
-            master, before = masters[at], masters[at].value
-            if proposer is None or len(parts[at][1]):
-                master.add(master.promising(master.reserve, _RECALLED_A_ROUND))
-            master.settle()
-            idle[at] = 0 if master.value < before * (1 - worthwhile[at]) else idle[at] + 1
-    outcomes = []
-    for master, is_rough in zip(masters, rough, strict=True):
-        points, bound = master.close(solver, _PAIRS_FOR_THE_SOLVER[not is_rough])
-        outcomes.append((points, master.duals, bound))
-    spent = sum(gate.meter.spent for gate in (proposer, checker) if gate is not None)
-    return outcomes, spent, checker is not None and checker.meter.ran_out
+@dataclass(frozen=True)
+class _Search:
+    """All that the search of one part needs beside its people. Workers get a copy."""
 
+    space: FeatureSpace
+    scorer: Scorer | None
+    boundary: Boundary
+    proposes: bool
+    solver: Any
+    rows_a_person: float
+    most_rounds: int
 
-def _rejoin(
-    space: FeatureSpace, demand: _Demand, chosen: FloatArray, duals: FloatArray, gate: Gate | None
-) -> tuple[FloatArray, float]:
-    """Let a split block's people use each other's points, and close those no longer needed.
-
-    The bound holds among the points that the block's parts chose.
-    """
-    first, current = distinct_rows(chosen)
-    points, least = chosen[first], space.burden(demand.people, demand.own)
-    count = min(_CHOICES_ACROSS_PARTS, len(points))
-    nearest, cost = np.zeros((len(chosen), count), dtype=np.intp), np.zeros((len(chosen), count))
-    for batch in slices(len(chosen), len(points)):
-        burden = space.burden_matrix(demand.people[batch], points)
-        rank = np.where(np.arange(len(points)) == current[batch, None], -1, burden)
-        nearest[batch] = np.argpartition(rank, count - 1, axis=1)[:, :count]
-        extra = np.take_along_axis(burden, nearest[batch], axis=1) - least[batch, None]
-        cost[batch] = extra * demand.weight[batch, None]
-    listed = Pairs.of(cost)
-    pairs = replace(listed, point=nearest[listed.person, listed.point], points=len(points))
-    if gate is not None:
-        held = pairs.point == current[pairs.person]
-        held[~held] = gate.holds_for_pairs(
-            demand.people, points, pairs.person[~held], pairs.point[~held]
+    def run(
+        self,
+        demand: Demand,
+        pool: FloatArray,
+        part: Part,
+        seed: list[int],
+        heartbeat: Callable[[float], object] | None,
+    ) -> _Outcome:
+        """Propose and choose points for the people of one part, round after round."""
+        space, budget = self.space, int(self.rows_a_person * len(demand.people))
+        checking = int(budget * _CHECKING_SHARE) if space.overshoot else 0
+        gate = self._gate(budget - checking)
+        checker = self._gate(checking) if space.overshoot else None
+        burdens = partial(_burdens, space, demand.people)
+        master = RestrictedMaster(
+            demand, unique_rows(demand.own), burdens, _checks(checker, demand, demand.own)
         )
-        pairs = pairs.only(held)
+        reserve = unique_rows(np.vstack([demand.own, pool]))
+        block_sizes = np.bincount(space.blocks(demand.people))
+        proposer = None
+        if gate is not None and self.proposes and block_sizes.max() > 1 and space.movable:
+            proposer = Proposer(gate, demand, np.random.default_rng(seed))
 
-    opened = np.ones(len(points), dtype=bool)
-    for _ in range(_CLOSING_ROUNDS):
-        point, paid, next_cost = pairs.assign(opened)
-        loss = np.bincount(point + 1, next_cost - paid, minlength=len(points) + 1)[1:]
-        saving = np.where(opened, 1 - loss, 0)
-        # A point closes only if none that its people would fall back on closes first.
-        rank = np.where(saving > 0, np.argsort(np.argsort(-saving, kind="stable")), len(points))
-        fallback = pairs.only(opened[pairs.point] & (pairs.cost <= next_cost[pairs.person]))
-        first = lowest_per_owner(fallback.person, rank[fallback.point].astype(np.float64))
-        leader = np.full(len(chosen), ALONE)
-        leader[fallback.person[first]] = fallback.point[first]
-        closing = saving > 0
-        closing[fallback.point[fallback.point != leader[fallback.person]]] = False
-        if not closing.any():
+        # The search starts from the best of people's own points, as if all of them held.
+        hoped = interchange(master.pairs, master.opened)
+        master.duals = master.pairs.shares(hoped)
+        if proposer is not None:
+            taken = master.pairs.assign(hoped).candidate
+            master.keep(np.flatnonzero(hoped))
+            master.duals = np.minimum(1.5 * master.duals, demand.alone)
+            _add(master, proposer.first(taken, master.duals), gate)
+        liking, _ = _settle(master)
+
+        rounds, idle = self.most_rounds, 0
+        if proposer is not None:
+            typical = block_sizes @ block_sizes / len(demand.people)
+            rounds = min(rounds, int(_ROUNDS_FACTOR * typical / len(space.movable)))
+            rounds = max(rounds, _FEWEST_ROUNDS)
+        for done in range(rounds):
+            before = master.value
+            if proposer is not None and gate is not None and gate.meter.left > 0:
+                new = [proposer.priced(master, liking), proposer.varied(master, liking)]
+                # The descent is dear, so it waits until the quick proposals stop paying.
+                _add(
+                    master,
+                    np.vstack([*new, proposer.descended(master)] if idle == 1 else new),
+                    gate,
+                )
+            if proposer is None or len(pool):
+                _add(master, reserve)
+            liking, retired = _settle(master)
+            if checker is None:
+                # With checks, a point that came back would have lost what is known of its pairs.
+                room = max(_RESERVE_CELLS // reserve.shape[1] - len(reserve), 0)
+                reserve = np.vstack([reserve, retired[:room]])
+            gain = before - master.value
+            idle = 0 if gain > _WORTHWHILE * (master.value + demand.base) else idle + 1
+            if idle == (_PATIENCE if proposer is not None else 1):
+                break
+            if heartbeat is not None:
+                heartbeat((done + 1) / (rounds + 1))
+
+        if part.block is not None:
+            # The parts of a block are revised when they are joined, so they need no proof.
+            master.choose(master.opened, 2 * _REVISIONS)
+            return _outcome(master, -np.inf, gate, checker)
+        bound = _close(master, reserve, self.solver)
+        return _outcome(master, bound, gate, checker)
+
+    def rejoin(self, demand: Demand, chosen: FloatArray, budget: float) -> _Outcome:
+        """Let the people of a split block use each other's points, and close those not needed.
+
+        The bound holds among the points that the block's parts chose.
+        """
+        first, current = distinct_rows(chosen)
+        points, count = chosen[first], min(_CHOICES_ACROSS_PARTS, len(first))
+        nearest, burden = np.zeros((len(chosen), count), np.intp), np.zeros((len(chosen), count))
+        for piece in slices(len(chosen), len(points)):
+            matrix = self.space.burden_matrix(demand.people[piece], points)
+            rank = np.where(np.arange(len(points)) == current[piece, None], -1, matrix)
+            nearest[piece] = np.argpartition(rank, count - 1, axis=1)[:, :count]
+            burden[piece] = np.take_along_axis(matrix, nearest[piece], axis=1)
+        everyone, checker = np.arange(len(chosen)), self._gate(budget)
+        listed = everyone.repeat(count), nearest.ravel(), burden.ravel()
+        master = RestrictedMaster(
+            demand, points, lambda _: listed, _checks(checker, demand, chosen)
+        )
+        master.screen(True)
+        master.confirm(master.pairs.candidate == current[master.pairs.person])
+        master.opened[:] = True
+        master.choose(master.opened, 2 * _REVISIONS)
+
+        pairs = master.pairs
+        duals, _ = ascend(pairs, pairs.shares(master.opened), master.value, _ASCENT_STEPS)
+        if count < len(points):
+            # A dual above the dearest of the nearest points would need pairs that were not listed.
+            duals = np.minimum(duals, demand.cost(everyone, np.sort(burden)[:, max(count - 2, 0)]))
+        return _outcome(master, pairs.bound(duals), None, checker)
+
+    def _gate(self, budget: float) -> Gate | None:
+        if self.scorer is None:
+            return None
+        return Gate(self.space, Meter(self.scorer, budget, self.boundary))
+
+
+def _burdens(
+    space: FeatureSpace, people: FloatArray, points: FloatArray
+) -> tuple[IntArray, IntArray, FloatArray]:
+    pieces = [(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))]
+    for who, theirs, burden in burden_matrices(space, people, points):
+        row, column = np.nonzero(np.isfinite(burden))
+        pieces.append((who[row], theirs[column], burden[row, column]))
+    person, point, burden = map(np.concatenate, zip(*pieces, strict=True))
+    return person, point, burden
+
+
+def _checks(gate: Gate | None, demand: Demand, known: FloatArray) -> list[Check]:
+    """Whether a point holds for a person. Their `known` point and their own need no check."""
+    if gate is None or not gate.space.overshoot:
+        return []
+
+    def check(in_full: bool, points: FloatArray, person: IntArray, point: IntArray) -> BoolArray:
+        label = distinct_rows(np.vstack([points, known, demand.own]))[1]
+        theirs = label[len(points) :].reshape(2, -1)
+        passed: BoolArray = (theirs[:, person] == label[point]).any(axis=0)
+        todo = np.flatnonzero(~passed)
+        if not in_full:
+            passed[todo] = gate.may_hold(demand.people, points, person[todo], point[todo])
+            return passed
+        for at in (todo[piece] for piece in slices(len(todo), points.shape[1])):
+            passed[at] = gate.holds(demand.people[person[at]], points[point[at]])
+        return passed
+
+    return [partial(check, False), partial(check, True)]
+
+
+def _profits(master: RestrictedMaster, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Those of the points that are not in play, the most profitable first, and their profits."""
+    first = distinct_rows(np.vstack([master.candidates, points]))[0] - len(master.candidates)
+    points = points[first[first >= 0]]
+    profit = np.zeros(len(points))
+    for piece in slices(len(points), len(master.duals)):
+        profit[piece] = master.pairs_of(points[piece]).profit(master.duals)
+    order = np.argsort(-profit, kind="stable")
+    return points[order], profit[order]
+
+
+def _add(master: RestrictedMaster, points: FloatArray, gate: Gate | None = None) -> None:
+    """Put the most promising of these points in play. With a `gate`, only those that it accepts."""
+    points, profit = _profits(master, points)
+    points = points[profit > -_NEARLY_PROFITABLE * master.demand.opening][:_NEW_POINTS]
+    master.add(points if gate is None else points[gate.meter.accepts(points)])
+
+
+def _settle(master: RestrictedMaster) -> tuple[FloatArray, FloatArray]:
+    """Choose among the points in play, renew the duals, and retire the least useful points.
+
+    Returns how much each remaining point deserves to be built on, and the retired points.
+    """
+    master.screen(master.pairs.cost < _NEARLY_WILLING * master.duals[master.pairs.person])
+    pairs = master.screened
+    best = interchange(pairs, master.opened)
+    master.duals, openness = ascend(pairs, pairs.shares(best), pairs.value(best), _ASCENT_STEPS)
+    rounded = interchange(
+        pairs.only(openness[pairs.candidate] > _BARELY_OPEN), openness > ROUNDED_UP
+    )
+    master.choose(min(best, rounded, key=pairs.value), _REVISIONS)
+
+    merit = master.screened.profit(master.duals) / master.demand.opening + openness
+    order = np.argsort(np.where(master.opened, -np.inf, -merit), kind="stable")
+    kept, retired = np.split(order, [2 * int(master.opened.sum()) + _SPARE_POINTS])
+    points = master.candidates[retired]
+    master.keep(kept)
+    liking = openness[kept] + master.opened + 0.1 * (master.opened.sum() + 1) / max(len(kept), 1)
+    return liking / liking.sum(), points
+
+
+def _close(master: RestrictedMaster, reserve: FloatArray, solver: Any) -> float:
+    """Make the final choice, and return a bound over the points in play and in the reserve."""
+    reserve, profit = _profits(master, reserve)
+    for _ in range(_RECALLS):
+        # A solution that opens a point costs at least the duals' bound plus that point's loss.
+        useful = -profit < master.value - master.screened.bound(master.duals)
+        master.add(reserve[useful][:_MOST_RECALLED])
+        master.screen(master.pairs.cost < _NEARLY_WILLING * master.duals[master.pairs.person])
+        bound = master.close(solver)
+        reserve, profit = _profits(master, reserve)
+        with_others = master.pairs.bound(master.duals) - np.maximum(profit, 0).sum()
+        with_others += max(-profit.max(initial=-np.inf), 0)
+        if with_others >= bound or (profit <= 0).all():
             break
-        opened &= ~closing
-    point = pairs.assign(opened)[0]
-    # A dual above the dearest listed choice would need pairs that were not listed.
-    ceiling = np.ones(len(chosen))
-    if count < len(points):
-        ceiling = np.minimum(np.sort(cost)[:, max(count - 2, 0)], 1)
-    duals = ascend(pairs, np.minimum(duals, ceiling), pairs.value(opened), _REJOINING_STEPS)[0]
-    final = np.where((point == ALONE)[:, None], demand.own, points[point])
-    return final, pairs.bound(np.minimum(duals, ceiling))
+    return float(min(bound, with_others))
+
+
+def _outcome(
+    master: RestrictedMaster, bound: float, gate: Gate | None, checker: Gate | None
+) -> _Outcome:
+    taken, points = master.assignment.candidate, master.demand.own.copy()
+    points[taken != ALONE] = master.candidates[taken[taken != ALONE]]
+    rows = sum(one.meter.spent for one in (gate, checker) if one is not None)
+    return _Outcome(points, bound, rows, checker is not None and checker.meter.ran_out)
