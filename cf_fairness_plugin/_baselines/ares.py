@@ -7,16 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from cf_fairness_plugin._baselines.itemsets import Miner, Mining
 from cf_fairness_plugin._baselines.job import Answer, Clock, Job
-from cf_fairness_plugin._baselines.rule_tables import readable_rules
+from cf_fairness_plugin._baselines.mining import Miner, Mining, readable_rules
 from cf_fairness_plugin._core.arrays import FloatArray
 from cf_fairness_plugin._core.checks import check_whole
 from cf_fairness_plugin._search.recourse import Recourse
 
-# A person whom a rule helps is worth 1, less up to this much for its cost.
+# A person whom a rule helps is worth 1 to it. The dearest help is worth this much less.
 _COST_WEIGHT = 0.5
-# And each person to whom a rule gives advice that fails takes away this much.
+# Each person to whom a rule gives advice that fails takes this much from its worth.
 _ERROR_WEIGHT = 0.1
 # Each pass of the local search gains less than the last, so it need not run to its end.
 _MOST_PASSES = 10
@@ -29,8 +28,8 @@ class Ares(Mining):
     Parameters
     ----------
     support
-        The least share of the rejected that meets a condition, and of the accepted training rows
-        that has an action's values.
+        A condition must hold for at least this share of the rejected people, and an action's
+        values for at least this share of the accepted training rows.
     bins
         The number of equal-frequency bins of a numeric feature.
     max_rules, max_width
@@ -52,9 +51,10 @@ class Ares(Mining):
 
 
 def run_ares(settings: Ares, job: Job) -> Answer:
-    """Choose rules "in this group, if these values, then those". No rule of recourse is obeyed.
+    """Choose rules of the form "in this group, if these values, then change to those".
 
-    A person follows their cheapest rule that works, or else their most often correct one.
+    AReS does not know the user's `Rules`. A person follows their cheapest rule that works, or else
+    the one that works most often for others.
     """
     miner = Miner.of(job, settings, settings.max_width - 1)
     people, groups = miner.people, miner.groups
@@ -70,8 +70,8 @@ def run_ares(settings: Ares, job: Job) -> Answer:
                 cost.append(paid[at])
     points, rank = people.copy(), np.full(len(people), np.inf)
     if not rules:
-        nobody = Recourse.unproven(people, points, np.isfinite(rank))
-        return Answer(nobody, job.meter.spent, tables={"rules": readable_rules(miner, [])})
+        tables = {"rules": readable_rules(miner, [])}
+        return Answer(Recourse.nobody(people), job.meter.spent, tables=tables)
 
     all_works, all_cost = np.concatenate(works), np.concatenate(cost)
     edges = np.cumsum([0, *map(len, covered)])
@@ -97,8 +97,8 @@ def _local_search(
     """Add the best rule while there is room, then swap or drop each in turn, until none helps."""
 
     def gains(others: list[int]) -> FloatArray:
-        held = value[others].max(axis=0).toarray().ravel() if others else np.zeros(value.shape[1])
-        extra = np.maximum(value.data - held[value.indices], 0)
+        so_far = value[others].max(axis=0).toarray().ravel() if others else np.zeros(value.shape[1])
+        extra = np.maximum(value.data - so_far[value.indices], 0)
         result: FloatArray = np.add.reduceat(extra, value.indptr[:-1]) - penalty
         return result
 

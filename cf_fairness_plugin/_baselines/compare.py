@@ -89,7 +89,7 @@ def compare(
     )
 
     judged = {}
-    # Ready-made tables go first, so that a mistake in one is told at once.
+    # Ready-made tables go first, so that a mistake in one is reported at once.
     for name in sorted(given, key=lambda name: not isinstance(given[name], READY_MADE)):
         job = Job(name, population, effort, Meter(population.model), Clock(time_limit))
         if isinstance(given[name], READY_MADE):
@@ -101,9 +101,9 @@ def compare(
 
 
 def _run(method: Method, job: Job) -> Answer:
-    """The method's answer, or none with a note of its error."""
+    """The method's answer. If it raises, the answer serves nobody and the error is noted."""
     people = job.people
-    nobody = Recourse.unproven(people, people, np.zeros(len(people), dtype=bool))
+    nobody = Recourse.nobody(people)
     try:
         return method(job) if len(people) else Answer(nobody)
     except Exception as error:
@@ -127,10 +127,10 @@ def _judge(job: Job, answer: Answer, seconds: float) -> _Judged:
     population, people = job.population, job.people
     space, found, points = population.space, answer.recourse.found, answer.recourse.points
     gate, (valid, feasible) = Gate(space, Meter(population.model)), np.zeros((2, len(found)), bool)
-    shown = found & is_known(space, points) & is_defined(people, points)
+    answerable = found & is_known(space, points) & is_defined(people, points)
     # The gate's two conditions are taken apart, to show which of them a method fails.
-    valid[shown] = gate.meter.accepts(points[shown])
-    feasible[shown] = space.feasible(people[shown], points[shown])
+    valid[answerable] = gate.meter.accepts(points[answerable])
+    feasible[answerable] = space.feasible(people[answerable], points[answerable])
     usable, attempted = valid & feasible, np.broadcast_to(answer.attempted, len(people))
     served, advice = people[usable], points[usable]
     burdens = np.full(len(people), np.nan)
@@ -187,5 +187,5 @@ def _tabulate(population: Population, judged: dict[str, _Judged]) -> Comparison:
 
 
 def _mean(values: FloatArray | BoolArray) -> float:
-    """Summed in sorted order, so that the order of rows cannot move the last digit."""
+    """The mean, summed in sorted order so that the order of rows cannot move its last digit."""
     return float(np.sort(values).mean()) if len(values) else np.nan

@@ -17,9 +17,9 @@ from cf_fairness_plugin._search.parallel import progress_bar
 from cf_fairness_plugin._search.recourse import Recourse
 from cf_fairness_plugin._search.seeds import survey
 
-# DiCE makes a column of each category, so one that never changes is kept from it beyond this.
+# DiCE makes a column of each category. So it is not given a fixed feature with more than this many.
 _MOST_FIXED_CATEGORIES = 50
-# Training rows from which to learn where the model starts to accept.
+# This many training rows are used to learn where the model starts to accept.
 _SURVEYED_ROWS = 500
 _FAILURES_NOTED = 3
 
@@ -39,7 +39,7 @@ def run_dice(method: str, job: Job) -> Answer:
 
     points, found, attempted = people.copy(), *np.zeros((2, len(people)), dtype=bool)
     failures: Counter[str] = Counter()
-    # In random order, so that the time limit leaves a fair sample.
+    # People go in random order, so that the time limit leaves a fair sample.
     order = rng.permutation(sorted_order(people))
     with progress_bar(f"DiCE {method}", len(people), "people", job.effort.progress) as bar:
         for turn, at in enumerate(order):
@@ -56,7 +56,7 @@ def run_dice(method: str, job: Job) -> Answer:
             attempted[at] = True
             bar.update(1)
     if failures.total() == attempted.sum():
-        # Failing for everyone is a crash, and no finding that they have no recourse.
+        # Failing for everyone is a crash. It does not show that they have no recourse.
         attempted[:] = False
     for why, count in failures.most_common(_FAILURES_NOTED):
         job.clock.note(f"{count} failed: {why}")
@@ -74,7 +74,7 @@ def _shown_features(space: FeatureSpace) -> list[int]:
 
 
 def _without_unseen(space: FeatureSpace, training: FloatArray, people: FloatArray) -> FloatArray:
-    """DiCE refuses a category that training lacks as it does a missing cell."""
+    """The people, with each category that training lacks made missing. DiCE refuses both."""
     known = np.column_stack(
         [
             np.isin(own, trained) | (not feature.coded)
@@ -86,7 +86,10 @@ def _without_unseen(space: FeatureSpace, training: FloatArray, people: FloatArra
 
 @dataclass(frozen=True)
 class _Query:
-    """One person, and the row that DiCE is `asked` about, whose stand-ins no model ever sees."""
+    """One person, and the row that DiCE is `asked` about in their place.
+
+    That row has stand-ins for missing cells and unseen categories. The model never sees them.
+    """
 
     space: FeatureSpace
     meter: Meter
@@ -100,7 +103,7 @@ class _Query:
         if not permitted:
             return None
         point = dice.explain(self.asked[self.shown], permitted, self._margin, seed)
-        return None if point is None else self._meant(point[None])[0]
+        return None if point is None else self._as_points(point[None])[0]
 
     def _permitted(self) -> dict[int, list[float]]:
         """The person's constraints as DiCE takes them: two ends, or a list of categories."""
@@ -119,13 +122,13 @@ class _Query:
         return permitted
 
     def _margin(self, rows: FloatArray) -> FloatArray:
-        points = self._meant(rows)
+        points = self._as_points(rows)
         # Where a derived column is left undefined, the person stays as rejected as they were.
         points[~is_defined(self.person, points)] = self.person
         return self.meter.margin(points)
 
-    def _meant(self, rows: FloatArray) -> FloatArray:
-        """DiCE's rows as whole points, without its rounding, and on values that can be had."""
+    def _as_points(self, rows: FloatArray) -> FloatArray:
+        """DiCE's rows as whole points, without DiCE's rounding and on the features' grids."""
         people = np.tile(self.person, (len(rows), 1))
         points, rows = people.copy(), without_rounding(rows, self.asked[self.shown])
         for j, given in zip(self.shown, rows.T, strict=True):

@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from cf_fairness_plugin._baselines.itemsets import Miner, Mining, Trial
 from cf_fairness_plugin._baselines.job import Answer, Job
-from cf_fairness_plugin._baselines.rule_tables import ranked_subgroups, readable_rules
+from cf_fairness_plugin._baselines.mining import Miner, Mining, Trial, readable_rules
+from cf_fairness_plugin._core.arrays import BoolArray
 from cf_fairness_plugin._core.checks import check_number, check_whole
 from cf_fairness_plugin._search.recourse import Recourse
 
+# A condition must be frequent in every group, so a tiny group would allow only its own conditions.
+# A group with fewer rejected people than this is left out, unless the others are as small.
 _FEWEST_MINED = 10
-"""Conditions must be frequent in every group, so a handful would limit them to their own."""
+_MEASURES = ("effectiveness", "choice", "effectiveness_within_budget", "cost_of_effectiveness")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,17 +27,18 @@ class Facts(Mining):
     Parameters
     ----------
     support
-        The least share of each group's rejected that meets a condition, and of the accepted
-        training rows that has an action's values.
+        A condition must hold for at least this share of each group's rejected people, and an
+        action's values for at least this share of the accepted training rows.
     bins
         The number of equal-frequency bins of a numeric feature.
     max_width
         The most features in a condition.
     effectiveness
-        The share of a group for which an action must work to count as a choice, and whose cost
-        is compared.
+        An action counts as a choice for a group if it works for this share of it. The cost of
+        reaching this share is compared too.
     max_cost
-        The burden within which effectiveness is compared. By default, the median found.
+        The burden within which effectiveness is compared. By default it is the median of
+        people's cheapest actions.
 
     Examples
     --------
@@ -54,7 +58,7 @@ class Facts(Mining):
 
 
 def run_facts(settings: Facts, job: Job) -> Answer:
-    """Mine subgroups and actions. Each person takes their cheapest that works."""
+    """Mine subgroups and actions, and give each person their cheapest action that works."""
     miner = Miner.of(job, settings, settings.max_width)
     people, members, sizes = miner.people, miner.groups.masks(), miner.groups.sizes
     small = sizes < min(_FEWEST_MINED, sizes.max() / 2)
@@ -86,7 +90,7 @@ def run_facts(settings: Facts, job: Job) -> Answer:
     subgroups = [row | {"small": bool(small[row["group"]])} for row in subgroups]
     tables = {
         "rules": readable_rules(miner, actions),
-        "subgroups": ranked_subgroups(readable_rules(miner, subgroups)),
+        "subgroups": _ranked_subgroups(readable_rules(miner, subgroups)),
     }
     return Answer(Recourse.unproven(people, points, found), job.meter.spent, tables=tables)
 
@@ -94,13 +98,16 @@ def run_facts(settings: Facts, job: Job) -> Answer:
 def _measure(
     trial: Trial,
     group: int,
-    own: Any,
-    enough: float,
+    own: BoolArray,
+    least_share: float,
     budget: float,
     actions: list[dict[str, Any]],
     subgroups: list[dict[str, Any]],
 ) -> None:
-    """Add one group's rows for one subgroup."""
+    """Add the rows of one group within one subgroup to `actions` and to `subgroups`.
+
+    `own` marks the group's people among those of the trial.
+    """
     if not own.any():
         return
     works, cost = trial.works[:, own], trial.cost[:, own]
@@ -114,8 +121,25 @@ def _measure(
     cheapest = np.sort(np.where(works, cost, np.inf).min(axis=0))
     measures = {
         "effectiveness": np.isfinite(cheapest).mean(),
-        "choice": int((effectiveness >= enough).sum()),
+        "choice": int((effectiveness >= least_share).sum()),
         "effectiveness_within_budget": (cheapest <= budget).mean(),
-        "cost_of_effectiveness": cheapest[int(np.ceil(enough * len(cheapest) - 1e-9)) - 1],
+        "cost_of_effectiveness": cheapest[int(np.ceil(least_share * len(cheapest) - 1e-9)) - 1],
     }
     subgroups.append(where | measures)
+
+
+def _ranked_subgroups(table: pd.DataFrame) -> pd.DataFrame:
+    """Add, for each of FACTS's four measures, the gap between large groups and its rank from 1."""
+    if table.empty:
+        return table
+    large = table[list(_MEASURES)].mask(table["small"], axis=0)
+    by_subgroup = large.groupby([table["if"], table["feature"]], sort=False)
+    for measure in _MEASURES:
+        most, least = (by_subgroup[measure].transform(end).fillna(0) for end in ("max", "min"))
+        # Two groups for which nothing works are treated alike.
+        gap = most.where(most != least, 0) - least.where(most != least, 0)
+        table[f"{measure}_gap"] = gap
+        table[f"{measure}_rank"] = (
+            gap.round(12).rank(method="dense", ascending=False).astype(np.int64)
+        )
+    return table.sort_values(["effectiveness_rank", "if"], kind="stable", ignore_index=True)

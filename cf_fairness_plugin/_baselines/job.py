@@ -11,7 +11,7 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._audit.population import Population
-from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, distinct_rows
+from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray
 from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Meter
@@ -22,7 +22,7 @@ _ERROR_LENGTH = 300
 
 @dataclass
 class Clock:
-    """A time limit, and notes on what it or another limit cut short."""
+    """A method's time limit, with notes on what that or any other limit cut short."""
 
     seconds: float
     started: float = field(default_factory=time.perf_counter)
@@ -34,7 +34,7 @@ class Clock:
         return time.perf_counter() - self.started
 
     def over(self, share: float = 1.0) -> bool:
-        """Whether this share of the time has gone, which is then noted."""
+        """Tell whether this share of the time has gone, and note it if so."""
         late = self.elapsed >= share * self.seconds
         if late:
             self.ran_out = True
@@ -68,8 +68,7 @@ class Job:
 
     def accepted(self, rows: FloatArray) -> FloatArray:
         """Those of these rows that the model accepts."""
-        first, inverse = distinct_rows(rows)
-        return rows[self.meter.accepts(rows[first])[inverse]]
+        return rows[self.meter.accepts(rows)]
 
 
 @dataclass(frozen=True)
@@ -79,25 +78,32 @@ class Answer:
     recourse: Recourse
     model_rows: float = np.nan
     attempted: BoolArray | bool = True
-    """Which of the people it got to."""
+    """Which of the people the method reached before it stopped."""
     asked_to_hold: bool = False
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    """The rules and subgroups that the method mined, if any."""
 
 
 Method = Callable[[Job], Answer]
 
 
 def on_grid(feature: Feature, values: FloatArray) -> FloatArray:
-    """Numbers in range, rounded to the feature's precision or steps, which baselines don't know."""
+    """Round numbers to the feature's precision or steps, since the baselines know neither.
+
+    A number outside the feature's range stays as it is, so that the judge sees it.
+    """
     if feature.coded or not feature.mutable:
         return values
     inside = (values >= feature.low) & (values <= feature.high)
-    off = inside & ~feature.possible(values) & ~np.isin(values, feature.special)
+    off = inside & ~feature.possible(values) & ~feature.is_special(values)
     return np.where(off, feature.value_at(feature.nearest_index(values)), values)
 
 
 def is_defined(people: FloatArray, points: FloatArray) -> BoolArray:
-    """Whether each point has no new gap, as a derived column has after a division by zero."""
+    """Whether each point lacks only cells that its person lacks.
+
+    A derived column can go missing through a change, as in a division by zero.
+    """
     defined: BoolArray = ((points == MISSING) <= (people == MISSING)).all(axis=-1)
     return defined
 

@@ -19,8 +19,8 @@ from cf_fairness_plugin._audit.population import search_affected
 from cf_fairness_plugin._baselines.ares import Ares, run_ares
 from cf_fairness_plugin._baselines.dice import run_dice
 from cf_fairness_plugin._baselines.facts import Facts, run_facts
-from cf_fairness_plugin._baselines.itemsets import Mining, require_mlxtend
 from cf_fairness_plugin._baselines.job import Answer, Job, Method, is_defined, is_known, on_grid
+from cf_fairness_plugin._baselines.mining import Mining, require_mlxtend
 from cf_fairness_plugin._core.arrays import IntArray
 from cf_fairness_plugin._core.checks import check_choice
 from cf_fairness_plugin._search.cloud import Cloud, recourse_among
@@ -71,7 +71,7 @@ METHODS: dict[str, Method] = {
     "facts": partial(run_facts, Facts()),
     "ares": partial(run_ares, Ares()),
 }
-"""What runs by default."""
+"""These methods run by default."""
 _BY_NAME = METHODS | {
     name: partial(_search, searcher) for name, searcher in SEARCHERS["counterfair"].items()
 }

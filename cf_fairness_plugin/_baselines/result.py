@@ -1,31 +1,34 @@
-"""What `compare` returns."""
+"""The result of `compare`, and its plot."""
 
 from __future__ import annotations
 
 import textwrap
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from cf_fairness_plugin._audit.words import measure_name
+from cf_fairness_plugin._audit.words import group_name, measure_name
+from cf_fairness_plugin._core import plotting as style
+from cf_fairness_plugin._core.checks import check_choice
 from cf_fairness_plugin._core.notebook import notebook_html
-from cf_fairness_plugin._core.words import number
+from cf_fairness_plugin._core.words import number, percent
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """Every method's output, re-scored with the user's model and rules.
+    """Every method's output, judged with the user's model and rules.
 
     Attributes
     ----------
     table
-        One row for each method. `valid`, `feasible` and `usable` (both) are shares of the people
-        `attempted`. `holds` and the other figures are over usable counterfactuals, and
-        `common_burden` over the `n_common` people whom every method served, leaving out methods
-        that served no one.
+        One row for each method. `valid`, `feasible` and `usable` (which is both) are shares of
+        the people `attempted`. `holds` and the other figures cover the usable counterfactuals.
+        `common_burden` covers the `n_common` people whom every method served, where a method
+        that served no one is left out.
     by_group
-        AWB by method and group, charging for anything unusable as for no recourse. NaN where a
-        method failed, or was stopped by the time limit.
+        AWB by method and group, in which anything unusable counts as no recourse. It is NaN
+        where a method failed, or was stopped by the time limit.
     burdens
         Each affected person's burden under each method, or NaN where nothing was usable.
     counterfactuals
@@ -71,3 +74,35 @@ class Comparison:
     def _tables(self) -> dict[str, pd.DataFrame]:
         by_group = f"{measure_name(self.measure)} by group"
         return {"Methods": self.table.drop(columns="note"), by_group: self.by_group}
+
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def comparison(result: Comparison, *, column: str | None = None, ax: Axes | None = None) -> Axes:
+    """Each method's AWB by group (the paper's figure 32), or one `column` of its table.
+
+    Parameters
+    ----------
+    result
+        What `compare` returned.
+    column
+        A column of `result.table`, such as ``"holds"``, to draw in place of AWB.
+    ax
+        The axes to draw on, or new ones.
+    """
+    style.check_result("result", result, Comparison, "cfp.compare(...)")
+    ax = style.axes(ax)
+    if column is None:
+        bars, _ = style.clustered(ax, result.by_group)
+        style.legend(ax, bars, (group_name(*key) for key in result.by_group.columns))
+        ax.set_ylabel(measure_name(result.measure))
+    else:
+        check_choice("column", column, result.table.columns.drop("note"))
+        style.clustered(ax, result.table[[column]].astype(float))
+        ax.set_ylabel(column.replace("_", " "))
+    usable = result.table["usable"].items()
+    style.name_columns(ax, (f"{name} ({percent(share)})" for name, share in usable))
+    ax.set_xlabel("method (share of people with usable advice)")
+    return ax

@@ -18,7 +18,7 @@ from cf_fairness_plugin._audit.subgroups.plots import (
     subgroup_profiles,
     subgroup_sizes,
 )
-from cf_fairness_plugin._baselines.plots import comparison
+from cf_fairness_plugin._baselines.result import comparison
 from cf_fairness_plugin._debias.plots import (
     accepted_by_round,
     changed_features,

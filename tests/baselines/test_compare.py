@@ -5,8 +5,8 @@ from matplotlib.figure import Figure
 
 import cf_fairness_plugin as cfp
 from builders import AUTHORS, FEATURES, NUMBERS, Formula, global_random_state, jobs, pipeline, wrap
-from cf_fairness_plugin._baselines.itemsets import frequent
 from cf_fairness_plugin._baselines.job import Clock
+from cf_fairness_plugin._baselines.mining import frequent
 from cf_fairness_plugin.plots import comparison
 from oracle import Oracle
 

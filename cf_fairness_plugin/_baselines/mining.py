@@ -1,10 +1,12 @@
-"""What FACTS and AReS share: bins, frequent itemsets, and trying actions on people."""
+"""What FACTS and AReS share: bins, frequent itemsets, trials of actions, and rules in words."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,24 +18,26 @@ from cf_fairness_plugin._core.arrays import (
     BoolArray,
     FloatArray,
     IntArray,
-    distinct_rows,
     sorted_order,
 )
 from cf_fairness_plugin._core.checks import check_number, check_whole
 from cf_fairness_plugin._core.groups import Groups
+from cf_fairness_plugin._core.words import number
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.cloud import bin_edges
+from cf_fairness_plugin._table.fields import Number
 
 Itemset = tuple[tuple[int, int], ...]
-"""(feature, bin) pairs, in order of feature."""
+"""Pairs of a feature and one of its bins, in the order of the features."""
 
-# mlxtend's FP-growth is pure Python, and these keep one call of it to seconds.
+# mlxtend's FP-growth is pure Python. These two limits keep one call of it to seconds.
 _MOST_EXTENSIONS = 400_000
 _MOST_ROWS_MINED = 3_000
-# Every (action, person) pair's cost is kept, and `_CELLS_A_CALL` of them are scored at once.
+# The cost of each pair of an action and a person is kept, so their number is limited.
 _MOST_TRIALS = 3_000_000
+# Trials wait until their points have this many cells, and then go to the model together.
 _CELLS_A_CALL = 2_000_000
-# The shares of the time limit by which mining and trials stop, leaving the rest to what follows.
+# Mining and trials stop at these shares of the time limit, to leave time for what follows.
 _MINING_TIME, _TRIAL_TIME = 0.3, 0.9
 
 
@@ -62,7 +66,7 @@ def require_mlxtend(method: str) -> None:
 
 @dataclass(frozen=True)
 class Bins:
-    """Each feature's bins: its own values if it has few, and else equal-frequency ranges."""
+    """The bins of each feature. They are its values if it has few, or equal-frequency ranges."""
 
     lower: list[FloatArray]
     upper: list[FloatArray]
@@ -135,12 +139,12 @@ class Trial:
     who: IntArray
     cost: FloatArray
     works: BoolArray
-    """Like `cost`, a row for each action and a column for each of `who`."""
+    """This and `cost` have a row for each action and a column for each person in `who`."""
 
 
 @dataclass(frozen=True)
 class Miner:
-    """The affected people in bins, and the `targets`: what is frequent among accepted rows."""
+    """The affected people in bins, with the itemsets that actions may aim for."""
 
     job: Job
     bins: Bins
@@ -149,6 +153,7 @@ class Miner:
     support: float
     longest: int
     targets: set[Itemset]
+    """The itemsets that are frequent among the accepted training rows."""
 
     @classmethod
     def of(cls, job: Job, settings: Mining, longest: int) -> Miner:
@@ -162,8 +167,8 @@ class Miner:
         return cls(job, bins, job.people, groups, settings.support, longest, targets)
 
     def conditions(self, among: BoolArray | slice = slice(None)) -> set[Itemset]:
-        """What is frequent among these people, in features for which there is a target."""
-        # That leaves out identifiers and free text, whose every value is frequent in a small group.
+        """The itemsets that are frequent among these people, in features that have a target."""
+        # This leaves out identifiers and free text, whose every value is frequent in a small group.
         features = sorted({j for target in self.targets for j, _ in target})
         binned = self.bins.label(self.people[among])
         return frequent(binned, features, self.support, self.longest, self.job.clock)
@@ -191,7 +196,7 @@ class Miner:
         """Try every target with the same features on each condition, the shortest first."""
         space, clock = self.job.population.space, self.job.clock
         waiting: list[tuple[Trial, FloatArray]] = []
-        held, total = 0, 0
+        cells, total = 0, 0
         for condition, actions, who in self._matched(conditions, obey_rules):
             if clock.over(_TRIAL_TIME):
                 break
@@ -205,10 +210,10 @@ class Miner:
                 allowed[allowed] = space.feasible(own[allowed], points[allowed])
             trial = Trial(condition, actions, who, space.burden(people, points), allowed)
             waiting.append((trial, points[allowed]))
-            held, total = held + points.size, total + allowed.size
-            if held > _CELLS_A_CALL:
+            cells, total = cells + points.size, total + allowed.size
+            if cells > _CELLS_A_CALL:
                 yield from self._scored(waiting)
-                waiting, held = [], 0
+                waiting, cells = [], 0
         yield from self._scored(waiting)
 
     def _matched(
@@ -229,11 +234,35 @@ class Miner:
                 yield condition, actions, who
 
     def _scored(self, waiting: list[tuple[Trial, FloatArray]]) -> Iterator[Trial]:
-        """The trials, in which only the allowed points that the model accepts still work."""
+        """Ask the model about the allowed points, and mark in each trial which it accepts."""
         points = np.vstack([self.people[:0], *(own for _, own in waiting)])
-        first, inverse = distinct_rows(points)
         edges = np.cumsum([len(own) for _, own in waiting], dtype=np.intp)
-        answers = np.split(self.job.meter.accepts(points[first])[inverse], edges)
+        answers = np.split(self.job.meter.accepts(points), edges)
         for (trial, _), accepted in zip(waiting, answers, strict=False):
             trial.works[trial.works] = accepted
             yield trial
+
+
+def readable_rules(miner: Miner, rows: list[dict[str, Any]]) -> pd.DataFrame:
+    """A baseline's rows as a table that starts with ``if``, ``then``, ``feature`` and ``group``."""
+    codec, bins, groups = miner.job.population.codec, miner.bins, miner.groups
+
+    @cache
+    def words(j: int, label: int, is_action: bool) -> str:
+        field, low, high = codec.fields[j], bins.lower[j][label], bins.upper[j][label]
+        if not isinstance(field, Number):
+            return f"{field.name} = {field.labels[int(low)]}"
+        if is_action or low == high:
+            return f"{field.name} = {number(bins.typical[j][label], 7)}"
+        return f"{field.name} from {number(low, 7)} to {number(high, 7)}"
+
+    table = []
+    for row in rows:
+        condition, (feature, group) = row["condition"], groups.keys[row["group"]]
+        said = {"if": " and ".join(words(*item, False) for item in condition)}
+        if "action" in row:
+            changes = (words(*item, True) for item in row["action"] if item not in condition)
+            said["then"] = " and ".join(changes)
+        measures = {k: v for k, v in row.items() if k not in ("condition", "action", "group")}
+        table.append({**said, "feature": feature, "group": group, **measures})
+    return pd.DataFrame(table)
