@@ -73,7 +73,7 @@ class Searched:
             selection = Selection(task.people, 0.0, 0.0)
         elif goal.objective == "parity":
             selection = select_parity(
-                task, goal.alpha, goal.parity_by, goal.parity_tolerance, goal.min_group_size
+                task, goal.alpha, goal.parity_by, goal.parity_tolerance, goal.small_groups
             )
         elif goal.objective == "effectiveness":
             selection = select_effective(task)

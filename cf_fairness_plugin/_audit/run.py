@@ -61,9 +61,10 @@ class AuditRun:
     def record(self, goal: Goal) -> tuple[Record, Recourse]:
         """Select for this goal, and tabulate the result."""
         population, searched = self.population, self.searched
-        recourse, selection = searched.select(
-            replace(goal, min_group_size=population.min_group_size)
-        )
+        if goal.objective == "parity":
+            small = self.sample.small[: len(population.groups.keys)]
+            goal = replace(goal, small_groups=tuple(small))
+        recourse, selection = searched.select(goal)
         people, who, found = searched.people, searched.who, recourse.found
         subgroup = subgroup_numbers(recourse, selection, searched.back)
         least_by_group, least_gaps, disparities = self._least_tables
@@ -252,13 +253,14 @@ class AuditRun:
         bounds = {"min": np.minimum(least.lower_bound, burden), "max": most}
         drawn_on = (groups.unweighted.cells > 0) & (subgroup[:, None] > 0)
         shared = np.unique((subgroup[:, None] * len(eligible) + groups.member)[drawn_on])
+        reach = effectiveness(space, people, recourse.points, groups.weight)
         table = by_group(sample).assign(
             **{
                 f"{sample.level}_{end}": ratio(groups.total(charge(space, people, bound)), eligible)
                 for end, bound in bounds.items()
             },
             added_burden=helped.mean(self._burden(recourse)[found] - burden[found]),
-            effectiveness=helped.mean(effectiveness(space, people, recourse.points)[found]),
+            effectiveness=helped.mean(reach[found]),
             n_counterfactuals=np.bincount(shared % len(eligible), minlength=len(eligible)),
         )
         return table, *compare_groups(sample)

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.checks import check_choice, check_number, check_whole
-from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin._search.recourse import Effort
 from cf_fairness_plugin._selection.solvers import check_solver
 
@@ -25,8 +24,8 @@ class Goal:
     parity_by: ParityBy = "awb"
     parity_tolerance: float = 0.01
     solver: Any = None
-    min_group_size: int = MIN_GROUP_SIZE
-    """Parity leaves smaller groups out."""
+    small_groups: tuple[bool, ...] | None = None
+    """The groups that parity leaves out. By default they are those with few actual positives."""
     share: Share = "points"
     max_subgroups: int | None = None
     max_changes: int = 3

@@ -5,6 +5,7 @@ Z2 alone is content with any equal burdens, however high, which is why Z1 stays 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -46,13 +47,13 @@ _SLACK = 2e-6
 
 
 def select_parity(
-    task: Task, alpha: float, by: str, tolerance: float, min_group_size: int = MIN_GROUP_SIZE
+    task: Task, alpha: float, by: str, tolerance: float, small_groups: Sequence[bool] | None = None
 ) -> Selection:
     """The points with the lowest Z1 whose gap is within the tolerance, or else the least gap.
 
     `tolerance` is a share of the largest group level at the least burden.
     """
-    small = task.positives < min_group_size
+    small = task.positives < MIN_GROUP_SIZE if small_groups is None else np.array(small_groups)
     served = task.least.found
     if not served.any():
         return select_shared(task, alpha)
