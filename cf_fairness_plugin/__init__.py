@@ -8,6 +8,7 @@ from cf_fairness_adapters.registry import register
 from cf_fairness_plugin import datasets, plots
 from cf_fairness_plugin._advice.changes import advice_for, changes
 from cf_fairness_plugin._alternatives.compare import ModelComparison, compare_models
+from cf_fairness_plugin._alternatives.search import FairerModelSearch, find_fairer_model
 from cf_fairness_plugin._audit.audit import audit
 from cf_fairness_plugin._audit.evaluation import accuracy_weighted_burden, burden
 from cf_fairness_plugin._audit.result import Audit
@@ -34,6 +35,7 @@ __all__ = [
     "CounterFairExplainer",
     "Debiasing",
     "Facts",
+    "FairerModelSearch",
     "Fragility",
     "InputError",
     "ModelComparison",
@@ -52,6 +54,7 @@ __all__ = [
     "compare_models",
     "datasets",
     "debias",
+    "find_fairer_model",
     "fragility",
     "plots",
     "shap_context",

@@ -157,6 +157,8 @@ class Trainer:
     """The training rows."""
     labels: IntArray
     """The training rows' labels, as positions in the model's classes."""
+    spelling: tuple[Any, ...]
+    """Each of those classes as the estimator spells it."""
     seed: int
     source: str = "data"
     """The argument that holds the training rows, for messages."""
@@ -173,7 +175,8 @@ class Trainer:
             first = recipe.fit(training.frame.copy(), training.labels.copy(), seed)
         problem = problem.with_model(dice_model("estimator", first), data)
         labels = read_labels("data's dataframe", training.labels, problem.model.classes)
-        return cls(recipe, data, first, problem, problem.training_rows, labels, seed)
+        spelling = tuple(getattr(first, "classes_", problem.model.classes))
+        return cls(recipe, data, first, problem, problem.training_rows, labels, spelling, seed)
 
     def frame(self, rows: FloatArray) -> pd.DataFrame:
         """Rows with the columns that the estimator takes, in its order."""
@@ -182,8 +185,7 @@ class Trainer:
 
     def spelt(self, labels: IntArray) -> pd.Series:
         """Labels as the estimator spells them."""
-        classes = getattr(self.first, "classes_", self.problem.model.classes)
-        return pd.Series(np.asarray(classes)[labels], name=self.problem.training.outcome)
+        return pd.Series(np.asarray(self.spelling)[labels], name=self.problem.training.outcome)
 
     def fit(self, rows: FloatArray, labels: IntArray, draw: int = 0) -> tuple[Any, Model]:
         """A new copy fitted on these rows, both as an estimator and as a `Model`.
@@ -317,7 +319,7 @@ def check_refit_learns_from_labels(
         even, uneven = (scores_after(taken, noisy, own) for own in (np.ones(len(taken)), weights))
         if not np.allclose(even, uneven):
             return
-    if np.allclose(*(scores_after(taken, own, None) for own in (labels, noisy))):
+    if np.allclose(scores_after(taken, labels, None), scores_after(taken, noisy, None)):
         raise _learns_nothing(trainer.recipe)
     if needs_weights:
         raise InputError(

@@ -3,7 +3,7 @@
 import dice_ml
 import pandas as pd
 from matplotlib import pyplot
-from paper_cases import ADULT_NUMBERS, adult_pipeline, arguments, biased_adult
+from paper_cases import ADULT_CATEGORIES, ADULT_NUMBERS, adult_pipeline, arguments, biased_adult
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import balanced_accuracy_score
 
@@ -11,7 +11,9 @@ import cf_fairness_plugin as cfp
 
 args = arguments(__doc__).parse_args()
 train, pool, holdout = biased_adult(args.data)
-trees, rounds, batch_size, audited = (10, 2, 100, 300) if args.quick else (100, 7, 1_000, 5_000)
+trees, rounds, batch_size, audited = (3, 1, 20, 60) if args.quick else (100, 7, 1_000, 5_000)
+if args.quick:
+    train, holdout = train.groupby(ADULT_CATEGORIES[:3]).head(2), holdout[:200]
 data = dice_ml.Data(dataframe=train, continuous_features=ADULT_NUMBERS, outcome_name="income")
 features, labels = train.drop(columns="income"), train["income"]
 goal = {"sensitive_features": ["sex"], "favorable_label": ">50K"}
@@ -58,7 +60,9 @@ print("\nFewer flips do not remove bias that proxies carry, and nor does droppin
 
 args.output.mkdir(parents=True, exist_ok=True)
 for rule, run in runs.items():
-    figure, axes = pyplot.subplots(3, 2, figsize=(17, 14), layout="constrained")
+    figure, axes = pyplot.subplots(
+        3, 2, figsize=(17, 14), layout=None if args.quick else "constrained"
+    )
     (four, quality), (first, last), (six, seven) = axes
     cfp.plots.correlation_matrix(run, ax=four).set_title("Figure 4: the training rows")
     cfp.plots.quality_by_round(run, ax=quality).set_title("Held-out rows")
@@ -68,4 +72,4 @@ for rule, run in runs.items():
         )
     cfp.plots.accepted_by_round(run, ax=six).set_title("Figure 6")
     cfp.plots.correlations_by_round(run, ax=seven).set_title("Figure 7")
-    figure.savefig(args.output / f"debias_{rule}.png")
+    figure.savefig(args.output / f"debias_{rule}.png", dpi=30 if args.quick else 100)

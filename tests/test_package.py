@@ -9,10 +9,11 @@ import cf_fairness_plugin as cfp
 
 def test_the_public_names_are_these():
     assert sorted(cfp.__all__) == sorted(
-        "Ares Audit Cloud Comparison CounterFairExplainer Debiasing Facts Fragility InputError "
+        "Ares Audit Cloud Comparison CounterFairExplainer Debiasing Facts FairerModelSearch "
+        "Fragility InputError "
         "ModelComparison ModelError PymooExplainer Rules Sensitivity ShapContext "
         "accuracy_weighted_burden advice_for as_model audit burden changes compare compare_models "
-        "datasets debias fragility plots shap_context".split()
+        "datasets debias find_fairer_model fragility plots shap_context".split()
     )
     assert all(getattr(cfp, name).__doc__ for name in cfp.__all__)
 

@@ -1,32 +1,27 @@
-"""Train variants of a scikit-learn model, with weights or fewer features, and give them cut-offs."""
+"""Train variants of a scikit-learn model: with weights, other settings or fewer features."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from copy import copy
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from dice_ml.model_interfaces.base_model import BaseModel
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, TransformerMixin, is_classifier
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import FixedThresholdClassifier, StratifiedShuffleSplit, check_cv
-from sklearn.pipeline import Pipeline
+from sklearn.model_selection import StratifiedShuffleSplit, check_cv
 from sklearn.utils import _safe_indexing
 
-from cf_fairness_adapters.estimators import is_a
+from cf_fairness_adapters.estimators import is_a, unwrap
 from cf_fairness_adapters.fitting import seeded_copy, unfitted
-from cf_fairness_adapters.function import FunctionModel
 from cf_fairness_adapters.seeding import borrowed_global_state
 
-_SCORES = ("predict_proba", "decision_function")
 _CALIBRATION_SHARE = 0.25
 """The share of rows kept for calibration, where the user's own split is not known."""
+_TILT = 0.001
+"""The most by which breaking ties moves a calibrated probability."""
 
 
 class Weighting(NamedTuple):
@@ -78,10 +73,8 @@ def trainable(fitted: Any) -> Any:
     A cut-off is taken off, a search over settings gives way to its winner, and a classifier that
     was frozen to be given a cut-off or a calibration is thawed.
     """
-    if is_a(fitted, "sklearn", "BaseThresholdClassifier"):
-        return trainable(_thawed(getattr(fitted, "estimator_", fitted.estimator)))
-    if is_a(fitted, "sklearn", "BaseSearchCV"):
-        return trainable(fitted.best_estimator_)
+    if any(is_a(fitted, "sklearn", kind) for kind in ("BaseThresholdClassifier", "BaseSearchCV")):
+        return trainable(_thawed(unwrap(fitted)[1][0]))
     if is_a(fitted, "sklearn", "Pipeline"):
         *first, (name, last) = fitted.steps
         inner = trainable(last)
@@ -111,7 +104,9 @@ def weighted_copy(
     Encoders and calibration get the true labels and no weights, so they keep their meaning.
     """
     with borrowed_global_state(seed):
-        variant = seeded_copy(unfitted(estimator).set_params(**unfitted(dict(settings))), seed)
+        variant = unfitted(estimator)
+        variant.set_params(**{name: unfitted(value) for name, value in settings.items()})
+        variant = seeded_copy(variant, seed)
         if weighting is None:
             variant.fit(rows, labels)
         else:
@@ -159,71 +154,13 @@ def _fit_calibrated(calibrated: Any, rows: Any, labels: pd.Series, weighting: We
     calibrated.calibrated_classifiers_ = members
 
 
-@dataclass(frozen=True)
-class Scorer:
-    """A fitted model's scores, which still need a cut-off to become decisions."""
-
-    owner: Any
-    """The fitted estimator, if the scores are those of one of its methods."""
-    function: Callable[[pd.DataFrame], Any]
-    policy: FunctionModel | None
-    """The `as_model` whose classes and knock-outs the decisions take, if there is one."""
-
-    @classmethod
-    def of(cls, fitted: Any, champion: Any) -> Scorer | None:
-        """Score with `fitted` as `champion` scores. It is None if `fitted` gives no scores."""
-        fitted = fitted.model if isinstance(fitted, BaseModel) else fitted
-        policy = champion if isinstance(champion, FunctionModel) else None
-        if isinstance(fitted, FunctionModel):
-            owner = getattr(fitted.function, "__self__", None)
-            return cls(owner, fitted.function, policy or fitted)
-        own = () if policy is None or method_owner(policy) is None else (policy.function.__name__,)
-        if is_a(fitted, "sklearn", "BaseThresholdClassifier"):
-            fitted = _thawed(getattr(fitted, "estimator_", fitted.estimator))
-        method = next((name for name in (*own, *_SCORES) if hasattr(fitted, name)), None)
-        return None if method is None else cls(fitted, getattr(fitted, method), policy)
-
-    def scores(self, rows: pd.DataFrame) -> NDArray[np.float64]:
-        """Each row's score. High scores go with the second class."""
-        return FunctionModel(self.function, 0.5, None).scores(rows)
-
-    def leaving_out(self, step: LeaveOut, rows: pd.DataFrame) -> Scorer:
-        """The same scores behind `step`, for a model that was fitted on that step's output."""
-        if self._is_classifier:
-            pipeline = Pipeline([("leave_out", step), ("model", self.owner)])
-            return Scorer(pipeline, getattr(pipeline, self.function.__name__), self.policy)
-        # A scorecard or a native Booster makes no use of a column that never varied, and can only
-        # be read as it is.
-        if np.array_equal(self.scores(rows), self.scores(step.transform(rows))):
-            return self
-        return Scorer(None, partial(_scores_behind, step, self), self.policy)
-
-    def at(self, cutoff: float, rows: pd.DataFrame, labels: pd.Series) -> Any:
-        """The model that gives the second class from `cutoff` up. The rows are not learnt from."""
-        if self.policy is None and self._is_classifier:
-            frozen, method = FrozenEstimator(self.owner), self.function.__name__
-            deciding = FixedThresholdClassifier(frozen, threshold=cutoff, response_method=method)
-            return deciding.fit(rows, labels)
-        if self.policy is None:
-            classes = getattr(self.owner, "classes_", None)
-            return FunctionModel(self.function, cutoff, None if classes is None else tuple(classes))
-        policy = copy(self.policy)
-        policy.model, policy.function, policy.cutoff = policy, self.function, cutoff
-        return policy
-
-    @property
-    def _is_classifier(self) -> bool:
-        """Whether the scores are a scikit-learn classifier's usual ones."""
-        usual = getattr(self.function, "__name__", None) in _SCORES
-        return usual and hasattr(self.owner, "__sklearn_tags__") and is_classifier(self.owner)
-
-
-def method_owner(model: Any) -> Any:
-    """The object whose method an `as_model` calls, or None. Any other model is its own."""
-    if isinstance(model, FunctionModel):
-        return getattr(model.function, "__self__", None)
-    return model
-
-
-def _scores_behind(step: LeaveOut, scorer: Scorer, rows: pd.DataFrame) -> NDArray[np.float64]:
-    return scorer.scores(step.transform(rows))
+def break_ties(fitted: Any) -> None:
+    """Tilt the flat steps of an isotonic calibration, so that a cut-off can fall within one."""
+    while is_a(fitted, "sklearn", "Pipeline"):
+        fitted = fitted.steps[-1][1]
+    if not isinstance(fitted, CalibratedClassifierCV) or fitted.method != "isotonic":
+        return
+    for member in fitted.calibrated_classifiers_:
+        for curve in member.calibrators:
+            score, chance = curve.X_thresholds_, curve.y_thresholds_
+            curve.fit(score, (1 - _TILT) * chance + _TILT * np.linspace(0, 1, len(score)))

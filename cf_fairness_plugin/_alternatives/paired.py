@@ -2,83 +2,137 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
-from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.groups import FEWEST, comparable, key_index
 from cf_fairness_plugin._stats import uncertainty
-from cf_fairness_plugin._stats.sample import Sample
+from cf_fairness_plugin._stats.comparison import compare
+from cf_fairness_plugin._stats.disparities import small_pairs
+from cf_fairness_plugin._stats.measures import APPROVAL, MEASURES
+from cf_fairness_plugin._stats.sample import Sample, Values
+from cf_fairness_plugin._stats.uncertainty import Statistic
+
+TRENDS = ["trend", "relative_trend"]
+"""The columns that say whether a gap changes in itself, and as a ratio."""
 
 
-class Figure(NamedTuple):
-    """A figure of one model, and each row's part in its sampling error (the delta method)."""
+@dataclass(frozen=True)
+class Decisions:
+    """One model's answers for the people compared. Arrays have an entry for each row."""
 
-    value: float
-    influence: FloatArray
+    sample: Sample
+    score: FloatArray
+    """It rises with the model's favour, and is minus infinity where a knock-out applies."""
+    correct: FloatArray
+    """1 where the model gives the true label, 0 where it does not, and NaN without a label."""
+    good: FloatArray
+    """1 where the true label is favourable, 0 where it is not, and NaN without a label."""
+
+    @cached_property
+    def has_scores(self) -> bool:
+        """Whether the scores say more than yes or no."""
+        return len(np.unique(self.score[np.isfinite(self.score)])) > 2
+
+    @cached_property
+    def figures(self) -> dict[str, Statistic]:
+        """The model's own figures. Each disparity is taken where it is largest."""
+        sample = self.sample
+        approved = sample.values(APPROVAL).values
+        rates = _extremes(sample, approved)
+        burdens = _extremes(sample, sample.values(MEASURES[sample.level]).values)
+        unknown = sample.mean(np.full(len(approved), np.nan))
+        ratios = (low / high for low, high in rates if high.value)
+        gaps = (high - low for low, high in burdens)
+        return {
+            "accuracy": sample.mean(self.correct),
+            "approval_rate": sample.mean(approved),
+            "adverse_impact_ratio": min(ratios, key=lambda one: one.value, default=unknown),
+            f"{sample.level}_gap": max(gaps, key=lambda one: one.value, default=unknown),
+            "auc": self.auc(self.score if self.has_scores else approved),
+            "bad_rate": sample.mean(np.where(sample.accepted, 1 - self.good, np.nan)),
+        }
+
+    def auc(self, score: FloatArray) -> Statistic:
+        """The chance that a good case scores above a bad one, with DeLong's influence."""
+        weight = self.sample.groups.weight
+        levels, level = np.unique(score, return_inverse=True)
+        order = self.sample.groups.order_by(score)
+
+        def share_below(rows: BoolArray) -> FloatArray:
+            """For each row, the share of `rows` with a lower score. A tie counts as half."""
+            mass = rows * (1.0 if weight is None else weight)
+            mass = np.bincount(level[order], mass[order], len(levels))
+            share: FloatArray = (np.cumsum(mass) - mass / 2)[level] / (mass.sum() or np.nan)
+            return share
+
+        good, bad = self.good == 1, self.good == 0
+        of_good = self.sample.mean(np.where(good, share_below(bad), np.nan))
+        of_bad = self.sample.mean(np.where(bad, 1 - share_below(good), np.nan))
+        return Statistic(of_good.value, of_good.influence + of_bad.influence)
+
+    def less(self, first: Decisions) -> dict[str, Statistic]:
+        """Each figure less the first model's.
+
+        If either model has no scores, the AUC of both is that of their decisions.
+        """
+        changes = {name: own - first.figures[name] for name, own in self.figures.items()}
+        if self.has_scores != first.has_scores:
+            ours, theirs = (one.auc(one.sample.accepted.astype(float)) for one in (self, first))
+            changes["auc"] = ours - theirs
+        return changes
+
+    def swaps(self, first: Decisions) -> dict[str, BoolArray]:
+        """The swap set: who is approved only by this model, and who only by the first."""
+        now, before = self.sample.accepted, first.sample.accepted
+        return {"swapped_in": now & ~before, "swapped_out": before & ~now}
 
 
-def figures(sample: Sample, correct: BoolArray) -> dict[str, Figure]:
-    """A model's accuracy and approval rate, and its two disparities where they are largest."""
-    measures = sample.measures()
-    approved, charged = measures["approval_rate"].values, measures[sample.level].values
-    impact = [_quotient(*ends) for ends in _extremes(sample, approved)]
-    gaps = [
-        Figure(high.value - low.value, high.influence - low.influence)
-        for low, high in _extremes(sample, charged)
-    ]
-    unknown = Figure(np.nan, np.full(len(correct), np.nan))
-    return {
-        "accuracy": _mean(correct.astype(float)),
-        "approval_rate": _mean(approved),
-        "adverse_impact_ratio": min(
-            (one for one in impact if one is not None), key=lambda one: one.value, default=unknown
-        ),
-        f"{sample.level}_gap": max(gaps, key=lambda one: one.value, default=unknown),
-    }
-
-
-def differences(by_model: Mapping[Any, Mapping[str, Figure]], sample: Sample) -> pd.DataFrame:
+def differences(models: Mapping[Any, Decisions]) -> pd.DataFrame:
     """Each later model's figures less the first's, with paired intervals."""
-    (_, first), *others = by_model.items()
-    person = np.arange(len(sample.accepted)) if sample.person is None else sample.person
-    rows = {}
-    for name, own in others:
-        for measure, figure in own.items():
-            parts = np.bincount(person, figure.influence - first[measure].influence)
-            margin = _z(sample) * np.sqrt(np.sort(parts**2).sum())
-            change = figure.value - first[measure].value
-            rows[name, measure] = change, change - margin, change + margin
+    (_, first), *others = models.items()
+    rows = {
+        (name, measure): tuple(first.sample.interval(change))
+        for name, own in others
+        for measure, change in own.less(first).items()
+    }
     index = key_index(list(rows), ["model", "measure"])
     return pd.DataFrame(list(rows.values()), index, ["difference", "low", "high"])
 
 
-def gap_changes(samples: Mapping[Any, Sample], score: FloatArray) -> pd.DataFrame:
-    """How each later model changes each gap between two groups, under one correction.
+def gap_changes(
+    samples: Mapping[Any, Sample], score: FloatArray, families: Sequence[Sequence[str]]
+) -> pd.DataFrame:
+    """How each later model changes each gap between two groups.
 
-    `score` is the first model's, to find its gaps at other cut-offs.
+    Each of `families` lists measures that share one correction. `score` is the first model's,
+    from which its gaps at other cut-offs are found.
     """
     (_, first), *others = samples.items()
-    one, other = first.pairs
-    keys = first.groups.keys
+    keys, (one, other) = first.groups.keys, first.pairs
+    measures = [name for name in MEASURES if any(name in family for family in families)]
     names, parts = [], []
     for name, sample in others:
-        as_many = _approving(first.accepted, score, int(sample.accepted.sum()))
-        matched = _gaps(first, as_many, one, other)
-        for measure, at_its_rate in (("approval_rate", matched), (first.level, np.nan)):
+        as_many = gaps_in(first, _approving_as_many(first, score, sample)).difference.value
+        for measure in measures:
             names += [
                 (name, *keys[a], keys[b][1], measure) for a, b in zip(one, other, strict=True)
             ]
-            change = _gap_change(first, sample, measure, one, other)
-            parts.append(change.assign(matched_gap=at_its_rate))
+            matched = as_many if measure == APPROVAL.name else np.nan
+            parts.append(gap_change(first, sample, measure).assign(matched_gap=matched))
     index = key_index(names, ["model", "feature", "group", "other", "measure"])
     table = pd.concat(parts).set_axis(index).iloc[np.lexsort(index.codes[::-1])].copy()
     for prefix in ("", "relative_"):
-        p = uncertainty.holm(table[f"{prefix}p_value"].mask(table["small"]).to_numpy())
+        p = table[f"{prefix}p_value"].mask(table["small"]).to_numpy(copy=True)
+        for family in families:
+            own = table.index.get_level_values("measure").isin(family)
+            p[own] = uncertainty.holm(p[own])
         table[f"{prefix}p_value"] = p
         table[f"{prefix}trend"] = table[f"{prefix}trend"].where(p < 1 - first.confidence, "unclear")
     # The test bounds what one person counts for, and a finding must also be true of the figures.
@@ -87,105 +141,91 @@ def gap_changes(samples: Mapping[Any, Sample], score: FloatArray) -> pd.DataFram
     return table.assign(trend=table["trend"].where(agrees, "unclear"))
 
 
-def _approving(accepted: BoolArray, score: FloatArray, count: int) -> FloatArray:
-    """Each row's chance of approval at a cut-off that approves `count`. Ties share the places."""
-    ranked = np.column_stack([~accepted, -score.round(9)])
-    _, level, size = np.unique(ranked, axis=0, return_inverse=True, return_counts=True)
-    chance: FloatArray = np.clip((count - (np.cumsum(size) - size)) / size, 0, 1)[level.ravel()]
-    return chance
-
-
-def _gaps(sample: Sample, values: FloatArray, one: IntArray, other: IntArray) -> FloatArray:
-    tally = sample.tally(values)
-    means = ratio(tally.total, tally.count)[:, 0]
-    gaps: FloatArray = means[one] - means[other]
-    return gaps
-
-
-def _gap_change(
-    first: Sample, sample: Sample, measure: str, one: IntArray, other: IntArray
-) -> pd.DataFrame:
-    before, after = (own.measures()[measure] for own in (first, sample))
-    first_gap, gap = (_gaps(first, own.values, one, other) for own in (before, after))
-    change = first.tally(after.values - before.values)
-    spread = change.spread(np.nan_to_num(ratio(change.total, change.count)))
-    variance = ratio(spread, change.count * (change.count - 1))[:, 0]
-    margin = _z(first) * np.sqrt(variance[one] + variance[other])
-
+def gap_change(first: Sample, sample: Sample, measure: str) -> pd.DataFrame:
+    """For each pair of groups: one measure's gap under both models, and the tests of its change."""
+    before, after = (own.values(MEASURES[measure]) for own in (first, sample))
+    first_gap, gap = (gaps_in(first, own.values).difference.value for own in (before, after))
+    change = gaps_in(first, after.values - before.values).difference
     tested = [before.values, after.values]
     if before.scores is not None and after.scores is not None:
         # Both are capped alike, so that one large burden can neither make nor hide a finding.
         cap = np.nan_to_num([before.scores, after.scores]).max()
         tested = [np.minimum(values, cap) for values in tested]
-    relative = [_per_level(values, is_rate=before.scores is None) for values in tested]
-    people = first.head_count(~np.isnan(before.values))[:, 0].round(6)
+    relative = [_over_their_mean(first, values, is_rate=before.is_rate) for values in tested]
     columns = {
         "first_gap": first_gap,
         "gap": gap,
         "difference": gap - first_gap,
-        "low": gap - first_gap - margin,
-        "high": gap - first_gap + margin,
+        "low": change.low,
+        "high": change.high,
     }
     for prefix, (was, now) in (("", tested), ("relative_", relative)):
-        columns[f"{prefix}p_value"], columns[f"{prefix}trend"] = _trend(first, was, now, one, other)
-    small = np.minimum(people[one], people[other]) < first.min_group_size
+        columns[f"{prefix}p_value"], columns[f"{prefix}trend"] = _trend(first, was, now)
+    small = too_small(first, ~np.isnan(before.values))
     return pd.DataFrame(columns).assign(small=small)
 
 
-def _trend(
-    sample: Sample, before: FloatArray, after: FloatArray, one: IntArray, other: IntArray
-) -> tuple[FloatArray, Any]:
+def too_small(sample: Sample, counted: BoolArray) -> BoolArray:
+    """Which pairs of groups have too few of these rows to be tested."""
+    return small_pairs(sample, sample.effective_count(counted, sample.stratum), sample.stratum)
+
+
+def gaps_in(sample: Sample, values: FloatArray) -> uncertainty.Comparison:
+    """The gap in these values for each pair of groups, among people alike in any controls."""
+    return compare(sample, Values(values), *sample.pairs, sample.stratum)
+
+
+def _approving_as_many(first: Sample, score: FloatArray, other: Sample) -> FloatArray:
+    """Each row's chance of approval if the first model approved as many as the other.
+
+    Rows with the same score share the places that are left.
+    """
+    weight = np.ones(len(score)) if first.groups.weight is None else first.groups.weight
+    _, level = np.unique(np.column_stack([~first.accepted, -score]), axis=0, return_inverse=True)
+    level, order = level.ravel(), np.argsort(weight, kind="stable")
+    size = np.bincount(level[order], weight[order])
+    left = np.sort(weight[other.accepted]).sum() - (np.cumsum(size) - size)
+    chance: FloatArray = np.clip(left / np.where(size > 0, size, np.inf), 0, 1)[level]
+    return chance
+
+
+def _trend(sample: Sample, before: FloatArray, after: FloatArray) -> tuple[FloatArray, Any]:
     """The p-value that two gaps are equally wide, whichever way each runs, and how they differ.
 
     A gap b is narrower than a gap a when a - b and a + b have the same sign, so both are tested.
-    A model that only turns a gap around is then no fairer.
+    A model that only turns a gap around is then no fairer. The first test fixes the sign that the
+    second must show, so for a narrowing the second is one-sided.
     """
-    (less, p_less), (plus, p_plus) = (
-        uncertainty.score_test(tally.take(one), tally.take(other))
-        for tally in (sample.tally(before - after), sample.tally(before + after))
-    )
-    p = np.nan_to_num(np.maximum(p_less, p_plus), nan=1)
-    return p, np.where(less * plus > 0, "narrower", "wider")
+    less, plus = gaps_in(sample, before - after), gaps_in(sample, before + after)
+    narrower = less.excess * plus.excess > 0
+    p = np.maximum(less.p_value, np.where(narrower, plus.p_value / 2, plus.p_value))
+    return np.nan_to_num(p, nan=1), np.where(narrower, "narrower", "wider")
 
 
-def _per_level(values: FloatArray, *, is_rate: bool) -> FloatArray:
+def _over_their_mean(sample: Sample, values: FloatArray, *, is_rate: bool) -> FloatArray:
     """Values over their mean, so that gaps compare as ratios do. A rate takes its rarer side."""
-    level = np.nan_to_num(_mean(values).value)
+    level = np.nan_to_num(sample.mean(values).value)
     level = min(level, 1 - level) if is_rate else level
     return values / level if level > 0 else values * 0
 
 
-def _mean(values: FloatArray) -> Figure:
-    """The mean of the values that are not NaN."""
-    known = np.sort(values[~np.isnan(values)])
-    value = float(known.mean()) if len(known) else np.nan
-    return Figure(value, np.nan_to_num(values - value) / max(len(known), 1))
+def _extremes(sample: Sample, values: FloatArray) -> list[tuple[Statistic, Statistic]]:
+    """The lower and the higher mean of each pair of groups that could be the furthest apart.
 
-
-def _quotient(low: Figure, high: Figure) -> Figure | None:
-    if not high.value:
-        return None
-    value = low.value / high.value
-    return Figure(value, (low.influence - value * high.influence) / high.value)
-
-
-def _extremes(sample: Sample, values: FloatArray) -> list[tuple[Figure, Figure]]:
-    """For each sensitive feature, the means of its lowest and its highest group.
-
-    A group of one or two people never counts, since the figure would be theirs.
+    Those are a feature's lowest and highest group, or each of them with a named reference. A group
+    of one or two people never counts, since the figure would be theirs.
     """
-    groups, tally = sample.groups, sample.tally(values)
-    people = sample.head_count(~np.isnan(values))[:, 0].round(6)
+    groups = sample.groups
+    people = sample.effective_count(~np.isnan(values))[:, 0].round(6)
     used = comparable(groups.keys, people >= FEWEST, people < sample.min_group_size)
-    means, ends = ratio(tally.total, tally.count)[:, 0], []
-    for member in groups.member.T:
-        own = np.intersect1d(member, np.flatnonzero(used))
+    means, pairs = groups.mean(values), []
+    for everyone in groups.features.values():
+        own: IntArray = everyone[used[everyone]]
         if len(own) > 1:
             lowest, *_, highest = own[np.argsort(means[own], kind="stable")]
-            low, high = (_mean(np.where(member == at, values, np.nan)) for at in (lowest, highest))
-            ends.append((low, high))
-    return ends
-
-
-def _z(sample: Sample) -> float:
-    return float(ndtri((1 + sample.confidence) / 2))
+            reference = sample.references[lowest]
+            if reference not in sample.named_references:
+                pairs.append((lowest, highest))
+            elif used[reference]:
+                pairs += [(lowest, reference), (reference, highest)]
+    return [(sample.mean(values, low), sample.mean(values, high)) for low, high in pairs]

@@ -1,10 +1,11 @@
-"""The plot of a comparison of models."""
+"""The plots of a comparison of models, and of a search for a fairer one."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from cf_fairness_plugin._alternatives.findings import ModelTables, headings
+from cf_fairness_plugin._alternatives.candidates import SearchTables, gap_heading
+from cf_fairness_plugin._alternatives.findings import ModelTables, Tolerances, headings, unit
 from cf_fairness_plugin._core import plotting as style
 from cf_fairness_plugin._core.checks import check_choice
 
@@ -59,4 +60,53 @@ def accuracy_and_disparity(
     ax.xaxis.set_inverted(disparity == "burden")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.set(xlabel=f"{headings(result)[measure]} (fairer to the right)", ylabel="accuracy")
+    return ax
+
+
+def candidates(
+    search: SearchTables,
+    *,
+    quality: Literal["accuracy", "auc"] = "accuracy",
+    ax: Axes | None = None,
+) -> Axes:
+    """Each candidate's quality against its gap. Better models lie higher and to the right.
+
+    The figures are of the rows set aside from training, where a plain refit stands for the
+    champion. The band is the loss that is tolerated.
+
+    Parameters
+    ----------
+    search
+        From `find_fairer_model`.
+    quality
+        ``"accuracy"`` or ``"auc"``.
+    ax
+        The axes to draw on. New ones are made by default.
+    """
+    from matplotlib.ticker import PercentFormatter
+
+    style.check_result("search", search, SearchTables, "cfp.find_fairer_model(...)")
+    check_choice("quality", quality, Tolerances._fields)
+    table, ax = search.candidates, style.axes(ax)
+    x, y = table["gap"] * (100 if unit(search.narrow) else 1), table[quality]
+    tolerance = getattr(search.comparison, f"{quality}_tolerance")
+    ax.axhspan(y[0] - tolerance, y[0], color="#eeeeee", zorder=0)
+    is_candidate, chosen = table.index > 0, f"chosen: candidate {table['chosen'].argmax()}"
+    series: dict[str, tuple[Any, dict[str, Any]]] = {
+        "champion, refitted": (~is_candidate, {"marker": "D", "color": "black"}),
+        "trained with weights": (table["strength"] > 0, style.line(0)),
+        "trained without weights": (is_candidate & (table["strength"] == 0), style.line(1)),
+        chosen: (table["chosen"], {"marker": "o", "color": "black", "ms": 14, "mfc": "none"}),
+    }
+    points = {
+        label: ax.plot(x[rows], y[rows], **look | {"linestyle": "none"})[0]
+        for label, (rows, look) in series.items()
+        if rows.any()
+    }
+    style.legend(ax, list(points.values()), points)
+    ax.xaxis.set_inverted(True)
+    if quality == "accuracy":
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    across = f"{gap_heading(search)} (fairer to the right)"
+    ax.set(xlabel=across, ylabel=headings(search.comparison)[quality])
     return ax

@@ -310,7 +310,8 @@ def _of_groups(table: pd.DataFrame, groups: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _level(measure: str) -> str:
+def level_of(measure: str) -> str:
+    """The column of `Shown.groups` that says which groups may show this measure."""
     own = MEASURES[measure]
     return "served" if not own.is_rate else "people" if own.among == "people" else "eligible"
 
@@ -326,7 +327,7 @@ def _of_pairs(
     A pair that is large enough to test keeps its verdict, so that no finding is lost.
     """
     allowed = {level: set(groups.index[groups[level]]) for level in (*_LEVEL_OF_COLUMNS, "served")}
-    keys = [(*key[:3], _level(measure or key[3])) for key in table.index]
+    keys = [(*key[:3], level_of(measure or key[3])) for key in table.index]
     hidden = np.array(
         [not {(name, one), (name, other)} <= allowed[level] for name, one, other, level in keys],
         dtype=bool,

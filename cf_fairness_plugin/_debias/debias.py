@@ -36,8 +36,8 @@ from cf_fairness_plugin._table.sensitive import sensitive_names
 from cf_fairness_plugin._table.tables import check_table, read_table
 
 _PROXIES = (
-    "Other features can still carry bias. Audit the model, find the proxies with shap_context, "
-    "and compare alternatives with cfp.compare_models (see docs/fairer-model.md)."
+    "Other features can still carry bias. Audit the model, and look for a fairer one with "
+    "cfp.find_fairer_model or cfp.compare_models (see docs/fairer-model.md)."
 )
 
 
@@ -120,7 +120,14 @@ def debias(
     batches = _batches(problem, holdout, held_rows, rounds, batch_size, rng, notes)
 
     trainer = Trainer.of(recipe, data, problem, effort.seed)
-    target = trainer.problem.class_of("favorable_label", favorable_label)
+    target = trainer.problem.model.target_of(
+        "favorable_label", favorable_label, trainer.problem.class_of
+    )
+    if not isinstance(target, int):
+        raise InputError(
+            f"favorable_label={favorable_label!r} names several classes, and debias holds the "
+            "approval rate of one. Name the class whose rate matters most."
+        )
     twins = Twins.of(problem.space, values, problem.training_rows)
     run = Rounds(trainer, Holdout.of(trainer.problem, holdout, sensitive, twins, target))
     twin_rule = TwinRule(trainer, twins, target, np.concatenate(batches), rng)

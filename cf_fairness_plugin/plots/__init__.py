@@ -10,7 +10,7 @@ Examples
 'AWB, with its 95% interval'
 """
 
-from cf_fairness_plugin._alternatives.plots import accuracy_and_disparity
+from cf_fairness_plugin._alternatives.plots import accuracy_and_disparity, candidates
 from cf_fairness_plugin._audit.plots import burden, recourse_curve, sensitivity, tradeoff
 from cf_fairness_plugin._audit.subgroups.plots import (
     action_effects,
@@ -33,6 +33,7 @@ __all__ = [
     "accuracy_and_disparity",
     "action_effects",
     "burden",
+    "candidates",
     "changed_features",
     "comparison",
     "correlation_matrix",

@@ -20,7 +20,11 @@ Inputs = list[Input]
 
 _EVERYWHERE = (np.arcsinh, np.cbrt, np.exp, np.expm1, np.tanh, np.arctan, np.negative)
 _ABOVE_A_FLOOR = (np.log, np.log1p, np.log2, np.log10, np.sqrt)
-_LIBRARIES = {"Pipeline": ("sklearn", "imblearn"), "BinningProcess": ("optbinning",)}
+_LIBRARIES = {
+    "Pipeline": ("sklearn", "imblearn"),
+    "BinningProcess": ("optbinning",),
+    "LeaveOut": ("cf_fairness_adapters",),
+}
 """Where the steps come from that are not scikit-learn's alone."""
 
 
@@ -144,6 +148,14 @@ def _target(step: Any, inputs: Inputs) -> Inputs:
     return _spread(inputs, [width] * len(inputs))
 
 
+def _left_out(step: Any, inputs: Inputs) -> Inputs:
+    constant = set(step.positions)
+    return [
+        replace(one, line=None, knots=np.zeros(0)) if at in constant else one
+        for at, one in enumerate(inputs)
+    ]
+
+
 def _selected(step: Any, inputs: Inputs) -> Inputs:
     return [inputs[at] for at in step.get_support(indices=True)]
 
@@ -156,6 +168,7 @@ _STEPS: dict[str, Callable[[Any, Inputs], Inputs]] = {
         step, ((inner, inputs) for _, inner in step.transformer_list)
     ),
     "FunctionTransformer": _function,
+    "LeaveOut": _left_out,
     "StandardScaler": lambda step, inputs: _scaled(
         inputs, step.mean_ if step.with_mean else None, step.scale_
     ),

@@ -49,7 +49,7 @@ class Contents:
     def check(self, record: Record) -> None:
         """Refuse anything of the wrong kind, and a section that is of another audit."""
         if self.details is not None:
-            _check_details(self.details)
+            check_details(self.details)
         if self.shap is not None:
             check_result("shap", self.shap, ShapTables, "cfp.shap_context(audit)")
             _check_origin("shap", self.shap.origin, record)
@@ -173,7 +173,8 @@ def _sweep_pictures(sweep: pd.DataFrame | None, shown: Shown) -> list[str]:
     return [svg(partial(plots.tradeoff, table[largest]), 3.8)]
 
 
-def _check_details(details: Any) -> None:
+def check_details(details: Any) -> None:
+    """Refuse `details` that are not single values by name."""
     example = "such as {'Period': 'Third quarter'}"
     if not isinstance(details, Mapping):
         raise InputError(f"details is a {type(details).__name__}. Give a dict, {example}.")

@@ -1,4 +1,5 @@
 import io
+import re
 from dataclasses import replace
 from html import escape
 
@@ -6,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import cf_fairness_plugin as cfp
 from builders import FEATURES, Formula, jobs, picture_text, pipeline, wrap
 from cf_fairness_plugin._alternatives import paired
-from cf_fairness_plugin._alternatives.findings import with_verdicts
+from cf_fairness_plugin._alternatives.findings import Tolerances, with_verdicts
 from cf_fairness_plugin._core.groups import Groups
 
 PEOPLE = jobs(1_200, 1).assign(y=lambda t: 1 * (t.income + 7 * (t.age % 3 - 1) > 55))
@@ -26,6 +28,16 @@ MODELS = {
     "no one": Formula("income < 0"),
     ODD: Formula("(income > 55) != (age % 3 == 0)"),
 }
+
+PAIR = {name: MODELS[name] for name in ("biased", "even")}
+BOOKED = PEOPLE.assign(y=PEOPLE.y.where(MODELS["biased"].predict(PEOPLE) == 1).astype(object))
+SCORES = {
+    "biased": lambda rows: rows.income + 30 * (rows.sex == "m") - 15,
+    "even": lambda rows: rows.income.round(-1) + 5,
+}
+SCORED = {name: cfp.as_model(score, 55) for name, score in SCORES.items()}
+FROZEN = cfp.Rules(immutable=FEATURES)
+"""Nobody has recourse, which saves the search where burden is beside the point."""
 
 
 def compare(models, table=PEOPLE, **options):
@@ -49,7 +61,9 @@ def test_each_kind_of_alternative_gets_its_verdict(result):
         ODD: "fairer, less accurate",
     }
     assert result.table.query("fairer").index.tolist() == ["even", ODD]
-    assert str(result).startswith("Fairer than 'biased' at no real cost in accuracy: 'even'.")
+    assert str(result).startswith(
+        "Fairer than 'biased' at no real cost in accuracy or AUC: 'even'."
+    )
     assert "approves far more people, 100.0% against" in str(result)
 
 
@@ -101,8 +115,9 @@ def test_on_a_coin_flip_a_model_is_seldom_called_fairer(result):
     for _ in range(100):
         coin = Groups(sides, rng.integers(2, size=(len(PEOPLE), 1)))
         tossed = {name: replace(sample, groups=coin) for name, sample in samples.items()}
-        gaps = paired.gap_changes(tossed, np.zeros(len(PEOPLE)))
-        table = with_verdicts(result.table[:2], result.differences.loc[["even"]], gaps, 0.01)
+        gaps = paired.gap_changes(tossed, np.zeros(len(PEOPLE)), [result.deciding])
+        changes = result.differences.loc[["even"]]
+        table = with_verdicts(result.table[:2], changes, gaps, Tolerances(0.01, 0.01))
         called.append(table.fairer.any())
     assert np.mean(called) <= 0.07
 
@@ -146,6 +161,114 @@ def test_repeated_rows_of_one_person_do_not_narrow_the_intervals():
     np.testing.assert_allclose(once.gaps.p_value, thrice.gaps.p_value)
 
 
+def test_a_lottery_is_not_fairer_at_no_cost_where_few_loans_go_bad():
+    rng = np.random.default_rng(0)
+    people = jobs(10_000).assign(income=lambda t: t.income.round() + 10 * (t.sex == "m"))
+    people["y"] = 1 * (rng.random(len(people)) > 0.03 * np.exp(-people.income / 25))
+    models = {
+        "champion": cfp.as_model(lambda rows: rows.income, people.income.quantile(0.1)),
+        "lottery": cfp.as_model(lambda rows: rows.age, 24),
+    }
+    found = compare(models, people, rules=FROZEN)
+    assert found.differences.difference["lottery", "accuracy"] > -0.01
+    assert found.table.verdict["lottery"] == "fairer, less accurate"
+    assert found.table.bad_rate["lottery"] > found.table.bad_rate["champion"]
+    assert compare(models, people, rules=FROZEN, auc_tolerance=0.4).table.fairer_at_no_cost.iloc[1]
+
+
+def test_weighted_figures_agree_with_scikit_learn_and_their_intervals_with_a_bootstrap():
+    rng = np.random.default_rng(0)
+    people = PEOPLE.assign(w=rng.lognormal(0, 0.5, len(PEOPLE)))
+    found = compare(SCORED, people, rules=FROZEN, sample_weight="w")
+    scores = {name: score(people).round(9).to_numpy() for name, score in SCORES.items()}
+    y, w, women = people.y.to_numpy(), people.w.to_numpy(), (people.sex == "f").to_numpy()
+    for name, score in scores.items():
+        row, approved = found.table.loc[name], score >= 55
+        rates = sorted(np.average(approved, weights=w * own) for own in (women, ~women))
+        assert row.auc == pytest.approx(roc_auc_score(y, score, sample_weight=w))
+        assert row.bad_rate == pytest.approx(np.average(1 - y, weights=w * approved))
+        assert row.adverse_impact_ratio == pytest.approx(rates[0] / rates[1])
+    counts = rng.poisson(size=(1_000, len(y))) * w
+    good, bad = counts[:, y == 1], counts[:, y == 0]
+    wins = [np.sign(s[y == 1, None] - s[y == 0]) / 2 for s in scores.values()]
+    draws = ((good @ (wins[1] - wins[0])) * bad).sum(axis=1) / good.sum(axis=1) / bad.sum(axis=1)
+    row = found.differences.loc["even", "auc"]
+    assert row.high - row.low == pytest.approx(2 * 1.96 * draws.std(), rel=0.1)
+
+
+def test_beside_a_model_without_scores_both_are_judged_on_their_decisions():
+    found = compare({"scored": SCORED["biased"], "even": MODELS["even"]}, rules=FROZEN)
+    ours, theirs = (
+        balanced_accuracy_score(PEOPLE.y, model.predict(PEOPLE))
+        for model in (MODELS["even"], SCORED["biased"])
+    )
+    assert found.differences.difference["even", "auc"] == pytest.approx(ours - theirs)
+    assert "Only decisions, and no scores, come from 'even'" in str(found)
+
+
+def test_the_swap_set_is_counted_in_all_and_by_group(result):
+    before, now = (model.predict(PEOPLE) == 1 for model in PAIR.values())
+    for name, swapped in (("swapped_in", now & ~before), ("swapped_out", before & ~now)):
+        assert result.table[name][:2].tolist() == [0, swapped.sum()]
+        by_sex = pd.Series(swapped).groupby(PEOPLE.sex).sum()
+        assert result.by_group.loc["even"][name].tolist() == by_sex.tolist()
+
+
+def test_controls_leave_only_the_gap_among_people_alike():
+    people = PEOPLE.assign(income=np.clip(PEOPLE.income + 20 * (PEOPLE.sex == "m"), 10, 100))
+    people["band"] = people.income > 55
+    models = {"income": MODELS["even"], "age": Formula("age > 40")}
+    plain, alike = (compare(models, people, rules=FROZEN, controls=c) for c in ([], ["band"]))
+    key = "age", "sex", "f", "m", "approval_rate"
+    assert plain.gaps.trend[key] == "narrower"
+    assert alike.gaps.first_gap[key] == 0
+    assert not alike.table.fairer.any()
+    assert "among people who are alike in band" in str(alike)
+
+
+def test_rows_without_a_label_leave_the_cost_open():
+    found = compare(PAIR, BOOKED, rules=FROZEN, affected="rejected")
+    booked, said = BOOKED.y.notna(), MODELS["even"].predict(PEOPLE)
+    row = found.table.loc["even"]
+    assert row.accuracy == pytest.approx(np.mean((said == PEOPLE.y)[booked]))
+    assert row.swapped_unlabelled == said[~booked].sum()
+    assert row.verdict == "fairer, cost unclear"
+    for text in (str(found), found.to_html()):
+        assert f"{(~booked).sum()} rows have no label" in text
+        assert f"decides otherwise on {row.swapped_unlabelled} of them" in text
+
+
+def test_a_reference_labels_and_certain_probabilities_reach_the_gaps():
+    people = PEOPLE.assign(race=PEOPLE.sex.where(PEOPLE.age > 30, "x"))
+    options = {"rules": FROZEN, "sensitive_features": ["race"], "reference": {"race": "m"}}
+    known = compare(PAIR, people, labels={"race": "Origin"}, narrow="fnr", **options)
+    assert set(known.gaps.index.get_level_values("other")) == {"m"}
+    assert "narrows the false-negative rate gap between Origin = f and m" in str(known)
+    chances = pd.get_dummies(people.race, dtype=float)
+    probable = compare(
+        PAIR,
+        PEOPLE.join(chances),
+        group_probabilities={"race": {name: name for name in chances}},
+        narrow="fnr",
+        **options,
+    )
+    pd.testing.assert_frame_equal(known.table, probable.table)
+    pd.testing.assert_series_equal(known.gaps.gap, probable.gaps.gap)
+
+
+def test_the_report_lets_nobody_work_out_a_group_of_one():
+    def text(income):
+        alone = pd.DataFrame({"age": [30], "income": income, "job": "clerk", "sex": "f", "y": 1})
+        people = pd.concat([PEOPLE[:200].assign(g=PEOPLE.sex), alone.assign(g="x")])
+        page = compare(PAIR, people, rules=FROZEN, sensitive_features=["g"]).to_html()
+        return re.sub(r"\b[0-9a-f]{16}\b|<img[^>]*>|AUC.*|<td>[-+]?0\.\d{3}\b.*", "", page)
+
+    rejected, swapped_in = text(20.0), text(60.0)
+    assert rejected == swapped_in
+    assert "withheld" in rejected
+    assert "narrows the approval gap between g = f and m from" in rejected
+
+
 def test_small_groups_give_no_verdict():
     few = compare({name: MODELS[name] for name in ("more biased", "even")}, PEOPLE[:40])
     assert not few.table.fairer.any()
@@ -185,6 +308,11 @@ def test_names_stay_text_in_the_report_and_the_notebook(result, tmp_path):
         ({"a": MODELS["even"], "b": Formula("wage > 1")}, {}, r"With models\['b'\]: model raised"),
         (MODELS, {"table": PEOPLE[FEATURES]}, "table has no column 'y'"),
         (MODELS, {"accuracy_tolerance": 1}, "accuracy_tolerance=1"),
+        (MODELS, {"auc_tolerance": -1}, "auc_tolerance=-1"),
+        (MODELS, {"narrow": "burden"}, "narrow='burden' is not known"),
+        (MODELS, {"narrow": "fnr", "affected": "rejected"}, "needs everyone's label"),
+        (MODELS, {"table": BOOKED}, "missing label.*affected='rejected'"),
+        (MODELS, {"table": BOOKED.fillna("bad"), "affected": "rejected"}, "'bad' in row"),
     ],
 )
 def test_bad_input_is_named(models, options, message):

@@ -1,0 +1,346 @@
+"""Try candidates on rows set aside from training, and choose one to test on the holdout.
+
+Nothing here sees the holdout. Only its size is known, to judge what it could confirm.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_ndtr, ndtri
+
+from cf_fairness_adapters.errors import InputError
+from cf_fairness_plugin._alternatives import paired
+from cf_fairness_plugin._alternatives.findings import Tolerances, approves_far_from
+from cf_fairness_plugin._alternatives.paired import Decisions
+from cf_fairness_plugin._alternatives.variants import Refitter, Variant
+from cf_fairness_plugin._audit.population import search_affected
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio
+from cf_fairness_plugin._search.metrics import charged_burden
+from cf_fairness_plugin._search.parallel import Heartbeat, in_parallel
+from cf_fairness_plugin._search.recourse import Effort, Searcher
+from cf_fairness_plugin._stats.sample import Sample
+from cf_fairness_plugin._stats.uncertainty import stratum_weights, z_for
+
+_FOLDS = 3
+_ENOUGH_SET_ASIDE, _MOST_SET_ASIDE = 10_000, 30_000
+"""Folds are set aside in turn until they hold the first number. None holds more than the second."""
+_STRENGTHS = (0.05, 0.1, 0.17, 0.27, 0.4, 0.6, 0.9)
+"""The first path of weights. At 1, the typical shift is as large as a true label's gain."""
+_STEPS = ((-0.16, 0.2, 0.6), (-0.08, 0.08, 0.35))
+"""Two more rounds step from the best candidate so far, by these shares of its strength."""
+_PROXIES = 4
+"""This many are left out one at a time, and then together. Further ones seldom matter."""
+_ROUNDING = 1e-12
+_NEAR = 0.04
+"""Weights that differ from a tried candidate's by less than this share would tell nothing new."""
+_AIM = 0.8
+"""The share of each tolerance that is aimed at. A model that is fitted on all of `train` loses a
+little more than those of the folds do."""
+_CAUTION = 3
+"""The chance of passing counts to this power in the choice, since a failure leaves nothing."""
+_WINDOW = 0.15
+"""Accuracy is judged over the cut-offs within this share of people on either side of the real one.
+That halves its noise, by which the best of many candidates would otherwise be chosen."""
+
+
+class Fold(NamedTuple):
+    """Positions in `train`."""
+
+    fitting: IntArray
+    set_aside: IntArray
+
+
+class Answers(NamedTuple):
+    """One candidate's answers for the rows set aside, fold after fold."""
+
+    accepted: BoolArray
+    rank: FloatArray
+    """Each score's rank within its fold, from 0 to 1, since each fold has its own model."""
+    charged: FloatArray
+    """The burden that AWB counts. It is zero unless the search narrows AWB."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate on the rows set aside."""
+
+    variant: Variant
+    strength: float
+    """The root mean square of the rows' shifts."""
+    decisions: Decisions
+    pair_gaps: FloatArray
+    """The gap of each pair of groups. It is zero for a pair that is too small to test."""
+    gap: float
+    """The mean width of those gaps, with larger groups counting for more."""
+    chances: Mapping[str, float]
+    """For each condition of the holdout's test, the logarithm of the chance that it holds."""
+
+    @property
+    def log_chance(self) -> float:
+        return sum(self.chances.values())
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Fits candidates on folds of `train`, and measures them on the rows that each sets aside."""
+
+    refitter: Refitter
+    tolerances: Tolerances
+    holdout_rows: int
+    searcher: Searcher
+    effort: Effort
+
+    def run(self, moves: Sequence[str], grid: Sequence[Mapping[str, Any]]) -> list[Trial]:
+        """Every candidate in the order tried. The first is a plain refit of the champion."""
+        trials = [self._plain]
+        start = Variant(left_out=self.refitter.sensitive_inputs)
+        if start.left_out:
+            trials += self._try([start], "Leaving out the sensitive features")
+        origin, variants = trials[-1], []
+        if "weights" in moves:
+            variants += self._path(origin, [self._reach * step for step in _STRENGTHS])
+        if "features" in moves and origin.gap > 0:
+            proxies = self.refitter.proxies(tuple(self._direction(origin)))[:_PROXIES]
+            sets = [[j] for j in proxies] + [proxies[:n] for n in range(2, len(proxies) + 1)]
+            variants += [replace(start, left_out=(*start.left_out, *own)) for own in sets]
+        if "settings" in moves:
+            variants += [replace(start, settings=settings) for settings in grid]
+        trials += self._try(variants, "Trying candidates")
+        for steps in _STEPS if "weights" in moves and len(trials) > 1 else ():
+            best = trials[choose(trials)]
+            scale = best.strength or self._reach * _STRENGTHS[-2]
+            path = self._path(best, [scale * step for step in steps if step > 0 or best.strength])
+            path = [one for one in path if not any(self._is_near(one, own) for own in trials)]
+            trials += self._try(path, "Refining the best candidate")
+        return trials
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        """Each class is spread evenly over the folds, and a person's rows stay together."""
+        people, order = self.refitter.people, self.refitter.order
+        person = np.arange(len(order)) if people.person is None else people.person[order]
+        person = pd.factorize(person)[0]
+        label = people.labels[order][np.unique(person, return_index=True)[1]]
+        count = max(_FOLDS, -(-len(order) // _MOST_SET_ASIDE))
+        fold = (np.argsort(np.argsort(label, kind="stable")) % count)[person]
+        # A strict encoder must meet every category, so one person with each is never set aside.
+        firsts = np.isin(order, self.refitter.trainer.one_of_each_category(order))
+        fold[np.isin(person, person[firsts])] = -1
+        used = min(_FOLDS, -(-_ENOUGH_SET_ASIDE * count // len(order)))
+        folds = [Fold(order[fold != at], order[fold == at]) for at in range(used)]
+        if not all(len(one.set_aside) for one in folds):
+            raise InputError(
+                "train has too few people to set any aside, since each has a category of their "
+                "own. Merge rare categories, or give more rows."
+            )
+        return folds
+
+    @cached_property
+    def sample(self) -> Sample:
+        """The rows set aside, with the champion's own decisions."""
+        rows = np.concatenate([fold.set_aside for fold in self.folds])
+        whole = self.refitter.people.sample()
+        arrays = {
+            name: own[rows] for name, own in vars(whole).items() if isinstance(own, np.ndarray)
+        }
+        return replace(whole, groups=whole.groups.take(rows), **arrays)
+
+    @cached_property
+    def _pair_weights(self) -> FloatArray:
+        """How much each pair's gap counts, which rises with the size of both its groups."""
+        sample = self.sample
+        counted = sample.rows(self.refitter.measure.among)
+        sizes, (one, other) = sample.groups.take(counted).weights, sample.pairs
+        weights = stratum_weights(sizes[one], sizes[other])
+        weights *= ~paired.too_small(sample, counted)
+        if not weights.any():
+            whom = "people" if self.refitter.measure.among == "people" else "actual positives"
+            raise InputError(
+                f"train has no two groups with min_group_size={sample.min_group_size} {whom} "
+                "each to compare. Give more rows, merge small groups or use fewer controls."
+            )
+        shares: FloatArray = weights / weights.sum()
+        return shares
+
+    @cached_property
+    def _approved(self) -> list[BoolArray]:
+        """Whom a plain refit approves in each fold. The champion has seen those rows already."""
+        people, approved = self.refitter.people, []
+        for fitting, set_aside in self.folds:
+            decided = self.refitter.plain_refit(fitting).predict(people.rows[set_aside])
+            approved.append(people.model.is_favorable(decided))
+        return approved
+
+    @cached_property
+    def _plain(self) -> Trial:
+        weights = self._pair_weights
+        decisions = self._decisions(_answer(self, Variant(), self._approved, None))
+        gaps = np.nan_to_num(self._gaps(self._values(decisions))[0]) * (weights > 0)
+        return Trial(Variant(), 0.0, decisions, gaps, float(weights @ np.abs(gaps)), {})
+
+    @property
+    def _reach(self) -> float:
+        """Shifting only the actual positives moves a score half as far, so shifts are doubled."""
+        return 1.0 if self.refitter.measure.among == "people" else 2.0
+
+    def _direction(self, trial: Trial) -> FloatArray:
+        """The shifts, of strength 1, that favour each group as far as it is still worse off.
+
+        For two groups, each one's shift is in inverse proportion to its share.
+        """
+        sample, measure = self.sample, self.refitter.measure
+        behind = self._pair_weights * trial.pair_gaps * (-1 if measure.higher_is_better else 1)
+        sizes = sample.groups.take(sample.rows(measure.among)).weights
+        ours, theirs = (np.bincount(side, behind, len(sizes)) for side in sample.pairs)
+        shifts = np.nan_to_num(ratio(ours - theirs, sizes))
+        return shifts / (self._strength(tuple(shifts)) or 1)
+
+    def _strength(self, shifts: tuple[float, ...]) -> float:
+        counted = self.refitter.people.eligible | (self.refitter.measure.among == "people")
+        return float(np.sqrt(np.sort(self.refitter.row_shifts(shifts)[counted] ** 2).mean()))
+
+    def _path(self, origin: Trial, steps: Sequence[float]) -> list[Variant]:
+        """Variants of `origin` whose weights lean further against the gaps that it leaves."""
+        direction = self._direction(origin)
+        start = np.array(origin.variant.shifts or 0.0)
+        return [
+            replace(origin.variant, shifts=tuple((start + step * direction).round(6).tolist()))
+            for step in steps
+            if direction.any()
+        ]
+
+    def _is_near(self, variant: Variant, trial: Trial) -> bool:
+        tried = trial.variant
+        if (
+            not tried.shifts
+            or variant.left_out != tried.left_out
+            or variant.settings is not tried.settings
+        ):
+            return False
+        apart = self._strength(tuple(np.subtract(variant.shifts, tried.shifts)))
+        return apart < _NEAR * trial.strength
+
+    def _try(self, variants: Sequence[Variant], task: str) -> list[Trial]:
+        # Workers are sent the folds and the refitter, and none of the trials so far.
+        bare = replace(self, effort=replace(self.effort, n_jobs=1, progress=False))
+        run = partial(_answer, bare)
+        jobs = [(variant, self._approved) for variant in variants]
+        answers = in_parallel(task, run, jobs, [1] * len(jobs), self.effort, "candidates")
+        return [self._judge(*pair) for pair in zip(variants, answers, strict=True)]
+
+    def _decisions(self, answers: Answers) -> Decisions:
+        accepted, rank, charged = answers
+        sample = replace(self.sample, accepted=accepted, burden=charged, charged=charged)
+        correct = accepted == sample.eligible
+        return Decisions(sample, rank, correct.astype(float), sample.eligible.astype(float))
+
+    def _values(self, decisions: Decisions) -> FloatArray:
+        return decisions.sample.values(self.refitter.measure).values
+
+    def _gaps(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Each pair's gap in these values, and its standard error."""
+        gap, low, high = paired.gaps_in(self.sample, values).difference
+        return gap, (high - low) / (2 * z_for(self.sample.confidence))
+
+    def _judge(self, variant: Variant, answers: Answers) -> Trial:
+        """Measure a candidate against the plain refit, as the holdout will against the champion."""
+        own, weights = self._decisions(answers), self._pair_weights
+        gaps = np.nan_to_num(self._gaps(self._values(own))[0]) * (weights > 0)
+        chances = self._chances_of_no_cost(own) | self._chances_of_fairer(own, gaps)
+        strength = self._strength(variant.shifts)
+        return Trial(variant, strength, own, gaps, float(weights @ np.abs(gaps)), chances)
+
+    def _chances_of_no_cost(self, own: Decisions) -> dict[str, float]:
+        first, sample, z = self._plain.decisions, self.sample, z_for(self.sample.confidence)
+        rate = first.figures["approval_rate"].value
+        # Each row's share of the nearby cut-offs that approve it, under both models.
+        window = max(min(_WINDOW, rate / 2, (1 - rate) / 2), 1e-9)
+        ours, theirs = (np.clip((one.score - 1 + rate) / window, -1, 1) / 2 for one in (own, first))
+        changes = own.less(first)
+        steadier = changes | {"accuracy": sample.mean((ours - theirs) * (2 * own.good - 1))}
+        chances = {}
+        for name, tolerance in self.tolerances._asdict().items():
+            (seen, _, high), (change, _, top) = (
+                sample.interval(c[name]) for c in (changes, steadier)
+            )
+            on_holdout = (high - seen) / z * self._holdout_noise
+            allowed = min(_AIM * tolerance, 2 * tolerance - z * on_holdout)
+            # Whatever the nearby cut-offs say, a loss that is seen at the real one counts.
+            margin = min(allowed + change, np.inf if seen >= -tolerance else tolerance + seen)
+            chances[name] = float(_log_chance(margin, np.hypot((top - change) / z, on_holdout)))
+        is_far = approves_far_from(own.figures["approval_rate"].value, rate)
+        return chances | {"approval_rate": -np.inf if is_far else 0.0}
+
+    def _chances_of_fairer(self, own: Decisions, gaps: FloatArray) -> dict[str, float]:
+        """A gap is narrower if both its change and its sum with the first gap are significant."""
+        tested, first = self._pair_weights > 0, self._plain.pair_gaps
+        level = (1 - self.sample.confidence) / tested.sum()
+        before, after = self._values(self._plain.decisions), self._values(own)
+        narrows, widens = [], []
+        for values, sides in ((before - after, 2), (before + after, 1)):
+            (total, error), z = self._gaps(values), -ndtri(level / sides)
+            needed, noise = (
+                z * error * self._holdout_noise,
+                error * np.hypot(1, self._holdout_noise),
+            )
+            total = np.where(first < 0, -total, total)
+            narrows.append(_log_chance(total - needed - _ROUNDING, noise))
+            widens.append(_log_chance(np.abs(total) - needed - _ROUNDING, noise))
+        stays = np.log1p(-np.exp(np.min(widens, axis=0)).clip(max=1 - _ROUNDING))
+        return {
+            "narrowing": float(np.min(narrows, axis=0)[tested].max()),
+            "widening": float(stays[tested & (np.abs(gaps) > np.abs(first))].min(initial=0)),
+        }
+
+    @property
+    def _holdout_noise(self) -> float:
+        """A standard error on the holdout, over the same one on the rows set aside."""
+        return float(np.sqrt(len(self.sample.accepted) / self.holdout_rows))
+
+
+def choose(trials: Sequence[Trial]) -> int:
+    """The candidate that narrows the gap most, after allowing for its chance of being confirmed.
+
+    The first trial is the plain refit, which is chosen only if there is no other.
+    """
+
+    def promise(at: int) -> float:
+        narrowed = max(trials[0].gap - trials[at].gap, _ROUNDING)
+        return float(np.log(narrowed) + _CAUTION * trials[at].log_chance)
+
+    return max(range(1, len(trials)), key=promise, default=0)
+
+
+def _log_chance(margin: Any, noise: Any) -> FloatArray:
+    """The logarithm of the chance that normal noise leaves a margin above zero."""
+    chance: FloatArray = log_ndtr((margin + _ROUNDING / 2) / np.maximum(noise, _ROUNDING**2))
+    return np.where(np.isnan(chance), -np.inf, chance)
+
+
+def _answer(
+    trials: Trials, variant: Variant, approved: Sequence[BoolArray], heartbeat: Heartbeat | None
+) -> Answers:
+    """Fit a variant on each fold, at the cut-off that approves as many as `approved`."""
+    refitter, people, parts = trials.refitter, trials.refitter.people, []
+    for (fitting, set_aside), as_many in zip(trials.folds, approved, strict=True):
+        scorer = refitter.fit(variant, fitting)
+        deciding, scores = refitter.approving_as_many(scorer, people, set_aside, as_many)
+        model = refitter.as_model(deciding)
+        predicted, charged = people.predicted.copy(), np.zeros(len(people.rows))
+        predicted[set_aside] = model.predict(people.rows[set_aside])
+        accepted = people.model.is_favorable(predicted[set_aside])
+        if refitter.measure.depends_on_rules:
+            who = set_aside[people.eligible[set_aside] & ~accepted]
+            own = replace(people, optional_model=model, predicted=predicted, affected=who)
+            least = search_affected(own, trials.searcher, trials.effort).least
+            charged[who] = charged_burden(own.space, own.rows[who], least)
+        parts.append((accepted, pd.Series(scores).rank(pct=True).to_numpy(), charged[set_aside]))
+        if heartbeat is not None:
+            heartbeat(len(parts) / len(approved))
+    return Answers(*map(np.concatenate, zip(*parts, strict=True)))
