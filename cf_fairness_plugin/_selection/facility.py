@@ -19,8 +19,8 @@ from cf_fairness_plugin._selection.solvers import Program, assignment_rows, solv
 ALONE = -1
 NOISE = 1e-9
 """Values closer than this are equal. Callers scale their costs to be near 1."""
-ROUNDED_UP = 0.4
-"""A candidate that is this far open in the relaxation is worth trying as open."""
+# A candidate that is this far open in the relaxation is worth trying as open.
+_ROUNDED_UP = 0.4
 
 # The volume algorithm's step, as a share of the one that would just reach the target. It grows
 # after a better bound and shrinks otherwise, within the range in which subgradient steps converge.
@@ -88,6 +88,10 @@ class Pairs:
         if self.most is not None:
             wanted[np.argsort(-profit, kind="stable")[self.most :]] = False
         return wanted
+
+    def rounded(self, openness: FloatArray) -> BoolArray:
+        """The candidates that are largely open in the relaxation, up to the limit."""
+        return self.wanted(openness - _ROUNDED_UP)
 
     def bound(self, duals: FloatArray) -> float:
         """The Lagrangian lower bound, which is valid for any duals of at most `alone`."""

@@ -19,7 +19,6 @@ from cf_fairness_plugin._search.metrics import charge
 from cf_fairness_plugin._search.regions import CHEAPER
 from cf_fairness_plugin._selection.facility import (
     NOISE,
-    ROUNDED_UP,
     Assignment,
     Pairs,
     ascend,
@@ -205,7 +204,7 @@ class RestrictedMaster:
         self.duals, _ = ascend(self.screened, self.duals, self.value, _CLOSING_STEPS)
         self.screen(self.pairs.cost < self.duals[self.pairs.person])
         self.duals, openness = ascend(self.pairs, self.duals, self.value, _CLOSING_STEPS)
-        self.choose(openness > ROUNDED_UP, _CLOSING_REVISIONS)
+        self.choose(self.pairs.rounded(openness), _CLOSING_REVISIONS)
         bound = self.pairs.bound(self.duals)
         for _ in range(_SOLVER_TURNS):
             if solver is None and self.value - bound <= OPTIMAL_WITHIN / 100 * abs(self.value):

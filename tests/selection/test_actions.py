@@ -179,7 +179,33 @@ def test_members_do_just_what_their_action_says_within_every_rule(quick, ruled, 
     assert len(outside) < len(new) / 2
     assert result.subgroups["size"].is_monotonic_decreasing
     assert result.people.status.equals(least_ruled.people.status)
-    assert (people.burden[new.index] <= people.least_burden[new.index] + 1e-9).all() or goal
+    if "max_subgroups" in goal:
+        assert len(result.subgroups) <= goal["max_subgroups"]
+        assert (people.burden > people.least_burden + 1e-9).any()
+    else:
+        # Nobody pays more for sharing than an action of their own would cost. At alpha 1 that is 0.
+        alpha, positives = goal.get("alpha", 1), old.sex.map(table.groupby("sex").y.sum())
+        extra = (people.burden - people.least_burden)[new.index]
+        assert (alpha * extra / positives <= (1 - alpha) / len(people) + 1e-12).all()
+    members = people.dropna(subset="subgroup")
+    assert (result.match(table.loc[members.index]).burden >= members.burden - 1e-9).all()
+
+
+@pytest.mark.parametrize("goal", [{"share": "actions", "max_subgroups": 1}, {"alpha": 0}], ids=str)
+@pytest.mark.parametrize("code", [-9, 999])
+def test_a_special_value_meets_no_threshold_and_is_nobodys_advice(goal, code):
+    train = pd.DataFrame({"months": [*range(0, 61), code]})
+    model = Formula("(months >= 30) & (months <= 60)")
+    rows = pd.DataFrame({"months": [10, 20, 25, code], "sex": list("fmfm"), "y": 1})
+    rules = cfp.Rules(special_values={"months": [code]}, increase_only=["months"])
+    least = audit(train.assign(y=model.predict(train)), model, rows, ["months"], rules=rules)
+    result = least.select(**goal)
+    assert result.counterfactuals.months.tolist() == [30] * 4
+    assert result.people.subgroup.tolist() == [1] * 4
+    assert result.people.burden[3] == 0.5
+    matched = result.match(pd.DataFrame({"months": [code, 45, 29]}))
+    assert matched.status.tolist() == ["matched", "accepted", "matched"]
+    assert matched.burden[0] == 0.5
 
 
 def test_row_order_does_not_matter(quick, ruled, least_ruled):

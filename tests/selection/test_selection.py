@@ -23,10 +23,15 @@ from oracle import Oracle
 
 
 class Paper:
-    """The paper's program, from the burden and feasibility of every person and point."""
+    """The paper's program, from the burden and feasibility of every person and point.
 
-    def __init__(self, distance, feasible, member, positives):
-        self.d, self.f, self.member, self.positives = distance, feasible, member, positives
+    `cells` has a row for each person and a column for each group, and `counts` are sample weights.
+    """
+
+    def __init__(self, distance, feasible, cells, positives, counts=None):
+        self.d, self.f, self.cells, self.positives = distance, feasible, cells, positives
+        self.counts = np.ones(len(cells)) if counts is None else counts
+        self.reach = np.average(feasible, axis=0, weights=self.counts)  # 18
 
     def minimum(self, objective, alpha=1.0, gap=None, by="awb"):
         people, points = map(range, self.d.shape)
@@ -42,31 +47,31 @@ class Paper:
         for i in people:
             problem += pulp.lpSum(p[i, n] for n in points) == 1  # 12
         sums = [
-            pulp.lpSum(float(self.d[i, n]) * p[i, n] for i, n in p if group in self.member[i])
-            for group in range(len(self.positives))
+            pulp.lpSum(float(self.d[i, n] * column[i]) * p[i, n] for i, n in p)
+            for column in self.cells.T
         ]
-        awb = [
-            total * (1 / int(size)) for total, size in zip(sums, self.positives, strict=True)
-        ]  # 7
-        sizes = self.positives if by == "awb" else np.bincount(self.member.ravel())
+        awb = [total / float(size) for total, size in zip(sums, self.positives, strict=True)]  # 7
+        sizes = self.positives if by == "awb" else self.cells.sum(axis=0)
         low, high = problem.add_variable("low", 0), problem.add_variable("high", 0)
         for total, size in zip(sums, sizes, strict=True):  # 16
-            problem += total * (1 / int(size)) >= low
-            problem += total * (1 / int(size)) <= high
+            problem += total / float(size) >= low
+            problem += total / float(size) <= high
         if gap is not None:
             problem += high - low <= gap
-        e = self.f.mean(axis=0)  # 18
         problem += {
             "z1": alpha * pulp.lpSum(awb) + (1 - alpha) / len(people) * pulp.lpSum(limiter),  # 9
             "z2": high - low,  # 17
-            "z3": pulp.lpSum(-float(e[n]) * p[i, n] for i, n in p),  # 19
+            "z3": pulp.lpSum(-float(self.counts[i] * self.reach[n]) * p[i, n] for i, n in p),  # 19
         }[objective]
         problem.solve(pulp.HiGHS(msg=False, gapRel=0, gapAbs=0))
         return pulp.value(problem.objective)
 
 
 def problem(seed, size=9, points=14, solver=None):
-    """Features: an immutable flag, a number that only rises, and a free one."""
+    """The features are an immutable flag, a number that only rises, and a free one.
+
+    From seed 10 people have weights, of which one is zero. From seed 12 groups are probable too.
+    """
     rng, ends = np.random.default_rng(seed), np.array([0.0, 20.0])
     space = FeatureSpace(
         (
@@ -85,13 +90,22 @@ def problem(seed, size=9, points=14, solver=None):
         :, : 1 + seed % 2
     ]
     positives = np.bincount(member.ravel()) + rng.integers(0, 6, member.max() + 1)
-    groups = Groups(tuple(("s", at) for at in range(len(positives))), member)
+    chance, weight = None, None
+    if seed >= 10:
+        weight = np.append(0, rng.lognormal(size=size - 1))
+    if seed >= 12:
+        member, positives = np.tile([0, 1], (size, 1)), positives[:2]
+        chance = rng.dirichlet([0.5, 0.5], size)
+    groups = Groups(tuple(("s", at) for at in range(len(positives))), member, chance, weight)
+    cells = np.zeros((size, len(positives)))
+    np.put_along_axis(cells, member, 1 if chance is None else chance, axis=1)
+    cells *= 1 if weight is None else weight[:, None]
     task = Task(
         space, people, recourse_among(space, people, pool), pool, groups, positives, solver=solver
     )
     distance = np.abs(people[:, None, 1:] - pool[:, 1:]).sum(axis=2) / 30
     feasible = (people[:, None, 0] == pool[:, 0]) & (people[:, None, 1] <= pool[:, 1])
-    return task, Paper(distance, feasible, member, positives)
+    return task, Paper(distance, feasible, cells, positives, weight)
 
 
 def measures(task, paper, points, alpha, by="awb"):
@@ -100,13 +114,13 @@ def measures(task, paper, points, alpha, by="awb"):
     i = np.arange(len(n))
     assert paper.f[i, n].all()
     assert (task.pool[n] == points).all()
-    sums = np.bincount(paper.member.ravel(), np.repeat(paper.d[i, n], paper.member.shape[1]))
+    sums = paper.d[i, n] @ paper.cells
     z1 = alpha * (sums / paper.positives).sum() + (1 - alpha) * len(set(n)) / len(n)
-    sizes = paper.positives if by == "awb" else np.bincount(paper.member.ravel())
-    return z1, sums / sizes, -paper.f.mean(axis=0)[n].sum()
+    sizes = paper.positives if by == "awb" else paper.cells.sum(axis=0)
+    return z1, sums / sizes, -paper.counts @ paper.reach[n]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [*range(6), 11, 12])
 @pytest.mark.parametrize("alpha", [0, 0.1, 0.5, 0.9, 1])
 def test_burden_with_sharing_is_the_papers_optimum(seed, alpha):
     task, paper = problem(seed, 20, 30, pulp.HiGHS(msg=False, gapRel=0) if seed == 5 else None)
@@ -116,7 +130,7 @@ def test_burden_with_sharing_is_the_papers_optimum(seed, alpha):
     assert chosen.bound <= best + 1e-8
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [*range(4), 10, 12])
 @pytest.mark.parametrize(
     ("alpha", "by", "tolerance"),
     [(1, "awb", 0.01), (1, "distance", 0.05), (0.5, "awb", 0.05), (1, "awb", 0)],
@@ -132,12 +146,12 @@ def test_parity_is_the_least_z1_within_the_gap_or_else_the_least_gap(seed, alpha
     assert z1 == pytest.approx(paper.minimum("z1", alpha, gap + 1e-7, by), rel=1e-4)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [*range(6), 11, 12])
 def test_effectiveness_is_the_papers_optimum_with_ties_to_the_lower_burden(seed):
     task, paper = problem(seed)
     points = select_effective(task).points
     assert measures(task, paper, points, 1)[2] == pytest.approx(paper.minimum("z3"))
-    reach = np.where(paper.f, paper.f.mean(axis=0), 0)
+    reach = np.where(paper.f, paper.reach, 0)
     cheapest = np.where(reach == reach.max(axis=1, keepdims=True), paper.d, np.inf).min(axis=1)
     np.testing.assert_allclose(task.space.burden(task.people, points), cheapest)
 
@@ -153,7 +167,7 @@ def test_proposed_points_reach_the_optimum_over_every_accepted_point():
         for judge in (oracle.burden, oracle.feasible)
     )
     paper = Paper(
-        *tables, (people[["sex"]] == "m").to_numpy() * 1, least.by_group.n_positives.to_numpy()
+        *tables, pd.get_dummies(people.sex).to_numpy() * 1, least.by_group.n_positives.to_numpy()
     )
     for alpha in (0.1, 0.7):
         assert least.select(alpha=alpha).info.objective_value == pytest.approx(

@@ -21,7 +21,7 @@ from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.parallel import in_parallel
 from cf_fairness_plugin._search.recourse import Boundary, Scorer
-from cf_fairness_plugin._selection.facility import ALONE, ROUNDED_UP, ascend, interchange
+from cf_fairness_plugin._selection.facility import ALONE, ascend, interchange
 from cf_fairness_plugin._selection.master import Check, Demand, RestrictedMaster
 from cf_fairness_plugin._selection.partition import Part, burden_matrices, partition
 from cf_fairness_plugin._selection.points.proposals import Proposer
@@ -288,7 +288,7 @@ def _settle(master: RestrictedMaster) -> tuple[FloatArray, FloatArray]:
     best = interchange(pairs, master.opened)
     master.duals, openness = ascend(pairs, pairs.shares(best), pairs.value(best), _ASCENT_STEPS)
     rounded = interchange(
-        pairs.only(openness[pairs.candidate] > _BARELY_OPEN), openness > ROUNDED_UP
+        pairs.only(openness[pairs.candidate] > _BARELY_OPEN), pairs.rounded(openness)
     )
     master.choose(min(best, rounded, key=pairs.value), _REVISIONS)
 
