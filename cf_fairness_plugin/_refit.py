@@ -18,9 +18,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from cf_fairness_adapters.errors import InputError, some
-from cf_fairness_adapters.fitting import dice_model, fitted_copy
-from cf_fairness_adapters.model import own_columns
-from cf_fairness_adapters.refitting import Weighting, weighted_copy
+from cf_fairness_adapters.model import dice_model, own_columns
+from cf_fairness_adapters.refitting import Weighting, fitted_copy, weighted_copy
 from cf_fairness_adapters.seeding import borrowed_global_state
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, sorted_order
 from cf_fairness_plugin._model.model import Model

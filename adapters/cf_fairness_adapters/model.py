@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from threading import RLock
 from typing import Any, Self
 
+import dice_ml
 import numpy as np
 import pandas as pd
 from dice_ml.model_interfaces.base_model import BaseModel
@@ -59,6 +60,18 @@ def check_model(model: Any) -> None:
             f"model is a {type(model).__name__}. "
             f"Wrap it in dice_ml.Model(model=..., backend='sklearn'). {USE_AS_MODEL}"
         )
+
+
+def dice_model(argument: str, model: Any) -> Any:
+    """A `dice_ml.Model` as it is, or one around anything that has `predict`."""
+    if isinstance(model, BaseModel):
+        return model
+    if not hasattr(model, "predict"):
+        raise InputError(
+            f"{argument} is a {type(model).__name__}. Give a fitted classifier or a "
+            "dice_ml.Model. cfp.as_model makes one from any function that scores rows."
+        )
+    return dice_ml.Model(model=model, backend="sklearn")
 
 
 class HostModel:

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import StratifiedShuffleSplit, check_cv
 from sklearn.utils import _safe_indexing
 
 from cf_fairness_adapters.estimators import is_a, unwrap
-from cf_fairness_adapters.fitting import seeded_copy, unfitted
 from cf_fairness_adapters.seeding import borrowed_global_state
 
 _CALIBRATION_SHARE = 0.25
@@ -65,6 +64,37 @@ class LeaveOut(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             for name in self.feature_names_in_
         }
         return pd.DataFrame(columns, index=rows.index)
+
+
+def fitted_copy(estimator: Any, rows: pd.DataFrame, labels: pd.Series, seed: int) -> Any:
+    """A copy that `seed` alone decides, fitted without a trace in the global random state."""
+    # Some parts, such as a shuffling splitter, have a seed that is no parameter.
+    with borrowed_global_state(seed):
+        copy = seeded_copy(estimator, seed)
+        copy.fit(rows, labels)
+        return copy
+
+
+def seeded_copy(estimator: Any, seed: int) -> Any:
+    """An unfitted copy that has `seed` wherever the estimator sets none."""
+    copy = unfitted(estimator)
+    for name, value in copy.get_params().items():
+        if name.split("__")[-1] == "random_state" and value is None:
+            copy.set_params(**{name: seed})
+    return copy
+
+
+def unfitted(part: Any) -> Any:
+    """`clone`, also where a constructor copies an argument, as CatBoost's does `cat_features`.
+
+    A deep copy will not do: once fitted again, a copied CatBoost model can hang in `predict`.
+    """
+    try:
+        return clone(part, safe=False)
+    except RuntimeError:
+        if isinstance(part, list | tuple):
+            return type(part)(map(unfitted, part))
+        return type(part)(**{name: unfitted(v) for name, v in part.get_params(deep=False).items()})
 
 
 def trainable(fitted: Any) -> Any:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from cf_fairness_adapters.data import check_data
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_adapters.fitting import dice_model
+from cf_fairness_adapters.model import dice_model
 from cf_fairness_plugin._alternatives import paired, report
 from cf_fairness_plugin._alternatives.findings import ModelTables, Tolerances, with_verdicts
 from cf_fairness_plugin._alternatives.paired import Decisions

@@ -14,7 +14,7 @@ from sklearn.model_selection import ParameterGrid
 
 from cf_fairness_adapters.data import check_data
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_adapters.fitting import dice_model
+from cf_fairness_adapters.model import dice_model
 from cf_fairness_plugin._alternatives import report
 from cf_fairness_plugin._alternatives.candidates import SearchTables, candidates_table
 from cf_fairness_plugin._alternatives.compare import (

@@ -9,7 +9,7 @@ from typing import Any
 import dice_ml
 import pandas as pd
 
-from cf_fairness_adapters.fitting import fitted_copy
+from cf_fairness_adapters.refitting import fitted_copy
 from cf_fairness_plugin._core.checks import as_names
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._table.tables import check_table
