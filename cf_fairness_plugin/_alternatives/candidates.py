@@ -147,7 +147,7 @@ def summary(search: SearchTables, result: ModelTables) -> list[str]:
         said.append(
             f"Like the champion, it approves {ours}."
             if ours == theirs
-            else f"It approves {ours}, which is as near to the champion's {theirs} as its scores allow."
+            else f"It approves {ours}, as near to the champion's {theirs} as its scores allow."
         )
     said.append(findings.cost_sentence(result, "chosen"))
     if not own["fairer_at_no_cost"]:
@@ -195,9 +195,9 @@ def _missed(search: SearchTables, widest: pd.Series) -> list[str]:
     margin, unit = (widest["high"] - widest["low"]) / 2, findings.unit(narrow)
     first = abs(widest["first_gap"])
     said = []
-    if margin > 0:
-        seen = first - abs(widest["gap"])
-        most = findings.width(narrow, np.clip(seen + margin, 0, first))
+    seen = first - abs(widest["gap"])
+    if margin > 0 and (open_gain := min(seen + margin, first)) > 0:
+        most = findings.width(narrow, open_gain)
         said.append(
             "The search could have missed a real gain. The holdout leaves open that this candidate "
             f"narrows {findings.gap_name(result, widest)} by up to {most}{unit}, of the champion's "

@@ -99,7 +99,7 @@ def candidates(
         chosen: (table["chosen"], {"marker": "o", "color": "black", "ms": 14, "mfc": "none"}),
     }
     points = {
-        label: ax.plot(x[rows], y[rows], **look | {"linestyle": "none"})[0]
+        label: ax.plot(x[rows], y[rows], **dict(look, linestyle="none"))[0]
         for label, (rows, look) in series.items()
         if rows.any()
     }

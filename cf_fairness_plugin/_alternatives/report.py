@@ -129,7 +129,11 @@ def _page(
         details=details or {},
         info=labelled_info(infos[0]),
         rules=tables.rules(infos[0]),
-        legend=[*findings.legend(shown), words.legend(infos[0]), *[_WITHHELD] * shown.withholds],
+        legend=[
+            *findings.legend(shown),
+            words.burden_legend(infos[0]),
+            *[_WITHHELD] * shown.withholds,
+        ],
         tables=findings.readable(shown),
         gaps=_gap_table(shown, gaps.iloc[strongest]),
         left_out=len(shown.gaps) - len(strongest),

@@ -42,8 +42,8 @@ Move = Literal["weights", "features", "settings"]
 MAX_SETTINGS = 200
 _LEAST_OF_A_CLASS = 30
 """With fewer, a fold has too few of a class to learn from or to measure an AUC on."""
-_STANDARD_ERRORS = 5
-"""Equal rows are taken for an overlap only if they are this far above what chance gives."""
+_BY_CHANCE = 1e-4
+"""Equal rows are taken for an overlap only if chance gives so many less often than this."""
 _DEPENDENCE = 1_000
 """Related columns are taken to make equal rows at most this many times as likely."""
 
@@ -287,11 +287,17 @@ def _check_classes(people: Population) -> None:
             "Train a model of the favourable outcomes against the rest, or compare models of your "
             "own with cfp.compare_models."
         )
+    if len(np.unique(people.accepted)) < 2:
+        raise InputError(
+            f"model {'approves' if people.accepted[0] else 'rejects'} everyone in train, so there "
+            "is no gap to narrow at its approval rate. Give it the cut-off that you use, with "
+            "cfp.as_model(model.predict_proba, cutoff=...)."
+        )
     counts = np.bincount(people.labels, minlength=2)
     if counts.min() < _LEAST_OF_A_CLASS:
         raise InputError(
-            f"train has {counted(int(counts.min()), 'row')} labelled {classes[counts.argmin()]!r}, and "
-            f"the search needs at least {_LEAST_OF_A_CLASS} of each class. Give more rows."
+            f"train has {counted(int(counts.min()), 'row')} labelled {classes[counts.argmin()]!r}, "
+            f"and the search needs at least {_LEAST_OF_A_CLASS} of each class. Give more rows."
         )
 
 
@@ -335,19 +341,20 @@ def _copies(train: pd.DataFrame, holdout: pd.DataFrame) -> BoolArray:
     Different people can have equal rows. So equal rows count only if they also share their index
     label, or if there are more of them than chance explains.
     """
+    from scipy.stats import nbinom
+
     ours, theirs = (pd.util.hash_pandas_object(one, index=False) for one in (train, holdout))
     known = set(ours.items())
     same: BoolArray = np.array([pair in known for pair in theirs.items()])
     # Where most shared labels hold other values, both tables just count from zero.
     if 2 * same.sum() > len(set(holdout.index).intersection(train.index)):
         return same
-    # A new row repeats one of train's about as often as train's own rows do. One more repeat is
-    # allowed for, unless the columns have so many values that none could happen.
-    size = len(train)
+    # Each pair of equal rows in train shows how often chance makes one. Half a pair more is allowed
+    # for, unless the columns have so many values that chance could make none.
+    size, equal = len(train), theirs.isin(ours).to_numpy()
     counts = (train[name].value_counts(dropna=False) for name in train)
     if_unrelated = size**2 * np.prod([(own * (own - 1) / size**2).sum() for own in counts])
-    chance = min(1, (ours.duplicated(keep=False).sum() + min(1, _DEPENDENCE * if_unrelated)) / size)
-    variance = chance * (1 - chance) * len(holdout) * (1 + 2 * len(holdout) / size)
-    equal: BoolArray = theirs.isin(ours).to_numpy()
-    expected = chance * len(holdout) + _STANDARD_ERRORS * np.sqrt(variance)
-    return equal if equal.sum() > expected else np.zeros_like(equal)
+    pairs = ours.duplicated(keep=False).sum() / 2 + np.clip(_DEPENDENCE * if_unrelated, 1e-9, 0.5)
+    by_chance = nbinom.sf(equal.sum() - 1, pairs, size / (size + 2 * len(holdout)))
+    copies: BoolArray = equal & (by_chance < _BY_CHANCE)
+    return copies

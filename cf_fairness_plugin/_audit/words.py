@@ -182,6 +182,13 @@ def spans(table: pd.DataFrame, prefix: str, show: Any = number) -> list[str]:
 
 def legend(info: AuditInfo) -> str:
     """What the tables' words mean."""
+    approved = f"Approved means {info.favorable_outcome}. " if info.has_many_classes else ""
+    ratio = "The impact ratio is a group's approval rate over that of the reference."
+    return f"{approved}{ratio} {burden_legend(info)}"
+
+
+def burden_legend(info: AuditInfo) -> str:
+    """What the words for burden mean."""
     scale, cap = "with each feature scaled by its range", ""
     if info.cost == "percentile":
         scale = "in percentiles of the training data: 0.1 is a move past a tenth of its people"
@@ -190,9 +197,7 @@ def legend(info: AuditInfo) -> str:
     if info.measure == AWB.name:
         name, whom = "Accuracy Weighted Burden (AWB)", "qualified people"
         qualified = "Qualified people are those whose true outcome is the favourable one. "
-    approved = f"Approved means {info.favorable_outcome}. " if info.has_many_classes else ""
     return (
-        f"{approved}The impact ratio is a group's approval rate over that of the reference. "
         f"{qualified}Burden is the size of the change that gets a person approved, {scale}. {name} "
         f"is a group's total burden divided by its number of {whom}, so it rises with both how "
         f"many must change and how far.{cap}"

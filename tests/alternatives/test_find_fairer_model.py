@@ -298,6 +298,7 @@ def test_the_plot_and_the_report_show_every_candidate_and_keep_names_as_text(sea
         ({"model": logistic().fit(X, Y + (X.debt > 20) * Y)}, "model has 3 classes"),
         ({"holdout": HOLDOUT.assign(y=HOLDOUT.y[1:])}, "holdout has 1 row with no label"),
         ({"train": TRAIN.drop(columns="g")}, "train has no column 'g'"),
+        ({"model": cfp.as_model(CHAMPION.predict_proba, 1e-9)}, "approves everyone in train"),
         ({"train": TRAIN[:40]}, "at least 30 of each class"),
         ({"min_group_size": 1_000}, "train has no two groups"),
         ({"narrow": "accuracy"}, "narrow='accuracy' is not known"),
