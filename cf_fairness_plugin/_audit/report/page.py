@@ -83,7 +83,7 @@ def report(shown: Shown, contents: Contents) -> str:
         knockouts=tables.knockouts(shown),
         people=summary.people(record) if shown.totals else None,
         served=len(record.after) if shown.totals else None,
-        groups=tables.groups(shown, record.least_by_group),
+        groups=tables.groups(shown),
         intervals=tables.intervals(shown) if has_people else None,
         changes=tables.changes(record),
         obstacles=tables.obstacles(record) if shown.totals else None,
@@ -96,7 +96,7 @@ def report(shown: Shown, contents: Contents) -> str:
         individuals=tables.individuals(record) if contents.individuals and has_people else None,
         rules=tables.rules(info),
         pictures={
-            "burden": _burden_pictures(record.least_by_group, record),
+            "burden": _burden_pictures(record),
             "curves": _curve_pictures(shown),
             "sensitivity": _sensitivity_pictures(contents.sensitivity),
             "sweep": _sweep_pictures(contents.sweep, shown),
@@ -110,34 +110,35 @@ def _selection(shown: Shown) -> dict[str, Any]:
     overview = selection_words.overview(record, with_burden=shown.mean_burden)
     return {
         "sentences": [*(overview if shown.totals else []), *selection_words.of_groups(record)],
-        "groups": tables.groups(shown, record.by_group, added=True),
-        "pictures": _burden_pictures(record.by_group, record),
+        "groups": tables.selected(shown),
     }
 
 
 def _subgroups(shown: Shown) -> dict[str, Any]:
     record, count = shown.record, len(shown.subgroups)
     typical = profiles(record, shown.subgroups.index)
-    drawn: list[tuple[Callable[..., Any], int]] = []
+    by_group, by_feature = [], []
     if len(record.action_effects):
-        drawn.append((partial(subgroup_plots.draw_action_effects, shown), max(2 * count, 5)))
+        draw = partial(subgroup_plots.draw_action_effects, shown)
+        by_group.append(svg(draw, rows_height(max(2 * count, 5))))
     elif shown.subgroups["mean_burden"].notna().any():
-        drawn.append((partial(subgroup_plots.draw_burdens, shown), max(count, 4)))
+        by_group.append(svg(partial(subgroup_plots.draw_burdens, shown), rows_height(max(count, 4))))
     if shown.totals:
         across = typical.loc[shown.subgroups.index[:_PROFILES_ACROSS]]
         draw = partial(subgroup_plots.draw_profiles, shown, across, _MOST_FEATURES)
-        drawn.append((draw, min(record.before.shape[1], _MOST_FEATURES) + 1))
+        by_feature.append(svg(draw, rows_height(min(record.before.shape[1], _MOST_FEATURES))))
     return {
         "table": tables.subgroups(record.info, subgroup_words.summary(shown, typical)),
         "most": MOST_SUBGROUPS,
         "others": record.people["subgroup"].nunique() - count if shown.totals else None,
         "effects": tables.action_effects(record),
-        "pictures": [svg(draw, rows_height(rows)) for draw, rows in drawn],
+        "pictures": by_group,
+        "profiles": by_feature,
     }
 
 
-def _burden_pictures(by_group: pd.DataFrame, record: Record) -> list[str]:
-    table = by_group[by_group[record.info.measure].notna()]
+def _burden_pictures(record: Record) -> list[str]:
+    table = record.least_by_group.dropna(subset=record.info.measure)
     if not (table["n_affected"] > 0).any():
         return []
     parts = np.array_split(np.arange(len(table)), -(-len(table) // _ROWS_A_PICTURE))

@@ -89,10 +89,18 @@ def _result(rows: pd.DataFrame) -> str:
     return "no gap seen" if _tested(rows).any() else "could not be tested"
 
 
-def groups(shown: Shown, by_group: pd.DataFrame, *, added: bool = False) -> pd.DataFrame:
-    """Each group's counts and burdens. The first page has its approvals."""
-    table = words.group_table(shown.record.info, by_group, added)
+def groups(shown: Shown) -> pd.DataFrame:
+    """Each group's counts and least burdens. The first page has its approvals."""
+    table = words.group_table(shown.record.info, shown.record.least_by_group)
     return _marked(table.drop(columns=["approved", "impact ratio"], errors="ignore"), shown)
+
+
+def selected(shown: Shown) -> pd.DataFrame:
+    """Each group's burdens in a selection."""
+    info = shown.record.info
+    table = words.group_table(info, shown.record.by_group, added=True)
+    burdens = ["mean burden", "of it added", words.measure_name(info.measure)]
+    return _marked(table[["group", *burdens]], shown)
 
 
 def intervals(shown: Shown) -> pd.DataFrame:
@@ -111,7 +119,7 @@ def intervals(shown: Shown) -> pd.DataFrame:
         name: words.spans(by_group, f"{measure}_", _rough),
     }
     if (proven["low"] < (1 - PROVEN_WITHIN) * proven["high"]).any():
-        columns[f"{name} under any search"] = words.spans(proven, "")
+        columns[f"{name} under any search"] = words.spans(proven.round(4), "")
     known = {name: cells for name, cells in columns.items() if set(cells) != {"-"}}
     return _marked(pd.DataFrame({"group": words.group_names(by_group), **known}), shown)
 
@@ -243,10 +251,8 @@ def action_effects(record: Record) -> pd.DataFrame:
     table = record.action_effects.query("n_affected > 0").reset_index()
     if table.empty:
         return pd.DataFrame()
-    first, rejected = (
-        table[table["subgroup"] == table["subgroup"].iloc[0]],
-        words.rejected(record.info),
-    )
+    first = table[table["subgroup"] == table["subgroup"].iloc[0]]
+    rejected = "wrongly " * (record.info.measure == AWB.name) + words.rejected(record.info)
     columns = {
         "group": list(map(words.group_name, first["feature"], first["group"])),
         rejected: first["n_affected"].to_numpy(),

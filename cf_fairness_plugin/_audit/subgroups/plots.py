@@ -140,7 +140,7 @@ def draw_profiles(shown: Shown, profiles: pd.DataFrame, features: int, *, ax: Ax
         ax.pcolormesh(shades, shading="flat", linewidth=2, **look)
     for column, row, cell in zip(x, y, table.itertuples(), strict=True):
         text = _typical(cell, values, room)
-        ax.text(column + 0.5, row + 0.5, text, ha="center", va="center", size=8, parse_math=False)
+        ax.text(column + 0.5, row + 0.5, text, ha="center", va="center", size=9, parse_math=False)
     ax.set_yticks(np.arange(len(names)) + 0.5, map(style.printable, names), parse_math=False)
     ax.set_xticks(np.arange(len(sizes)) + 0.5, [f"{at}{_of_size(n)}" for at, n in sizes.items()])
     ax.set(xlim=(0, max(len(sizes), 1)), ylim=(max(len(names), 1), 0))
@@ -156,7 +156,8 @@ def _typical(cell: Any, values: Values, room: int) -> str:
     if pd.isna(cell.typical):
         return "-"
     if np.isnan(cell.share):
-        side = "higher" if cell.contrast > 0 else "lower" if cell.contrast < 0 else "typical"
+        contrast = round(cell.contrast, 1)
+        side = "higher" if contrast > 0 else "lower" if contrast < 0 else "much the same"
         return values.number(cell.feature, cell.typical) or side
     if values.is_rare(cell.feature, cell.typical):
         return "withheld"

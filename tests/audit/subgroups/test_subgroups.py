@@ -181,10 +181,10 @@ def test_match_gives_an_audits_own_people_their_actions(two_ways):
     pd.testing.assert_frame_equal(result.match(table)[columns], result.people[columns])
 
 
-def test_the_report_leads_with_actions_and_a_loaded_audit_gives_the_same(two_ways, tmp_path):
+def test_the_report_shows_actions_and_a_loaded_audit_gives_the_same(two_ways, tmp_path):
     _, result = two_ways
     page = result.to_html()
-    assert page.index("<h2", page.index("</section>")) == page.index("<h2>Shared actions")
+    assert page.index("<h2>This selection") < page.index("<h2>Shared actions")
     assert "Lower debt to 3,000. Taken by 42 people (38 with SEX = 2, " in page
     # The burden of four people is not given, and nor is that of the rest, from which it follows.
     assert "<td>4 (10%)</td>" in page
