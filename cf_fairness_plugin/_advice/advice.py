@@ -33,7 +33,15 @@ class Wording:
     flags: Collection[str] = ()
     """The features whose values are 0 and 1, which read as no and yes."""
     labels: Mapping[Any, str] = field(default_factory=dict)
-    """The user's words for a feature."""
+    """The user's words for a column."""
+    one_hot: Collection[Any] = ()
+    """The features whose values are the names of columns."""
+
+    def value(self, feature: Any, value: Any) -> Any:
+        """A feature's value as a reader should see it."""
+        if feature in self.one_hot:
+            return self.labels.get(str(value), value)
+        return yes_or_no(value) if str(feature) in self.flags else value
 
     @classmethod
     def of(cls, problem: Problem) -> Wording:
@@ -136,12 +144,14 @@ def yes_or_no(value: Any) -> Any:
 
 
 def _worded(change: Mapping[Any, Any], wording: Wording) -> dict[str, Any]:
-    """A change under its feature's label, with the feature's `codes` if it is a number."""
+    """A change in the user's words, with the feature's special `codes` if it reads as a number."""
     name = change["feature"]
-    worded = {**change, "feature": wording.labels.get(str(name), name)}
-    if str(name) in wording.flags:
-        return worded | {side: yes_or_no(change[side]) for side in ("from", "to")} | {"codes": None}
-    return worded | {"codes": wording.numeric.get(name)}
+    return {
+        **change,
+        "feature": wording.labels.get(str(name), name),
+        **{side: wording.value(name, change[side]) for side in ("from", "to")},
+        "codes": None if str(name) in wording.flags else wording.numeric.get(name),
+    }
 
 
 def _instruction(change: Mapping[str, Any]) -> str:

@@ -101,10 +101,10 @@ def advice_for(
     """
     table, wording = _read(result, data, rules)
     examples = result.cf_examples_list
-    columns = (
-        [*examples[0].test_instance_df, examples[0].data_interface.outcome_name] if examples else []
-    )
-    wording = replace(wording, labels=checked_labels(labels, [*columns, *table["feature"]]))
+    columns = {name for one in examples[:1] for name in one.test_instance_df}
+    columns |= {one.data_interface.outcome_name for one in examples[:1]}
+    one_hot = set(table["feature"]) - columns
+    wording = replace(wording, labels=checked_labels(labels, columns | one_hot), one_hot=one_hot)
     edges = _firsts(examples)
     lines = []
     for query in advice.rows_of(person, query_index(result), "the result's queries"):

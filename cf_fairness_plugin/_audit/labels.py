@@ -5,14 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._advice.advice import yes_or_no
+from cf_fairness_plugin._advice.advice import Wording, yes_or_no
 from cf_fairness_plugin._advice.common_changes import LOWER, RAISE
-from cf_fairness_plugin._audit.record import AuditInfo, Record
+from cf_fairness_plugin._audit.record import AuditInfo, Record, numeric_features
 from cf_fairness_plugin._core.groups import key_index
 
 # The tables whose index has a level `feature`, and those that have a column for each feature.
@@ -30,7 +32,7 @@ def labelled(record: Record) -> Record:
 
     A sensitive group keeps its value, since a sex of 1 does not mean yes.
     """
-    record = _with_yes_and_no(record)
+    record = _with_values_in_words(record)
     labels = record.info.labels
     if not labels:
         return record
@@ -40,7 +42,8 @@ def labelled(record: Record) -> Record:
     tables = {
         **{name: relabelled(getattr(record, name), names) for name in _BY_FEATURE},
         **{name: getattr(record, name).rename(columns=names) for name in _OF_FEATURES},
-        "special_values": record.special_values.replace({"feature": names}),
+        "special_values": _renamed(record.special_values, names),
+        "reasons": _renamed(record.reasons, names),
         "people": record.people.assign(obstacles=obstacles.map(in_words)),
     }
     return replace(record, info=labelled_info(record.info), **tables)
@@ -67,8 +70,15 @@ def labelled_info(info: AuditInfo) -> AuditInfo:
         reference={label(name): group for name, group in info.reference.items()},
         group_probabilities={label(name): own for name, own in info.group_probabilities.items()},
         knockouts={name: in_expression(text, labels) for name, text in info.knockouts.items()},
+        listed_rules=info.listed_rules and [_rule(*rule, labels) for rule in info.listed_rules],
         labels={},
     )
+
+
+def wording_of(record: Record) -> Wording:
+    """What a sentence of advice needs to know about an audit's features."""
+    one_hot = {name for name in record.before if name not in record.queries}
+    return Wording(numeric_features(record), record.info.flags, record.info.labels, one_hot)
 
 
 def feature_labels(record: Record) -> dict[Any, str]:
@@ -91,9 +101,21 @@ def relabelled(table: pd.DataFrame, names: Mapping[Any, str]) -> pd.DataFrame:
     return table.set_axis(table.index.set_levels(renamed, level="feature"))
 
 
+def _renamed(table: pd.DataFrame, names: Mapping[Any, str]) -> pd.DataFrame:
+    """A table with these names in its column `feature`."""
+    return table.assign(feature=table["feature"].map(lambda name: names.get(name, name)))
+
+
 def in_expression(text: str, labels: Mapping[str, str]) -> str:
     """An expression with each column's label in place of its name."""
     return _TOKEN.sub(lambda token: labels.get(token[1] or token[2], token[0]), text)
+
+
+def _rule(feature: str | None, kind: str, value: Any, labels: Mapping[str, str]) -> list[Any]:
+    if kind in ("require", "derived"):
+        value = in_expression(value, labels)
+    parts = [] if feature is None else feature.split(", ") if kind == "one_hot" else [feature]
+    return [", ".join(labels.get(name, name) for name in parts) or None, kind, value]
 
 
 def _obstacles(text: str, labels: Mapping[str, str]) -> str:
@@ -110,30 +132,34 @@ def _obstacles(text: str, labels: Mapping[str, str]) -> str:
     return "; ".join(said)
 
 
-def _with_yes_and_no(record: Record) -> Record:
-    flags = [name for name in record.before if str(name) in record.info.flags]
-    if not flags:
+def _with_values_in_words(record: Record) -> Record:
+    """A 0/1 feature becomes a category of no and yes, and one-hot columns go by their labels."""
+    wording = wording_of(record)
+    names = [name for name in record.before if str(name) in wording.flags]
+    names += wording.one_hot if wording.labels else []
+    if not names:
         return record
 
-    def in_words(frame: pd.DataFrame) -> pd.DataFrame:
-        frame = frame.copy()
-        for name in flags:
-            frame[name] = frame[name].map(lambda v: str(yes_or_no(v)), "ignore").astype(object)
-        return frame
+    def word(name: Any, value: Any) -> Any:
+        return str(wording.value(name, value)) if name in names and pd.notna(value) else value
 
-    def change(kind: str) -> str:
-        target = {RAISE: 1, LOWER: 0}.get(kind, kind.removeprefix("to "))
-        return f"to {yes_or_no(target)}" if yes_or_no(target) != target else kind
+    def frame(values: pd.DataFrame) -> pd.DataFrame:
+        values = values.copy()
+        for name in names:
+            values[name] = values[name].map(partial(word, name)).astype(object)
+        return values
+
+    def change(name: Any, kind: str) -> str:
+        target = {RAISE: "1", LOWER: "0"}.get(kind, kind.removeprefix("to "))
+        return kind if word(name, target) == target else f"to {word(name, target)}"
 
     changes, actions = record.common_changes, record.actions
-    keys = [(name, change(kind) if name in flags else kind) for name, kind in changes.index]
-    is_flag = actions.index.isin(flags, level="feature")
+    keys = [(name, change(name, kind)) for name, kind in changes.index]
+    targets = [word(name, value) for (_, name), value in actions["value"].items()]
     return replace(
         record,
-        before=in_words(record.before),
-        after=in_words(record.after),
-        common_changes=changes.set_axis(key_index(keys, changes.index.names)),
-        actions=actions.assign(
-            value=actions["value"].mask(is_flag, actions["value"].map(yes_or_no))
-        ),
+        before=frame(record.before),
+        after=frame(record.after),
+        common_changes=changes.set_axis(key_index(keys, list(changes.index.names))),
+        actions=actions.assign(value=np.array(targets, dtype=object)),
     )

@@ -12,7 +12,7 @@ from dice_ml.counterfactual_explanations import CounterfactualExplanations
 from cf_fairness_adapters.results import explanations
 from cf_fairness_plugin._advice import advice
 from cf_fairness_plugin._advice.changes import carrying
-from cf_fairness_plugin._audit.labels import labelled, labelled_info
+from cf_fairness_plugin._audit.labels import labelled, labelled_info, wording_of
 from cf_fairness_plugin._audit.record import AuditInfo, Record, numeric_features
 from cf_fairness_plugin._audit.subgroups import tables as subgroups
 from cf_fairness_plugin._audit.subgroups import words as subgroup_words
@@ -150,7 +150,7 @@ class AuditTables:
         queries, served = self._record.queries, self._record.people.iloc[owner]
         flags = served["holds"], served["proven_minimal"]
         result = explanations(info.outcome, queries, found, owner, status, desired, *flags)
-        return carrying(result, self.advice, _wording(self._record))
+        return carrying(result, self.advice, wording_of(self._record))
 
     @property
     def subgroups(self) -> pd.DataFrame:
@@ -239,14 +239,10 @@ def _advice(record: Record) -> pd.DataFrame:
     )
 
 
-def _wording(record: Record) -> advice.Wording:
-    return advice.Wording(numeric_features(record), record.info.flags, record.info.labels)
-
-
 def _advice_in_words(record: Record, person: Any) -> str:
     """The advice for the person with this index label, in words. Each of their rows has a line."""
     people, table = record.people, _advice(record)
-    goal, wording = labelled_info(record.info).favorable_outcome, _wording(record)
+    goal, wording = labelled_info(record.info).favorable_outcome, wording_of(record)
     counterfactual = np.cumsum((people["status"] == "found").to_numpy()) - 1
     lines = []
     for at in advice.rows_of(person, people.index, "the affected people"):

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._audit.disclosure import Sets, release
-from cf_fairness_plugin._audit.record import Record, beyond_the_cap, groups_of
+from cf_fairness_plugin._audit.record import Record, affected_groups, beyond_the_cap, groups_of
 from cf_fairness_plugin._audit.shap_tables import ShapTables
 from cf_fairness_plugin._audit.subgroups.tables import sizes_and_burdens
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio
@@ -65,6 +65,25 @@ class Shown:
     def sweep(self, table: pd.DataFrame) -> pd.DataFrame:
         """A table from `Audit.sweep`, with NaN for what is withheld."""
         return _of_groups(table, self.groups)
+
+    def main_reasons(self) -> pd.DataFrame:
+        """The share of each group's affected people who have each reason as their first.
+
+        It has a row for each group that may be shown, and a column for each reason that is the
+        first of enough people. A reason goes by its feature, since its words hold a person's value.
+        """
+        first = self.record.reasons[self.record.reasons["rank"] == 1]
+        names = first["feature"].where(first["effect"].notna(), first["reason"]).astype(str)
+        groups, shares = affected_groups(self.record), {}
+        has = {
+            name: np.isin(np.arange(len(self.record.rows)), people)
+            for name, people in first["person"].groupby(names)
+        }
+        sizes = _sets(self.record).with_columns(list(has.values())).effective_sizes
+        for (name, rows), size in zip(has.items(), sizes[len(self.groups) + 1 :], strict=True):
+            if size >= self.smallest:
+                shares[name] = groups.mean(rows[: len(self.record.people)].astype(np.float64))
+        return pd.DataFrame(shares, self.groups.index)[self.groups["reasons"]].dropna()
 
     def shap(self, tables: ShapTables) -> ShapTables:
         """Only the columns that rest on enough people, in an order that they alone decide."""

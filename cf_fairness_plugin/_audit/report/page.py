@@ -81,6 +81,7 @@ def report(shown: Shown, contents: Contents) -> str:
         against_references=tables.against_references(shown),
         accuracy=words.accuracy(info) if shown.totals else "Its accuracy is withheld.",
         knockouts=tables.knockouts(shown),
+        reasons=tables.reasons(shown),
         people=summary.people(record) if shown.totals else None,
         served=len(record.after) if shown.totals else None,
         groups=tables.groups(shown),

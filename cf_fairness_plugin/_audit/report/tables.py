@@ -14,6 +14,7 @@ from cf_fairness_plugin._audit.shap_tables import ShapTables
 from cf_fairness_plugin._audit.verdict.findings import comparisons, strongest_first
 from cf_fairness_plugin._audit.withheld import Shown
 from cf_fairness_plugin._core.words import counted, listed, number, percent, whole
+from cf_fairness_plugin._rules.words import Rule, as_text, by_feature
 from cf_fairness_plugin._search.recourse import PROVEN_WITHIN
 from cf_fairness_plugin._stats.disparities import UNADJUSTED, without_controls
 from cf_fairness_plugin._stats.measures import APPROVAL, AWB, FNR, MEASURES, NO_RECOURSE
@@ -25,8 +26,8 @@ WITHHELD = "*"
 _MOST_PAIRS = 12
 # A list of changes or obstacles, of groups under an action, and of features is cut to these.
 _MOST_ROWS, _MOST_GROUPS, _MOST_FEATURES = 12, 20, 25
-# This many knock-out rules, and this many of SHAP's gaps, fit side by side.
-_RULES_ACROSS, _GAPS_ACROSS = 3, 4
+# This many knock-out rules, reasons and gaps of SHAP's fit side by side.
+_RULES_ACROSS, _REASONS_ACROSS, _GAPS_ACROSS = 3, 6, 4
 
 _rough = partial(number, digits=2)
 
@@ -143,6 +144,19 @@ def knockouts(shown: Shown) -> list[pd.DataFrame]:
         headings, cells = zip(*columns, strict=True)
         parts.append(_marked(pd.DataFrame(zip(*cells, strict=True), columns=headings), shown))
     return parts
+
+
+def reasons(shown: Shown) -> pd.DataFrame:
+    """A row for each group, and a column for each of the reasons that are commonest in any."""
+    shares = shown.main_reasons()
+    if shares.empty:
+        return pd.DataFrame()
+    # Each group's commonest reason comes before any group's second.
+    ranks = shares.rank(axis=1, method="first", ascending=False)
+    order = np.lexsort((-shares.max(), ranks.min()))[:_REASONS_ACROSS]
+    cells = shares.iloc[:, order].map(percent).reset_index(drop=True)
+    names = words.group_names(shown.record.least_by_group.loc[shares.index])
+    return pd.concat([pd.Series(names, name="group"), cells], axis=1)
 
 
 def pairs(record: Record) -> dict[str, Any]:
@@ -289,13 +303,21 @@ def shap(tables: ShapTables, info: AuditInfo) -> pd.DataFrame:
 
 
 def rules(info: AuditInfo) -> str:
-    """The rules in words, with the features that never change on one line."""
-    lines, ending = info.rules.splitlines(), ": never changes"
-    fixed = [line.removesuffix(ending) for line in lines if line.endswith(ending)]
-    if len(fixed) < 2:
+    """The rules in words. Features that never change share a line, as do those with few values."""
+    if info.listed_rules is None:
         return info.rules
-    others = (line for line in lines if not line.endswith(ending))
-    return "\n".join([f"{listed(fixed)}: never change", *others])
+    rules = [Rule(*saved) for saved in info.listed_rules]
+    fixed = [rule.feature for rule in rules if rule.kind == "immutable"]
+    rules = [rule for rule in rules if rule.feature not in fixed]
+    discrete = [rule.feature for rule in rules if rule.kind == "discrete"]
+    rules = [rule for rule in rules if rule.kind != "discrete"]
+    lines = [f"{listed(fixed)}: never change{'s' * (len(fixed) == 1)}"] if fixed else []
+    if discrete:
+        lines.append(f"{listed(discrete)}: only the few values seen in the training data")
+    if not lines:
+        return as_text(rules)
+    lines += [f"{feature}: {text}" for feature, text in by_feature(rules).items()]
+    return "\n".join([*lines, *(rule.words for rule in rules if rule.feature is None)])
 
 
 def individuals(record: Record) -> pd.DataFrame:

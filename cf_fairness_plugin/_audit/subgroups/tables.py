@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from cf_fairness_plugin._audit.record import Record, affected_groups
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, ratio
 from cf_fairness_plugin._core.groups import key_index
 from cf_fairness_plugin._table.sensitive import MISSING_GROUP
 
@@ -36,9 +36,10 @@ def of_members(values: pd.Series, members: pd.DataFrame) -> pd.Series:
 
 def weighted_mean(values: pd.Series, members: pd.DataFrame) -> pd.Series:
     """Each subgroup's mean of a column that has a value for each of `people`."""
-    weight, subgroup = members["weight"], members["subgroup"]
-    total = (of_members(values, members) * weight).groupby(subgroup).sum()
-    return total / weight.groupby(subgroup).sum()
+    subgroups, place = np.unique(members["subgroup"].to_numpy(), return_inverse=True)
+    weight, own = members["weight"].to_numpy(), values.to_numpy(np.float64)[members.index]
+    means = ratio(np.bincount(place, weight * own), np.bincount(place, weight))
+    return pd.Series(means, pd.Index(subgroups, name="subgroup"))
 
 
 def sizes_and_burdens(record: Record) -> pd.DataFrame:
