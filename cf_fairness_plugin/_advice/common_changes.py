@@ -78,7 +78,7 @@ def _middle_half(sizes: FloatArray, weight: FloatArray) -> list[float]:
 def _effective(weight: FloatArray, person: IntArray) -> float:
     """The effective number of people behind some rows, by Kish's formula."""
     each = np.bincount(person, weight)
-    return round(each.sum() ** 2 / (each @ each or 1), 6)
+    return round(float(each.sum() ** 2 / (each @ each or 1)), 6)
 
 
 def feature_shares(changes: pd.DataFrame) -> pd.Series:

@@ -70,7 +70,7 @@ def labelled_info(info: AuditInfo) -> AuditInfo:
         reference={label(name): group for name, group in info.reference.items()},
         group_probabilities={label(name): own for name, own in info.group_probabilities.items()},
         knockouts={name: in_expression(text, labels) for name, text in info.knockouts.items()},
-        listed_rules=info.listed_rules and [_rule(*rule, labels) for rule in info.listed_rules],
+        listed_rules=info.listed_rules and [_rule(rule, labels) for rule in info.listed_rules],
         labels={},
     )
 
@@ -111,7 +111,8 @@ def in_expression(text: str, labels: Mapping[str, str]) -> str:
     return _TOKEN.sub(lambda token: labels.get(token[1] or token[2], token[0]), text)
 
 
-def _rule(feature: str | None, kind: str, value: Any, labels: Mapping[str, str]) -> list[Any]:
+def _rule(rule: list[Any], labels: Mapping[str, str]) -> list[Any]:
+    feature, kind, value = rule
     if kind in ("require", "derived"):
         value = in_expression(value, labels)
     parts = [] if feature is None else feature.split(", ") if kind == "one_hot" else [feature]

@@ -168,7 +168,7 @@ def sensitivity(result: Sensitivity, *, ax: Axes | None = None) -> Axes:
     shown = [(*pair, *one) for pair, own in series.items() for one in sorted(own)][:MOST_SERIES]
     lines, labels = [], []
     for number, (feature, one, other, at, measure) in enumerate(shown):
-        x, look = np.where(drawable[:, at], ratio[:, at], np.nan), style.line(number)
+        x, look = np.where(drawable[:, int(at)], ratio[:, at], np.nan), style.line(number)
         if not worse[feature, one, other]:
             x, one, other = 1 / x, other, one
         y = np.arange(len(names)) + 0.7 * ((number + 0.5) / len(shown) - 0.5)
@@ -192,7 +192,8 @@ def drawable_ratios(result: Sensitivity) -> BoolArray:
     """Which rows of the result's table are ratios of burdens that rest on enough people."""
     ratio, measures = result.table["ratio"].to_numpy(), result.table.index.get_level_values(-1)
     is_burden = np.array([not MEASURES[name].is_rate for name in measures], dtype=bool)
-    return is_burden & np.isfinite(ratio) & (ratio > 0) & ~result.withheld
+    drawable: BoolArray = is_burden & np.isfinite(ratio) & (ratio > 0) & ~result.withheld
+    return drawable
 
 
 def check_sweep(sweep: Any) -> None:

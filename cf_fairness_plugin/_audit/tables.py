@@ -13,7 +13,7 @@ from cf_fairness_adapters.results import explanations
 from cf_fairness_plugin._advice import advice
 from cf_fairness_plugin._advice.changes import carrying
 from cf_fairness_plugin._audit.labels import labelled, labelled_info, wording_of
-from cf_fairness_plugin._audit.record import AuditInfo, Record, numeric_features
+from cf_fairness_plugin._audit.record import AuditInfo, Record
 from cf_fairness_plugin._audit.subgroups import tables as subgroups
 from cf_fairness_plugin._audit.subgroups import words as subgroup_words
 from cf_fairness_plugin._audit.verdict import summary

@@ -102,6 +102,11 @@ class Shown:
         rows_each = np.sort(np.bincount(self.record.rows["person"]))[::-1][: self.smallest - 1]
         fewest_rows = self.smallest + (rows_each - 1).clip(0).sum()
         counts = tables.counts[tables.counts["n"] >= fewest_rows].drop(of_few, errors="ignore")
+        notes = tables.notes
+        if not self.totals:
+            # All but the gaps are about the affected of all groups, whom some notes also count.
+            counts = counts[counts.index.isin(tables.score_gaps.index)]
+            notes = tuple(note for note in notes if not any(map(str.isdigit, note)))
         if not (left_out := len(tables.counts) - len(counts)):
             return tables
         table, is_gap = (
@@ -111,14 +116,15 @@ class Shown:
         leading = counts.index[is_gap & ~counts["small"]]
         weight = table[leading if len(leading) else counts.index[:1]].abs().max(axis=1)
         kept = tables.score_gaps.index.isin(counts.index)
-        note = f"Not shown: {counted(left_out, 'column')} of fewer than {self.smallest} people."
+        cause = f"of fewer than {self.smallest} people{'' if self.totals else ', or of all groups'}"
+        note = f"Not shown: {counted(left_out, 'column')} {cause}."
         return replace(
             tables,
             table=table.loc[weight.sort_values(ascending=False, kind="stable").index],
             score_gaps=tables.score_gaps[kept],
             pairs=tuple(pair for pair, keep in zip(tables.pairs, kept, strict=True) if keep),
             counts=counts,
-            notes=(*tables.notes, note),
+            notes=(*notes, note),
         )
 
 
@@ -129,8 +135,8 @@ def withhold(record: Record, smallest: int, largest: int | None = None) -> Shown
     """
     subgroups = sizes_and_burdens(record)
     if smallest == 1:
-        levels = ["people", "eligible", "served", "curve", "reasons"]
-        groups = pd.DataFrame(True, record.by_group.index, levels)
+        columns = ["people", "eligible", "served", "curve", "reasons"]
+        groups = pd.DataFrame(True, record.by_group.index, columns)
         eligible = _sets(record).among(record.rows["eligible"].to_numpy())
         groups["name"] = ~eligible.too_small(FEWEST)[:-1]
         return Shown(record, 1, groups, subgroups[:largest], totals=True, mean_burden=True)
@@ -143,7 +149,8 @@ def withhold(record: Record, smallest: int, largest: int | None = None) -> Shown
     changes = record.common_changes[record.common_changes["n_effective"] >= smallest]
     info = record.info
     if not totals:
-        info = replace(info, accuracy=None)
+        # The search may say for how many people it gave way, and a solver's gap rests on everyone.
+        info = replace(info, accuracy=None, search_reason="", solver_gap=np.nan)
     if not groups["served"][groups.index.get_level_values("feature").isin(record.groups)].all():
         info = replace(info, gap_before=np.nan, gap_after=np.nan)
     level = record.info.measure
@@ -268,7 +275,7 @@ class _Levels:
             sides = self._sets.member[:, [position[feature, label] for label in labels]].toarray().T
             totals = [np.bincount(stratum, side * self._sets.weight * rows) for side in sides]
             for side, others in zip(sides, totals[::-1], strict=True):
-                columns.append(side * np.nan_to_num(ratio(others, sum(totals)))[stratum])
+                columns.append(side * np.nan_to_num(ratio(others, totals[0] + totals[1]))[stratum])
         return pairs, columns
 
 

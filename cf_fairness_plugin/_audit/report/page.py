@@ -5,7 +5,7 @@ Everything on it comes from what `withhold` leaves, and is in the user's own wor
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ import pandas as pd
 from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_plugin._audit import plots, words
 from cf_fairness_plugin._audit.labels import relabelled
-from cf_fairness_plugin._audit.record import Origin, Record, origin_of
+from cf_fairness_plugin._audit.record import AuditInfo, Origin, Record, origin_of
 from cf_fairness_plugin._audit.report import tables
 from cf_fairness_plugin._audit.report.rendering import render, svg
 from cf_fairness_plugin._audit.shap_tables import ShapTables, draw_score_gaps, labelled_tables
@@ -64,13 +64,14 @@ def report(shown: Shown, contents: Contents) -> str:
     """The whole page."""
     record, info = shown.record, shown.record.info
     shap = None if contents.shap is None else shown.shap(labelled_tables(contents.shap))
-    has_people = len(record.people) > 0
+    has_people = (record.least_by_group["n_affected"] > 0).any()
     return render(
         "report.html",
         title=contents.title,
         details=contents.details or {},
         info=info,
         shown=shown,
+        model=_model_name(info),
         units=words.units(info)[1],
         rejected=words.rejected(info),
         level=words.measure_name(info.measure),
@@ -106,6 +107,12 @@ def report(shown: Shown, contents: Contents) -> str:
     )
 
 
+def _model_name(info: AuditInfo) -> str | None:
+    """The model's name, without the parts that only Python gives to a local function."""
+    name = info.model and info.model.rpartition("<locals>.")[2]
+    return "a function without a name" if name == "<lambda>" else name
+
+
 def _selection(shown: Shown) -> dict[str, Any]:
     record = shown.record
     overview = selection_words.overview(record, with_burden=shown.mean_burden)
@@ -123,7 +130,9 @@ def _subgroups(shown: Shown) -> dict[str, Any]:
         draw = partial(subgroup_plots.draw_action_effects, shown)
         by_group.append(svg(draw, rows_height(max(2 * count, 5))))
     elif shown.subgroups["mean_burden"].notna().any():
-        by_group.append(svg(partial(subgroup_plots.draw_burdens, shown), rows_height(max(count, 4))))
+        by_group.append(
+            svg(partial(subgroup_plots.draw_burdens, shown), rows_height(max(count, 4)))
+        )
     if shown.totals:
         across = typical.loc[shown.subgroups.index[:_PROFILES_ACROSS]]
         draw = partial(subgroup_plots.draw_profiles, shown, across, _MOST_FEATURES)

@@ -29,7 +29,7 @@ def svg(plot: Callable[..., Any], height: float) -> str:
     with style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure, picture = Figure((8.6, height), dpi=72), io.BytesIO()
-        canvas = FigureCanvasSVG(figure)
+        canvas: Any = FigureCanvasSVG(figure)
         plot(ax=figure.subplots())
         # This measures the text once. `savefig` with a layout measures it twice and draws twice.
         TightLayoutEngine().execute(figure)

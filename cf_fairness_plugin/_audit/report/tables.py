@@ -141,8 +141,8 @@ def knockouts(shown: Shown) -> list[pd.DataFrame]:
             counts = zip(own["n_declined"], own["share"], strict=True)
             cells = ["-" if pd.isna(n) else f"{whole(n)} ({share:.1%})" for n, share in counts]
             columns += [(name, cells), ("by it alone", [whole(n) for n in own["n_only"]])]
-        headings, cells = zip(*columns, strict=True)
-        parts.append(_marked(pd.DataFrame(zip(*cells, strict=True), columns=headings), shown))
+        part = pd.concat([pd.Series(own, name=heading) for heading, own in columns], axis=1)
+        parts.append(_marked(part, shown))
     return parts
 
 

@@ -134,7 +134,8 @@ def _quartiles(column: pd.Series, members: pd.DataFrame) -> list[pd.Series]:
     total = np.diff(edges)
 
     def value_at(share: float) -> FloatArray:
-        return values[np.searchsorted(passed, edges[:-1] + share * total).clip(1) - 1]
+        at = np.searchsorted(passed, edges[:-1] + share * total).clip(1) - 1
+        return np.asarray(values[at], dtype=np.float64)
 
     return [
         pd.Series((value_at(share - 1e-9) + value_at(share + 1e-9)) / 2, numbers)

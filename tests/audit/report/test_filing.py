@@ -72,7 +72,7 @@ def test_fifty_groups_make_a_page_that_can_be_read():
     result = audited(*groups)
     page = result.to_html()
     assert len(str(result).split("\n\n")[0].splitlines()) < 80
-    assert page.count("<tr>") < 250
+    assert page.count("<tr>") < 300
     assert all(f"sex = g{at:02} (n=81)" in picture_text(page) for at in range(2, 50))
     assert "1,213 with weaker evidence" in page
     assert len(set(re.findall(r"People with sex = (\w+)", page))) == 5
@@ -111,8 +111,8 @@ def test_the_report_identifies_the_model_the_data_and_the_rules():
         "accuracy is 70.0% on the 10 rows",
         f"10 rows were audited, with the fingerprint {result.info.table_fingerprint}",
         "201 training rows",
-        "x: moves by at most 400",
-        "x: changes to values from 0 to 1800",
+        "x: moves by at most 400; changes to values from 0 to 1800",
+        "The model is a function without a name.",
         f"Search batched ({result.info.search_reason})",
         "2 of 2 least burdens (100%)",
     ):

@@ -8,7 +8,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import cf_fairness_plugin as cfp
-from builders import Formula, explainer, page_tables, page_text, wrap
+from builders import Formula, audit, explainer, page_tables, page_text, wrap
 
 LABELS = {
     "inc_x9": "Yearly <income>",
@@ -47,7 +47,13 @@ def result(table):
     rules = cfp.Rules(immutable=["rec_n"], require=["inc_x9 <= @before.inc_x9 + 40"])
     options = {"labels": LABELS, "intersections": True, "progress": False, "budget": 20_000}
     return cfp.audit(
-        data, policy, table, sensitive_features=["grp", "rgn"], favorable_label=1, rules=rules, **options
+        data,
+        policy,
+        table,
+        sensitive_features=["grp", "rgn"],
+        favorable_label=1,
+        rules=rules,
+        **options,
     )
 
 
@@ -88,8 +94,22 @@ def test_every_group_stands_against_its_reference(table, page):
         f"{100 * (approved.a - approved.b):.0f}",
         "gap found: worse off",
     ]
-    results = rows["against the reference"]
-    assert results[["Group = a", "Group = c"]].tolist() == ["the reference", "open gap"]
+
+
+def test_each_group_has_one_of_the_outcomes():
+    approved = {"a": (160, 200), "b": (22, 35), "c": (79, 100), "d": (100, 100), "e": (4, 5)}
+    rows = pd.DataFrame(
+        [(sex, 1 * (at < yes)) for sex, (yes, size) in approved.items() for at in range(size)],
+        columns=["sex", "x"],
+    )
+    result = audit(pd.DataFrame({"x": [0, 1], "y": [0, 1]}), Formula("x > 0"), rows, ["x"])
+    assert page_tables(result.to_html())[0]["against the reference"].tolist() == [
+        "the reference",
+        "open gap",
+        "no gap seen",
+        "gap found: better off",
+        "too few to test",
+    ]
 
 
 def test_each_knock_out_is_stated_and_counted_by_group(table, page):
@@ -97,7 +117,11 @@ def test_each_knock_out_is_stated_and_counted_by_group(table, page):
     row = next(one for one in page_tables(page) if "by it alone" in one).iloc[2]
     own = table[table.grp == "c"]
     declined, alone = own.rec_n > 0, (own.rec_n > 0) & (points(own) >= 645)
-    assert row.tolist() == ["Group = c", f"{declined.sum()} ({declined.mean():.1%})", str(alone.sum())]
+    assert row.tolist() == [
+        "Group = c",
+        f"{declined.sum()} ({declined.mean():.1%})",
+        str(alone.sum()),
+    ]
 
 
 def test_each_groups_first_reasons_are_counted(table, result, page):
@@ -108,7 +132,9 @@ def test_each_groups_first_reasons_are_counted(table, result, page):
 
 
 def test_no_sentence_table_or_plot_has_a_columns_own_name(result, page):
-    text = " ".join([page_text(page), str(result), result._repr_html_(), *result.subgroups.description])
+    text = " ".join(
+        [page_text(page), str(result), result._repr_html_(), *result.subgroups.description]
+    )
     assert [name for name in LABELS if name != "y" and name in text.replace("unverified", "")] == []
     assert "y = 1" not in text
     assert "Group & Region = b & n" in text
@@ -121,7 +147,11 @@ def test_no_sentence_table_or_plot_has_a_columns_own_name(result, page):
 
 def test_advice_is_in_the_same_words(result):
     person = result.advice.query("feature == 'unver'").person.iloc[0]
-    for said in (result.advice_for(person), cfp.advice_for(result.explanations, person, labels=LABELS)):
+    labels = {name: LABELS[name] for name in ("unver", "y")}
+    for said in (
+        result.advice_for(person),
+        cfp.advice_for(result.explanations, person, labels=labels),
+    ):
         assert said.startswith("To get Loan repaid = ")
         assert "change Income unverified from yes to no" in said
 
@@ -131,7 +161,9 @@ def test_one_hot_columns_go_by_their_labels():
     rules, labels = cfp.Rules(one_hot=[["job_a", "job_b"]]), {"job_a": "clerk", "job_b": "smith"}
     dice = explainer("counterfair", train, Formula("job_b == 1"), ["job_a", "job_b"], rules=rules)
     found = dice.generate_counterfactuals(train[:1].drop(columns="y"), 1)
-    assert cfp.advice_for(found, 0, labels=labels) == "To get y = 1, change job from clerk to smith."
+    assert (
+        cfp.advice_for(found, 0, labels=labels) == "To get y = 1, change job from clerk to smith."
+    )
     rows = train[:1].assign(sex="f", y=1)
     options = {"sensitive_features": "sex", "favorable_label": 1, "labels": labels, "rules": rules}
     result = cfp.audit(dice.data_interface, dice.model, rows, **options)

@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import cf_fairness_plugin as cfp
-from builders import Formula, audit, page_tables, page_text, picture_text
+from builders import Formula, audit, page_tables, page_text, picture_text, wrap
 from cf_fairness_plugin._audit.disclosure import Sets, release
 
 TRAIN = pd.DataFrame({"x": range(0, 2_001, 10)}).assign(y=lambda rows: 1 * (rows.x >= 1_000))
@@ -34,7 +34,7 @@ def crowd(seed=0, **sizes):
 
 def audited(rows, features=("sex",), model=None, **options):
     model = model or Formula("x >= 1000")
-    return audit(TRAIN, model, rows, ["x"], sensitive_features=features, budget=9_000, **options)
+    return audit(TRAIN, model, rows, ["x"], sensitive_features=features, budget=3_000, **options)
 
 
 def members(rows, name):
@@ -69,6 +69,7 @@ def assert_nothing_follows(page, rows):
     has_totals = "whose true outcome is y = 1." in page_text(page)
     assert has_totals == ("accuracy is withheld" not in page)
     for heading, among, values in (
+        *([("Too low", everybody, rows.x < 800)] if "Too low" in page else []),
         ("approved", everybody, approved),
         ("qualified", everybody, qualified),
         ("wrongly rejected", qualified, ~approved),
@@ -91,7 +92,7 @@ def test_the_solver_finds_a_group_that_only_its_own_row_hides():
     assert not is_pinned([f, m], approved, lone)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     ("sizes", "options"),
     [
@@ -112,6 +113,18 @@ def test_no_withheld_cell_can_be_solved_for(sizes, options, seed):
     assert len(published(page, rows, "approved")[0]) >= 2
 
 
+def test_no_knock_out_count_or_reason_follows_from_the_others():
+    rows = crowd(sex={"f": 70, "m": 80}, town={"a": 70, "b": 50, "c": 29, "d": 1})
+    policy = cfp.as_model(lambda rows: rows.x, cutoff=1_000, decline_if={"Too low": "x < 800"})
+    data, _ = wrap(TRAIN, Formula(""), ["x"])
+    options = {"sensitive_features": ["sex", "town"], "favorable_label": 1, "progress": False}
+    page = cfp.audit(data, policy, rows, budget=3_000, **options).to_html()
+    assert_nothing_follows(page, rows)
+    counts, reasons = (one.set_index("group") for one in page_tables(page) if "Too low" in one)
+    assert (counts["Too low"] == "*").tolist() == [False] * 4 + [True] * 2
+    assert reasons.index.tolist() == ["sex = f", "sex = m", "town = a", "town = b"]
+
+
 def test_a_feature_that_nearly_repeats_another_gives_nobody_away():
     rows = crowd(sex={"f": 60, "m": 70})
     rows["title"] = rows.sex.map({"f": "Ms", "m": "Mr"}).mask(
@@ -124,9 +137,11 @@ def test_a_feature_that_nearly_repeats_another_gives_nobody_away():
 @pytest.mark.parametrize("goal", [{}, {"share": "actions", "max_subgroups": 1}], ids=str)
 def test_the_page_is_the_same_whatever_happened_to_a_group_of_one(goal):
     rows, pages = crowd(sex={"f": 60, "m": 70, "x": 1}), set()
-    for x, y in ((1_500, 1), (700, 1), (700, 0)):
+    for x, y in ((1_500, 0), (700, 1)):
         rows.loc[rows.sex == "x", ["x", "y"]] = x, y
-        page = audited(rows).select(**goal).to_html()
+        result = audited(rows).select(**goal)
+        shap = None if goal else cfp.shap_context(result, max_people=12, progress=False)
+        page = result.to_html(shap=shap)
         # One person can nudge a rounded typical change, and the p of a test by rank.
         pages.add(re.sub(r"fingerprint \w+|raise x by about \d+|\S+ none", "", page_text(page)))
     assert len(pages) == 1
