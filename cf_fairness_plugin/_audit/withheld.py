@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -89,42 +90,33 @@ class Shown:
         """Only the columns that rest on enough people, in an order that they alone decide."""
         if self.smallest == 1:
             return tables
-        few = _sets(self.record).too_small(self.smallest)[:-1]
-        few_keys = set(self.groups.index[few])
-        of_few = [
-            column
-            for column, (feature, *labels) in zip(
-                tables.score_gaps.index, tables.pairs, strict=True
-            )
-            if any((feature, label) in few_keys for label in labels)
-        ]
+        gaps = tables.score_gaps.index
+        few = set(self.groups.index[_sets(self.record).too_small(self.smallest)[:-1]])
+        of_few = [bool({(name, one), (name, other)} & few) for name, one, other in tables.pairs]
         # The rows that were explained may belong to the people who have the most rows.
         rows_each = np.sort(np.bincount(self.record.rows["person"]))[::-1][: self.smallest - 1]
-        fewest_rows = self.smallest + (rows_each - 1).clip(0).sum()
-        counts = tables.counts[tables.counts["n"] >= fewest_rows].drop(of_few, errors="ignore")
-        notes = tables.notes
+        enough = tables.counts["n"] >= self.smallest + (rows_each - 1).clip(0).sum()
+        counts = tables.counts[enough & ~tables.counts.index.isin(gaps[of_few])]
+        table, notes, is_gap = tables.table, tables.notes, counts.index.isin(gaps)
         if not self.totals:
-            # All but the gaps are about the affected of all groups, whom some notes also count.
-            counts = counts[counts.index.isin(tables.score_gaps.index)]
+            # All but the gaps count the affected of all groups, and so do some of the notes.
+            counts = counts.assign(n=counts["n"].where(is_gap))
             notes = tuple(note for note in notes if not any(map(str.isdigit, note)))
-        if not (left_out := len(tables.counts) - len(counts)):
-            return tables
-        table, is_gap = (
-            tables.table[counts.index].sort_index(),
-            counts.index.isin(tables.score_gaps.index),
-        )
-        leading = counts.index[is_gap & ~counts["small"]]
-        weight = table[leading if len(leading) else counts.index[:1]].abs().max(axis=1)
-        kept = tables.score_gaps.index.isin(counts.index)
-        cause = f"of fewer than {self.smallest} people{'' if self.totals else ', or of all groups'}"
-        note = f"Not shown: {counted(left_out, 'column')} {cause}."
+        if left_out := len(tables.counts) - len(counts):
+            table = table[counts.index].sort_index()
+            leading = counts.index[is_gap & ~counts["small"]]
+            weight = table[leading if len(leading) else counts.index[:1]].abs().max(axis=1)
+            table = table.loc[weight.sort_values(ascending=False, kind="stable").index]
+            columns = counted(left_out, "column")
+            notes += (f"Not shown: {columns} of fewer than {self.smallest} people.",)
+        kept = gaps.isin(counts.index)
         return replace(
             tables,
-            table=table.loc[weight.sort_values(ascending=False, kind="stable").index],
+            table=table,
             score_gaps=tables.score_gaps[kept],
-            pairs=tuple(pair for pair, keep in zip(tables.pairs, kept, strict=True) if keep),
+            pairs=tuple(compress(tables.pairs, kept)),
             counts=counts,
-            notes=(*notes, note),
+            notes=notes,
         )
 
 

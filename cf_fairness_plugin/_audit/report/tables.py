@@ -297,7 +297,8 @@ def shap(tables: ShapTables, info: AuditInfo) -> pd.DataFrame:
     }
     columns = {}
     for name, n, small in tables.counts.drop(tables.score_gaps.index[_GAPS_ACROSS:]).itertuples():
-        heading = f"{headings.get(name, name)} (n={whole(n)}{', small' * small})"
+        size = "" if pd.isna(n) else f" (n={whole(n)}{', small' * small})"
+        heading = headings.get(name, name) + size
         columns[heading] = tables.table[name].map(percent if name == "burden_share" else number)
     return pd.DataFrame(columns)[:_MOST_FEATURES].reset_index()
 

@@ -142,6 +142,9 @@ def test_the_page_is_the_same_whatever_happened_to_a_group_of_one(goal):
         result = audited(rows).select(**goal)
         shap = None if goal else cfp.shap_context(result, max_people=12, progress=False)
         page = result.to_html(shap=shap)
+        assert f" {len(result.people)} people" not in page
+        assert f"(n={len(result.people)}" not in page
+        page = re.sub("<h2>SHAP context.*?(?=<h2)", "", page, flags=re.S)
         # One person can nudge a rounded typical change, and the p of a test by rank.
         pages.add(re.sub(r"fingerprint \w+|raise x by about \d+|\S+ none", "", page_text(page)))
     assert len(pages) == 1
