@@ -253,7 +253,9 @@ class AuditRun:
         bounds = {"min": np.minimum(least.lower_bound, burden), "max": most}
         drawn_on = (groups.unweighted.cells > 0) & (subgroup[:, None] > 0)
         shared = np.unique((subgroup[:, None] * len(eligible) + groups.member)[drawn_on])
-        reach = effectiveness(space, people, recourse.points, groups.weight)
+        # The task has a fixed order of people, so the user's cannot move the last digit.
+        task = self.searched.task
+        reach = effectiveness(space, task.people, recourse.points, task.groups.weight)
         table = by_group(sample).assign(
             **{
                 f"{sample.level}_{end}": ratio(groups.total(charge(space, people, bound)), eligible)

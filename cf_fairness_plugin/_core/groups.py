@@ -22,11 +22,11 @@ FEWEST = 3
 
 @dataclass(frozen=True)
 class Groups:
-    """A matrix of people by groups. A cell is the person's weight times their chance of being in
-    that group, so in a plain audit it is 0 or 1.
+    """A matrix of people by groups.
 
-    The matrix is stored by rows. A known feature fills one cell of each row, and a probable
-    feature fills one for each group that the person may be in.
+    A cell is the person's weight times their chance of being in that group, so in a plain audit it
+    is 0 or 1. The matrix is stored by rows. A known feature fills one cell of each row, and a
+    probable feature fills one for each group that the person may be in.
     """
 
     keys: tuple[tuple[str, Any], ...]

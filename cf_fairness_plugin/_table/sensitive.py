@@ -18,11 +18,14 @@ from cf_fairness_plugin._table.categories import Category
 from cf_fairness_plugin._table.codec import Codec
 from cf_fairness_plugin._table.labels import in_order, position_of, positions
 from cf_fairness_plugin._table.tables import check_table, read_table
-from cf_fairness_plugin._table.weights import MAX_PROBABLE_GROUPS, Probabilities, read_chances
+from cf_fairness_plugin._table.weights import Probabilities, read_chances
 
 MISSING_GROUP = "(missing)"
 EVERYONE = ("(all)", "(all)")
 MAX_GROUPS = 500
+MAX_PROBABLE_GROUPS = 60
+MAX_PROBABILITIES = 50_000_000
+"""Rows times the groups of one probable feature. This many need a few gigabytes."""
 MAX_SENSITIVE_FEATURES = 10
 _MOST_NUMERIC_GROUPS = 20
 
@@ -90,11 +93,6 @@ def with_intersections(groups: Groups) -> Groups:
                 f"intersections=True gives more than {MAX_GROUPS} groups, which is the limit. "
                 "Name fewer sensitive_features, or merge rare values."
             )
-        if parts[-1].probable and len(parts[-1].keys) > MAX_PROBABLE_GROUPS:
-            raise InputError(
-                f"intersections=True gives {parts[-1].probable[0]!r} {len(parts[-1].keys)} "
-                f"probable groups, and the limit is {MAX_PROBABLE_GROUPS}. Merge rare values."
-            )
     return replace(_side_by_side(parts), weight=groups.weight)
 
 
@@ -129,6 +127,7 @@ def _probable_groups(name: str, labels: list[Any], chance: FloatArray) -> Groups
     if (chance.max(axis=1) == 1).all():
         # With probabilities of only 0 and 1, everyone's group is known.
         return Groups(keys, chance.argmax(axis=1)[:, None])
+    _check_size(name, *chance.shape)
     return Groups(keys, np.tile(np.arange(len(keys)), (len(chance), 1)), chance, probable=(name,))
 
 
@@ -165,8 +164,19 @@ def _crossed(features: Sequence[Groups]) -> Groups:
         for row in codes.reshape(-1, len(features))[first]
     )
     chance = next((feature.chance for feature in features if feature.probable), None)
-    probable = () if chance is None else (keys[0][0],)
-    return Groups(keys, member.reshape(codes.shape[:2]), chance, probable=probable)
+    if chance is None:
+        return Groups(keys, member[:, None])
+    _check_size(keys[0][0], len(chance), len(keys))
+    return Groups(keys, member.reshape(chance.shape), chance, probable=(keys[0][0],))
+
+
+def _check_size(feature: str, rows: int, groups: int) -> None:
+    if groups > MAX_PROBABLE_GROUPS or rows * groups > MAX_PROBABILITIES:
+        raise InputError(
+            f"group_probabilities gives {feature!r} {groups:,} groups in each of {rows:,} rows. "
+            f"The limits are {MAX_PROBABLE_GROUPS} groups and {MAX_PROBABILITIES:,} probabilities. "
+            "Merge rare groups, leave out intersections, or give a random sample of the rows."
+        )
 
 
 def _joined(keys: Sequence[tuple[str, Any]]) -> tuple[str, str]:

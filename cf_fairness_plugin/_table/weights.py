@@ -18,7 +18,6 @@ Probabilities = Mapping[str, Mapping[Any, str]]
 """For each probable feature, the column that holds each of its groups' probabilities."""
 
 OTHER_GROUP = "(other)"
-MAX_PROBABLE_GROUPS = 60
 _DECIMALS = range(2, 7)
 """The numbers of decimals to which probabilities may have been rounded."""
 
@@ -53,11 +52,6 @@ def checked_probabilities(given: Any, sensitive: Sequence[str]) -> Probabilities
                 f"Add it there. {suggestion(feature, sensitive)}"
             )
         columns = list(own.values())
-        if len(columns) >= MAX_PROBABLE_GROUPS:
-            raise InputError(
-                f"group_probabilities[{feature!r}] has {len(columns):,} groups, and the limit is "
-                f"{MAX_PROBABLE_GROUPS - 1}. Add up the probabilities of rare groups."
-            )
         if repeated := [name for name in columns if columns.count(name) > 1]:
             raise InputError(
                 f"group_probabilities[{feature!r}] names the column {repeated[0]!r} twice. "

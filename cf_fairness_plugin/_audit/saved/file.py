@@ -115,6 +115,6 @@ def _record(audit: Any, version: Any) -> Record:
 
 
 def _checksum(audit: Any) -> str:
-    """Of the content, not its layout: tools that reformat JSON also write 1.0 as 1."""
+    """A digest of the content alone. A tool that reformats JSON may also write 1.0 as 1."""
     canonical = json.loads(json.dumps(audit), parse_int=float)
     return hashlib.sha256(json.dumps(canonical, sort_keys=True).encode()).hexdigest()

@@ -17,7 +17,7 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, plain
 
-# Values that JSON lacks, which their own text rebuilds. Subclasses come first.
+# JSON lacks these types, and each is rebuilt from its own text. Subclasses come first.
 _AS_TEXT: dict[str, tuple[type, Any]] = {
     "float": (float, float),
     "timestamp": (datetime.datetime, pd.Timestamp),
@@ -89,7 +89,7 @@ def _write_array(array: pd.Series | pd.Index) -> dict[str, Any]:
 
 
 def _type_name(dtype: Any) -> str:
-    """A name from which pandas rebuilds the type, as its own name for it does not always."""
+    """A name from which pandas rebuilds the type. Its own name for a type does not always work."""
     if isinstance(dtype, pd.ArrowDtype) and str(dtype) == "string[pyarrow]":
         return "utf8[pyarrow]"
     if not isinstance(dtype, pd.DatetimeTZDtype):

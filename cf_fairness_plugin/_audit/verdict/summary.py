@@ -19,7 +19,7 @@ _WIDTH = 96
 
 
 def sentences(record: Record) -> list[str]:
-    """About the model, always at the least burden, and then about the selection."""
+    """What is said of the model, always at the least burden, and then of the selection."""
     return [
         *findings.sentences(record),
         *changes(record),
@@ -50,7 +50,7 @@ def as_html(record: Record) -> str:
 
 
 def _tables(record: Record) -> dict[str, pd.DataFrame]:
-    """By title. The findings speak of the least burden, so a selection shows that too."""
+    """The tables by title. Findings speak of the least burden, so a selection shows that too."""
     least = words.group_table(record.info, record.least_by_group)
     if record.info.is_least_burden:
         return {"": least}

@@ -140,6 +140,11 @@ WEIGHT = {"sample_weight": "w"}
         ({}, RACE | {"sensitive_features": ["sex"]}, "'race', which is not in sensitive_features"),
         ({}, RACE | {"group_probabilities": {"race": ["p_a"]}}, "give a dict from its groups"),
         ({}, RACE | {"group_probabilities": {"race": {1: "p_a", 2: "p_a"}}}, "'p_a' twice"),
+        (
+            {f"q{at}": 0.01 for at in range(60)},
+            RACE | {"group_probabilities": {"race": {at: f"q{at}" for at in range(60)}}},
+            "61 groups in each of 3 rows. The limits are 60",
+        ),
         ({}, RACE | {"controls": ["p_a"]}, "'p_a', which belongs to group_probabilities"),
         (
             {},
