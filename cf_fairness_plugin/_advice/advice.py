@@ -11,9 +11,13 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, plain
-from cf_fairness_plugin._advice.tables import Numeric, numeric_in
+from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray
 from cf_fairness_plugin._core.words import listed
 from cf_fairness_plugin._prepare import Problem
+from cf_fairness_plugin._table.fields import Number
+
+Numeric = Mapping[Any, tuple[float, ...]]
+"""The features that are raised or lowered, with the special values from which they only change."""
 
 COLUMNS = ["person", "feature", "from", "to", "burden"]
 
@@ -50,6 +54,27 @@ class Wording:
         )
 
 
+def numeric_in(problem: Problem) -> Numeric:
+    """The features that are numbers, with their special values."""
+    return {one.name: one.special for one in problem.space.features if not one.coded}
+
+
+def readable(
+    problem: Problem, points: FloatArray, index: pd.Index, features: IntArray | None = None
+) -> pd.DataFrame:
+    """A column for each of these features, or of all: floats for numbers, and text for the rest."""
+    columns = {}
+    for j in np.arange(points.shape[1]) if features is None else features:
+        field, values = problem.codec.fields[j], points[:, j]
+        if isinstance(field, Number):
+            columns[field.name] = np.where(values == MISSING, np.nan, values)
+        else:
+            labels = np.array([*map(str, field.labels), None], dtype=object)
+            codes = np.maximum(values, -1).astype(np.intp)
+            columns[field.name] = pd.Series(labels[codes], index, dtype=object)
+    return pd.DataFrame(columns, index)
+
+
 def advice_table(
     before: pd.DataFrame,
     after: pd.DataFrame,
@@ -60,7 +85,7 @@ def advice_table(
     """A row for each changed cell, indexed by its counterfactual's position, dearest first.
 
     Every frame has a row for each counterfactual. The first three have a column for each feature,
-    as `tables.readable` gives them, and the last two have the user's own columns and types.
+    as `readable` gives them, and the last two have the user's own columns and types.
     """
     changed = (before.to_numpy() != after.to_numpy()) & (
         before.notna().to_numpy() | after.notna().to_numpy()

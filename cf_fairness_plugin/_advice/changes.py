@@ -14,14 +14,13 @@ from dice_ml.utils.serialize import DummyDataInterface
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.results import read_explanations, shown_counterfactuals
 from cf_fairness_plugin._advice import advice
-from cf_fairness_plugin._advice.advice import Wording
+from cf_fairness_plugin._advice.advice import Wording, readable
 from cf_fairness_plugin._advice.counterfactuals import (
     encode_result,
     is_exact,
     query_index,
     without_rounding,
 )
-from cf_fairness_plugin._advice.tables import readable
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray, in_32_bits
 from cf_fairness_plugin._core.words import checked_labels
 from cf_fairness_plugin._prepare import Problem
@@ -139,7 +138,7 @@ def _of_points(problem: Problem, owner: IntArray, points: FloatArray) -> pd.Data
 
 
 def with_changes(result: Any, problem: Problem, owner: IntArray, points: FloatArray) -> Any:
-    """Let an explainer's result carry the changes that its points make, and so their burdens."""
+    """Attach to an explainer's result the changes that its points make, with their burdens."""
     return carrying(result, _of_points(problem, owner, points), Wording.of(problem))
 
 
@@ -243,7 +242,7 @@ def _unmeasured(
 
 
 def _shortened(values: FloatArray) -> FloatArray:
-    """Fractions that passed through 32 bits, as they were written: 0.1, not 0.10000000149."""
+    """Undo the digits that 32 bits add to a fraction, so that 0.10000000149 is 0.1 again."""
     short = in_32_bits(values)
     rounded = (short == values) & (values % 1 != 0)
     values = values.copy()

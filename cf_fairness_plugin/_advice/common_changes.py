@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._advice.tables import Numeric
+from cf_fairness_plugin._advice.advice import Numeric
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._core.groups import key_index
 

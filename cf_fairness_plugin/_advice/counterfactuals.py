@@ -75,7 +75,11 @@ def encode_result(
 def read_dice_result(
     result: CounterfactualExplanations, data: Any, model: Any, rules: Rules | None
 ) -> tuple[pd.DataFrame, Problem, Model, Recourse]:
-    """A result with no table: its queries, also encoded, their aim, and each one's first answer."""
+    """Read a DiCE result that comes without the user's table.
+
+    This gives its queries, the problem that they make, the model aimed at their desired outcome,
+    and each query's first counterfactual.
+    """
     queries, frames = read_explanations(result)
     queries = queries if queries.index.is_unique else queries.reset_index(drop=True)
     found = np.array([len(frame) > 0 for frame in frames])
@@ -99,7 +103,10 @@ def read_dice_result(
 
 
 def _matched_to_table(argument: str, problem: Problem, result: Any) -> tuple[IntArray, FloatArray]:
-    """DiCE drops the queries' index and rounds them to 32 bits, so they are matched by value."""
+    """Match a result's queries to the table's rows by their values.
+
+    The index cannot be used, since DiCE drops it. DiCE also rounds the queries to 32 bits.
+    """
     if not result.cf_examples_list:
         return np.zeros(0, dtype=np.intp), problem.rows[:0]
     queries, frames = read_explanations(result)

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._advice.advice import yes_or_no
-from cf_fairness_plugin._advice.tables import readable
+from cf_fairness_plugin._advice.advice import readable, yes_or_no
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray, row_keys
 from cf_fairness_plugin._core.checks import check_flag, check_whole
 from cf_fairness_plugin._core.words import checked_labels

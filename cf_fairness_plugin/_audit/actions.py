@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._audit.population import Population
 from cf_fairness_plugin._audit.record import Record
-from cf_fairness_plugin._audit.subgroups import actions
 from cf_fairness_plugin._core.arrays import IntArray, distinct_rows
+from cf_fairness_plugin._core.groups import key_index
 from cf_fairness_plugin._search.recourse import Recourse
 from cf_fairness_plugin._selection.actions.action import AT_LEAST, AT_MOST, EQUAL, Action, Change
 from cf_fairness_plugin._selection.task import Selection
 from cf_fairness_plugin._solve import Searched
 from cf_fairness_plugin._table.fields import Number
 
-_RELATIONS = {AT_LEAST: actions.AT_LEAST, AT_MOST: actions.AT_MOST, EQUAL: actions.EQUAL}
+_RELATIONS = {AT_LEAST: "at least", AT_MOST: "at most", EQUAL: "equal to"}
+_CHANGES = {"relation": object, "value": object, "code": "float64"}
+_EFFECTS = {
+    "n_affected": "int64",
+    "n_works": "Int64",
+    "share": "float64",
+    "mean_burden": "float64",
+    "n_members": "int64",
+}
 
 
 def subgroup_numbers(recourse: Recourse, selection: Selection | None, back: IntArray) -> IntArray:
@@ -36,7 +46,7 @@ def action_tables(
 ) -> dict[str, pd.DataFrame]:
     """The record's `actions` and `action_effects`, which are empty for shared points."""
     if (shared := selection.shared) is None:
-        return actions.no_actions()
+        return no_actions()
     groups, changes, effects = population.groups.take(population.affected), [], []
     for at, action in enumerate(shared.actions):
         for j, side, code in action:
@@ -55,7 +65,7 @@ def action_tables(
             mean = groups.mean(np.where(works, burden, np.nan))
         figures = zip(groups.keys, sizes, count, share, mean, members[at], strict=True)
         effects += [(at + 1, *key, *rest) for key, *rest in figures]
-    return actions.tables(changes, effects, expected=bool(groups.probable))
+    return _tables(changes, effects, expected=bool(groups.probable))
 
 
 def recorded_actions(record: Record) -> list[Action]:
@@ -64,3 +74,36 @@ def recorded_actions(record: Record) -> list[Action]:
     for (subgroup, name), relation, code in record.actions[["relation", "code"]].itertuples():
         found[subgroup].append(Change(record.before.columns.get_loc(name), sides[relation], code))
     return [tuple(changes) for changes in found.values()]
+
+
+def _tables(
+    changes: Sequence[tuple[Any, ...]],
+    effects: Sequence[tuple[Any, ...]],
+    *,
+    expected: bool = False,
+) -> dict[str, pd.DataFrame]:
+    """A record's `actions` and `action_effects`, from rows that start with their index.
+
+    A change's `code` is its `value` as the search knows it: a number, or a label's position.
+    The counts of probable groups are `expected` numbers, and so not whole.
+    """
+    types = dict.fromkeys(_EFFECTS, "float64") if expected else _EFFECTS
+    return {
+        "actions": _frame(changes, ["subgroup", "feature"], _CHANGES),
+        "action_effects": _frame(effects, ["subgroup", "feature", "group"], types),
+    }
+
+
+def no_actions() -> dict[str, pd.DataFrame]:
+    """The empty `actions` and `action_effects` of a selection of points."""
+    return _tables([], [])
+
+
+def _frame(
+    rows: Sequence[tuple[Any, ...]], levels: list[str], types: dict[str, Any]
+) -> pd.DataFrame:
+    columns = {
+        name: pd.Series([row[at] for row in rows], dtype=kind)
+        for at, (name, kind) in enumerate(types.items(), len(levels))
+    }
+    return pd.DataFrame(columns).set_axis(key_index(rows, levels))

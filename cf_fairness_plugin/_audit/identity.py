@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cf_fairness_plugin._advice.tables import readable
+from cf_fairness_plugin._advice.advice import readable
 from cf_fairness_plugin._audit.knockouts import describe_policy
 from cf_fairness_plugin._audit.population import Population
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, row_keys

@@ -50,7 +50,7 @@ def burden(audit: AuditTables, *, least: bool = False, ax: Axes | None = None) -
 def draw_burden(
     by_group: pd.DataFrame, info: AuditInfo, shown: IntArray | None = None, *, ax: Axes | None
 ) -> Axes:
-    """`burden` for some rows of `by_group`, on the scale of all."""
+    """Draw `burden` for the `shown` rows of `by_group`, on a scale that fits all of its rows."""
     table = by_group if shown is None else by_group.iloc[shown]
     measure, ax = info.measure, style.axes(ax, style.rows_height(len(table)))
     rows, colour = np.arange(len(table)), style.line(0)["color"]
@@ -94,7 +94,8 @@ def recourse_curve(
         A sensitive feature, by default the first.
     largest, min_size
         Draw at most this many groups, each with at least this many affected people. A curve
-        that would rise for fewer than `min_size` is left out too.
+        that would rise for fewer than `min_size` is left out too, as is one from which such a
+        curve would follow by subtraction.
     ax
         The axes to draw on, or None for new ones.
     """
@@ -137,9 +138,10 @@ def draw_curves(shown: Shown, feature: Any, largest: int, *, ax: Axes | None) ->
 
 
 def sensitivity(result: Sensitivity, *, ax: Axes | None = None) -> Axes:
-    """One group's burden and AWB over another's, under each definition. Filled is significant.
+    """One group's burden and AWB over another's, under each definition.
 
-    It shows the pairs of groups with the strongest evidence, and no figure that a report withholds.
+    A filled mark is significant. The plot shows the pairs of groups with the strongest evidence,
+    and no figure that a report withholds.
 
     Parameters
     ----------
@@ -165,16 +167,17 @@ def sensitivity(result: Sensitivity, *, ax: Axes | None = None) -> Axes:
             break
     # Each pair is turned so that the group that is worse off in its strongest measure is on top.
     worse = {pair: table["group_worse_off"].iloc[own[0][0]] for pair, own in series.items()}
-    shown = [(*pair, *one) for pair, own in series.items() for one in sorted(own)][:MOST_SERIES]
+    shown: list[Any] = [(*pair, *one) for pair, own in series.items() for one in sorted(own)]
+    shown = shown[:MOST_SERIES]
     lines, labels = [], []
-    for number, (feature, one, other, at, measure) in enumerate(shown):
-        x, look = np.where(drawable[:, int(at)], ratio[:, at], np.nan), style.line(number)
+    for number, (feature, one, other, row, measure) in enumerate(shown):
+        x, look = np.where(drawable[:, row], ratio[:, row], np.nan), style.line(number)
         if not worse[feature, one, other]:
             x, one, other = 1 / x, other, one
         y = np.arange(len(names)) + 0.7 * ((number + 0.5) / len(shown) - 0.5)
         look |= {"linestyle": "none", "markersize": 7}
         ax.plot(x, y, markerfacecolor="white", **look)
-        lines += ax.plot(np.where(significant[:, at], x, np.nan), y, **look)
+        lines += ax.plot(np.where(significant[:, row], x, np.nan), y, **look)
         labels.append(f"{figure_name(measure)} by {feature}: {one} \N{DIVISION SIGN} {other}")
     ax.axvline(1, color="black", linewidth=1)
     ax.set_xscale("log", base=2)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._advice.tables import Numeric
+from cf_fairness_plugin._advice.advice import Numeric
 from cf_fairness_plugin._core.arrays import row_keys
 from cf_fairness_plugin._core.groups import Groups, comparable
 from cf_fairness_plugin._stats.sample import Sample

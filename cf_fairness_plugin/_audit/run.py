@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._advice.advice import Wording
+from cf_fairness_plugin._advice.advice import Wording, numeric_in, readable
 from cf_fairness_plugin._advice.common_changes import common_changes
 from cf_fairness_plugin._advice.reasons import Causes, no_reasons
-from cf_fairness_plugin._advice.tables import numeric_in, readable
 from cf_fairness_plugin._audit.actions import action_tables, subgroup_numbers
 from cf_fairness_plugin._audit.identity import identify
 from cf_fairness_plugin._audit.knockouts import count_knockouts

@@ -51,6 +51,7 @@ def rows_height(rows: int) -> float:
 
 
 def line(series: int) -> dict[str, Any]:
+    """The look of the line with this number."""
     return {
         "color": _COLOURS[series % len(_COLOURS)],
         "marker": _MARKERS[series % len(_MARKERS)],
@@ -59,6 +60,7 @@ def line(series: int) -> dict[str, Any]:
 
 
 def bar(series: int) -> dict[str, Any]:
+    """The look of the bars with this number."""
     return {
         "color": _COLOURS[series % len(_COLOURS)],
         "hatch": _HATCHES[series % len(_HATCHES)],
@@ -76,6 +78,7 @@ def name_rows(ax: Axes, labels: Iterable[Any]) -> None:
 
 
 def name_columns(ax: Axes, labels: Iterable[Any]) -> None:
+    """Label upright bars, with users' text taken literally."""
     names = [printable(label) for label in labels]
     slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > 45 else {}
     ax.set_xticks(range(len(names)), names, parse_math=False, **slanted)
@@ -83,8 +86,9 @@ def name_columns(ax: Axes, labels: Iterable[Any]) -> None:
 
 
 def legend(ax: Axes, handles: list[Any], labels: Iterable[Any], beside: float = 1.02) -> None:
-    """A legend to the right. Labels are set afterwards, or those that start with _ would go."""
+    """Put a legend to the right of the axes."""
     if handles:
+        # The labels are set afterwards, since Matplotlib drops any that start with an underscore.
         box = ax.legend(
             handles,
             ["-"] * len(handles),

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._advice.tables import readable
+from cf_fairness_plugin._advice.advice import readable
 from cf_fairness_plugin._core.arrays import ratio
 from cf_fairness_plugin._core.checks import check_whole
 from cf_fairness_plugin._core.groups import key_index

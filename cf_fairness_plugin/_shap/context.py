@@ -11,8 +11,8 @@ import pandas as pd
 from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
 from cf_fairness_adapters.errors import InputError
+from cf_fairness_plugin._advice.advice import readable
 from cf_fairness_plugin._advice.counterfactuals import read_dice_result
-from cf_fairness_plugin._advice.tables import readable
 from cf_fairness_plugin._audit.labels import feature_labels
 from cf_fairness_plugin._audit.record import Origin, origin_of
 from cf_fairness_plugin._audit.result import Audit, live_parts

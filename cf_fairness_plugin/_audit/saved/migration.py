@@ -14,9 +14,9 @@ import pandas as pd
 
 from cf_fairness_plugin._advice.common_changes import common_changes
 from cf_fairness_plugin._advice.reasons import no_reasons
+from cf_fairness_plugin._audit.actions import no_actions
 from cf_fairness_plugin._audit.knockouts import no_knockouts
 from cf_fairness_plugin._audit.record import AuditInfo, Record, row_tables, special_values
-from cf_fairness_plugin._audit.subgroups.actions import no_actions
 from cf_fairness_plugin._core.arrays import IntArray
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._stats import disparities

@@ -73,6 +73,7 @@ def subgroup_burdens(
 
 
 def draw_burdens(shown: Shown, *, ax: Axes | None) -> Axes:
+    """Draw `subgroup_burdens` for the subgroups whose burdens may be shown."""
     subgroups = shown.subgroups.dropna(subset="mean_burden")
     ax = style.axes(ax, style.rows_height(len(subgroups)))
     handles = [ax.barh(range(len(subgroups)), subgroups["mean_burden"], color="#c8c8c8")]
@@ -122,6 +123,7 @@ def subgroup_profiles(
 
 
 def draw_profiles(shown: Shown, profiles: pd.DataFrame, features: int, *, ax: Axes | None) -> Axes:
+    """Draw `subgroup_profiles` for the subgroups in `profiles`."""
     # A share within a subgroup would tell its size, so where sizes are withheld nothing is drawn.
     sizes = shown.subgroups["size"].dropna()
     sizes = sizes[sizes.index.isin(profiles.index.unique("subgroup"))]
@@ -189,6 +191,7 @@ def action_effects(
 
 
 def draw_action_effects(shown: Shown, *, ax: Axes | None) -> Axes:
+    """Draw `action_effects` for the actions and groups that may be shown."""
     actions, table = shown.subgroups.index, shown.record.action_effects.reset_index()
     groups = _largest_groups(table[table["subgroup"].isin(actions)], "n_affected")
     ax = style.axes(ax, style.rows_height(len(actions) * (len(groups) + 1) // 2))

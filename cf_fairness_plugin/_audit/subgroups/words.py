@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._audit.record import Record, numeric_features
-from cf_fairness_plugin._audit.subgroups import actions
 from cf_fairness_plugin._audit.subgroups import tables as subgroups
 from cf_fairness_plugin._audit.withheld import Shown, Values
 from cf_fairness_plugin._audit.words import group_name, units
@@ -23,7 +22,7 @@ _GROUPS, _TRAITS, _CHANGES = 3, 3, 4
 _TELLING = 0.15
 _EXACT_DIGITS = 12
 # An action does not say "at least", since going much further than told was not checked.
-_VERBS = {actions.AT_LEAST: "raise", actions.AT_MOST: "lower"}
+_VERBS = {"at least": "raise", "at most": "lower"}
 
 NumberWords = Callable[[Any, float], str | None]
 """Writes one feature's number, or gives None for one that may not be written."""
