@@ -136,7 +136,7 @@ def page_text(page):
 def page_tables(page):
     """A report's tables, with every cell as text."""
     tables = []
-    for table in re.findall(r"<table>.*?</table>", page, re.S):
+    for table in re.findall(r"<table.*?</table>", page, re.S):
         heading, *rows = (
             ["".join(cell.itertext()) for cell in row]
             for row in ElementTree.fromstring(table).iter("tr")

@@ -314,7 +314,7 @@ def rules(info: AuditInfo) -> str:
     rules = [rule for rule in rules if rule.kind != "discrete"]
     lines = [f"{listed(fixed)}: never change{'s' * (len(fixed) == 1)}"] if fixed else []
     if discrete:
-        lines.append(f"{listed(discrete)}: only the few values seen in the training data")
+        lines.append(f"{listed(discrete)}: only values that the training data has")
     if not lines:
         return as_text(rules)
     lines += [f"{feature}: {text}" for feature, text in by_feature(rules).items()]

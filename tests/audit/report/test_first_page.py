@@ -138,7 +138,7 @@ def test_no_sentence_table_or_plot_has_a_columns_own_name(result, page):
     assert [name for name in LABELS if name != "y" and name in text.replace("unverified", "")] == []
     assert "y = 1" not in text
     assert "Group & Region = b & n" in text
-    assert "Term: only the few values seen in the training data" in text
+    assert "Term: only values that the training data has" in text
     assert "change Income unverified to no" in text
     curve = cfp.plots.recourse_curve(result, feature="rgn", ax=Figure().subplots())
     assert curve.get_legend().get_texts()[0].get_text().startswith("Region = n")

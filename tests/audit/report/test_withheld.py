@@ -32,9 +32,11 @@ def crowd(seed=0, **sizes):
     return pd.DataFrame({"x": x, "y": y, **columns})
 
 
-def audited(rows, features=("sex",), model=None, **options):
-    model = model or Formula("x >= 1000")
-    return audit(TRAIN, model, rows, ["x"], sensitive_features=features, budget=3_000, **options)
+def audited(rows, features=("sex",), decline_if=None, **options):
+    data, _ = wrap(TRAIN, Formula(""), ["x"])
+    policy = cfp.as_model(lambda rows: rows.x, cutoff=1_000, decline_if=decline_if)
+    options |= {"sensitive_features": features, "favorable_label": 1, "progress": False}
+    return cfp.audit(data, policy, rows, budget=3_000, **options)
 
 
 def members(rows, name):
@@ -115,10 +117,7 @@ def test_no_withheld_cell_can_be_solved_for(sizes, options, seed):
 
 def test_no_knock_out_count_or_reason_follows_from_the_others():
     rows = crowd(sex={"f": 70, "m": 80}, town={"a": 70, "b": 50, "c": 29, "d": 1})
-    policy = cfp.as_model(lambda rows: rows.x, cutoff=1_000, decline_if={"Too low": "x < 800"})
-    data, _ = wrap(TRAIN, Formula(""), ["x"])
-    options = {"sensitive_features": ["sex", "town"], "favorable_label": 1, "progress": False}
-    page = cfp.audit(data, policy, rows, budget=3_000, **options).to_html()
+    page = audited(rows, ["sex", "town"], {"Too low": "x < 800"}).to_html()
     assert_nothing_follows(page, rows)
     counts, reasons = (one.set_index("group") for one in page_tables(page) if "Too low" in one)
     assert (counts["Too low"] == "*").tolist() == [False] * 4 + [True] * 2
