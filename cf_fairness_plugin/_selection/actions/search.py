@@ -18,15 +18,15 @@ from cf_fairness_plugin._selection.master import Demand, RestrictedMaster
 _LISTED_ACTIONS, _LISTED_PAIRS = 10_000, 300_000
 # Actions are designed on this many people, in this many rounds of so many proposals. Without a
 # limit on the actions there are twice the rounds, since their number must be found too.
-_SAMPLE, _ROUNDS, _PROPOSALS = 600, 14, 300
+_SAMPLE, _ROUNDS, _PROPOSALS = 600, 15, 300
 # At first nearly every pair would help and so must be asked. Rounds start small, and then grow.
 _FIRST_PROPOSALS, _GROWTH = 40, 1.6
 # The actions are then adjusted on everyone, in a few rounds of about this many pairs.
 _ADJUSTING_ROUNDS, _ADJUSTING_PAIRS = 6, 300_000
 # The search ends after this many rounds in a row that each gain less than this share.
 _PATIENCE, _WORTHWHILE = 10, 1e-3
-# This share of a round's proposals is tried on everyone, after those whom they would help.
-_TRIED_ON_EVERYONE = 0.2
+# This share of a round's proposals stays in play, after a trial on those whom they would help.
+_KEPT_SHARE = 0.2
 # Failed checks may change the choice this many times in a round, and in the final choice.
 _REVISIONS, _FINAL_REVISIONS = 2, 6
 # Beside the open actions, this many stay in play, and the best few of them are built on too.
@@ -140,9 +140,11 @@ def _consider(master: RestrictedMaster, actions: list[Action]) -> None:
     paid, new = master.assignment.cost, master.add(as_candidates(actions))
     master.screen(new[master.pairs.candidate] & (master.pairs.cost < paid[master.pairs.person]))
     saving = np.where(new, master.pairs.moves(master.opened).saving, np.inf)
-    count = int((~new).sum() + np.ceil(_TRIED_ON_EVERYONE * len(actions)))
+    count = int((~new).sum() + np.ceil(_KEPT_SHARE * len(actions)))
     master.keep(np.argsort(-saving, kind="stable")[:count])
-    master.screen(True)
+    # No single move can give anyone a pair that is dearer than their second choice.
+    second = master.screened.assign(master.opened).next_cost
+    master.screen(master.pairs.cost < second[master.pairs.person])
 
 
 def _keep_best(master: RestrictedMaster, spare: int) -> None:

@@ -15,19 +15,21 @@ from cf_fairness_plugin._search.batched.descent import improve
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.holding import probe_rows
 from cf_fairness_plugin._search.regions import Incumbents, Regions
-from cf_fairness_plugin._selection.facility import ALONE
+from cf_fairness_plugin._selection.facility import ALONE, Pairs
 from cf_fairness_plugin._selection.master import Demand, RestrictedMaster
 from cf_fairness_plugin._selection.points.pricing import Pricer
 
 # A round draws about this many clusters, favourite points and variations. A small audit gets as
 # many as a large one, since its time goes to calls of the model and not to rows.
-_CLUSTERS, _FAVOURITES, _VARIATIONS = 60, 60, 1_000
+_CLUSTERS, _FAVOURITES, _VARIATIONS = 100, 80, 1_000
 # This is the chance that a neighbour who joins a cluster brings their subgroup along.
 _WHOLE_SUBGROUP = 0.7
 # After each change, a variation makes one more with this chance.
 _ANOTHER_CHANGE = 0.4
-# The descent takes this many clusters at once, each at most twice, and measures so many values.
-_DESCENTS, _REPEATS, _WIDTH = 150, 2, 8
+# The descent takes this many clusters at once, each up to so many times, and measures this many
+# values of each number.
+_DESCENTS, _REPEATS, _WIDTH = 150, 4, 12
+# It holds about this many rows for each cluster, beside those of the members.
 _ROWS_A_DESCENT = 50
 
 
@@ -64,8 +66,7 @@ class Proposer:
 
         They assume nothing of the model, so they find the pockets that an additive view misses.
         """
-        space, demand, rng, pairs = self._space, self._demand, self._rng, master.screened
-        willing = pairs.only(pairs.cost < master.duals[pairs.person])
+        space, demand, rng, willing = self._space, self._demand, self._rng, _willing(master)
         size = np.bincount(willing.candidate, minlength=len(liking))
         chance = liking * (size > 1)
         if not chance.any():
@@ -90,14 +91,15 @@ class Proposer:
         return probe_rows(space, points, np.where(changed, values, points))
 
     def descended(self, master: RestrictedMaster) -> FloatArray:
-        """The batched search's best point for the subgroups and clusters that could gain most.
+        """The batched search's best point for those sets of people who could gain most.
 
         This takes many calls of the model, but it lands on the boundary and obeys joint rules.
         """
         demand, taken = self._demand, master.assignment.candidate
-        distinct = {
-            who.tobytes(): who for who in [*members_of(taken + 1)[1:], *self._clusters(master)]
-        }
+        willing = _willing(master)
+        customers = [np.sort(willing.person[at]) for at in members_of(willing.candidate)]
+        everything = *members_of(taken + 1)[1:], *self._clusters(master), *customers
+        distinct = {who.tobytes(): who for who in everything}
         clusters = [
             who for key, who in distinct.items() if len(who) > 1 and self._descents[key] < _REPEATS
         ]
@@ -111,11 +113,10 @@ class Proposer:
         self._descents.update(clusters[at].tobytes() for at in best)
 
         someone = np.array([self._rng.choice(cluster) for cluster in clusters])
-        anchors = np.where(
-            (taken[someone] == ALONE)[:, None],
-            demand.own[someone],
-            master.candidates[taken[someone]],
-        )
+        # A search starts from a member's shared point or, for a fresh start, from their own.
+        anchors, shared = demand.own[someone], taken[someone] != ALONE
+        shared &= self._rng.random(len(shared)) < 0.5
+        anchors[shared] = master.candidates[taken[someone[shared]]]
         found = [demand.own[:0]]
         for part in slices(len(best), (regions.size.max() + _ROWS_A_DESCENT) * anchors.shape[1]):
             found.append(self._descend(regions.take(best[part]), anchors[best[part]]))
@@ -163,3 +164,9 @@ class Proposer:
         who, sizes = np.concatenate(clusters), np.array([len(who) for who in clusters])
         demand = self._demand
         return Regions.together(self._space, demand.people[who], demand.weight[who], sizes)
+
+
+def _willing(master: RestrictedMaster) -> Pairs:
+    """The pairs in which the person is a customer, since the point costs less than their dual."""
+    pairs = master.screened
+    return pairs.only(pairs.cost < master.duals[pairs.person])

@@ -36,9 +36,9 @@ _CHECKING_SHARE = 0.75
 
 # Larger blocks can be grouped in more ways, and more features make a round dearer. So the rounds
 # are this factor times the people in a typical block, over the features, within these limits.
-_ROUNDS_FACTOR, _FEWEST_ROUNDS, _MOST_ROUNDS = 25, 6, 30
+_ROUNDS_FACTOR, _FEWEST_ROUNDS, _MOST_ROUNDS = 25, 5, 30
 # A large audit gets fewer, down to the second figure, so that people times rounds stays bounded.
-_PEOPLE_TIMES_ROUNDS, _LARGE_AUDIT_ROUNDS = 13_000, 10
+_PEOPLE_TIMES_ROUNDS, _LARGE_AUDIT_ROUNDS = 16_000, 10
 # The search ends after this many rounds in a row that each gain less than this share of Z1.
 _PATIENCE, _WORTHWHILE = 5, 1e-4
 _ASCENT_STEPS, _REVISIONS = 60, 2
@@ -169,7 +169,7 @@ class _Search:
                 # The descent is dear, so it waits until the quick proposals stop paying.
                 _add(
                     master,
-                    np.vstack([*new, proposer.descended(master)] if idle == 1 else new),
+                    np.vstack([*new, proposer.descended(master)] if idle % 2 else new),
                     gate,
                 )
             if proposer is None or len(pool):
