@@ -78,8 +78,8 @@ def against_fairlearn(folder: str | None) -> Rows:
 
     Both are trained on half of the rows, and judged on a quarter that neither has seen. A lottery
     among models is judged by its expected decisions. Our points are the search's candidates with
-    weights, fitted again from their record, and a line joins neighbours. Our seconds are those of
-    the whole search, with its checks and its test, over its number of candidates.
+    weights, fitted again from their record, and a line joins neighbours. Our seconds for a point
+    are those of the whole search, with its folds, checks and test, over its number of candidates.
     """
     from fairlearn.reductions import DemographicParity, ExponentiatedGradient, GridSearch
 
@@ -88,9 +88,11 @@ def against_fairlearn(folder: str | None) -> Rows:
         rows, estimator = train.drop(columns=["g", "y"]), _booster()
         search, seconds = cpu_timed(_search, clone(estimator).fit(rows, train.y), train, holdout)
         path = search.candidates[search.candidates["left_out"].map(len) == 0]
-        scores = [
-            _scores(estimator, train, fresh, own) for own in path.sort_values("strength").shifts
+        timed = [
+            cpu_timed(_scores, estimator, train, fresh, own)
+            for own in path.sort_values("strength").shifts
         ]
+        scores, one_fit = [own for own, _ in timed], float(np.mean([taken for _, taken in timed]))
         peers, unseen = {}, fresh[list(rows)]
         for bound in BOUNDS:
             peer = ExponentiatedGradient(estimator, DemographicParity(difference_bound=bound))
@@ -115,8 +117,9 @@ def against_fairlearn(folder: str | None) -> Rows:
                 "approves": f"{theirs['approves']:.1%}",
                 "gap": f"{abs(theirs['gap']):.1%}",
                 "their accuracy": f"{theirs['accuracy']:.2%}",
-                "ours": f"{same:.2%}",
+                "ours": "not reached" if np.isnan(same) else f"{same:.2%}",
                 "their s a point": taken,
+                "our s a fit": one_fit,
                 "our s a point": seconds / len(search.candidates),
             }
 

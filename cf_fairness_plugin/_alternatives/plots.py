@@ -98,11 +98,11 @@ def candidates(
         "trained without weights": (is_candidate & (table["strength"] == 0), style.line(1)),
         chosen: (table["chosen"], {"marker": "o", "color": "black", "ms": 14, "mfc": "none"}),
     }
-    points = {
-        label: ax.plot(x[rows], y[rows], **dict(look, linestyle="none"))[0]
-        for label, (rows, look) in series.items()
-        if rows.any()
-    }
+    points = {}
+    for label, (rows, look) in series.items():
+        if rows.any():
+            look.update(linestyle="none")
+            points[label] = ax.plot(x[rows], y[rows], **look)[0]
     style.legend(ax, list(points.values()), points)
     ax.xaxis.set_inverted(True)
     if quality == "accuracy":

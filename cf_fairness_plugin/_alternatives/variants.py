@@ -185,6 +185,7 @@ class Refitter:
     def plain_refit(self, taken: IntArray, draw: int = 0) -> Model:
         """A copy of the champion, fitted on these rows, which approves as many of them."""
         if len(taken) == len(self.order):
+            # The user's order of rows must not reach the fit.
             taken = self.order
         scorer, approved = self.fit(Variant(), taken, draw), self.people.accepted[taken]
         return self.as_model(self.approving_as_many(scorer, self.people, taken, approved)[0])

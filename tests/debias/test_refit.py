@@ -155,3 +155,11 @@ def test_xgboost_with_early_stopping_asks_for_refit_and_works_with_it():
         debias(fitted, people)
     flips = debias(fitted, people, refit=refit).history.flips
     assert flips[1] < flips[0]
+
+
+def test_several_favourable_classes_are_refused():
+    people = PEOPLE.assign(y=PEOPLE.y * (1 + PEOPLE.age % 2))
+    tables = {"pool": people[400:600], "holdout": people[600:]}
+    fitted, data = black_box(people[:400]), wrap(people[:400], object())[0]
+    with pytest.raises(cfp.InputError, match="names several classes"):
+        cfp.debias(fitted, data, **tables, sensitive_features=["sex"], favorable_label=[1, 2])
