@@ -7,6 +7,7 @@ released one at a time, and one is refused if some combination would then give t
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -70,84 +71,97 @@ def release(
 
     - a figure of a set that is too small;
     - a figure in which one person carries half of the weight or more;
-    - one of the yes-or-no `answers` of someone in a set that is too small, because everybody in
-      some larger set gives the same answer.
+    - what the people in a set that is too small gave as one of the yes-or-no `answers`. That
+      can follow even where subtraction alone fails, as when the sum over them and others is 0.
     """
-    member, weight = sets.member, sets.weight
     small = sets.too_small(fewest)
-    is_protected = member @ small.astype(np.float64) > 0.5
-    everybody = _Span(member, weight)
-    # A person's answer is hidden only while it could be swapped with someone's opposite answer.
-    opposites = [
-        (_Span(member, weight * (given != answer)), is_protected & (given == answer))
-        for given in answers
-        for answer in (True, False)
-        if (is_protected & (given == answer)).any() and (given != answer).any()
-    ]
-    squares = (member * member).T @ weight
-    known_squares = np.zeros(len(small))
-    # The most that each person can carry of any known figure is their leverage in the regression
-    # of a value on the released sets.
+    kept = _safe_from_subtraction(sets, [at for at in order if not small[at]], small)
+    for given in answers:
+        # If everybody gives the same answer, any figure at all would tell it.
+        if small.any() and given.any() and not given.all():
+            kept = _safe_from_bounds(_Answers(sets.member, small, given), kept)
+    return np.isin(np.arange(len(small)), kept)
+
+
+def _safe_from_subtraction(sets: Sets, order: list[int], small: BoolArray) -> list[int]:
+    """The sets that are left after refusing each one whose combinations would tell too much.
+
+    The combinations are kept as a basis that is orthonormal under the weights. The most that a
+    person can carry of any of them is their leverage, which is their sum of squares in that basis.
+    """
+    member, weight, kept = sets.member, sets.weight, []
+    basis = np.zeros((0, len(small)))
+    squares, known_squares = (member * member).T @ weight, np.zeros(len(small))
     leverage = np.zeros(sets.person.max(initial=0) + 1)
-    released = np.zeros(len(small), dtype=bool)
     for candidate in order:
-        if small[candidate]:
-            continue
-        new = everybody.new_part(candidate)
-        if new.is_new:
-            squares_then = known_squares + (member.T @ (weight * new.values)) ** 2
-            leverage_then = leverage + np.bincount(sets.person, weight * new.values**2)
-            parts = [(span, span.new_part(candidate), own) for span, own in opposites]
-            if (
-                (squares_then >= squares * (1 - _ROUNDING))[small].any()
-                or sets.copies * leverage_then.max() >= _DOMINANT_SHARE - _ROUNDING
-                or any(part.gives_away(own) for _, part, own in parts)
-            ):
+        # This is a step of Gram and Schmidt's method, made twice to remove its rounding errors.
+        new_part = 1.0 * (np.arange(len(small)) == candidate)
+        for _ in range(2):
+            new_part -= basis.T @ (basis @ (member.T @ (weight * (member @ new_part))))
+        values = member @ new_part
+        if (np.abs(values) > _ROUNDING).any():
+            length = np.sqrt(weight @ values**2)
+            values /= length
+            squares_then = known_squares + (member.T @ (weight * values)) ** 2
+            leverage_then = leverage + np.bincount(sets.person, weight * values**2)
+            tells_small_set = (squares_then >= squares * (1 - _ROUNDING))[small].any()
+            if tells_small_set or sets.copies * leverage_then.max() >= _DOMINANT_SHARE - _ROUNDING:
                 continue
             known_squares, leverage = squares_then, leverage_then
-            everybody.add(new)
-            for span, part, _ in parts:
-                span.add(part)
-        released[candidate] = True
-    return released
+            basis = np.vstack([basis, new_part / length])
+        kept.append(candidate)
+    return kept
 
 
-@dataclass(frozen=True)
-class _Part:
-    """What one set adds to the combinations of those released before it."""
-
-    coefficients: FloatArray
-    """The combination of sets that it is."""
-    values: FloatArray
-    """Its value on each row."""
-    is_new: bool
-    """False if it is 0 on every row that has weight. Otherwise it has a weighted length of 1."""
-
-    def gives_away(self, rows: BoolArray) -> bool:
-        """Whether it covers one of these rows, and none of the rows that have weight."""
-        return not self.is_new and bool((np.abs(self.values[rows]) > _ROUNDING).any())
+def _safe_from_bounds(answers: _Answers, order: list[int]) -> list[int]:
+    """The sets that are left after refusing each one that would give some answers away."""
+    kept, safe = list(order), 0
+    while answers.follow_from(kept):
+        # The first `safe` sets tell nothing. Bisection finds the first one that does.
+        safe = bisect_left(
+            range(len(kept)), True, safe, key=lambda last: answers.follow_from(kept[: last + 1])
+        )
+        del kept[safe]
+    return kept
 
 
-class _Span:
-    """The combinations of the released sets, as a basis that is orthonormal under a weight."""
+class _Answers:
+    """Everybody's answer to one question, with rows that nothing tells apart taken together."""
 
-    def __init__(self, member: sparse.csc_array, weight: FloatArray) -> None:
-        self._member, self._weight = member, weight
-        self._basis = np.zeros((0, member.shape[1]))
+    def __init__(self, member: sparse.csc_array, small: BoolArray, given: BoolArray) -> None:
+        # Equal rows have equal sums under any coefficients, and other rows under hardly any.
+        sums = member @ np.random.default_rng(0).random(member.shape[1]) + 1j * given
+        first = np.unique(sums, return_index=True)[1]
+        self._member, self._given = member[first], given[first]
+        self._small = self._member[:, np.flatnonzero(small)].toarray()
 
-    def new_part(self, candidate: int) -> _Part:
-        """One step of Gram and Schmidt's method, made twice to remove its rounding errors."""
-        coefficients = np.zeros(self._member.shape[1])
-        coefficients[candidate] = 1
-        for _ in range(2):
-            overlaps = self._member.T @ (self._weight * (self._member @ coefficients))
-            coefficients -= self._basis.T @ (self._basis @ overlaps)
-        values = self._member @ coefficients
-        if not (np.abs(values[self._weight > 0]) > _ROUNDING).any():
-            return _Part(coefficients, values, is_new=False)
-        length = np.sqrt(self._weight @ values**2)
-        return _Part(coefficients / length, values / length, is_new=True)
+    def follow_from(self, published: list[int]) -> bool:
+        """Whether these sets' counts of yes fix a small set's count, or a member's answer."""
+        if not published:
+            return False
+        known = self._member[:, published]
+        free = self._could_differ(known)
+        if (self._small[~free] > 0.5).any():
+            return True
+        # The reader knows the other rows, so subtraction only has to cancel the free ones.
+        rest, small = known[np.flatnonzero(free)].toarray(), self._small[free]
+        unexplained = small - rest @ np.linalg.lstsq(rest, small, rcond=None)[0]
+        return bool((np.abs(unexplained).max(axis=0, initial=0) < _ROUNDING).any())
 
-    def add(self, part: _Part) -> None:
-        if part.is_new:
-            self._basis = np.vstack([self._basis, part.coefficients])
+    def _could_differ(self, known: sparse.csc_array) -> BoolArray:
+        """Whose answer could be another while all the known counts stay the same.
+
+        A yes can only fall and a no can only rise. Each row's move is a part of at most 1 and a
+        rest without limit, so making the first parts large moves every row that can move.
+        """
+        from scipy.optimize import linprog
+
+        count, moves = len(self._given), known.T * np.where(self._given, -1.0, 1.0)
+        best = linprog(
+            np.repeat([-1.0, 0.0], count),
+            A_eq=sparse.hstack([moves, moves]),
+            b_eq=np.zeros(known.shape[1]),
+            bounds=np.column_stack([np.zeros(2 * count), np.repeat([1, np.inf], count)]),
+        )
+        # If the solver fails, nobody is taken to be hidden.
+        return np.asarray(best.x[:count] > 0.5) if best.success else np.zeros(count, dtype=bool)

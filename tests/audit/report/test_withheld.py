@@ -138,7 +138,7 @@ def test_the_page_is_the_same_whatever_happened_to_a_group_of_one(goal):
     rows, pages = crowd(sex={"f": 60, "m": 70, "x": 1}), set()
     for x, y in ((1_500, 0), (700, 1)):
         rows.loc[rows.sex == "x", ["x", "y"]] = x, y
-        result = audited(rows).select(**goal)
+        result = audited(rows, rules=cfp.Rules(steps={"x": 500})).select(**goal)
         shap = None if goal else cfp.shap_context(result, max_people=12, progress=False)
         page = result.to_html(shap=shap)
         assert f" {len(result.people)} people" not in page
@@ -239,3 +239,17 @@ def test_no_combination_of_released_sets_is_one_or_two_people(seed):
     for people in combinations(range(14), 2):
         rest = np.delete(known, people, axis=0)
         assert np.linalg.matrix_rank(rest) == np.linalg.matrix_rank(known)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_answer_in_a_small_cell_is_fixed_by_the_bounds_on_the_others(seed):
+    """Nearly everybody is approved, so many cells of this cross-table are all yes."""
+    rng = np.random.default_rng(seed)
+    row, column, approved = rng.choice(3, 45), rng.choice(4, 45), np.arange(45) >= 6
+    margins = [side == at for side in (row, column) for at in np.unique(side)]
+    cells = [(row == i) & (column == j) for i in range(3) for j in range(4)]
+    member = 1.0 * np.column_stack([*margins, *cells])
+    sets = Sets(sparse.csc_array(member), np.ones(45), np.arange(45))
+    known = member.T[release(sets, range(member.shape[1]), 3, [approved])]
+    assert len(known) > 3
+    assert not any(is_pinned(known, approved, own) for own in cells if 0 < own.sum() < 3)
