@@ -7,6 +7,7 @@ from cf_fairness_adapters.errors import InputError, ModelError
 from cf_fairness_adapters.registry import register
 from cf_fairness_plugin import datasets, plots
 from cf_fairness_plugin._advice.changes import advice_for, changes
+from cf_fairness_plugin._advice.reasons import reasons
 from cf_fairness_plugin._alternatives.compare import ModelComparison, compare_models
 from cf_fairness_plugin._alternatives.search import FairerModelSearch, find_fairer_model
 from cf_fairness_plugin._audit.audit import audit
@@ -57,6 +58,7 @@ __all__ = [
     "find_fairer_model",
     "fragility",
     "plots",
+    "reasons",
     "shap_context",
 ]
 

@@ -13,7 +13,7 @@ def test_the_public_names_are_these():
         "Fragility InputError "
         "ModelComparison ModelError PymooExplainer Rules Sensitivity ShapContext "
         "accuracy_weighted_burden advice_for as_model audit burden changes compare compare_models "
-        "datasets debias find_fairer_model fragility plots shap_context".split()
+        "datasets debias find_fairer_model fragility plots reasons shap_context".split()
     )
     assert all(getattr(cfp, name).__doc__ for name in cfp.__all__)
 
