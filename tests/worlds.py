@@ -1,13 +1,15 @@
 """Random small tables, models and rules, and their least burdens by enumeration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn import ensemble, linear_model, preprocessing, svm, tree
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -197,6 +199,123 @@ def random_world(seed, family, people=12, require=()):
     return World.of(table, fitted, rows, rules, target, threshold, permitted_range=permitted)
 
 
+RATIOS = [
+    {"d": "b / (a + 1)"},
+    {"d": "b / a", "e": "c / a"},
+    {"d": "a / b"},
+    {"d": "(a + 1) / (c - 1)", "e": "a * b"},
+    {"d": "abs(a - 5) ** 2 - c", "e": "d / (b + 1)"},
+    {"d": "log1p(a) * (level == 'top')", "e": "1 * (b > c / 10)"},
+]
+"""Their denominators reach zero or change sign, and some share a part."""
+CONDITIONS = [
+    "a + c <= 9",
+    "a / c > 3",
+    "a >= 4 and b < 0.3",
+    "b * 10 != c",
+    "kind == 'p' or a < 7",
+    "(a + c) % 3 > 0",
+    "not (level >= 'mid' and b / a <= 0)",
+]
+
+
+def _trees(rng):
+    return pick(
+        rng,
+        LGBMClassifier(n_estimators=8, learning_rate=0.4, **LIGHT),
+        XGBClassifier(n_estimators=6, max_depth=3, n_jobs=1),
+        ensemble.RandomForestClassifier(4, random_state=0),
+    )
+
+
+def _either(rng):
+    return pick(rng, _trees(rng), linear_model.LogisticRegression())
+
+
+def _calibrated(rng, member, **options):
+    return CalibratedClassifierCV(member, method=pick(rng, "sigmoid", "isotonic"), **options)
+
+
+def _behind_steps(rng, model, numbers):
+    scaler = pick(
+        rng,
+        "passthrough",
+        preprocessing.StandardScaler(),
+        preprocessing.StandardScaler(),
+        preprocessing.QuantileTransformer(n_quantiles=9),
+        preprocessing.KBinsDiscretizer(4, strategy="uniform", encode="onehot-dense"),
+    )
+    labels = preprocessing.OneHotEncoder(sparse_output=False)
+    filled = make_pipeline(SimpleImputer(), scaler)
+    return make_pipeline(make_column_transformer((labels, LABELS), (filled, numbers)), model)
+
+
+def _fit_system(rng, system, rows, y):
+    """A fitted model, and its favourable classes."""
+    numbers = [name for name in rows if name not in LABELS]
+    if system == "scorecard":
+        import optbinning
+
+        bins = optbinning.BinningProcess(list(rows), categorical_variables=LABELS, max_n_prebins=6)
+        scale = {"scaling_method": "min_max", "scaling_method_params": {"min": 0, "max": 30}}
+        card = optbinning.Scorecard(bins, linear_model.LogisticRegression(), rounding=True, **scale)
+        return card.fit(rows, y), pick(rng, 0, 1)
+    if system == "ebm":
+        from interpret.glassbox import ExplainableBoostingClassifier
+
+        rounds = {"max_rounds": 15, "smoothing_rounds": 0, "interaction_smoothing_rounds": 0}
+        options = {"outer_bags": 1, "interactions": 2, "learning_rate": 0.3, "n_jobs": 1}
+        return ExplainableBoostingClassifier(**rounds, **options).fit(rows, y), pick(rng, 0, 1)
+    if system == "calibrated":
+        member = FrozenEstimator(_behind_steps(rng, _either(rng), numbers).fit(rows[::2], y[::2]))
+        return _calibrated(rng, member).fit(rows[1::2], y[1::2]), pick(rng, 0, 1)
+    members = [("trees", _trees(rng)), ("linear", linear_model.LogisticRegression())]
+    model = {
+        "trees": _trees(rng),
+        "linear": linear_model.LogisticRegression(),
+        "folds": _calibrated(rng, _either(rng), cv=2),
+        "voting": ensemble.VotingClassifier(members, voting="soft", weights=[1, pick(rng, 1, 3)]),
+        "classes": _either(rng),
+    }[system]
+    several = [2, frozenset([0, 2]), frozenset([1, 2])] if system == "classes" else []
+    return _behind_steps(rng, model, numbers).fit(rows, y), pick(rng, 0, 1, *several)
+
+
+SYSTEMS = ["trees", "linear", "scorecard", "ebm", "calibrated", "folds", "voting", "classes"]
+
+
+def random_policy(seed, system, people=6):
+    """A lender's way of deciding: a system on ratios, behind knock-outs and requirements."""
+    rng = np.random.default_rng([seed, *system.encode()])
+    table, rules = random_table(rng), random_rules(rng)
+    rules["derived"] = pick(rng, {}, {}, *RATIOS)
+    rules["require"] = pick(rng, [], [], [pick(rng, *CONDITIONS, "a - @before.a <= c")])
+    table["b"] = table.b.astype(float).round(1)
+    if rng.random() < 0.3:
+        table.loc[rng.random(len(table)) < 0.15, "b"] = np.nan
+    decimals = pick(rng, 15, 15, 1)
+    for name, text in rules["derived"].items():
+        column = table.eval(text, engine="python").astype(float).replace([np.inf, -np.inf], np.nan)
+        table[name] = column if decimals == 15 else column.round(decimals)
+        table["y"] += pick(rng, -1, 1) * (column.rank(pct=True).fillna(0.5) - 0.5) * 2
+    if rules["derived"] and rng.random() < 0.3:
+        rules["bounds"] = rules["bounds"] | {"d": (None, float(table.d.quantile(0.8)))}
+    edges = [-0.5, 0.5] if system == "classes" else [pick(rng, -0.4, 0, 0.6)]
+    table["y"], rows = np.digitize(table.y, edges), table.drop(columns="y")
+    fitted, target = _fit_system(rng, system, rows, table.y)
+    if system != "classes" and rng.random() < 0.5:
+        # The cut-off is someone's very score, so that it lies on a plateau or a tie.
+        method = fitted.score if system == "scorecard" else fitted.predict_proba
+        scores = np.sort(np.reshape(method(rows), (len(rows), -1))[:, -1])
+        barred = pick(rng, {}, {"Barred": f"not ({pick(rng, *CONDITIONS[:-1])})"})
+        classes = [1, 0] if system == "scorecard" else None
+        cutoff = float(np.clip(scores[100], 0.01, np.inf if classes else 0.99))
+        fitted, target = cfp.as_model(method, cutoff, classes=classes, decline_if=barred), 1
+    numbers = [name for name in rows if name not in LABELS]
+    world = World.of(table, fitted, rows[:60], rules, target, numbers=numbers)
+    return replace(world, people=world.people[:people])
+
+
 def enumerate_least(space, scorer, person):
     """The least burden that holds, or else the least that is accepted, and whether it holds."""
     axes = []
@@ -213,9 +332,11 @@ def enumerate_least(space, scorer, person):
     accepted = scorer.accepts(grid)
     burden = np.where(accepted & space.feasible(people, grid), space.burden(people, grid), np.inf)
     low, high = space.overshoot_box(people, grid)
-    rejected = grid[~accepted][:, ~space.derived]
+    rejected, parts = grid[~accepted], ~space.derived
     for at in np.argsort(burden)[: np.isfinite(burden).sum()]:
-        inside = (rejected >= low[at, ~space.derived]) & (rejected <= high[at, ~space.derived])
+        inside = (rejected >= low[at]) & (rejected <= high[at])
+        # Going further need not hold where it leaves a derived column undefined.
+        inside[:, ~parts] = (rejected[:, ~parts] != MISSING) | (grid[at, ~parts] == MISSING)
         if not inside.all(axis=1).any():
             return burden[at], True
     return burden.min(), False

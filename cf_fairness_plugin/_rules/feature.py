@@ -123,13 +123,11 @@ class Feature:
         stays: BoolArray = inside | np.isin(own, (MISSING, *self.special)) | (not self.mutable)
         return stays
 
-    def limits(self, own: FloatArray, *caps: Interval) -> Interval:
+    def limits(self, own: FloatArray) -> Interval:
         """The interval that each person may change to. It is empty where low exceeds high."""
         free = (own != MISSING) & self.mutable
         low, high = self.furthest(own)
         low, high = np.maximum(self.low, low), np.minimum(self.high, high)
-        for least, most in caps:
-            low, high = np.maximum(least, low), np.minimum(most, high)
         if not self.unrounded:
             first, last = self.index_span(low, high)
             free &= first <= last
@@ -165,7 +163,7 @@ class Feature:
     def nearest_index(self, values: FloatArray) -> FloatArray:
         """The index nearest to each value."""
         if self.values is None:
-            numerator, denominator = self._spacing
+            numerator, denominator = self.spacing
             return np.rint(np.clip(values, self.low, self.high) * (denominator / numerator))
         between = (self.values[1:] + self.values[:-1]) / 2
         return np.searchsorted(between, values).astype(np.float64)
@@ -175,11 +173,12 @@ class Feature:
         if self.values is not None:
             return self.values[np.clip(index, 0, len(self.values) - 1).astype(np.intp)]
         # Dividing gives the float that the decimal is read as; adding zero clears -0.0.
-        numerator, denominator = self._spacing
+        numerator, denominator = self.spacing
         return index * numerator / denominator + 0.0
 
     @cached_property
-    def _spacing(self) -> tuple[float, float]:
+    def spacing(self) -> tuple[float, float]:
+        """The distance between neighbours on a regular grid, as a numerator and a denominator."""
         step = self.step or Fraction(10) ** -self.decimals
         return float(step.numerator), float(step.denominator)
 

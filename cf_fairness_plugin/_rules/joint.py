@@ -15,7 +15,7 @@ from cf_fairness_plugin._core.arrays import FloatArray, unique_rows
 from cf_fairness_plugin._rules.derived import Derived
 from cf_fairness_plugin._rules.expression import Expression
 from cf_fairness_plugin._rules.parsing import parse_condition, parse_formula
-from cf_fairness_plugin._rules.requirements import Cap, Condition, limits_of_derived
+from cf_fairness_plugin._rules.requirements import Condition, limits_of_derived
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._table.codec import Codec
@@ -55,18 +55,15 @@ def with_joint_rules(
     requirements = [
         rule for j in order for rule in limits_of_derived(j, space.features[j], with_parts([j]))
     ]
-    caps: list[Cap] = []
     for at, given in enumerate(rules.require):
         rule = Condition(parse_condition(f"rules.require[{at}]", given, codec))
         people = np.resize(sample, (len(sample) + _ROWS_PROBED, sample.shape[1]))
         used = _depends_on(space, rule.expression, partial(rule.obeyed, people), sample)
         requirements.append(replace(rule, features=with_parts(used)))
-        caps += rule.caps(space.features)
     return replace(
         space,
         derivations=tuple(derived[j] for j in order),
         requirements=tuple(requirements),
-        caps=tuple(caps),
     )
 
 

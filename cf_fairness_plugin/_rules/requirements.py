@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray
-from cf_fairness_plugin._rules.cost import Interval
 from cf_fairness_plugin._rules.expression import (
     Apply,
-    Column,
     Expression,
-    Node,
-    columns_in,
     evaluate,
 )
 from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.words import Rule
-
-_TURNED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
-"""Each comparison with its sides swapped."""
 
 
 class Requirement(Protocol):
@@ -59,58 +52,20 @@ class Condition:
         met: BoolArray = truth != 0
         if self.expression.tree is not None and (unknown := np.isnan(truth)).any():
             # Advice may not get round a rule by making it undefined, as with 0 / 0.
-            own = people[unknown]
-            lacks = (own[:, self.expression.reads] == MISSING).any(axis=1)
-            met[unknown] = lacks | np.isnan(self.expression.values(own, own))
+            met[unknown] = self.waived(people[unknown])
         return met
+
+    def waived(self, people: FloatArray) -> BoolArray:
+        """Whether it counts as met for each person where it is unknown."""
+        lacks: BoolArray = (people[:, self.expression.reads] == MISSING).any(axis=1)
+        return lacks | np.isnan(self.expression.values(people, people))
 
     def gap(self, people: FloatArray, points: FloatArray) -> FloatArray | None:
         tree = self.expression.tree
-        if not isinstance(tree, Apply) or tree.operation not in (*_TURNED, "=="):
+        if not isinstance(tree, Apply) or tree.operation not in ("<", "<=", ">", ">=", "=="):
             return None
         gap = evaluate(Apply("-", tree.operands), points, people)
         return np.where(np.isfinite(gap), gap, np.nan)
-
-    def caps(self, features: Sequence[Feature]) -> Iterator[Cap]:
-        """Its comparisons that set one number against something that the person cannot change."""
-
-        def is_fixed(column: Column) -> bool:
-            feature = features[column.feature]
-            return column.before or not (feature.mutable or feature.derived)
-
-        tree = self.expression.tree
-        for part in (
-            tree.operands if isinstance(tree, Apply) and tree.operation == "and" else [tree]
-        ):
-            if not isinstance(part, Apply) or part.operation not in _TURNED:
-                continue
-            left, right = part.operands
-            turns = (left, part.operation, right), (right, _TURNED[part.operation], left)
-            for named, test, limit in turns:
-                if not isinstance(named, Column) or named.before:
-                    continue
-                if features[named.feature].mutable and all(map(is_fixed, columns_in(limit))):
-                    yield Cap(self.words, named.feature, test, limit)
-
-
-@dataclass(frozen=True)
-class Cap:
-    """A requirement that only limits one number, such as `loan <= 5 * @before.income`."""
-
-    words: str
-    feature: int
-    comparison: str
-    limit: Node
-
-    def interval(self, people: FloatArray) -> Interval:
-        """Each person's lowest and highest value that meets it."""
-        end = evaluate(self.limit, people, people)
-        outward = np.inf if "<" in self.comparison else -np.inf
-        if "=" not in self.comparison:
-            end = np.nextafter(end, -outward)
-        end = np.where(np.isnan(end) | (people[:, self.feature] == MISSING), outward, end)
-        other = np.full(len(people), -outward)
-        return (other, end) if outward > 0 else (end, other)
 
 
 def limits_of_derived(j: int, feature: Feature, parts: tuple[int, ...]) -> Iterator[Requirement]:
@@ -139,13 +94,17 @@ class DerivedLimit:
         return ~(self.gap(people, points) > 0)
 
     def gap(self, people: FloatArray, points: FloatArray) -> FloatArray:
-        own, new, end = people[:, self.at], points[:, self.at], int(self.side > 0)
-        beyond = [
-            self.side * (new - limit[end])
-            for limit in (self.feature.furthest(own), self.feature.required)
-        ]
-        exempt = (own == MISSING) | self.feature.is_special(new)
-        return np.where(exempt, np.nan, np.maximum(*beyond))
+        new = points[:, self.at]
+        return np.where(
+            self.feature.is_special(new), np.nan, self.side * (new - self.limit(people))
+        )
+
+    def limit(self, people: FloatArray) -> FloatArray:
+        """The furthest value that each person may have, or NaN where their own is missing."""
+        own, end = people[:, self.at], int(self.side > 0)
+        nearer = np.minimum if self.side > 0 else np.maximum
+        limit = nearer(self.feature.furthest(own)[end], self.feature.required[end])
+        return np.where(own == MISSING, np.nan, limit)
 
 
 @dataclass(frozen=True)

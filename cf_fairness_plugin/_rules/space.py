@@ -19,7 +19,7 @@ from cf_fairness_plugin._core.arrays import (
 from cf_fairness_plugin._rules.cost import Interval, cost_matrix
 from cf_fairness_plugin._rules.derived import Derived, agrees
 from cf_fairness_plugin._rules.feature import Feature
-from cf_fairness_plugin._rules.requirements import Cap, Requirement
+from cf_fairness_plugin._rules.requirements import Requirement
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,6 @@ class FeatureSpace:
     requirements: tuple[Requirement, ...] = ()
     derivations: tuple[Derived, ...] = ()
     """In an order in which each follows those that it reads."""
-    caps: tuple[Cap, ...] = ()
-    """They add nothing to `requirements`, but say some of them in a form that a proof can use."""
 
     @cached_property
     def categorical(self) -> BoolArray:
@@ -105,15 +103,6 @@ class FeatureSpace:
             low[:, j], high[:, j] = self.features[j].limits(people[:, j])
             stay[:, j] = self.features[j].may_stay(people[:, j])
         return low, high, stay
-
-    def capped_limits(self, j: int, people: FloatArray) -> tuple[FloatArray, FloatArray, BoolArray]:
-        """`limits` for one feature, within its `caps`."""
-        feature, own = self.features[j], people[:, j]
-        caps = [cap.interval(people) for cap in self.caps if cap.feature == j]
-        stay = feature.may_stay(own)
-        for low, high in caps:
-            stay &= (own >= low) & (own <= high)
-        return *feature.limits(own, *caps), stay
 
     def overshoot_box(self, people: FloatArray, points: FloatArray) -> Interval:
         """For each cell, the values between the point and going furthest beyond it."""

@@ -56,19 +56,22 @@ def _exact(request: Request) -> Found:
 
 
 def _proven(request: Request) -> Found:
-    if isinstance(structure := request.memo.get("structure", lambda: _read(request)), str):
-        raise Unreadable(structure)
-    # Numba is loaded only for a model that can be read.
-    from cf_fairness_plugin._search.exact.search import prove
-
-    return prove(request, structure, _batched)
+    if isinstance(exact := request.memo.get("exact", lambda: _read(request)), str):
+        raise Unreadable(exact)
+    found: Found = exact.prove(request, _batched)
+    return found
 
 
 def _read(request: Request) -> Any:
+    """The exact search for the request's model, or why there is none."""
     if not isinstance(request.scorer, Model):
         return "this search asks it as a black box"
     try:
-        return read_structure(request.scorer)
+        structure = read_structure(request.scorer)
+        # Numba is loaded only for a model that can be read.
+        from cf_fairness_plugin._search.exact.search import ExactSearch
+
+        return ExactSearch.of(structure, request.space, request.scorer, request.training)
     except Unreadable as doubt:
         return str(doubt)
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from cf_fairness_adapters.reading.forms import Unreadable
-from cf_fairness_plugin._core.arrays import MISSING, FloatArray
-from cf_fairness_plugin._rules.cost import Interval
+from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray
+from cf_fairness_plugin._rules.cost import CategoryCost, Interval
 from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._search.exact.single import Solver, Structure
-from cf_fairness_plugin._search.exact.solvers import solver_for
+from cf_fairness_plugin._rules.words import Rule
+from cf_fairness_plugin._search.exact.kernel.holding import HOLDS
+from cf_fairness_plugin._search.exact.solver import Question, Solver
 
 _MOST_LABELS = 255
 """A frozen column with more labels, such as an identifier, is not offered as an obstacle."""
@@ -22,57 +24,103 @@ _EFFORT = 0.05
 TOGETHER = "the rules taken together"
 
 
-def obstacles(structure: Structure, space: FeatureSpace, people: FloatArray) -> list[str]:
-    """For people who have no recourse: rules without which they would have some, in words."""
-    words, todo = np.full(len(people), TOGETHER, dtype=object), np.arange(len(people))
-    lifted = FeatureSpace(tuple(map(_lifted, space.features)))
-    stages = [lifted]
-    if space.max_features is not None:
-        stages.insert(0, replace(lifted, max_features=space.max_features))
-    if space.max_features is not None or space.caps:
-        stages.insert(0, FeatureSpace(space.features))
-    with suppress(Unreadable):
-        for stage in stages:
-            if not len(todo):
-                break
-            own = people[todo]
-            solver = solver_for(structure, stage, own, effort=_EFFORT)
-            solved = solver.solve(stage, own, {}, lambda: None)
-            if (found := solved.found).any():
-                points = _mended(structure, solver, space, own[found], solved.points[found])
-                words[todo[found]] = _broken(space, own[found], points)
-            if stage is lifted:
-                for person in todo[solved.bound == np.inf]:
-                    gaps = (people[person] == MISSING).any()
-                    words[person] = (
-                        "the model accepts no values within the training data's range"
-                        + (" while the missing ones stay missing" if gaps else "")
-                    )
-            todo = todo[~found]
-    return list(words)
-
-
-def joint_obstacles(space: FeatureSpace) -> str:
-    """For people who would have recourse but for the rules that link features."""
-    if space.derivations:
-        return TOGETHER if space.requirements else "rules.derived"
-    return "; ".join(rule.words for rule in space.requirements) or TOGETHER
-
-
 @dataclass(frozen=True)
-class _Breach:
-    """1 for a value that lies beyond what the feature's rules allow."""
+class Obstacles:
+    """Finds words for people who have no recourse under a solver's rules."""
 
-    feature: Feature
+    solver: Solver
 
-    def cost(self, own: FloatArray, new: FloatArray) -> FloatArray:
-        if self.feature.categorical:
-            return np.where((own != new) & ~self.feature.allows(own, new), 1.0, 0.0)
-        low, high = self.feature.limits(own)
-        return np.where((new < np.minimum(low, own)) | (new > np.maximum(high, own)), 1.0, 0.0)
+    def name(self, solver: Solver, people: FloatArray) -> list[str]:
+        """The rules in each person's way. `solver` is the same one, covering these people.
 
-    def reach(self, own: FloatArray, budget: FloatArray) -> Interval:
-        return own - np.inf, own + np.inf
+        First come knock-outs and requirements that no change can meet. Failing those, it is the
+        fewest rules that link features, and failing those the limits on single features.
+        """
+        barriers, most = solver.program.barriers, solver.space.max_features
+        question = Question(people, max_features=most, effort=_EFFORT)
+        blamed = np.zeros((len(people), len(barriers)), dtype=bool)
+        for at in range(len(barriers)):
+            others = np.tile(np.arange(len(barriers)) != at, (len(people), 1))
+            alone = replace(question, max_features=None, lifted=others, conditions_only=True)
+            blamed[:, at] = solver.solve(alone).bound == np.inf
+        words = [[barriers[at].words for at in np.flatnonzero(row)] for row in blamed]
+        todo = np.flatnonzero(~blamed.any(axis=1))
+        for limit in ([most] if barriers else []) + ([] if most is None else [None]):
+            found, blamed = _fewest_barriers(
+                solver, replace(question.take(todo), max_features=limit)
+            )
+            for person, row in zip(todo[found], blamed[found], strict=True):
+                words[person] = [barriers[at].words for at in np.flatnonzero(row)]
+                words[person] += [Rule(None, "max_features", most).obstacle] * (limit != most)
+            todo = todo[~found]
+        if len(todo):
+            with suppress(Unreadable):
+                for person, some in zip(todo, self._limits(people[todo]), strict=True):
+                    words[person] = some
+        return ["; ".join(some) or TOGETHER for some in words]
+
+    def unseen(self) -> str:
+        """For people whom only rules that are functions keep from recourse."""
+        barriers = self.solver.program.barriers
+        return "; ".join(barrier.words for barrier in barriers if not barrier.steps) or TOGETHER
+
+    @cached_property
+    def _unlimited(self) -> Solver:
+        """A solver that counts the features that go beyond their limits."""
+        solver = self.solver
+        space = replace(solver.space, features=tuple(map(_lifted, solver.space.features)))
+        return replace(Solver.of(solver.structure, space, solver.hurdles), refused=solver.refused)
+
+    def _limits(self, people: FloatArray) -> list[list[str]]:
+        """The rules that are broken by a point at which few features go beyond their limits."""
+        space, solver = self.solver.space, self._unlimited.covering(people)
+        barriers, most = solver.program.barriers, space.max_features
+        words: list[list[str]] = [[] for _ in people]
+        question = Question(people, free=_within_limits(space, people), effort=_EFFORT)
+        todo = np.arange(len(people))
+        stages = [
+            (most, False),
+            *[(None, False)] * (most is not None),
+            *[(None, True)] * bool(barriers),
+        ]
+        for stage, (limit, is_lifted) in enumerate(stages, 1):
+            lifted = np.full((len(people), len(barriers)), is_lifted)
+            asked = replace(question, max_features=limit, lifted=lifted).take(todo)
+            solved = solver.solve(asked)
+            found = np.flatnonzero(solved.found)
+            points = _mended(solver, space, asked.take(found), solved.points[found])
+            for person, some in zip(
+                todo[found], _broken(self.solver, people[todo[found]], points), strict=True
+            ):
+                words[person] = some
+            for person in todo[solved.bound == np.inf] if stage == len(stages) else ():
+                gaps = " while the missing ones stay missing" * (people[person] == MISSING).any()
+                words[person] = [
+                    f"the model accepts no values within the training data's range{gaps}"
+                ]
+            todo = todo[~solved.found]
+        return words
+
+
+def _fewest_barriers(solver: Solver, question: Question) -> tuple[BoolArray, BoolArray]:
+    """Who has a point once all barriers are lifted, and those that none can be put back of."""
+    lifted = np.ones((len(question.people), len(solver.program.barriers)), dtype=bool)
+    found = solver.solve(replace(question, lifted=lifted)).found
+    who = np.flatnonzero(found)
+    for at in range(lifted.shape[1]):
+        lifted[:, at] = False
+        lifted[who, at] = ~solver.solve(replace(question, lifted=lifted).take(who)).found
+    return found, lifted
+
+
+def _within_limits(space: FeatureSpace, people: FloatArray) -> Interval:
+    """For each cell, the interval that its feature's own rules allow, with the person's value."""
+    low, high, _ = space.limits(people)
+    for j in space.movable:
+        feature = space.features[j]
+        if feature.categorical and not feature.possible(feature.trained).all():
+            low[:, j], high[:, j] = np.inf, -np.inf
+    return np.minimum(low, people), np.maximum(high, people)
 
 
 def _lifted(feature: Feature) -> Feature:
@@ -88,7 +136,7 @@ def _lifted(feature: Feature) -> Feature:
         feature.categorical,
         float(regular.min(initial=feature.low)),
         float(regular.max(initial=feature.high)),
-        _Breach(feature),
+        CategoryCost(1.0),
         feature.trained,
         feature.coded,
         np.union1d(feature.trained, listed) if feature.discrete else None,
@@ -99,54 +147,61 @@ def _lifted(feature: Feature) -> Feature:
 
 
 def _mended(
-    structure: Structure,
-    solver: Solver,
-    space: FeatureSpace,
-    people: FloatArray,
-    points: FloatArray,
+    solver: Solver, space: FeatureSpace, question: Question, points: FloatArray
 ) -> FloatArray:
     """The points, with each value moved within its rules where the model does not mind."""
+    people = question.people
     for j in np.flatnonzero(~space.derived):
         feature, own = space.features[j], people[:, j]
         if len(at := np.flatnonzero(~feature.allows(own, points[:, j]))):
             tried = points[at]
             tried[:, j] = feature.snap(tried[:, j], *feature.limits(own[at]), own[at])
-            scores = solver.scores(tried)
-            good = (scores > structure.low + solver.slack) & (scores < structure.high)
-            good &= feature.allows(own[at], tried[:, j])
-            points[at[good]] = tried[good]
-    return points
+            good = feature.allows(own[at], tried[:, j]) & ~solver.uncovered(tried)[:, j]
+            results, ties = solver.check(question.take(at), tried)
+            good[list(ties)] = False
+            points[at[good & (results == HOLDS)]] = tried[good & (results == HOLDS)]
+    return space.complete(people, points)
 
 
-def _broken(space: FeatureSpace, people: FloatArray, points: FloatArray) -> list[str]:
-    rules: list[list[str]] = [[] for _ in people]
+def _broken(solver: Solver, people: FloatArray, points: FloatArray) -> list[list[str]]:
+    """The words of each rule that each point breaks."""
+    space, rules = solver.space, [list[str]() for _ in people]
     for j in np.flatnonzero(~space.derived):
         feature = space.features[j]
         for at in np.flatnonzero(~feature.allows(people[:, j], points[:, j])):
             rules[at] += _rules_against(feature, people[at, j], points[at, j])
-    for cap in space.caps:
-        (low, high), new = cap.interval(people), points[:, cap.feature]
-        for at in np.flatnonzero((new < low) | (new > high)):
-            rules[at].append(cap.words)
+    if len(points):
+        broken = [knockout.values(points) == 1 for knockout in solver.structure.knockouts.values()]
+        broken += [~rule.obeyed(people, points) for rule in space.requirements]
+        for barrier, breaks in zip(solver.program.barriers, broken, strict=True):
+            for at in np.flatnonzero(breaks):
+                rules[at].append(barrier.words)
     if (most := space.max_features) is not None:
         for at in np.flatnonzero(((people != points) & ~space.derived).sum(axis=1) > most):
-            rules[at].append(f"max_features is {most}")
-    return ["; ".join(some) or TOGETHER for some in rules]
+            rules[at].append(Rule(None, "max_features", most).obstacle)
+    return rules
 
 
 def _rules_against(feature: Feature, own: float, new: float) -> list[str]:
-    name, change = feature.name, abs(new - own)
     if not feature.mutable:
-        return [f"{name} may not change"]
-    way, share = "increase" if feature.direction > 0 else "decrease", feature.max_relative_change
-    unlisted = feature.values is not None and new not in feature.values
-    outside = not feature.required[0] <= new <= feature.required[1]
+        return [Rule(feature.name, "immutable").obstacle]
+    change = 0.0 if own in feature.special else new - own
+    share, outside = (
+        feature.max_relative_change,
+        not feature.required[0] <= new <= feature.required[1],
+    )
     broken = {
-        f"{name} may only {way}": (new - own) * feature.direction < 0,
-        f"{name} may change by at most {feature.max_change:,g}": change > feature.max_change,
-        f"{name} may change by at most {100 * share:g}%": share < np.inf
-        and change > share * abs(own),
-        f"{name} must lie within its bounds": outside,
-        f"{name} must take one of its allowed values": unlisted and not outside,
+        ("increase_only" if feature.direction > 0 else "decrease_only", None): change
+        * feature.direction
+        < 0,
+        ("max_change", feature.max_change): abs(change) > feature.max_change,
+        ("max_relative_change", share): share < np.inf and abs(change) > share * abs(own),
+        ("bounds", None): outside,
+        ("allowed_values", None): feature.values is not None
+        and new not in feature.values
+        and not outside,
     }
-    return [rule for rule, breaks in broken.items() if breaks] or [f"{name} must keep to its steps"]
+    rules = [rule for rule, breaks in broken.items() if breaks]
+    if not rules and feature.step is not None:
+        rules = [("steps", float(feature.step))]
+    return [Rule(feature.name, *rule).obstacle for rule in rules]

@@ -1,0 +1,493 @@
+"""A linear program that bounds the cost of clearing linear scores and conditions in a box.
+
+Each feature has a list of options: points on the graph of its cost and gains, between which that
+graph is straight. Each hurdle and each comparison of numbers is bounded by a row that is a sum over
+the features. Any weights on the rows give a true bound, from each feature's best option under
+them. The best weights come from a simplex method whose columns are those choices, after Dantzig
+and Wolfe.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cf_fairness_plugin._core.arrays import MISSING, FloatArray
+from cf_fairness_plugin._search.exact.kernel.arrays import (
+    BLOCKS,
+    CONSTANT,
+    COST,
+    GAINS,
+    LINKED,
+    MOST_ROWS,
+    PRICE,
+    VALUE,
+    WEIGHTS,
+    Layout,
+    LineScratch,
+    Person,
+    Record,
+    Records,
+)
+from cf_fairness_plugin._search.exact.kernel.compiled import inner
+from cf_fairness_plugin._search.exact.kernel.ranges import CONDITION, DERIVED, bounding_plane
+from cf_fairness_plugin._search.exact.kernel.scores import curved, gain_at
+from cf_fairness_plugin._search.exact.kernel.values import (
+    allowed,
+    along,
+    cell_of,
+    converted,
+    cost_at,
+    cost_of,
+    reach,
+    restrict,
+    segment_of,
+)
+
+MIXED = MOST_ROWS
+"""The row that holds the weighted sum of the others."""
+OBJECTIVE, MULTIPLIERS, ENTERING, DIRECTION = range(MOST_ROWS, MOST_ROWS + 4)
+"""The rows of `LineScratch.basis` below the inverse."""
+INSIDE_A_STEP = 1 - 1e-10
+"""Keeps the reach of a whole number of steps from spilling into the next."""
+_PIVOTS = 60
+_CONVERGED = 1e-7
+_UNBOUNDED = 1e50
+
+
+@inner
+def _knots_below(axis: Record, knots: Records, value: float, inclusive: bool) -> int:
+    low, high = axis.knots_from, axis.knots_to
+    while low < high:
+        middle = (low + high) >> 1
+        if knots[middle].value < value or (inclusive and knots[middle].value == value):
+            low = middle + 1
+        else:
+            high = middle
+    return int(low)
+
+
+@inner
+def _write_option(
+    option: FloatArray, gains: FloatArray, cells: Records, value: float, cell: int, cost: float
+) -> None:
+    option[VALUE], option[COST] = value, cost
+    for line in range(gains.shape[1]):
+        option[GAINS + line] = gain_at(gains, cells, cell, line, value) + gains[cell, line, 2]
+
+
+@inner
+def list_options(layout: Layout, axes: Records, view: Records, work: LineScratch) -> int:
+    """List each feature's options in order of value, and return their number."""
+    cells, knots, gains, options, count = layout.cells, layout.knots, layout.gains, work.options, 0
+    for j in range(len(axes)):
+        axis, side, choice = axes[j], view[j], work.choices[j]
+        choice.options_from, choice.staying = count, -1
+        moves = axis.in_lines or axis.is_part
+        value, high = (side.low, side.high) if moves else (side.at, side.at)
+        while not axis.is_derived:
+            cell, cost = side.at_cell, side.paid
+            if value != side.at:
+                cell = cell_of(axis, cells, value)
+                cost = max(
+                    cost, cost_at(axis, value, converted(axis, layout.scale, 0, value), False)
+                )
+            elif value == axis.own:
+                choice.staying = count
+            _write_option(options[count], gains, cells, value, cell, cost)
+            count += 1
+            if value >= high:
+                break
+            # The cost bends at the corner, and at the ends of what is free or paid for already.
+            end = side.at if value < side.at < high else high
+            for turn in range(2 if axis.is_whole or axis.free_low < axis.free_high else 0):
+                bend = reach(axis, layout.scale, side.paid * INSIDE_A_STEP, 2.0 * turn - 1)
+                end = bend if value < bend < end else end
+            first, last = (
+                _knots_below(axis, knots, value, True),
+                _knots_below(axis, knots, end, False),
+            )
+            size = last - first
+            for block in range(size if size <= 2 * BLOCKS else BLOCKS):
+                one = other = first + block
+                if size > 2 * BLOCKS:
+                    one = first + block * (size - 1) // BLOCKS
+                    other = first + (block + 1) * (size - 1) // BLOCKS
+                # Both ends of a block get its least cost and its most gain.
+                at = one
+                while at <= other:
+                    knot, row = knots[at], count + (at > one)
+                    cost = max(side.paid, cost_at(axis, knot.value, knot.position, False))
+                    _write_option(options[row], gains, cells, knot.value, knot.cell, cost)
+                    for column in range(COST, options.shape[1] if at > one else 0):
+                        both = options[count, column], options[row, column]
+                        best = min(both[0], both[1]) if column == COST else max(both[0], both[1])
+                        options[count, column] = options[row, column] = best
+                    at = other if axis.is_monotone and at < other else at + 1
+                count += 1 + (other > one)
+            value = end
+        choice.options_to = count
+    return count
+
+
+@inner
+def _worth(options: FloatArray, at: int, row: FloatArray, j: int, corner: float) -> float:
+    """What one option of feature `j` adds to a row."""
+    lines = options.shape[1] - GAINS
+    worth = row[PRICE] * options[at, COST] + row[WEIGHTS + lines + j] * (
+        options[at, VALUE] - corner
+    )
+    for line in range(lines):
+        worth += row[WEIGHTS + line] * options[at, GAINS + line]
+    return float(worth)
+
+
+@inner
+def _choose(
+    options: FloatArray, choices: Records, view: Records, row: FloatArray, most: int
+) -> None:
+    """Choose each feature's best option for a row, with at most `most` changes in all."""
+    changes = 0
+    for j in range(len(choices)):
+        choice, corner = choices[j], view[j].at
+        best, staying, chosen = -np.inf, -np.inf, choice.options_from
+        for at in range(choice.options_from, choice.options_to):
+            worth = _worth(options, at, row, j, corner)
+            if at == choice.staying:
+                staying = worth
+            elif worth > best:
+                best, chosen = worth, at
+        choice.chosen, choice.advantage = chosen, np.inf
+        if best > staying:
+            choice.advantage, changes = best - staying, changes + 1
+        elif choice.staying >= 0:
+            choice.chosen = choice.staying
+    for _ in range(changes - most):
+        weakest = choices[0]
+        for j in range(len(choices)):
+            if choices[j].advantage < weakest.advantage:
+                weakest = choices[j]
+        weakest.chosen, weakest.advantage = weakest.staying, np.inf
+
+
+@inner
+def maximise(
+    work: LineScratch, view: Records, count: int, floor: float, most: int
+) -> tuple[float, int]:
+    """Bound row 0 from above where the other `count` - 1 rows are not negative.
+
+    It stops as soon as the bound reaches `floor`. Returns the bound and the number of choices made.
+    """
+    options, choices, rows, basis, picks = (
+        work.options,
+        work.choices,
+        work.rows,
+        work.basis,
+        work.picks,
+    )
+    for slot in range(count):
+        for at in range(count):
+            basis[slot, at] = 0.0
+        # The first basis has a stand-in that is worth `floor`, and the slack of each row.
+        basis[slot, slot], basis[OBJECTIVE, slot] = (1.0, floor) if slot == 0 else (-1.0, 0.0)
+        picks[slot, 0] = -1
+    bound, pivots = np.inf, 0
+    for pivots in range(1, _PIVOTS + 1):
+        slack = 0
+        for at in range(count):
+            dual = 0.0
+            for slot in range(count):
+                dual += basis[OBJECTIVE, slot] * basis[slot, at]
+            basis[MULTIPLIERS, at] = dual if at == 0 else max(-dual, 0.0)
+            slack = at if at and dual > 1e-13 * abs(floor) and pivots < _PIVOTS else slack
+            basis[ENTERING, at] = 0.0
+        worth = 0.0
+        if slack:
+            basis[ENTERING, slack] = -1.0
+        else:
+            for column in range(rows.shape[1]):
+                rows[MIXED, column] = rows[0, column]
+                for at in range(1, count):
+                    rows[MIXED, column] += basis[MULTIPLIERS, at] * rows[at, column]
+            _choose(options, choices, view, rows[MIXED], most)
+            for at in range(count):
+                total = rows[at, CONSTANT] + rows[at, LINKED]
+                for j in range(len(choices)):
+                    if choices[j].options_from < choices[j].options_to:
+                        total += _worth(options, choices[j].chosen, rows[at], j, view[j].at)
+                if at == 0:
+                    bound = worth = total
+                    basis[ENTERING, 0] = 1.0
+                else:
+                    bound, basis[ENTERING, at] = bound + basis[MULTIPLIERS, at] * total, total
+            if bound <= floor or bound - basis[MULTIPLIERS, 0] <= _CONVERGED * abs(bound):
+                break
+        leaving, least = -1, np.inf
+        for slot in range(count):
+            direction = 0.0
+            for at in range(count):
+                direction += basis[slot, at] * basis[ENTERING, at]
+            basis[DIRECTION, slot] = direction
+            if direction > 1e-12 and max(basis[slot, 0], 1e-18) / direction < least:
+                leaving, least = slot, max(basis[slot, 0], 1e-18) / direction
+        if leaving < 0:
+            break
+        for at in range(count):
+            share = basis[leaving, at] / basis[DIRECTION, leaving]
+            for slot in range(count):
+                basis[slot, at] -= share * basis[DIRECTION, slot]
+            basis[leaving, at] = share
+        basis[OBJECTIVE, leaving] = worth
+        for j in range(len(choices)):
+            picks[leaving, j] = -1 if slack else choices[j].chosen
+    return bound, pivots
+
+
+@inner
+def line_above(
+    gains: FloatArray, cells: Records, side: Record, line: int, may_slope: bool
+) -> tuple[float, float]:
+    """The slope and intercept of a line above a derived column's term, across its interval."""
+    slope, intercept = 0.0, -np.inf
+    if may_slope and MISSING < side.low < side.high:
+        slope = gains[side.low_cell, line, 1]
+        if side.low_cell < side.high_cell:
+            rise = gain_at(gains, cells, side.high_cell, line, side.high)
+            slope = (rise - gain_at(gains, cells, side.low_cell, line, side.low)) / (
+                side.high - side.low
+            )
+    for end in range(2 * side.low_cell, 2 * side.high_cell + 2):
+        cell = end // 2
+        value = min(cells[cell].last, side.high) if end % 2 else max(cells[cell].first, side.low)
+        height = gain_at(gains, cells, cell, line, value) + gains[cell, line, 2]
+        intercept = max(intercept, height - slope * value)
+    return slope, intercept
+
+
+@inner
+def _add_score(
+    layout: Layout,
+    axes: Records,
+    steps: Records,
+    view: Records,
+    line: int,
+    weight: float,
+    row: FloatArray,
+) -> None:
+    """Add a bound on `weight` times a linear score, without its bias, to a row."""
+    row[WEIGHTS + line] += weight
+    slopes = row[WEIGHTS + layout.gains.shape[1] :]
+    for j in range(len(axes)):
+        axis = axes[j]
+        if axis.is_derived and axis.in_lines:
+            may_slope = axis.is_sloped and not steps[axis.step].may_be_unknown
+            slope, intercept = line_above(layout.gains, layout.cells, view[j], line, may_slope)
+            plane = bounding_plane(steps, view, axis.step, weight * slope, np.inf, slopes)
+            row[LINKED] += weight * intercept + plane
+
+
+@inner
+def _clear(row: FloatArray, constant: float, price: float) -> None:
+    for column in range(len(row)):
+        row[column] = 0.0
+    row[CONSTANT], row[PRICE] = constant, price
+
+
+@inner
+def _is_bounded(row: FloatArray) -> bool:
+    size = 0.0
+    for column in range(len(row)):
+        size += abs(row[column])
+    return size < _UNBOUNDED
+
+
+@inner
+def _line_above_curve(
+    curves: FloatArray, score: Record, needed: float, is_alone: bool
+) -> tuple[float, float]:
+    """A line above a score's curve, over the values at which it can add what is `needed`.
+
+    For a hurdle's only linear score, any line will do that reaches `needed` where the curve does.
+    """
+    first, last = score.curves_from, score.curves_to - 1
+    row = segment_of(curves, first, last + 1, 1, needed)
+    while row > first and curves[row, 1] + curves[row - 1, 2] >= needed:
+        row -= 1
+    low = curves[row, 0]
+    if curves[row, 1] < needed - curves[row, 2] <= curves[row + 1, 1]:
+        low = along(curves, row, 1, needed - curves[row, 2])
+    if is_alone:
+        return 1.0, needed - low
+    high = max(min(score.value + score.change + score.error + score.rounding, curves[last, 0]), low)
+    start, end = curved(curves, score, low, 1.0), curved(curves, score, high, 1.0)
+    slope = max(end - start, 0.0) / (high - low) if high > low else 0.0
+    intercept = max(start - slope * low, end - slope * high)
+    while row < last - 1 and curves[row + 1, 0] < high:
+        row += 1
+        height = curves[row, 1] + max(curves[row - 1, 2], curves[row, 2])
+        intercept = max(intercept, height - slope * curves[row, 0])
+    return slope, intercept
+
+
+@inner
+def write_rows(
+    layout: Layout,
+    person: Person,
+    view: Records,
+    work: LineScratch,
+    hurdles: Records,
+    state: Record,
+    kind: int,
+) -> tuple[int, int, int]:
+    """Write the objective and the constraints, for the box whose ranges were last worked out.
+
+    Returns the number of rows up to the last hurdle's, of all rows, and of choices made. The first
+    is negative if a hurdle had to be left out.
+    """
+    rows, scores, axes, steps, curves = (
+        work.rows,
+        person.scores,
+        person.axes,
+        person.steps,
+        layout.curves,
+    )
+    count, passes, is_whole = 1, 0, True
+    way = -1.0 if state.ties_are_refused else 1.0
+    # A curve is bounded over the values that its score can reach, so those are found first.
+    for stage in range(2 * len(hurdles)):
+        hurdle, members = hurdles[stage % len(hurdles)], 0
+        own = scores[hurdle.scores_from : hurdle.scores_to]
+        surplus = way * hurdle.tolerance - hurdle.low
+        constant = surplus
+        for at in range(len(own)):
+            members += own[at].line >= 0
+            highest = own[at].value + own[at].change + own[at].error + own[at].rounding
+            surplus += curved(curves, own[at], highest, 1.0)
+        if stage >= len(hurdles) and (not members or count == MOST_ROWS):
+            continue
+        row = rows[count]
+        _clear(row, constant, 0.0)
+        for at in range(len(own)):
+            score = own[at]
+            if stage < len(hurdles):
+                if members > 1 and score.line >= 0:
+                    _clear(rows[0], score.bias - score.value, 0.0)
+                    _add_score(layout, axes, steps, view, score.line, 1.0, rows[0])
+                    _clear(rows[1], state.limit, -1.0)
+                    if _is_bounded(rows[0]):
+                        bound, pivots = maximise(work, view, 2, 0.0, state.most_changes)
+                        score.change, passes = max(bound, 0.0), passes + pivots
+                continue
+            most = curved(
+                curves, score, score.value + score.change + score.error + score.rounding, 1.0
+            )
+            slope, intercept = 1.0, 0.0
+            if score.line < 0:
+                row[CONSTANT] += most
+                continue
+            if score.curves_from < score.curves_to and abs(surplus) < np.inf:
+                slope, intercept = _line_above_curve(curves, score, most - surplus, members == 1)
+            elif score.curves_from < score.curves_to:
+                slope, intercept = 0.0, most
+            row[CONSTANT] += intercept + slope * (score.bias + way * score.rounding)
+            _add_score(layout, axes, steps, view, score.line, slope, row)
+        if stage >= len(hurdles):
+            if surplus < 0:
+                _clear(row, -1.0, 0.0)
+            is_bounded = _is_bounded(row)
+            count, is_whole = count + is_bounded, is_whole and is_bounded
+    _clear(rows[0], 0.0, -1.0)
+    with_hurdles = count if is_whole else -1
+    for end in range(2 * len(steps)):
+        step, sign = steps[end // 2], 1.0 - 2 * (end % 2)
+        last, limit = end // 2, np.nan
+        if step.operation == DERIVED:
+            limit = view[step.feature].low if sign > 0 else view[step.feature].high
+        elif step.operation == CONDITION and step.sign == sign and step.kind <= kind:
+            last, limit = step.right, steps[step.limit].low
+        can_break = steps[last].low < limit if sign > 0 else steps[last].high > limit
+        if can_break and not steps[last].may_be_unknown and count < MOST_ROWS:
+            row = rows[count]
+            _clear(row, -sign * limit, 0.0)
+            slopes = row[WEIGHTS + layout.gains.shape[1] :]
+            row[LINKED] = bounding_plane(steps, view, last, sign, limit, slopes)
+            count += _is_bounded(row)
+    return with_hurdles, count, passes
+
+
+@inner
+def read_solution(
+    layout: Layout, axes: Records, view: Records, work: LineScratch, count: int, spare_row: int
+) -> None:
+    """Give each feature its value in the program's solution, and what that value hides."""
+    options, mixed, cells = work.options, work.rows[MIXED], layout.cells
+    for j in range(len(axes)):
+        axis, side, choice = axes[j], view[j], work.choices[j]
+        if axis.is_derived:
+            continue
+        furthest = first = options[choice.chosen, VALUE]
+        weight, offset, cost = 0.0, 0.0, 0.0
+        for slot in range(count):
+            share = work.basis[slot, 0]
+            if work.picks[slot, 0] >= 0 and share > 0:
+                option = options[work.picks[slot, j]]
+                if weight == 0:
+                    furthest = first = option[VALUE]
+                if abs(option[VALUE] - side.at) > abs(furthest - side.at):
+                    furthest = option[VALUE]
+                weight, offset = weight + share, offset + share * (option[VALUE] - first)
+                cost += share * option[COST]
+        # A mixture of two values means something only where the terms slope between them.
+        value = first + offset / weight if weight and (axis.is_sloped or axis.is_part) else furthest
+        choice.relaxed, choice.excess = side.at, 0.0
+        if value == side.at:
+            continue
+        way = 1.0 if value > side.at else -1.0
+        if axis.is_whole:
+            end = reach(axis, layout.scale, cost_of(axis, layout.scale, value) * INSIDE_A_STEP, way)
+            end = allowed(axis, cells, end, -way)
+            value = end if (end - side.at) * way > 0 else value
+        value = min(max(allowed(axis, cells, value, way), side.low), side.high)
+        paid = cost_of(axis, layout.scale, value)
+        _write_option(
+            options[spare_row], layout.gains, cells, value, cell_of(axis, cells, value), paid
+        )
+        lost = _worth(options, choice.chosen, mixed, j, side.at)
+        lost -= _worth(options, spare_row, mixed, j, side.at)
+        choice.relaxed = value
+        choice.excess = max(lost, paid - cost / weight if weight else 0.0, 0.0)
+
+
+@inner
+def trim(
+    layout: Layout,
+    axes: Records,
+    box: Records,
+    view: Records,
+    work: LineScratch,
+    gap: float,
+    is_limited: bool,
+) -> None:
+    """Cut off each feature's values that lose `gap` or more under the last weights.
+
+    Where the number of changes `is_limited`, staying is kept, since it frees one.
+    """
+    options, mixed = work.options, work.rows[MIXED]
+    for end in range(2 * len(axes)):
+        j, way = end // 2, 1 - 2 * (end % 2)
+        choice, corner = work.choices[j], view[j].at
+        if choice.options_to - choice.options_from < 2:
+            continue
+        least = _worth(options, choice.chosen, mixed, j, corner) - gap
+        at, outside = choice.options_from if way > 0 else choice.options_to - 1, np.nan
+        worth = _worth(options, at, mixed, j, corner)
+        while worth < least and at != choice.chosen and not (is_limited and at == choice.staying):
+            at, outside = at + way, worth
+            worth = _worth(options, at, mixed, j, corner)
+        if outside == outside:
+            value, share = (
+                options[at, VALUE],
+                (worth - least) / (worth - outside) if worth > least else 0.0,
+            )
+            value += min(share + 1e-9, 1.0) * (options[at - way, VALUE] - value)
+            low, high = (value, np.inf) if way > 0 else (-np.inf, value)
+            restrict(box[j], axes[j], layout.cells, layout.scale, low, high)
