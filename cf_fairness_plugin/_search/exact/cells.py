@@ -30,7 +30,7 @@ _ANY_NUMBER = 1e30
 """A derived column may lie anywhere. This is beyond any threshold, and fits 32 bits."""
 _FIRST_VALUES = 64
 _MOST_FIXED_ENTRIES = 1_000_000
-"""A fixed feature with a larger table gets cells only for the values of those who are asked about."""
+"""A fixed feature with a larger table gets cells only for the values that people have."""
 _MOST_ROUNDS = 70
 """Each round at least halves every gap, and a float has 64 bits."""
 _CURVE_TOLERANCE = 2e-7, 2e-5
@@ -48,7 +48,7 @@ class Cells:
     numbers: FloatArray
     """(cells, inputs): their values at the start of each cell."""
     gains: FloatArray
-    """(cells, linear scores, 3): each term's height at the cell's anchor, its slope and its error."""
+    """(cells, linear scores, 3): a term's height at the cell's anchor, its slope and its error."""
     size: FloatArray
     """(linear scores, 2): the size of what the model adds up, and its growth with the value's."""
     is_solid: bool
@@ -362,7 +362,6 @@ class _Probe:
             not self.ranges
             or (self.is_ordered and self.any_float)
             or (curve is None and all(one.monotone for one in self.forms)),
-            knows_missing=not len(self.inputs),
         )
 
     def _is_usual(self, values: FloatArray) -> BoolArray:

@@ -17,7 +17,7 @@ _MOST_ROUNDS = 40
 
 
 class Polyline:
-    """Several monotone functions of one value. The caller gives their heights at `wanted` to `learn`.
+    """Monotone functions of one value. The caller gives their heights at `wanted` to `learn`.
 
     A piece that is not `refined`, or not in time, claims its whole rise as its error.
     """

@@ -9,6 +9,7 @@ from itertools import count
 
 import numpy as np
 
+from cf_fairness_adapters.errors import ModelError
 from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, distinct_rows
 from cf_fairness_plugin._model.structure import Structure
@@ -57,12 +58,15 @@ class ExactSearch:
         rng, example, rows = np.random.default_rng(0), example_row(space)[None], _thinned(training)
         boundary = survey(space, scorer, rows, example, _SURVEY_ROWS, rng).boundary
         solver = Solver.of(structure, space, Hurdles.of(structure, boundary.clearance))
-        with suppress(Unreadable):
-            solver = solver.covering(np.where((training == MISSING).any(axis=0), MISSING, example))
         points = _every_cell(solver, rows if len(rows) else example, rng)
         refused = _check_reading(solver, scorer, points)
         solver = solver if boundary.clearance else replace(solver, refused=refused)
-        return cls(solver, scorer, boundary, Obstacles(solver))
+        search = cls(solver, scorer, boundary, Obstacles(solver))
+        # People are likely to lack what training rows lack, though the model need not allow that.
+        with suppress(Unreadable, ModelError):
+            lacks = (training == MISSING).any(axis=0) & (rng.random(points.shape) < 0.3)
+            return search._covering(np.where(lacks, MISSING, points)[lacks.any(axis=1)])
+        return search
 
     @property
     def space(self) -> FeatureSpace:

@@ -17,13 +17,15 @@ from cf_fairness_plugin._search.exact.cells import Cells, example_row, find_cell
 from cf_fairness_plugin._search.exact.kernel import branch, ranges
 from cf_fairness_plugin._search.exact.kernel.arrays import (
     SIDE,
+    ANSWER,
+    CANDIDATE,
     Layout,
     Person,
     Records,
     Scratch,
     scratch_for,
 )
-from cf_fairness_plugin._search.exact.kernel.holding import ANSWER, CANDIDATE, HOLDS
+from cf_fairness_plugin._search.exact.kernel.holding import HOLDS
 from cf_fairness_plugin._search.exact.kernel.scores import judge_points
 from cf_fairness_plugin._search.exact.layout import Hurdles, lay_out
 from cf_fairness_plugin._search.exact.program import Program
@@ -193,7 +195,7 @@ class Solver:
             self._adopt(question, solved, at, other.points, other.found, other.ties)
 
     def _round(self, question: Question, solved: Solved) -> None:
-        """Put values with few digits in place of a threshold's very edge, where they are as good."""
+        """Put values with few digits in place of a threshold's very edge, if they are as good."""
         people, points = question.people, solved.points.copy()
         changed = (people != points) & self.axes["is_unrounded"]
         spare = self.space.burden(people, points) * PROVEN_WITHIN / 10 / (1 + changed.sum(axis=1))

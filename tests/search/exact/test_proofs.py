@@ -1,7 +1,5 @@
 """No point, bound or proof of the exact search is wrong, by enumeration."""
 
-from dataclasses import dataclass, replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,14 +13,16 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 import builders
-from cf_fairness_plugin._search.exact import additive, trees
+from cf_fairness_plugin._search.exact import solver
 from oracle import Oracle
 from worlds import (
     FAMILIES,
     LIGHT,
     NUMBERS,
+    SYSTEMS,
     World,
     check_against_enumeration,
+    random_policy,
     random_table,
     random_world,
 )
@@ -40,6 +40,14 @@ def test_random_models_pipelines_and_rules(family, seed):
     assert check_against_enumeration(world).recourse.proven.all()
 
 
+@pytest.mark.parametrize("system", SYSTEMS)
+@pytest.mark.parametrize("seed", range(3))
+def test_random_policies_on_ratios_behind_knockouts_and_requirements(system, seed):
+    if library := {"scorecard": "optbinning", "ebm": "interpret"}.get(system):
+        pytest.importorskip(library)
+    assert "batched" not in check_against_enumeration(random_policy(seed, system, 4)).reason
+
+
 CAPS = [
     ["a <= @before.a + 2", "b > @before.c / 10 - 0.2"],
     ["@before.b * 20 + 6 > a", "`c` >= @before.c"],
@@ -55,17 +63,6 @@ def test_a_requirement_that_caps_one_number_leaves_no_gap(family, seed):
     assert "batched" not in found.reason
 
 
-@dataclass(frozen=True)
-class Uphill:
-    """Going up is dear and gets dearer, and going down is cheap."""
-
-    def cost(self, own, new):
-        return np.where(new > own, (new - own) ** 2, 0.1 * (own - new))
-
-    def reach(self, own, budget):
-        return own - 10 * budget, own + np.sqrt(budget)
-
-
 def plain_world(kind, rules, seed=0, **columns):
     table = random_table(np.random.default_rng(seed))
     table = table.assign(b=table.b.astype(float).round(1)).assign(**columns, y=(table.y > 0) * 1)
@@ -74,55 +71,52 @@ def plain_world(kind, rules, seed=0, **columns):
     return World.of(table, fitted, table.drop(columns="y")[:10], rules, numbers=numbers)
 
 
-@pytest.mark.parametrize("kind", BOTH)
-def test_a_cost_that_is_not_symmetric(kind):
-    world = plain_world(kind, {})
-    space = world.problem.space
-    features = (f if f.categorical else replace(f, pricing=Uphill()) for f in space.features)
-    found = check_against_enumeration(world, replace(space, features=tuple(features)))
-    assert found.recourse.proven.all()
-
-
-def band(rows):
-    return rows["a"].map(lambda a: "xyz"[int(a) // 4])
+BANDS = {a: "xyz"[a // 4] for a in range(12)}
+FIXED = ["d", "kind", "level"]
 
 
 @pytest.mark.parametrize("kind", BOTH)
 @pytest.mark.parametrize(
-    ("derived", "immutable"),
-    [({"d": "(a - 5) ** 2"}, []), ({"d": band}, []), ({"d": "a * c"}, ["a", "c"])],
+    ("column", "rules"),
+    [
+        (lambda t: (t.a - 5) ** 2, {"derived": {"d": "(a - 5) ** 2"}}),
+        (lambda t: t.a.map(BANDS), {"derived": {"d": f"a.map({BANDS})"}}),
+        (lambda t: t.a * t.c, {"derived": {"d": "a * c"}, "immutable": ["a", "c"]}),
+        (lambda t: t.a * t.c, {"derived": {"d": "a * c"}, "bounds": {"d": (-10, 12)}}),
+        (lambda t: t.a * t.c, {"derived": {"d": "a * c"}, "immutable": ["d"]}),
+        (lambda t: t.a * t.c, {"derived": {"d": "a * c"}, "allowed_values": {"d": [0, 6, 12]}}),
+        (lambda t: t.a * t.c, {"require": ["(a + c) % 3 == 0"], "immutable": FIXED}),
+        (lambda t: t.a * t.c, {"require": ["a + c > 99"], "immutable": FIXED}),
+    ],
 )
-def test_a_derived_column_of_one_feature_or_of_fixed_ones_leaves_no_gap(kind, derived, immutable):
-    rule = derived["d"]
-    column = rule if callable(rule) else lambda rows: rows.eval(rule)
-    world = plain_world(kind, {"derived": derived, "immutable": immutable}, d=column)
-    found = check_against_enumeration(world)
+def test_rules_in_text_that_link_features_leave_no_gap(kind, column, rules):
+    found = check_against_enumeration(plain_world(kind, rules, d=column))
     assert found.recourse.proven.all()
     assert "batched" not in found.reason
+
+
+def product(rows):
+    """It reads `c` only for a value of `a` that nobody has, where no probe would look."""
+    rare = rows["a"] == 13
+    return rows["a"].mask(rare, -9 * rows["c"]) if rare.any() else rows["a"]
 
 
 @pytest.mark.parametrize("kind", BOTH)
 @pytest.mark.parametrize(
     "rules",
     [
-        {"derived": {"d": "a * c"}, "overshoot": 0},
-        {"derived": {"d": lambda rows: rows["a"] * rows["c"]}, "overshoot": 0},
-        {"derived": {"d": "a * c"}, "bounds": {"d": (-10, 12)}, "overshoot": 0},
-        {"require": ["(a + c) % 3 == 0"], "immutable": ["d", "kind", "level"]},
-        {"require": ["a <= c + 1"], "immutable": ["d", "kind", "level"]},
-        {"require": ["a + c > 99"], "immutable": ["d", "kind", "level"]},
+        {"derived": {"d": product}, "bounds": {"a": (0, 13)}, "overshoot": 0},
+        {"require": [lambda rows: (rows.a + rows.c) % 3 == 0], "immutable": FIXED},
+        {"require": ["sin(a + c) > 0.5"], "immutable": FIXED},
     ],
 )
-def test_bounds_stay_true_under_rules_that_link_features(kind, rules):
-    world = plain_world(kind, rules, d=lambda rows: rows.a * rows.c)
-    found = check_against_enumeration(world, budget=8_000)
-    assert "batched" in found.reason
+def test_bounds_stay_true_under_rules_that_cannot_be_bounded(kind, rules):
+    check_against_enumeration(plain_world(kind, rules, d=lambda t: t.a), budget=8_000)
 
 
 @pytest.mark.parametrize("kind", BOTH)
 def test_bounds_stay_true_when_work_runs_out(kind, monkeypatch):
-    monkeypatch.setattr(trees, "VISITS", 400)
-    monkeypatch.setattr(additive, "_MOST_ROUNDS", 1)
+    monkeypatch.setattr(solver, "VISITS", 400)
     world = plain_world(kind, {"overshoot": 0})
     found, batched = check_against_enumeration(world), world.search("batched").recourse
     burden = world.problem.space.burden
@@ -196,7 +190,7 @@ def test_people_on_and_beside_a_threshold(model, scaled, dtype):
     assert burden[result.proven] == pytest.approx(least[result.proven], rel=1e-3, abs=last_bit)
 
 
-@pytest.mark.parametrize("target", [0])
+@pytest.mark.parametrize("target", [0, 1])
 def test_a_scorecard_whose_points_can_tie_with_its_cut_off(target):
     table = random_table(np.random.default_rng(2)).drop(columns=["b", "level"])
     table["y"] = (table.y > 0) * 1

@@ -18,11 +18,11 @@ Records = Any
 Record = Any
 """One item of such an array. Writing to it changes the array."""
 
-LEVELS = 16
+LEVELS = 32
 """The bound on trees splits what may still be spent into this many parts."""
-BLOCKS = 128
+BLOCKS = 48
 """A feature with more knots than this on one side has them taken together, in this many blocks."""
-MOST_ROWS = 12
+MOST_ROWS = 16
 """The linear program leaves out any further constraints, which only weakens its bound."""
 MOST_TIES = 16
 """The most ties that one answer may rest on."""
@@ -168,6 +168,13 @@ SCORE = _record(
     split_feature=int,
     split_cell=int,
     merit=float,
+    # For a linear score with a curve: the line that stands in for it from `least` to `most`, and
+    # the row that it is part of, or 0.
+    least=float,
+    most=float,
+    slope=float,
+    intercept=float,
+    row=int,
 )
 SIDE = _record(
     # One feature's interval in a box, its value at the corner, and what that costs.
@@ -189,18 +196,38 @@ PROGRESS = _record(
     # others.
     live=int,
     settled=float,
+    # The interval that a linear score has been split to.
+    least=float,
+    most=float,
+)
+NOTE = _record(
+    # For one box: the outcomes that are still to be tried, and a bound on the cost of its points.
+    first_outcome=int,
+    last_outcome=int,
+    bound=float,
 )
 TURN = _record(
     # A turn away from the corner's path through a tree, to the subtree at `node`.
     node=int,
     feature=int,
     cell=int,
+    move=int,
+    level=int,  # That of its own price.
     earlier=int,  # The turn before it. Turn 0 stands for none.
     dearest=int,  # The dearest turn so far.
     changes=int,  # How many more features have changed so far.
     price=float,
     total=float,
-    waiting=int,  # A stack of the turns that are still to be followed.
+)
+MOVE = _record(
+    # A feature and a direction, in the bound on trees.
+    tree=int,  # The last tree that credited it with a gain, or -1.
+    touched=int,  # A list of the moves that the present tree has credited.
+    seen=int,  # The last turn that has counted its credit.
+    # All the credit that it has got, and its most promising leaf's merit and cell.
+    weight=float,
+    heaviest=float,
+    cell=int,
 )
 CHOICE = _record(
     # One feature's part in the linear program.
@@ -227,17 +254,26 @@ STATE = _record(
     trial_ties=int,
     work_at_start=int,
     limit=float,  # Only cheaper points are looked for.
+    # How the top box is to be split: on a feature or else a score, each -1 if not, and from which
+    # value on, which way.
     split_feature=int,
+    split_score=int,
     split_value=float,
     split_way=float,
 )
 
 VALUE, COST, GAINS = range(3)
 """The columns of an option. The gain of each linear score follows from GAINS on."""
-CONSTANT, LINKED, WEIGHTS = 0, 1, 3
-"""The columns of a row: a constant, the constant part of its derived terms, the weight of the cost
-at PRICE, one weight for each linear score, and then a slope for each feature."""
-PRICE = 2
+CONSTANT, LINKED, PRICE, WEIGHTS = range(4)
+"""The columns of a row: a constant, the constant part of its derived terms, the weight of the cost,
+and from WEIGHTS on one weight for each linear score and then a slope for each feature."""
+
+ANSWER, CANDIDATE, WITNESS = range(3)
+"""The rows of `Scratch.points`."""
+VIEW, FURTHER_VIEW, TRIAL = range(3)
+"""The rows of `Scratch.views`."""
+BOX_WORK, STEP_WORK = 100, 2
+"""What a box costs beside its trees, and what a step costs, in visits to a tree's node."""
 
 
 class Layout(NamedTuple):
@@ -287,8 +323,8 @@ class Stack(NamedTuple):
 
     boxes: Records
     """(depth, features) of SIDE."""
-    outcomes: IntArray
-    """(depth, 2): the first and last outcome that are still to be tried for each box."""
+    notes: Records
+    """(depth,) of NOTE."""
     progress: Records
     """(depth, scores) of PROGRESS."""
     live: NDArray[np.int32]
@@ -302,14 +338,14 @@ class TreeScratch(NamedTuple):
     """(2, cells): what each cell costs the person, and then what it costs in going further."""
     gains: FloatArray
     """(moves, LEVELS): the most that all trees gain from each move at each level of spending."""
-    tree_gains: FloatArray
+    credits: FloatArray
     """(moves, LEVELS): the same for one tree."""
-    touched: IntArray
-    """(2, moves): a list of the moves that gain in one tree, and a mark on each."""
+    moves: Records
+    """(moves,) of MOVE."""
     turns: Records
     """(nodes of the largest tree + 1,) of TURN."""
     best: FloatArray
-    """(LEVELS,): the most that can be gained in all at each level."""
+    """(2, LEVELS): the most that can be gained in all at each level, and a copy to work from."""
 
 
 class LineScratch(NamedTuple):
@@ -357,7 +393,7 @@ def scratch_for(layout: Layout, width: int, scores: int) -> Scratch:
         np.zeros(1, STATE),
         Stack(
             np.empty((depth, width), SIDE),
-            np.empty((depth, 2), np.int64),
+            np.empty(depth, NOTE),
             np.empty((depth, scores), PROGRESS),
             np.empty((depth, len(layout.roots)), np.int32),
         ),
@@ -365,9 +401,9 @@ def scratch_for(layout: Layout, width: int, scores: int) -> Scratch:
             np.empty((2, len(layout.cells))),
             np.zeros((2 * width, LEVELS)),
             np.zeros((2 * width, LEVELS)),
-            np.zeros((2, 2 * width), np.int64),
+            np.zeros(2 * width, MOVE),
             np.zeros(largest + 1, TURN),
-            np.zeros(LEVELS),
+            np.zeros((2, LEVELS)),
         ),
         LineScratch(
             np.empty((options, GAINS + lines)),

@@ -5,7 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
-from cf_fairness_plugin._search.exact.kernel.arrays import LEVELS, Layout, Records, Stack
+from cf_fairness_plugin._search.exact.kernel.arrays import (
+    BOX_WORK,
+    STEP_WORK,
+    Layout,
+    Record,
+    Records,
+    Stack,
+)
 from cf_fairness_plugin._search.exact.kernel.compiled import inner
 from cf_fairness_plugin._search.exact.kernel.ranges import (
     COLUMN,
@@ -17,6 +24,7 @@ from cf_fairness_plugin._search.exact.kernel.ranges import (
 from cf_fairness_plugin._search.exact.kernel.values import (
     cell_of,
     just_past,
+    middle_of,
     on_grid,
     reach,
     restrict,
@@ -26,55 +34,74 @@ _ROUNDS = 3
 """How often the conditions and the budget may narrow a box in turn."""
 _HALVINGS = 60, 10
 """The halvings that look for where a condition starts to be met: from the corner, and from afar."""
-_LEVEL_STRIDE = 2
-"""A derived column is priced at every second level, which saves more time than it loses."""
+DERIVED_LEVELS = 8
+"""A derived column is priced in this many parts of what may still be spent."""
 
 
 @inner
 def restart(stack: Stack, top: int, scores: Records, roots: Records, outcomes: int) -> None:
     """Forget what was settled about the trees and the outcome in a box."""
-    stack.outcomes[top, 0], stack.outcomes[top, 1] = 0, outcomes - 1
+    stack.notes[top].first_outcome, stack.notes[top].last_outcome = 0, outcomes - 1
     for at in range(len(scores)):
         progress = stack.progress[top, at]
         progress.live, progress.settled = scores[at].roots_to - scores[at].roots_from, 0.0
+        progress.least, progress.most = -np.inf, np.inf
     for tree in range(len(roots)):
         stack.live[top, tree] = roots[tree]
 
 
 @inner
-def duplicate(stack: Stack, top: int, scores: Records) -> None:
-    """Put a copy of the top box on the stack."""
+def copy_box(stack: Stack, scores: Records, source: int, target: int) -> None:
+    stack.notes[target] = stack.notes[source]
     for j in range(stack.boxes.shape[1]):
-        stack.boxes[top + 1, j] = stack.boxes[top, j]
-    for end in range(2):
-        stack.outcomes[top + 1, end] = stack.outcomes[top, end]
+        stack.boxes[target, j] = stack.boxes[source, j]
     for at in range(len(scores)):
-        stack.progress[top + 1, at] = stack.progress[top, at]
-        for tree in range(
-            scores[at].roots_from, scores[at].roots_from + stack.progress[top, at].live
-        ):
-            stack.live[top + 1, tree] = stack.live[top, tree]
+        stack.progress[target, at] = stack.progress[source, at]
+        start = scores[at].roots_from
+        for tree in range(start, start + stack.progress[source, at].live):
+            stack.live[target, tree] = stack.live[source, tree]
+
+
+@inner
+def set_split(state: Record, j: int, start: float, way: float) -> None:
+    """Plan to part the values of feature `j` from `start` on from the rest."""
+    state.split_feature, state.split_score, state.split_value, state.split_way = j, -1, start, way
+
+
+@inner
+def split_at_cell(state: Record, cells: Records, view: Records, j: int, cell: int) -> None:
+    """Plan to part a cell, and those beyond it, from the corner's."""
+    if cell > view[j].at_cell:
+        set_split(state, j, cells[cell].first, 1.0)
+    else:
+        set_split(state, j, cells[cell].last, -1.0)
+
+
+@inner
+def halve(state: Record, axes: Records, scale: FloatArray, box: Records, j: int) -> None:
+    """Plan to halve a feature's interval, or with a `j` of -1 not to split at all."""
+    start, way = middle_of(box[j], axes[j], scale) if j >= 0 else (0.0, 0.0)
+    set_split(state, j, start, way)
 
 
 @inner
 def split(
-    stack: Stack,
-    top: int,
-    scores: Records,
-    axes: Records,
-    cells: Records,
-    scale: FloatArray,
-    j: int,
-    start: float,
-    way: float,
-) -> None:
-    """Put the part of the top box from `start` on in feature `j` on top of the rest."""
-    duplicate(stack, top, scores)
-    for at in range(top, top + 2):
+    layout: Layout, axes: Records, scores: Records, stack: Stack, top: int, state: Record
+) -> int:
+    """Split the top box as planned, with the far part on top, or else drop it. Returns the top."""
+    j, start, way = state.split_feature, state.split_value, state.split_way
+    if j < 0 and state.split_score < 0:
+        return top - 1
+    copy_box(stack, scores, top, top + 1)
+    if j < 0:
+        stack.progress[top, state.split_score].most = start
+        stack.progress[top + 1, state.split_score].least = start
+    for at in range(top, top + 2 if j >= 0 else 0):
         end = start if at > top else just_past(start, -way)
         is_upper = (at > top) == (way > 0)
         low, high = (end, np.inf) if is_upper else (-np.inf, end)
-        restrict(stack.boxes[at, j], axes[j], cells, scale, low, high)
+        restrict(stack.boxes[at, j], axes[j], layout.cells, layout.scale, low, high)
+    return top + 1
 
 
 @inner
@@ -87,15 +114,46 @@ def is_shifted(axes: Records, box: Records) -> bool:
 
 
 @inner
-def narrow(
-    layout: Layout, axes: Records, steps: Records, box: Records, limit: float, most: int, kind: int
-) -> tuple[float, int, int]:
-    """Trim values that cost too much or break a condition.
+def _first_possible(
+    layout: Layout,
+    axes: Records,
+    steps: Records,
+    box: Records,
+    state: Record,
+    column: Record,
+    way: float,
+    kind: int,
+    shifted: bool,
+) -> float:
+    """A value of one column such that none before it, going this way, meets the conditions."""
+    side, axis = box[column.feature], axes[column.feature]
+    end, good = (side.low, side.high) if way > 0 else (side.high, side.low)
+    bad, middle = np.nan, end
+    for _ in range(_HALVINGS[0] if end == side.at else _HALVINGS[1]):
+        column.read_low, column.read_high = min(end, middle), max(end, middle)
+        state.allowance -= STEP_WORK * len(steps)
+        if is_possible(steps, layout.lookups, box, kind, shifted):
+            good = middle
+        else:
+            bad = middle
+        middle = on_grid(axis.numerator, axis.denominator, (bad + good) / 2, -way)
+        if not (bad < middle < good or good < middle < bad):
+            break
+    return float(end) if np.isnan(bad) else just_past(bad, way)
 
-    Returns the corner's cost, which is infinite if nothing is left, the number of features that
-    may still change, and how often the expressions were worked out.
+
+@inner
+def narrow(
+    layout: Layout, axes: Records, steps: Records, box: Records, state: Record, kind: int
+) -> tuple[float, int]:
+    """Trim values that break a condition of this kind or, where requirements count, cost too much.
+
+    Returns the corner's cost, which is infinite if nothing is left, and the number of features
+    that may still change.
     """
-    cells, scale, passes = layout.cells, layout.scale, 0
+    cells, scale = layout.cells, layout.scale
+    limit, most = (state.limit, state.most_changes) if kind == REQUIREMENT else (np.inf, len(box))
+    state.allowance -= BOX_WORK
     for turn in range(_ROUNDS + 1):
         spent, spare, moved = 0.0, most, False
         for j in range(len(box)):
@@ -104,7 +162,7 @@ def narrow(
         if spent >= limit or spare < 0:
             break
         if turn == _ROUNDS:
-            return spent, spare, passes
+            return spent, spare
         for j in range(len(box)):
             side, axis = box[j], axes[j]
             if side.low < side.high and (axis.is_part or axis.in_lines) and not axis.is_derived:
@@ -114,46 +172,30 @@ def narrow(
                     high = max(high, reach(axis, scale, side.paid + limit - spent, 1.0))
                 restrict(side, axis, cells, scale, low, high)
         if not len(steps):
-            return spent, spare, passes
+            return spent, spare
         shifted = is_shifted(axes, box)
         read_box(steps, box, False)
         if not is_possible(steps, layout.lookups, box, kind, shifted):
             break
         for at in range(2 * len(steps)):
-            step, way = steps[at // 2], 1.0 - 2 * (at % 2)
-            if step.operation != COLUMN or step.read_low >= step.read_high:
-                continue
-            side, axis = box[step.feature], axes[step.feature]
-            end, good = (side.low, side.high) if way > 0 else (side.high, side.low)
-            bad, middle, paid = np.nan, end, side.paid
-            for _ in range(_HALVINGS[0] if end == side.at else _HALVINGS[1]):
-                step.read_low, step.read_high, passes = (
-                    min(end, middle),
-                    max(end, middle),
-                    passes + 1,
-                )
-                if is_possible(steps, layout.lookups, box, kind, shifted):
-                    good = middle
-                else:
-                    bad = middle
-                middle = on_grid(axis.numerator, axis.denominator, (bad + good) / 2, -way)
-                if not (bad < middle < good or good < middle < bad):
-                    break
-            if bad == bad:
-                start = just_past(bad, way)
-                restrict(
-                    side,
-                    axis,
-                    cells,
-                    scale,
+            step = steps[at // 2]
+            if step.operation == COLUMN and step.read_low < step.read_high:
+                side, way = box[step.feature], 1.0 - 2 * (at % 2)
+                start = _first_possible(layout, axes, steps, box, state, step, way, kind, shifted)
+                paid, low, high = (
+                    side.paid,
                     start if way > 0 else -np.inf,
                     np.inf if way > 0 else start,
                 )
-            step.read_low, step.read_high = side.low, side.high
-            moved = moved or side.paid != paid
+                restrict(side, axes[step.feature], cells, scale, low, high)
+                step.read_low, step.read_high, moved = (
+                    side.low,
+                    side.high,
+                    moved or side.paid != paid,
+                )
         if not moved:
-            return spent, spare, passes
-    return np.inf, 0, passes
+            return spent, spare
+    return np.inf, 0
 
 
 @inner
@@ -213,31 +255,31 @@ def price_derived(
     view: Records,
     prices: FloatArray,
     room: float,
-) -> int:
+) -> float:
     """Price each cell of a derived column at the least that its parts must spend to reach it.
 
-    Returns the lowest level of spending at which the conditions can be met.
+    Returns the share of the room that must be spent to meet the conditions.
     """
-    least, shifted = 0, is_shifted(axes, box)
+    least, shifted = 0.0, is_shifted(axes, box)
     for j in range(len(box)):
         if axes[j].is_derived and axes[j].in_trees:
             for cell in range(view[j].low_cell, view[j].high_cell + 1):
                 prices[cell] = np.inf
-    for level in range(0, LEVELS, _LEVEL_STRIDE):
+    for level in range(DERIVED_LEVELS):
         for at in range(len(steps)):
             step = steps[at]
             if step.operation == COLUMN:
                 side, axis = box[step.feature], axes[step.feature]
-                budget = side.paid + room * (level + _LEVEL_STRIDE) / LEVELS
+                budget = side.paid + room * (level + 1) / DERIVED_LEVELS
                 step.read_low = max(side.low, min(side.at, reach(axis, layout.scale, budget, -1.0)))
                 step.read_high = min(
                     side.high, max(side.at, reach(axis, layout.scale, budget, 1.0))
                 )
         if not is_possible(steps, layout.lookups, box, REQUIREMENT, shifted):
-            least = level + _LEVEL_STRIDE
+            least = (level + 1) / DERIVED_LEVELS
             continue
         for j in range(len(box)):
-            axis, side, price = axes[j], view[j], room * level / LEVELS
+            axis, side, price = axes[j], view[j], room * level / DERIVED_LEVELS
             if axis.is_derived and axis.in_trees:
                 step = steps[axis.step]
                 if step.may_be_unknown:

@@ -9,49 +9,40 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray
 from cf_fairness_plugin._search.exact.kernel.arrays import (
+    ANSWER,
+    CANDIDATE,
     LEVELS,
-    LINKED,
-    WEIGHTS,
+    TRIAL,
+    VIEW,
+    WITNESS,
     Layout,
     Person,
     Record,
     Records,
     Scratch,
+    Stack,
 )
 from cf_fairness_plugin._search.exact.kernel.boxes import (
-    duplicate,
+    DERIVED_LEVELS,
+    copy_box,
+    halve,
     is_shifted,
     look,
     narrow,
     place_derived,
     price_derived,
     restart,
+    set_split,
     split,
+    split_at_cell,
 )
 from cf_fairness_plugin._search.exact.kernel.compiled import compiled, inner
 from cf_fairness_plugin._search.exact.kernel.holding import (
-    ANSWER,
-    BOX_WORK,
-    CANDIDATE,
     FAILS,
     HOLDS,
-    STEP_WORK,
-    TRIAL,
     UNDECIDED,
-    VIEW,
-    WITNESS,
     check_candidate,
     is_refused,
-)
-from cf_fairness_plugin._search.exact.kernel.lines import (
-    INSIDE_A_STEP,
-    MULTIPLIERS,
-    line_above,
-    list_options,
-    maximise,
-    read_solution,
-    trim,
-    write_rows,
 )
 from cf_fairness_plugin._search.exact.kernel.ranges import (
     DERIVED_ONLY,
@@ -60,14 +51,12 @@ from cf_fairness_plugin._search.exact.kernel.ranges import (
     is_possible,
     read_box,
     undefined_by_shift,
-    unmet,
     widest_part,
 )
+from cf_fairness_plugin._search.exact.kernel.relaxation import relax
 from cf_fairness_plugin._search.exact.kernel.scores import (
-    ACCEPTED,
     REJECTED,
     TIED,
-    gain_at,
     judge,
     line_at,
     total,
@@ -80,23 +69,24 @@ from cf_fairness_plugin._search.exact.kernel.values import (
     converted,
     cost_at,
     cost_of,
-    just_past,
-    middle_of,
     open_up,
     overshot,
-    reach,
 )
 
 _FIRST_LIMIT = 2.0**-10
 """The first cost searched below, as a share of the dearest point."""
-_GROWTH = 2.0, 4.0
-"""What the limit is multiplied by until a point is found, with trees and without."""
-_TOLERANCES = 1e-12, 1e-5, 4e-4
+_GROWTH = 4.0, 2.0, 1.5
+"""What the limit is multiplied by until a point is found: without trees, with them, and once more
+than `_CHEAP_SEARCH` work has been done, since the work rises steeply with the limit."""
+_CHEAP_SEARCH = 30_000
+_TOLERANCES = 1e-12, 1e-5, 1e-4, 8e-4
 """The share of the best cost that is not worth looking for: for trees alone, where values between
-cells matter too, and once `_LONG_SEARCH` work has been done."""
-_LONG_SEARCH = 300_000
-_FIRST_STRIDE, _HALVINGS = 2.0**-12, 40
-"""How a candidate that falls short is mended: by ever longer strides, and then by halving."""
+cells matter too, and once each amount of `_LONG_SEARCH` work has been done."""
+_LONG_SEARCH = 300_000, 2_000_000
+_MOST_WAITING = 700
+"""With more boxes than this on the stack, the newest goes first, which adds the fewest."""
+_NOTHING, _PROPOSAL, _CORNER = range(3)
+"""What the examination of a box gives as a candidate."""
 
 
 @inner
@@ -125,214 +115,6 @@ def _price_cells(layout: Layout, axes: Records, prices: FloatArray) -> float:
                 prices[0, at] = cost_of(axis, layout.scale, value)
             prices[1, at] = 0.0 if cell.is_open or axis.is_derived else np.inf
     return dearest
-
-
-@inner
-def _fit(
-    layout: Layout, person: Person, box: Records, trial: Records, hurdles: Records, kind: int
-) -> tuple[int, bool]:
-    """The step that the trial point does not meet or -1, and whether it passes altogether.
-
-    Trees are taken to give what they give at the corner.
-    """
-    culprit, least = place_derived(layout, person.axes, person.steps, box, trial, kind), TIED
-    for position in range(len(hurdles)):
-        for at in range(hurdles[position].scores_from, hurdles[position].scores_to):
-            if person.scores[at].line >= 0:
-                line_at(layout.gains, layout.cells, person.scores[at], trial)
-                least = ACCEPTED
-    return culprit, culprit < 0 and verdict_on(layout.curves, person.scores, hurdles) >= least
-
-
-@inner
-def _propose(
-    layout: Layout,
-    person: Person,
-    scratch: Scratch,
-    box: Records,
-    hurdles: Records,
-    kind: int,
-    passes: bool,
-) -> bool:
-    """Make a candidate of the trial point, if need be by moving one of its features further."""
-    axes, view, trial, cells = person.axes, scratch.views[VIEW], scratch.views[TRIAL], layout.cells
-    mended, mended_value, least = -1, 0.0, np.inf
-    for j in range(0 if passes else len(axes)):
-        axis, side, start, start_cell = axes[j], trial[j], trial[j].at, trial[j].at_cell
-        if axis.is_derived or start == view[j].at:
-            continue
-        way = 1.0 if start > view[j].at else -1.0
-        end = view[j].high if way > 0 else view[j].low
-        bad, good, stride = start, np.nan, abs(end - start) * _FIRST_STRIDE
-        for _ in range(_HALVINGS):
-            value = bad + way * stride if good != good else (bad + good) / 2
-            value, stride = allowed(axis, cells, value, way), 8 * stride
-            value = min(max(value, view[j].low), view[j].high)
-            if value in (bad, good):
-                break
-            side.at, side.at_cell = value, cell_of(axis, cells, value)
-            scratch.state[0].allowance -= len(axes) + STEP_WORK * len(person.steps)
-            if _fit(layout, person, box, trial, hurdles, kind)[1]:
-                good = value
-            else:
-                bad = value
-        side.at, side.at_cell = start, start_cell
-        if good == good:
-            extra = cost_of(axis, layout.scale, good) - cost_of(axis, layout.scale, start)
-            if extra < least:
-                mended, mended_value, least = j, good, extra
-    for j in range(len(axes)):
-        value = mended_value if j == mended else trial[j].at
-        scratch.points[CANDIDATE, j] = box[j].at if value == view[j].at else value
-    return passes or mended >= 0
-
-
-@inner
-def _set_split(state: Record, j: int, start: float, way: float) -> None:
-    state.split_feature, state.split_value, state.split_way = j, start, way
-
-
-@inner
-def _halve(state: Record, axes: Records, scale: FloatArray, box: Records, j: int) -> None:
-    state.split_feature = j
-    if j >= 0:
-        state.split_value, state.split_way = middle_of(box[j], axes[j], scale)
-
-
-@inner
-def _link_error(
-    layout: Layout, axes: Records, scratch: Scratch, rows: int
-) -> tuple[float, int, int]:
-    """What the planes over derived columns hide at the trial point, in units of cost.
-
-    Also returns the derived column that varies most, and one whose own cells or rounding explain
-    most of the error, or -1 for either.
-    """
-    view, trial, work, gains = (
-        scratch.views[VIEW],
-        scratch.views[TRIAL],
-        scratch.lines,
-        layout.gains,
-    )
-    error, widest, stepped, most_width, most_step = 0.0 if rows > 0 else np.inf, -1, -1, 0.0, 0.0
-    for at in range(1, max(rows, 2)):
-        row, hidden = work.rows[at], work.rows[at, LINKED]
-        multiplier = work.basis[MULTIPLIERS, at] + 1e-30 if rows > 0 else 1.0
-        for j in range(len(axes)):
-            axis, side = axes[j], view[j]
-            if not axis.is_derived:
-                hidden += row[WEIGHTS + gains.shape[1] + j] * (trial[j].at - side.at)
-            for line in range(gains.shape[1] if axis.is_derived and axis.in_lines else 0):
-                weight = row[WEIGHTS + line] if rows > 0 else 1.0
-                gain = gain_at(gains, layout.cells, trial[j].at_cell, line, trial[j].at)
-                hidden -= weight * gain
-                if side.low < side.high:
-                    width = weight * (line_above(gains, layout.cells, side, line, False)[1] - gain)
-                    if widest < 0 or width > most_width:
-                        widest, most_width = j, width
-                    slope, intercept = line_above(gains, layout.cells, side, line, axis.is_sloped)
-                    step = intercept + slope * trial[j].at - gain
-                    step += abs(slope) * axis.numerator / axis.denominator / 2
-                    if multiplier * weight * step > most_step:
-                        stepped, most_step = j, multiplier * weight * step
-        if rows > 1:
-            error += multiplier * max(hidden, 0.0)
-    return error, widest, stepped if 2 * most_step > error else -1
-
-
-@inner
-def _choose_split(
-    layout: Layout, person: Person, scratch: Scratch, rows: int, culprit: int, passes: bool
-) -> None:
-    """Split where the program's solution, which is the trial point, is furthest from the truth."""
-    axes, cells, scale, state = person.axes, layout.cells, layout.scale, scratch.state[0]
-    view, trial, work = scratch.views[VIEW], scratch.views[TRIAL], scratch.lines
-    worst, excess = -1, -1.0
-    for j in range(len(axes)):
-        way = 1.0 if trial[j].at > view[j].at else -1.0
-        if culprit < 0 and axes[j].in_trees and trial[j].at_cell != view[j].at_cell:
-            cell = cells[trial[j].at_cell]
-            _set_split(state, j, cell.first if way > 0 else cell.last, way)
-            return
-        if not axes[j].is_derived and trial[j].at != view[j].at and work.choices[j].excess > excess:
-            worst, excess = j, work.choices[j].excess
-    if culprit < 0 and not passes and len(person.steps):
-        error, widest, stepped = _link_error(layout, axes, scratch, rows)
-        if error > max(excess, 0.0) and stepped >= 0:
-            side, cell = view[stepped], cells[trial[stepped].at_cell]
-            low, high = (cell.first, cell.last)
-            if axes[stepped].is_sloped and side.low_cell > axes[stepped].cells_from:
-                low = high = trial[stepped].at
-            _set_split(state, stepped, just_past(high, 1.0) if high < side.high else low, 1.0)
-            if high < side.high or low > side.low:
-                return
-        if error > max(excess, 0.0) and widest >= 0:
-            culprit = axes[widest].step
-    if culprit >= 0:
-        j = widest_part(person.steps, axes, view, culprit)
-        _halve(state, axes, scale, view, j)
-        if j >= 0:
-            return
-    if worst >= 0:
-        axis, start = axes[worst], trial[worst].at
-        way = 1.0 if start > view[worst].at else -1.0
-        if axis.is_whole:
-            paid = cost_of(axis, scale, start)
-            if paid > view[worst].paid:
-                start = just_past(reach(axis, scale, (paid - 1) * INSIDE_A_STEP, way), way)
-        _set_split(state, worst, start, way)
-        return
-    # The corner solves the program and is not accepted, so the feature that can gain most moves.
-    most, state.split_feature = 0.0, -1
-    for j in range(len(axes)):
-        side, choice = view[j], work.choices[j]
-        for at in range(choice.options_from, choice.options_to if side.low < side.high else 0):
-            value = work.options[at, 0]
-            for line in range(layout.gains.shape[1] if value != side.at else 0):
-                gain = work.options[at, 2 + line] - gain_at(
-                    layout.gains, cells, side.at_cell, line, side.at
-                )
-                if gain > most:
-                    most = gain
-                    _set_split(state, j, value, 1.0 if value > side.at else -1.0)
-    if state.split_feature >= 0:
-        j = state.split_feature
-        if axes[j].is_sloped:
-            _halve(state, axes, scale, view, j)
-        else:
-            cell = cells[cell_of(axes[j], cells, state.split_value)]
-            state.split_value = cell.first if state.split_way > 0 else cell.last
-
-
-@inner
-def _relax(
-    layout: Layout, person: Person, scratch: Scratch, box: Records, hurdles: Records, kind: int
-) -> tuple[bool, bool]:
-    """Bound a box by the linear program, trim it, and choose where to split it.
-
-    Returns whether it may hold a cheaper point, and whether there is a candidate for one.
-    """
-    axes, steps, state, work = person.axes, person.steps, scratch.state[0], scratch.lines
-    view, trial = scratch.views[VIEW], scratch.views[TRIAL]
-    read_box(steps, view, False)
-    unmet(steps, layout.lookups, box, kind, False, True)
-    options = list_options(layout, axes, view, work)
-    with_hurdles, rows, choices = write_rows(layout, person, view, work, hurdles, state, kind)
-    bound, pivots = maximise(work, view, rows, -state.limit, state.most_changes)
-    state.allowance -= options * (choices + pivots + 8) // 2 + 10 * BOX_WORK
-    if bound <= -state.limit:
-        return False, False
-    read_solution(layout, axes, view, work, rows, options)
-    for j in range(len(axes)):
-        trial[j].at = work.choices[j].relaxed
-        trial[j].at_cell = view[j].at_cell
-        if not axes[j].is_derived and trial[j].at != view[j].at:
-            trial[j].at_cell = cell_of(axes[j], layout.cells, trial[j].at)
-    culprit, passes = _fit(layout, person, box, trial, hurdles, kind)
-    _choose_split(layout, person, scratch, with_hurdles, culprit, passes)
-    proposes = _propose(layout, person, scratch, box, hurdles, kind, passes)
-    trim(layout, axes, box, view, work, bound + state.limit, state.most_changes < len(axes))
-    return True, proposes
 
 
 @inner
@@ -390,39 +172,22 @@ def _learn(layout: Layout, person: Person, scratch: Scratch, top: int) -> int:
 
     Returns the new top of the stack, or -1 if the box already knew all that.
     """
-    axes, points, has_learnt = person.axes, scratch.points, False
-    # The features that went further come first, so that the parts left behind learn of them too.
-    for at in range(2 * len(axes)):
-        j = at % len(axes)
-        axis, side, target, value = (
-            axes[j],
-            scratch.stack.boxes[top, j],
-            points[WITNESS, j],
-            points[CANDIDATE, j],
-        )
-        if axis.is_derived or (target != value) != (at < len(axes)):
-            continue
-        floor, ceiling = -np.inf, np.inf
-        if target != side.at and target != axis.own:
+    axes, state, has_learnt = person.axes, scratch.state[0], False
+    for j in range(len(axes)):
+        axis, side, floor, ceiling = axes[j], scratch.stack.boxes[top, j], -np.inf, np.inf
+        target, value = scratch.points[WITNESS, j], scratch.points[CANDIDATE, j]
+        if target != value and not axis.is_derived:
             way = 1.0 if target > axis.own else -1.0
-            start = allowed(
-                axis, layout.cells, axis.own + (target - axis.own) / (1 + axis.overshoot), way
-            )
+            start = axis.own + (target - axis.own) / (1 + axis.overshoot)
+            start = allowed(axis, layout.cells, start, way)
             if (start - value) * way > 0 or (overshot(axis, start) - target) * way < 0:
                 start = value
             if (start - (side.low if way > 0 else side.high)) * way > 0:
-                split(
-                    scratch.stack,
-                    top,
-                    person.scores,
-                    axes,
-                    layout.cells,
-                    layout.scale,
-                    j,
-                    start,
-                    way,
+                set_split(state, j, start, way)
+                top, has_learnt = (
+                    split(layout, axes, person.scores, scratch.stack, top, state),
+                    True,
                 )
-                top, has_learnt = top + 1, True
             floor, ceiling = (target, np.inf) if way > 0 else (-np.inf, target)
         has_learnt = _shift(layout, person, scratch, top, j, floor, ceiling) or has_learnt
     return top if has_learnt else -1
@@ -437,10 +202,10 @@ def _bound_scores(
     hurdles: Records,
     room: float,
     spare: int,
-    least_level: int,
+    least_share: float,
 ) -> tuple[bool, int]:
     """Whether the viewed box may clear all hurdles, and the score to split it for or -1."""
-    scores, view, stack = person.scores, scratch.views[VIEW], scratch.stack
+    axes, scores, view, curves = person.axes, person.scores, scratch.views[VIEW], layout.curves
     chosen, nearest = -1, np.inf
     for position in range(len(hurdles)):
         hurdle, best, merit = hurdles[position], -1, 0.0
@@ -450,157 +215,191 @@ def _bound_scores(
                 line_at(layout.gains, layout.cells, score, view)
                 score.change = np.inf
                 continue
-            scratch.state[0].allowance -= scan(
-                layout.nodes,
-                layout.extremes,
-                layout.members,
-                person.axes,
-                view,
-                score,
-                stack.progress[top, at],
-                stack.live[top],
-                scratch.trees,
-                room,
-                spare,
-                0,
-            )
+            scan(layout, axes, view, score, scratch, (top, at), room, spare, 0)
             if score.merit > merit:
                 best, merit = at, score.merit
             if score.change > 0:
-                score.change = min(
-                    score.change, most_gain(person.axes, view, scratch.trees, spare, least_level)
-                )
-        most = total(layout.curves, scores, hurdle, 1.0, True) - hurdle.low
-        if most < 0:
+                shared = most_gain(axes, view, scratch.trees, spare, least_share)
+                score.change = min(score.change, shared)
+        margin = total(curves, scores, hurdle, 1.0, True) - hurdle.low
+        if margin < 0:
             return False, -1
-        if (
-            best >= 0
-            and (chosen < 0 or most < nearest)
-            and total(layout.curves, scores, hurdle, -1.0, False) < hurdle.low
-        ):
-            chosen, nearest = best, most
+        if best >= 0 and hurdle.scores_to - hurdle.scores_from == 1:
+            # The lowest level at which enough can be gained bounds the cost.
+            note, level = scratch.stack.notes[top], 0
+            while (
+                scratch.trees.best[0, level] < scores[best].change - margin and level < LEVELS - 1
+            ):
+                level += 1
+            note.bound = max(
+                note.bound, scratch.state[0].limit - room * (1 + 1e-12 - level / LEVELS)
+            )
+        is_cleared = total(curves, scores, hurdle, -1.0, False) >= hurdle.low
+        if best >= 0 and (chosen < 0 or margin < nearest) and not is_cleared:
+            chosen, nearest = best, margin
     return True, chosen
 
 
 @inner
-def _search_below(layout: Layout, person: Person, scratch: Scratch) -> float:
-    """Look for the cheapest point below the limit. Returns a bound on all that was left open."""
-    stack, state, view = scratch.stack, scratch.state[0], scratch.views[VIEW]
-    axes, steps, scores, cells, scale = (
+def _examine(
+    layout: Layout, person: Person, scratch: Scratch, top: int, spent: float, spare: int
+) -> tuple[int, bool]:
+    """Bound the top box, and plan to split it unless it holds nothing cheaper than its corner.
+
+    Returns what there is for a candidate, and whether the trees are still to be split.
+    """
+    axes, steps, scores, state = person.axes, person.steps, person.scores, scratch.state[0]
+    box, note, view = scratch.stack.boxes[top], scratch.stack.notes[top], scratch.views[VIEW]
+    hurdles = layout.hurdles[
+        layout.outcomes[note.first_outcome] : layout.outcomes[note.first_outcome + 1]
+    ]
+    kind, room, share = KNOCKOUT if is_shifted(axes, box) else REQUIREMENT, state.limit - spent, 0.0
+    culprit = look(layout, axes, steps, box, view, kind)
+    needs_prices = culprit >= 0 and len(layout.roots) > 0
+    for j in range(len(axes)):
+        if view[j].paid == np.inf:
+            return _NOTHING, False
+        needs_prices = needs_prices or (axes[j].is_derived and axes[j].in_trees)
+    if needs_prices:
+        share = price_derived(layout, axes, steps, box, view, scratch.trees.prices[0], room)
+        state.allowance -= 8 * DERIVED_LEVELS * len(steps)
+    if share == 1:
+        return _NOTHING, False
+    is_alive, chosen = _bound_scores(layout, person, scratch, top, hurdles, room, spare, share)
+    if not is_alive:
+        return _NOTHING, False
+    verdict = verdict_on(layout.curves, scores, hurdles) if culprit < 0 else REJECTED
+    if verdict == TIED:
+        verdict, key = judge(layout, scores, view)
+        verdict = REJECTED if verdict == TIED and is_refused(person, state, key) else verdict
+    if verdict != REJECTED:
+        for j in range(len(axes)):
+            scratch.points[CANDIDATE, j] = box[j].at
+        return _CORNER, False
+    proposes = False
+    if layout.gains.shape[1] or (culprit >= 0 and chosen < 0):
+        proposes = relax(layout, person, scratch, top, hurdles, kind)
+    if chosen >= 0 and note.bound < state.limit:
+        split_at_cell(
+            state, layout.cells, view, scores[chosen].split_feature, scores[chosen].split_cell
+        )
+    return _PROPOSAL if proposes else _NOTHING, chosen >= 0
+
+
+@inner
+def _mind_undefined(layout: Layout, person: Person, scratch: Scratch, top: int) -> bool:
+    """Whether a box must first be split, since its shift may leave a derived column undefined.
+
+    A shift that surely does so says nothing about the box, and is dropped.
+    """
+    axes, steps, box, view = (
         person.axes,
         person.steps,
-        person.scores,
-        layout.cells,
-        layout.scale,
+        scratch.stack.boxes[top],
+        scratch.views[VIEW],
     )
-    has_lines, has_trees = layout.gains.shape[1] > 0, len(layout.roots) > 0
-    top, left_open, overshoots, prices_derived = 0, np.inf, False, False
+    if not is_shifted(axes, box):
+        return False
+    read_box(steps, box, False)
+    is_possible(steps, layout.lookups, box, DERIVED_ONLY, True)
+    step = undefined_by_shift(steps)
+    if step < 0:
+        return False
+    look(layout, axes, steps, box, view, KNOCKOUT)
+    part = widest_part(steps, axes, view, step)
+    halve(scratch.state[0], axes, layout.scale, view, part)
+    for j in range(len(axes) if part < 0 else 0):
+        _shift(layout, person, scratch, top, j, -np.inf, np.inf)
+    return part >= 0
+
+
+@inner
+def _shifted_part(axes: Records, steps: Records, box: Records, step: int) -> int:
+    """The feature to halve where a step is met in the view, but not in the box itself."""
+    widest = widest_part(steps, axes, box, step)
     for j in range(len(axes)):
-        open_up(stack.boxes[0, j], axes[j], cells, scale)
-        overshoots = overshoots or axes[j].overshoot > 0
-        prices_derived = prices_derived or (axes[j].is_derived and axes[j].in_trees)
-    restart(stack, 0, scores, layout.roots, len(layout.outcomes) - 1)
-    while top >= 0:
-        tolerance = _TOLERANCES[1] if has_lines or len(steps) else _TOLERANCES[0]
-        if state.work_at_start - state.allowance > _LONG_SEARCH:
-            tolerance = _TOLERANCES[2]
-        state.limit = min(
-            state.limit, state.cost * (1 - tolerance), state.cost - state.least_saving
-        )
-        box = stack.boxes[top]
-        spent, spare, passes = narrow(
-            layout, axes, steps, box, state.limit, state.most_changes, REQUIREMENT
-        )
-        state.allowance -= BOX_WORK + STEP_WORK * passes * len(steps)
-        if spent == np.inf:
-            top -= 1
-            continue
-        if state.allowance <= 0 or top + len(axes) + 3 >= len(stack.boxes) // 2:
-            top, left_open = top - 1, min(left_open, spent)
-            continue
-        outcome = stack.outcomes[top, 0]
-        if outcome < stack.outcomes[top, 1]:
-            duplicate(stack, top, scores)
-            stack.outcomes[top, 0], stack.outcomes[top + 1, 1], top = outcome + 1, outcome, top + 1
-            continue
-        hurdles = layout.hurdles[layout.outcomes[outcome] : layout.outcomes[outcome + 1]]
-        shifted, undefined = is_shifted(axes, box), -1
-        kind, is_corner, proposes, state.split_feature = (
-            KNOCKOUT if shifted else REQUIREMENT,
-            False,
-            False,
-            -1,
-        )
-        if shifted:
-            read_box(steps, box, False)
-            is_possible(steps, layout.lookups, box, DERIVED_ONLY, True)
-            undefined = undefined_by_shift(steps)
-        culprit = look(layout, axes, steps, box, view, kind)
-        if undefined >= 0:
-            _halve(state, axes, scale, view, widest_part(steps, axes, view, undefined))
-            if state.split_feature < 0:
-                for j in range(len(axes)):
-                    _shift(layout, person, scratch, top, j, -np.inf, np.inf)
-                continue
-        else:
-            room, level = state.limit - spent, 0
-            if has_trees and (prices_derived or culprit >= 0):
-                level = price_derived(layout, axes, steps, box, view, scratch.trees.prices[0], room)
-                state.allowance -= 4 * LEVELS * len(steps)
-            is_alive, chosen = level < LEVELS, -1
-            for j in range(len(axes)):
-                is_alive = is_alive and view[j].paid < np.inf
-            if is_alive:
-                is_alive, chosen = _bound_scores(
-                    layout, person, scratch, top, hurdles, room, spare, level
-                )
-            if is_alive and culprit < 0:
-                verdict = verdict_on(layout.curves, scores, hurdles)
-                if verdict == TIED:
-                    verdict, key = judge(layout, scores, view)
-                    verdict = (
-                        REJECTED if verdict == TIED and is_refused(person, state, key) else verdict
-                    )
-                is_corner = proposes = verdict != REJECTED
-            if is_corner:
-                for j in range(len(axes)):
-                    scratch.points[CANDIDATE, j] = box[j].at
-            elif is_alive and (has_lines or (culprit >= 0 and chosen < 0)):
-                is_alive, proposes = _relax(layout, person, scratch, box, hurdles, kind)
-            if not is_alive:
-                top -= 1
-                continue
-            if chosen >= 0 and not is_corner:
-                j, cell = scores[chosen].split_feature, scores[chosen].split_cell
-                way = 1.0 if cell > view[j].at_cell else -1.0
-                _set_split(state, j, cells[cell].first if way > 0 else cells[cell].last, way)
-        if proposes:
-            result, culprit = _try_candidate(layout, person, scratch)
-            if result == FAILS and (is_corner or (overshoots and chosen < 0)):
-                new_top = _learn(layout, person, scratch, top)
-                if new_top >= 0:
-                    top = new_top
-                    continue
-            if is_corner and culprit >= 0:
-                _halve(state, axes, scale, box, widest_part(steps, axes, box, culprit))
-            elif is_corner and result != HOLDS:
-                left_open = min(left_open, spent)
-        if state.split_feature < 0:
-            top -= 1
-        else:
-            split(
-                stack,
-                top,
-                scores,
-                axes,
-                cells,
-                scale,
-                state.split_feature,
-                state.split_value,
-                state.split_way,
+        side = box[j]
+        if axes[j].is_part and axes[j].step <= step and steps[axes[j].step].weight:
+            widest = (
+                j if side.low < side.high and not side.floor <= side.at <= side.ceiling else widest
             )
-            top += 1
-    return left_open
+    return widest
+
+
+@inner
+def _lower_limit(state: Record, values_matter: bool) -> None:
+    """Look only for what beats the answer by enough to be worth the work."""
+    done = state.work_at_start - state.allowance
+    stage = int(values_matter) if done < _LONG_SEARCH[0] else 2 if done < _LONG_SEARCH[1] else 3
+    if state.cost < np.inf:
+        saving = max(state.cost * _TOLERANCES[stage], state.least_saving)
+        state.limit = min(state.limit, state.cost - saving)
+
+
+@inner
+def _lowest_on_top(stack: Stack, scores: Records, top: int) -> None:
+    lowest = top
+    for at in range(top):
+        if stack.notes[at].bound < stack.notes[lowest].bound:
+            lowest = at
+    for turn in range(3 if lowest < top else 0):
+        copy_box(stack, scores, (top, lowest, top + 1)[turn], (top + 1, top, lowest)[turn])
+
+
+@inner
+def _search_below(layout: Layout, person: Person, scratch: Scratch) -> float:
+    """Look for the cheapest point below the limit. Returns a bound on it and on what is left."""
+    stack, state = scratch.stack, scratch.state[0]
+    axes, steps, scores = person.axes, person.steps, person.scores
+    top, left_open, has_lines = 0, np.inf, layout.gains.shape[1] > 0
+    for j in range(len(axes)):
+        open_up(stack.boxes[0, j], axes[j], layout.cells, layout.scale)
+    restart(stack, 0, scores, layout.roots, len(layout.outcomes) - 1)
+    stack.notes[0].bound = 0.0
+    last_top = 0
+    while top >= 0:
+        _lower_limit(state, has_lines or len(steps) > 0)
+        # Among trees, a box's parts are followed until one is dropped, which finds points sooner.
+        if (has_lines or top < last_top) and top < _MOST_WAITING and state.allowance > 0:
+            _lowest_on_top(stack, scores, top)
+        last_top = top
+        box, note, spent, spare = stack.boxes[top], stack.notes[top], np.inf, 0
+        if note.bound < state.limit:
+            spent, spare = narrow(layout, axes, steps, box, state, REQUIREMENT)
+        note.bound = max(note.bound, spent)
+        is_stuck = state.allowance <= 0 or top + len(axes) + 3 >= len(stack.boxes) // 2
+        if spent == np.inf or is_stuck:
+            top, left_open = top - 1, min(left_open, note.bound)
+            continue
+        if note.first_outcome < note.last_outcome:
+            copy_box(stack, scores, top, top + 1)
+            stack.notes[top + 1].last_outcome = note.first_outcome
+            note.first_outcome, top = note.first_outcome + 1, top + 1
+            continue
+        set_split(state, -1, 0.0, 0.0)
+        candidate, has_trees_left = _NOTHING, False
+        if not _mind_undefined(layout, person, scratch, top):
+            if note.first_outcome < note.last_outcome:
+                continue
+            candidate, has_trees_left = _examine(layout, person, scratch, top, spent, spare)
+        if candidate != _NOTHING:
+            plan = state.split_feature, state.split_score, state.split_value, state.split_way
+            result, culprit = _try_candidate(layout, person, scratch)
+            new_top = -1
+            if result == FAILS and not has_trees_left:
+                new_top = _learn(layout, person, scratch, top)
+            state.split_feature, state.split_score, state.split_value, state.split_way = plan
+            top = max(top, new_top)
+            if new_top >= 0 and state.split_feature < 0:
+                continue
+            # Only under a shift can a candidate that was viewed as sound break a condition.
+            part = _shifted_part(axes, steps, box, culprit) if culprit >= 0 else -1
+            if part >= 0:
+                halve(state, axes, layout.scale, box, part)
+            elif candidate == _CORNER and result != HOLDS and culprit < 0:
+                left_open = min(left_open, note.bound)
+        top = split(layout, axes, scores, stack, top, state)
+    return min(left_open, state.cost)
 
 
 @compiled
@@ -616,15 +415,15 @@ def search(layout: Layout, person: Person, scratch: Scratch, only_check: bool) -
     if only_check:
         state.limit = np.inf
         return _try_candidate(layout, person, scratch)[0]
-    growth = _GROWTH[0] if len(layout.roots) else _GROWTH[1]
     limit = max(dearest * _FIRST_LIMIT, 1.5 * state.bound, 1.5 * state.least_saving)
     while True:
         state.limit = limit = min(limit, dearest)
         left_open = _search_below(layout, person, scratch)
-        is_done = state.cost < np.inf or left_open < np.inf
+        is_done = left_open < np.inf
         state.bound = max(
             state.bound, min(left_open, state.limit if is_done or limit < dearest else np.inf)
         )
         if is_done or limit == dearest:
             return HOLDS if state.cost < np.inf else UNDECIDED
-        limit *= growth
+        is_dear = state.work_at_start - state.allowance > _CHEAP_SEARCH
+        limit *= _GROWTH[0] if not len(layout.roots) else _GROWTH[2] if is_dear else _GROWTH[1]

@@ -42,9 +42,16 @@ def compiled(function: F) -> F:
     return cast(F, call)
 
 
-def inner(function: F) -> F:
+def inlined(function: F) -> F:
+    """An inner function that is called so often that the call itself would matter."""
+    return inner(function, forceinline=True)
+
+
+def inner(function: F, **options: Any) -> F:
     """A function that only compiled ones may call."""
-    kernel = njit(no_cpython_wrapper=True, pipeline_class=_InnerCompiler, **_OPTIONS)(function)
+    kernel = njit(no_cpython_wrapper=True, pipeline_class=_InnerCompiler, **_OPTIONS, **options)(
+        function
+    )
     if kernel is not function:
         # Numba would otherwise compile it again for each constant that it is called with.
         template = kernel.get_call_template

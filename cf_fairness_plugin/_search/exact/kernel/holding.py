@@ -6,7 +6,11 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
 from cf_fairness_plugin._search.exact.kernel.arrays import (
+    CANDIDATE,
+    FURTHER_VIEW,
     MOST_TIES,
+    TRIAL,
+    WITNESS,
     Layout,
     Person,
     Record,
@@ -14,11 +18,13 @@ from cf_fairness_plugin._search.exact.kernel.arrays import (
     Scratch,
 )
 from cf_fairness_plugin._search.exact.kernel.boxes import (
+    halve,
     look,
     narrow,
     place_derived,
     restart,
     split,
+    split_at_cell,
 )
 from cf_fairness_plugin._search.exact.kernel.compiled import inner
 from cf_fairness_plugin._search.exact.kernel.ranges import (
@@ -39,20 +45,14 @@ from cf_fairness_plugin._search.exact.kernel.scores import (
 )
 from cf_fairness_plugin._search.exact.kernel.trees import scan
 from cf_fairness_plugin._search.exact.kernel.values import (
+    allowed,
     cell_of,
-    middle_of,
     open_up,
     overshot,
     restrict,
 )
 
 HOLDS, FAILS, UNDECIDED = range(3)
-ANSWER, CANDIDATE, WITNESS = range(3)
-"""The rows of `Scratch.points`."""
-VIEW, FURTHER_VIEW, TRIAL = range(3)
-"""The rows of `Scratch.views`."""
-BOX_WORK, STEP_WORK = 100, 2
-"""What a box costs beside its trees, and what a step costs, in visits to a tree's node."""
 
 
 @inner
@@ -108,7 +108,7 @@ def _lowest_line(
                     loss, worst[j].at = fall, value
         score.change, score.error = score.change + loss, score.error + error
         if loss > score.merit:
-            score.merit, score.split_feature, score.split_cell = loss, j, -1
+            score.merit, score.split_feature = loss, j
 
 
 @inner
@@ -143,136 +143,134 @@ def _start(layout: Layout, person: Person, scratch: Scratch, top: int) -> None:
 
 
 @inner
+def _bound_falls(
+    layout: Layout, person: Person, scratch: Scratch, top: int
+) -> tuple[bool, int, int, bool]:
+    """Bound how far the scores can fall in the viewed box.
+
+    Returns whether some outcome is safe, the verdict on the corner, the score to split for or -1,
+    and whether some outcome is tied at the corner and falls nowhere.
+    """
+    scores, curves, axes, view = (
+        person.scores,
+        layout.curves,
+        scratch.further,
+        scratch.views[FURTHER_VIEW],
+    )
+    nearest, verdict, chosen, is_level = -np.inf, REJECTED, -1, False
+    for outcome in range(len(layout.outcomes) - 1):
+        hurdles = layout.hurdles[layout.outcomes[outcome] : layout.outcomes[outcome + 1]]
+        least, falling, merit = np.inf, -1, 0.0
+        for position in range(len(hurdles)):
+            hurdle = hurdles[position]
+            for at in range(hurdle.scores_from, hurdle.scores_to):
+                if scores[at].line >= 0:
+                    _lowest_line(layout.gains, layout.cells, scores[at], view, scratch.views[TRIAL])
+                else:
+                    scan(layout, axes, view, scores[at], scratch, (top, at), np.inf, len(axes), 1)
+            margin = total(curves, scores, hurdle, -1.0, True) - hurdle.low
+            least = min(least, margin)
+            for at in range(hurdle.scores_from, hurdle.scores_to if margin < 0 else 0):
+                if scores[at].merit > merit:
+                    falling, merit = at, scores[at].merit
+        if least >= 0:
+            return True, ACCEPTED, -1, False
+        at_corner = verdict_on(curves, scores, hurdles)
+        verdict, is_level = max(verdict, at_corner), is_level or (falling < 0 and at_corner == TIED)
+        if falling >= 0 and (least > nearest or chosen < 0):
+            nearest, chosen = least, falling
+    return False, verdict, chosen, is_level and verdict == TIED
+
+
+@inner
+def _go_to_lowest(layout: Layout, scratch: Scratch, score: Record) -> None:
+    """Put the trial point where a linear score is lowest in the viewed box."""
+    view, trial, cells = scratch.views[FURTHER_VIEW], scratch.views[TRIAL], layout.cells
+    _lowest_line(layout.gains, cells, score, view, trial)
+    for j in range(len(view)):
+        axis, side = scratch.further[j], trial[j]
+        if side.at != view[j].at:
+            side.at = allowed(axis, cells, side.at, 1.0 if side.at < view[j].at else -1.0)
+        side.at_cell = cell_of(axis, cells, side.at)
+
+
+@inner
+def _try_point(
+    layout: Layout, person: Person, scratch: Scratch, box: Records, point: Records, verdict: int
+) -> int:
+    """Whether one point of the box fails. Unless its `verdict` is TIED, its scores are known."""
+    state, steps, key = scratch.state[0], person.steps, 0.0
+    if place_derived(layout, scratch.further, steps, box, point, DERIVED_ONLY) >= 0:
+        return HOLDS
+    if verdict == TIED:
+        verdict, key = judge(layout, person.scores, point)
+    if (
+        verdict == REJECTED
+        or (verdict == TIED and is_refused(person, state, key))
+        or _knockout(steps, True) >= 0
+    ):
+        for j in range(len(point)):
+            scratch.points[WITNESS, j] = point[j].at
+        return FAILS
+    return (
+        UNDECIDED
+        if verdict == TIED and not _note_tie(scratch.ties[1], state, key, point)
+        else HOLDS
+    )
+
+
+@inner
 def check_candidate(layout: Layout, person: Person, scratch: Scratch) -> int:
     """Whether the model accepts the candidate and all that goes further.
 
     The trial point must be the candidate, with its derived columns. A rejected point is left as
-    the witness, and ties are noted and count as accepted.
+    the witness. Ties are noted, and count as accepted.
     """
-    stack, state, axes, steps, scores = (
-        scratch.stack,
-        scratch.state[0],
-        scratch.further,
-        person.steps,
-        person.scores,
-    )
-    view, trial, cells, curves = (
-        scratch.views[FURTHER_VIEW],
-        scratch.views[TRIAL],
-        layout.cells,
-        layout.curves,
-    )
+    stack, state, axes = scratch.stack, scratch.state[0], scratch.further
+    steps, scores, view = person.steps, person.scores, scratch.views[FURTHER_VIEW]
     top = bottom = len(stack.boxes) // 2
-    state.trial_ties, width = 0, len(axes)
+    state.trial_ties = 0
     _start(layout, person, scratch, top)
     while top >= bottom:
         if state.allowance <= 0 or top + 1 == len(stack.boxes):
             return UNDECIDED
         box = stack.boxes[top]
-        spent, _, passes = narrow(layout, axes, steps, box, np.inf, width, DERIVED_ONLY)
-        state.allowance -= BOX_WORK + STEP_WORK * passes * len(steps)
-        if spent == np.inf:
+        if narrow(layout, axes, steps, box, state, DERIVED_ONLY)[0] == np.inf:
             top -= 1
             continue
         culprit = look(layout, axes, steps, box, view, DERIVED_ONLY)
         knockout = _knockout(steps, False)
-        # The box is safe if one outcome is safe. Else it is split for the one that is nearest that.
-        nearest, verdict, chosen, is_level = -np.inf, REJECTED, -1, False
-        for outcome in range(len(layout.outcomes) - 1):
-            hurdles = layout.hurdles[layout.outcomes[outcome] : layout.outcomes[outcome + 1]]
-            least, falling, merit = np.inf, -1, 0.0
-            for position in range(len(hurdles)):
-                hurdle = hurdles[position]
-                for at in range(hurdle.scores_from, hurdle.scores_to):
-                    if scores[at].line >= 0:
-                        _lowest_line(layout.gains, cells, scores[at], view, trial)
-                    else:
-                        state.allowance -= scan(
-                            layout.nodes,
-                            layout.extremes,
-                            layout.members,
-                            axes,
-                            view,
-                            scores[at],
-                            stack.progress[top, at],
-                            stack.live[top],
-                            scratch.trees,
-                            np.inf,
-                            width,
-                            1,
-                        )
-                own = total(curves, scores, hurdle, -1.0, True) - hurdle.low
-                least = min(least, own)
-                for at in range(hurdle.scores_from, hurdle.scores_to if own < 0 else 0):
-                    if scores[at].merit > merit:
-                        falling, merit = at, scores[at].merit
-            at_corner = verdict_on(curves, scores, hurdles)
-            verdict, is_level = (
-                max(verdict, at_corner),
-                is_level or (falling < 0 and at_corner == TIED),
-            )
-            if least >= 0 or (falling >= 0 and (least > nearest or chosen < 0)):
-                nearest, chosen = least, falling
-            if least >= 0:
-                break
-        if nearest >= 0 and knockout < 0:
+        is_safe, verdict, chosen, is_level = _bound_falls(layout, person, scratch, top)
+        if is_safe and knockout < 0:
             top -= 1
             continue
         # The corner is tried, and then the point at which a linear score is lowest.
-        for turn in range(2 if chosen >= 0 and scores[chosen].line >= 0 else 1):
-            point = trial if turn else view
+        is_line = chosen >= 0 and scores[chosen].line >= 0
+        for turn in range(culprit >= 0, 1 + is_line):
             if turn:
-                _lowest_line(layout.gains, cells, scores[chosen], view, trial)
-                for j in range(width):
-                    side = trial[j]
-                    side.low, side.high, at_worst, side.at = -np.inf, np.inf, side.at, np.nan
-                    restrict(
-                        side,
-                        axes[j],
-                        cells,
-                        layout.scale,
-                        min(at_worst, view[j].at),
-                        max(at_worst, view[j].at),
-                    )
-                    side.at = side.high if at_worst > view[j].at else side.low
-                    side.at_cell = cell_of(axes[j], cells, side.at)
-            if (not turn and culprit >= 0) or place_derived(
-                layout, axes, steps, box, point, DERIVED_ONLY
-            ) >= 0:
-                continue
-            own_verdict, key = verdict, 0.0
-            if turn or verdict == TIED:
-                own_verdict, key = judge(layout, scores, point)
-            if own_verdict == TIED and is_refused(person, state, key):
-                own_verdict = REJECTED
-            if own_verdict == REJECTED or _knockout(steps, True) >= 0:
-                for j in range(width):
-                    scratch.points[WITNESS, j] = point[j].at
-                return FAILS
-            if (
-                own_verdict == TIED
-                and not turn
-                and not _note_tie(scratch.ties[1], state, key, point)
-            ):
-                return UNDECIDED
-        # No score of a tied outcome falls in the box, so all of it goes as its corner does.
-        if is_level and verdict != ACCEPTED and culprit < 0 and knockout < 0:
+                _go_to_lowest(layout, scratch, scores[chosen])
+            point = scratch.views[TRIAL] if turn else view
+            result = _try_point(layout, person, scratch, box, point, TIED if turn else verdict)
+            if result != HOLDS:
+                return result
+        if is_level and culprit < 0 and knockout < 0:
             top -= 1
             continue
-        j, start, way = -1, 0.0, 0.0
+        j, step = -1, culprit if culprit >= 0 else knockout
         if chosen >= 0 and (culprit < 0 or verdict == ACCEPTED):
-            j, cell = scores[chosen].split_feature, scores[chosen].split_cell
-            if cell >= 0:
-                way = 1.0 if cell > view[j].at_cell else -1.0
-                start = cells[cell].first if way > 0 else cells[cell].last
-            elif axes[j].is_derived:
-                j = widest_part(steps, axes, view, axes[j].step)
-        elif max(culprit, knockout) >= 0:
-            j = widest_part(steps, axes, view, culprit if culprit >= 0 else knockout)
-        if j < 0:
+            j = scores[chosen].split_feature
+            step = axes[j].step if is_line and axes[j].is_derived else -1
+        if step >= 0 or is_line or j < 0:
+            halve(
+                state,
+                axes,
+                layout.scale,
+                view,
+                widest_part(steps, axes, view, step) if step >= 0 else j,
+            )
+        else:
+            split_at_cell(state, layout.cells, view, j, scores[chosen].split_cell)
+        if state.split_feature < 0:
             return UNDECIDED
-        if not way:
-            start, way = middle_of(view[j], axes[j], layout.scale)
-        split(stack, top, scores, axes, cells, layout.scale, j, start, way)
-        top += 1
+        top = split(layout, axes, scores, stack, top, state)
     return HOLDS

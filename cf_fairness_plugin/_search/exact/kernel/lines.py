@@ -21,15 +21,24 @@ from cf_fairness_plugin._search.exact.kernel.arrays import (
     MOST_ROWS,
     PRICE,
     VALUE,
+    VIEW,
     WEIGHTS,
     Layout,
     LineScratch,
     Person,
     Record,
     Records,
+    Scratch,
 )
-from cf_fairness_plugin._search.exact.kernel.compiled import inner
-from cf_fairness_plugin._search.exact.kernel.ranges import CONDITION, DERIVED, bounding_plane
+from cf_fairness_plugin._search.exact.kernel.compiled import inlined, inner
+from cf_fairness_plugin._search.exact.kernel.ranges import (
+    CONDITION,
+    DERIVED,
+    REQUIREMENT,
+    bounding_plane,
+    read_box,
+    unmet,
+)
 from cf_fairness_plugin._search.exact.kernel.scores import curved, gain_at
 from cf_fairness_plugin._search.exact.kernel.values import (
     allowed,
@@ -66,7 +75,7 @@ def _knots_below(axis: Record, knots: Records, value: float, inclusive: bool) ->
     return int(low)
 
 
-@inner
+@inlined
 def _write_option(
     option: FloatArray, gains: FloatArray, cells: Records, value: float, cell: int, cost: float
 ) -> None:
@@ -129,7 +138,7 @@ def list_options(layout: Layout, axes: Records, view: Records, work: LineScratch
     return count
 
 
-@inner
+@inlined
 def _worth(options: FloatArray, at: int, row: FloatArray, j: int, corner: float) -> float:
     """What one option of feature `j` adds to a row."""
     lines = options.shape[1] - GAINS
@@ -170,12 +179,10 @@ def _choose(
 
 
 @inner
-def maximise(
-    work: LineScratch, view: Records, count: int, floor: float, most: int
-) -> tuple[float, int]:
+def maximise(work: LineScratch, view: Records, state: Record, count: int, floor: float) -> float:
     """Bound row 0 from above where the other `count` - 1 rows are not negative.
 
-    It stops as soon as the bound reaches `floor`. Returns the bound and the number of choices made.
+    It stops as soon as the bound reaches `floor`.
     """
     options, choices, rows, basis, picks = (
         work.options,
@@ -208,7 +215,7 @@ def maximise(
                 rows[MIXED, column] = rows[0, column]
                 for at in range(1, count):
                     rows[MIXED, column] += basis[MULTIPLIERS, at] * rows[at, column]
-            _choose(options, choices, view, rows[MIXED], most)
+            _choose(options, choices, view, rows[MIXED], state.most_changes)
             for at in range(count):
                 total = rows[at, CONSTANT] + rows[at, LINKED]
                 for j in range(len(choices)):
@@ -239,7 +246,8 @@ def maximise(
         basis[OBJECTIVE, leaving] = worth
         for j in range(len(choices)):
             picks[leaving, j] = -1 if slack else choices[j].chosen
-    return bound, pivots
+    state.allowance -= pivots * choices[-1].options_to // 2
+    return bound
 
 
 @inner
@@ -265,15 +273,10 @@ def line_above(
 
 @inner
 def _add_score(
-    layout: Layout,
-    axes: Records,
-    steps: Records,
-    view: Records,
-    line: int,
-    weight: float,
-    row: FloatArray,
+    layout: Layout, person: Person, view: Records, line: int, weight: float, row: FloatArray
 ) -> None:
     """Add a bound on `weight` times a linear score, without its bias, to a row."""
+    axes, steps = person.axes, person.steps
     row[WEIGHTS + line] += weight
     slopes = row[WEIGHTS + layout.gains.shape[1] :]
     for j in range(len(axes)):
@@ -301,117 +304,144 @@ def _is_bounded(row: FloatArray) -> bool:
 
 
 @inner
-def _line_above_curve(
-    curves: FloatArray, score: Record, needed: float, is_alone: bool
-) -> tuple[float, float]:
-    """A line above a score's curve, over the values at which it can add what is `needed`.
-
-    For a hurdle's only linear score, any line will do that reaches `needed` where the curve does.
-    """
-    first, last = score.curves_from, score.curves_to - 1
-    row = segment_of(curves, first, last + 1, 1, needed)
-    while row > first and curves[row, 1] + curves[row - 1, 2] >= needed:
+def below_height(curves: FloatArray, score: Record, height: float) -> float:
+    """A value of a score below which its curve does not reach a height."""
+    row = segment_of(curves, score.curves_from, score.curves_to, 1, height)
+    while row > score.curves_from and curves[row, 1] + curves[row - 1, 2] >= height:
         row -= 1
-    low = curves[row, 0]
-    if curves[row, 1] < needed - curves[row, 2] <= curves[row + 1, 1]:
-        low = along(curves, row, 1, needed - curves[row, 2])
-    if is_alone:
-        return 1.0, needed - low
-    high = max(min(score.value + score.change + score.error + score.rounding, curves[last, 0]), low)
+    if curves[row, 1] < height - curves[row, 2] <= curves[row + 1, 1]:
+        return along(curves, row, 1, height - curves[row, 2])
+    return float(curves[row, 0])
+
+
+@inner
+def _fit_line(curves: FloatArray, score: Record) -> None:
+    """Give a score a line that lies above its curve from its least value to its most."""
+    low, last = score.least, score.curves_to - 1
+    high = max(min(score.most, curves[last, 0]), low)
     start, end = curved(curves, score, low, 1.0), curved(curves, score, high, 1.0)
-    slope = max(end - start, 0.0) / (high - low) if high > low else 0.0
-    intercept = max(start - slope * low, end - slope * high)
-    while row < last - 1 and curves[row + 1, 0] < high:
-        row += 1
+    score.slope = slope = max(end - start, 0.0) / (high - low) if high > low else 0.0
+    score.intercept = max(start - slope * low, end - slope * high)
+    row = segment_of(curves, score.curves_from, score.curves_to, 0, low) + 1
+    while row < last and curves[row, 0] < high:
         height = curves[row, 1] + max(curves[row - 1, 2], curves[row, 2])
-        intercept = max(intercept, height - slope * curves[row, 0])
-    return slope, intercept
+        score.intercept, row = max(score.intercept, height - slope * curves[row, 0]), row + 1
+
+
+@inner
+def _bound_members(
+    layout: Layout, person: Person, scratch: Scratch, top: int, hurdle: Record
+) -> None:
+    """Find the most that each of a hurdle's scores can come to within the limit on the cost."""
+    scores, rows, state, view = (
+        person.scores,
+        scratch.lines.rows,
+        scratch.state[0],
+        scratch.views[VIEW],
+    )
+    members = 0
+    for at in range(hurdle.scores_from, hurdle.scores_to):
+        members += scores[at].line >= 0
+    for at in range(hurdle.scores_from, hurdle.scores_to):
+        score, progress = scores[at], scratch.stack.progress[top, at]
+        score.most, score.row = score.value + score.change + score.error + score.rounding, 0
+        if members > 1 and score.line >= 0:
+            _clear(rows[0], score.bias + score.rounding, 0.0)
+            _add_score(layout, person, view, score.line, 1.0, rows[0])
+            _clear(rows[1], state.limit, -1.0)
+            if _is_bounded(rows[0]):
+                score.most = max(maximise(scratch.lines, view, state, 2, score.value), score.value)
+            # What holds for a box holds for its parts.
+            score.most = progress.most = min(score.most, progress.most)
+
+
+@inner
+def _write_hurdle(
+    layout: Layout, person: Person, scratch: Scratch, top: int, hurdle: Record, count: int
+) -> int:
+    """Write a hurdle's rows after the first `count`. Returns the new count, negated on failure."""
+    rows, curves, view = scratch.lines.rows, layout.curves, scratch.views[VIEW]
+    way, members, highest = -1.0 if scratch.state[0].ties_are_refused else 1.0, 0, 0.0
+    for at in range(hurdle.scores_from, hurdle.scores_to):
+        members += person.scores[at].line >= 0
+        highest += curved(curves, person.scores[at], person.scores[at].most, 1.0)
+    if not members or count == MOST_ROWS:
+        return count
+    own, needed, count = count, hurdle.low - way * hurdle.tolerance, count + 1
+    _clear(rows[own], -needed, 0.0)
+    for at in range(hurdle.scores_from, hurdle.scores_to):
+        score, least = person.scores[at], scratch.stack.progress[top, at].least
+        most = curved(curves, score, score.most, 1.0)
+        if score.line < 0:
+            rows[own, CONSTANT] += most
+            continue
+        score.slope, score.intercept = 1.0, 0.0
+        if score.curves_from < score.curves_to:
+            # The others cannot make up for less than this.
+            height = needed - (highest - most)
+            score.least = max(below_height(curves, score, height), least)
+            if members == 1:
+                score.intercept = height - score.least
+            else:
+                _fit_line(curves, score)
+                score.row = own
+        rows[own, CONSTANT] += score.intercept + score.slope * (score.bias + way * score.rounding)
+        _add_score(layout, person, view, score.line, score.slope, rows[own])
+        if score.row and count < MOST_ROWS:
+            _clear(rows[count], score.bias + score.rounding - score.least, 0.0)
+            _add_score(layout, person, view, score.line, 1.0, rows[count])
+            count += _is_bounded(rows[count])
+        if least > score.most:
+            highest = -np.inf
+    if highest < needed:
+        _clear(rows[own], -1.0, 0.0)
+    return count if _is_bounded(rows[own]) else -own
 
 
 @inner
 def write_rows(
-    layout: Layout,
-    person: Person,
-    view: Records,
-    work: LineScratch,
-    hurdles: Records,
-    state: Record,
-    kind: int,
-) -> tuple[int, int, int]:
+    layout: Layout, person: Person, scratch: Scratch, top: int, hurdles: Records, kind: int
+) -> tuple[int, int]:
     """Write the objective and the constraints, for the box whose ranges were last worked out.
 
-    Returns the number of rows up to the last hurdle's, of all rows, and of choices made. The first
-    is negative if a hurdle had to be left out.
+    Returns the number of rows up to the last hurdle's, or -1 if one has no bound, and of all rows.
     """
-    rows, scores, axes, steps, curves = (
-        work.rows,
-        person.scores,
-        person.axes,
-        person.steps,
-        layout.curves,
-    )
-    count, passes, is_whole = 1, 0, True
-    way = -1.0 if state.ties_are_refused else 1.0
-    # A curve is bounded over the values that its score can reach, so those are found first.
-    for stage in range(2 * len(hurdles)):
-        hurdle, members = hurdles[stage % len(hurdles)], 0
-        own = scores[hurdle.scores_from : hurdle.scores_to]
-        surplus = way * hurdle.tolerance - hurdle.low
-        constant = surplus
-        for at in range(len(own)):
-            members += own[at].line >= 0
-            highest = own[at].value + own[at].change + own[at].error + own[at].rounding
-            surplus += curved(curves, own[at], highest, 1.0)
-        if stage >= len(hurdles) and (not members or count == MOST_ROWS):
-            continue
-        row = rows[count]
-        _clear(row, constant, 0.0)
-        for at in range(len(own)):
-            score = own[at]
-            if stage < len(hurdles):
-                if members > 1 and score.line >= 0:
-                    _clear(rows[0], score.bias - score.value, 0.0)
-                    _add_score(layout, axes, steps, view, score.line, 1.0, rows[0])
-                    _clear(rows[1], state.limit, -1.0)
-                    if _is_bounded(rows[0]):
-                        bound, pivots = maximise(work, view, 2, 0.0, state.most_changes)
-                        score.change, passes = max(bound, 0.0), passes + pivots
-                continue
-            most = curved(
-                curves, score, score.value + score.change + score.error + score.rounding, 1.0
-            )
-            slope, intercept = 1.0, 0.0
-            if score.line < 0:
-                row[CONSTANT] += most
-                continue
-            if score.curves_from < score.curves_to and abs(surplus) < np.inf:
-                slope, intercept = _line_above_curve(curves, score, most - surplus, members == 1)
-            elif score.curves_from < score.curves_to:
-                slope, intercept = 0.0, most
-            row[CONSTANT] += intercept + slope * (score.bias + way * score.rounding)
-            _add_score(layout, axes, steps, view, score.line, slope, row)
-        if stage >= len(hurdles):
-            if surplus < 0:
-                _clear(row, -1.0, 0.0)
-            is_bounded = _is_bounded(row)
-            count, is_whole = count + is_bounded, is_whole and is_bounded
+    rows, steps, view = scratch.lines.rows, person.steps, scratch.views[VIEW]
+    count, is_whole = 1, True
+    for position in range(len(hurdles)):
+        _bound_members(layout, person, scratch, top, hurdles[position])
+    for position in range(len(hurdles)):
+        count = _write_hurdle(layout, person, scratch, top, hurdles[position], count)
+        count, is_whole = abs(count), is_whole and count > 0
     _clear(rows[0], 0.0, -1.0)
-    with_hurdles = count if is_whole else -1
-    for end in range(2 * len(steps)):
-        step, sign = steps[end // 2], 1.0 - 2 * (end % 2)
-        last, limit = end // 2, np.nan
-        if step.operation == DERIVED:
-            limit = view[step.feature].low if sign > 0 else view[step.feature].high
-        elif step.operation == CONDITION and step.sign == sign and step.kind <= kind:
-            last, limit = step.right, steps[step.limit].low
-        can_break = steps[last].low < limit if sign > 0 else steps[last].high > limit
-        if can_break and not steps[last].may_be_unknown and count < MOST_ROWS:
-            row = rows[count]
-            _clear(row, -sign * limit, 0.0)
-            slopes = row[WEIGHTS + layout.gains.shape[1] :]
-            row[LINKED] = bounding_plane(steps, view, last, sign, limit, slopes)
-            count += _is_bounded(row)
-    return with_hurdles, count, passes
+    with_hurdles, box = count if is_whole else -1, scratch.stack.boxes[top]
+    # Under a shift, the requirements speak of the box itself, and get a second turn.
+    for turn in range(1 + (kind != REQUIREMENT)):
+        if turn:
+            read_box(steps, box, False)
+            unmet(steps, layout.lookups, box, REQUIREMENT, False, False)
+        for end in range(2 * len(steps)):
+            step, sign = steps[end // 2], 1.0 - 2 * (end % 2)
+            last, limit = end // 2, np.nan
+            counts = step.kind == REQUIREMENT if turn else step.kind <= kind
+            if step.operation == DERIVED and not turn:
+                limit = view[step.feature].low if sign > 0 else view[step.feature].high
+            elif step.operation == CONDITION and step.sign == sign and counts:
+                last, limit = step.right, steps[step.limit].low
+            can_break = steps[last].low < limit if sign > 0 else steps[last].high > limit
+            if can_break and not steps[last].may_be_unknown and count < MOST_ROWS:
+                row = rows[count]
+                _clear(row, -sign * limit, 0.0)
+                slopes = row[WEIGHTS + layout.gains.shape[1] :]
+                row[LINKED] = bounding_plane(
+                    steps, box if turn else view, last, sign, limit, slopes
+                )
+                # A value may lie anywhere up to its shift without moving the view.
+                for j in range(len(box) if turn else 0):
+                    hidden = min(max(view[j].at, box[j].low), box[j].high) - box[j].at
+                    row[LINKED] += max(slopes[j] * hidden, 0.0)
+                count += _is_bounded(row)
+    return with_hurdles, count
 
 
 @inner

@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
-from cf_fairness_plugin._search.exact.kernel.arrays import LEVELS, Record, Records, TreeScratch
-from cf_fairness_plugin._search.exact.kernel.compiled import inner
+from cf_fairness_plugin._search.exact.kernel.arrays import (
+    LEVELS,
+    Layout,
+    Record,
+    Records,
+    Scratch,
+    TreeScratch,
+)
+from cf_fairness_plugin._search.exact.kernel.compiled import inlined, inner
+
+
+@inlined
+def _goes_left(node: Record, members: BoolArray, cell: int) -> bool:
+    inside = node.first <= cell <= node.last
+    return bool(inside and (node.table < 0 or members[node.table + cell - node.first]))
 
 
 @inner
@@ -15,75 +27,99 @@ def leaf_of(nodes: Records, members: BoolArray, at: int, point: Records) -> int:
     """The leaf below a node that the corner of `point` falls in."""
     while nodes[at].left >= 0:
         node = nodes[at]
-        cell = point[node.feature].at_cell
-        left = node.first <= cell <= node.last
-        left = left and (node.table < 0 or members[node.table + cell - node.first])
-        at = node.left if left else node.right
+        at = node.left if _goes_left(node, members, point[node.feature].at_cell) else node.right
     return at
+
+
+@inlined
+def _cheapest_across(
+    node: Record,
+    members: BoolArray,
+    side: Record,
+    prices: FloatArray,
+    left: bool,
+    is_scattered: bool,
+) -> tuple[int, float]:
+    """The cheapest cell of the box on the other side of a split than the corner, and its price."""
+    low, high, cell, price = side.low_cell, side.high_cell, -1, np.inf
+    if not left:
+        low, high = max(low, node.first), min(high, node.last)
+    if is_scattered:
+        for at in range(low, high + 1):
+            if prices[at] < price and _goes_left(node, members, at) != left:
+                cell, price = at, prices[at]
+    elif left:
+        cell = np.int64(node.last)
+        while cell < high and price == np.inf:
+            cell += 1
+            price = prices[cell]
+    else:
+        cell = high + 1
+        while cell > low and price == np.inf:
+            cell -= 1
+            price = prices[cell]
+    return cell, price
 
 
 @inner
 def scan(
-    nodes: Records,
-    extremes: FloatArray,
-    members: BoolArray,
+    layout: Layout,
     axes: Records,
     view: Records,
     score: Record,
-    progress: Record,
-    live: NDArray[np.int32],
-    work: TreeScratch,
+    scratch: Scratch,
+    place: tuple[int, int],
     room: float,
     spare: int,
     downwards: int,
-) -> int:
+) -> None:
     """Visit the leaves that cost less than `room` more than the corner, with `spare` more changes.
 
-    Trees with one such leaf are settled. Each leaf's gain goes to the move that costs most to
-    reach it. This fills in the score's results and `work.gains`, and returns the nodes visited.
+    Trees with one such leaf are settled. In each other tree, moves get credit until those that a
+    leaf needs have as much as it gains. `place` is that of the box on the stack, and that of the
+    score. This fills in the score's results and `TreeScratch.gains`.
     """
-    prices, gains, tree_gains = work.prices[downwards], work.gains, work.tree_gains
-    touched, turns = work.touched, work.turns
-    for move in range(len(gains)):
-        for level in range(LEVELS):
-            gains[move, level] = 0.0
-    value, change, merit = progress.settled, 0.0, 0.0
-    score.split_feature, kept, visits, per_level = -1, score.roots_from, 0, LEVELS / room
+    nodes, extremes, members, work = layout.nodes, layout.extremes, layout.members, scratch.trees
+    progress, live = scratch.stack.progress[place], scratch.stack.live[place[0]]
+    prices, gains, credits, moves, turns = (
+        work.prices[downwards],
+        work.gains,
+        work.credits,
+        work.moves,
+        work.turns,
+    )
+    for index in range(len(moves)):
+        move = moves[index]
+        move.tree, move.seen, move.weight, move.heaviest = -1, -1, 0.0, 0.0
+    value, change, per_level = progress.settled, 0.0, LEVELS / room
+    kept, visits, stamp = score.roots_from, 0, 0
     for tree in range(score.roots_from, score.roots_from + progress.live):
-        turns[0].node, turns[0].waiting = live[tree], 0
-        count, waiting, moves, here, most = 1, 1, 0, 0.0, 0.0
-        while waiting:
-            waiting -= 1
-            last = turns[waiting].waiting
-            turn = turns[last]
-            at = turn.node
-            while nodes[at].left >= 0 and (last == 0 or extremes[at, downwards] > here):
+        turns[0].node = live[tree]
+        last, count, touched, here, most = -1, 1, 0, 0.0, 0.0
+        while last + 1 < count:
+            last += 1
+            turn, own, others, stamp = turns[last], 0.0, 0.0, stamp + 1
+            at, dearest = turn.node, turns[turn.dearest]
+            if last and downwards:
+                own = most
+            elif last:
+                own, before = credits[dearest.move, dearest.level], last
+                moves[dearest.move].seen = stamp
+                while before:
+                    other = turns[before]
+                    if moves[other.move].seen != stamp:
+                        moves[other.move].seen = stamp
+                        others += credits[other.move, other.level]
+                    before = other.earlier
+            covered = here + own + others if last else -np.inf
+            while nodes[at].left >= 0 and extremes[at, downwards] > covered:
                 visits += 1
                 node, parent = nodes[at], at
-                j, first, end, table = node.feature, node.first, node.last, node.table
-                side = view[j]
-                own, low, high = side.at_cell, side.low_cell, side.high_cell
-                left = first <= own <= end and (table < 0 or members[table + own - first])
+                j = node.feature
+                side, axis = view[j], axes[j]
+                left = _goes_left(node, members, side.at_cell)
                 at = node.left if left else node.right
-                # Find the cheapest cell of the box on the other side.
-                cell, price, axis = -1, np.inf, axes[j]
-                if not left:
-                    low, high = max(low, first), min(high, end)
-                if axis.is_scattered:
-                    for c in range(low, high + 1):
-                        inside = first <= c <= end and (table < 0 or members[table + c - first])
-                        if inside != left and prices[c] < price:
-                            cell, price = c, prices[c]
-                elif left:
-                    cell = end
-                    while cell < high and price == np.inf:
-                        cell += 1
-                        price = prices[cell]
-                else:
-                    cell = high + 1
-                    while cell > low and price == np.inf:
-                        cell -= 1
-                        price = prices[cell]
+                cell, price = _cheapest_across(node, members, side, prices, left, axis.is_scattered)
                 price -= side.paid
                 if price >= room:
                     continue
@@ -101,80 +137,89 @@ def scan(
                     live[kept], kept = parent, kept + 1
                 new = turns[count]
                 new.node, new.feature, new.cell = node.right if left else node.left, j, cell
-                new.dearest = turn.dearest if last and turns[turn.dearest].price >= price else count
+                new.move = 2 * j + (cell < side.at_cell and not axis.is_scattered)
+                new.level = min(int(max(price * per_level, 0.0)), LEVELS - 1)
+                new.dearest = turn.dearest if last and dearest.price >= price else count
                 new.earlier, new.changes, new.price, new.total = (
                     last,
                     turn.changes + fresh,
                     price,
                     total,
                 )
-                turns[waiting].waiting, waiting, count = count, waiting + 1, count + 1
+                count += 1
             if last == 0:
                 here = extremes[at, downwards]
                 value += extremes[at, 0]
                 if count == 1:
                     progress.settled += extremes[at, 0]
-            elif extremes[at, downwards] > here:
-                gain, dearest = extremes[at, downwards] - here, turns[turn.dearest]
-                j, share = dearest.feature, max(dearest.price * per_level, 0.0)
-                move = 2 * j + (dearest.cell < view[j].at_cell and not axes[j].is_scattered)
-                if not touched[1, move]:
-                    touched[0, moves], touched[1, move], moves = move, 1, moves + 1
-                level = min(int(share), LEVELS - 1)
-                tree_gains[move, level] = max(tree_gains[move, level], gain)
-                most = max(most, gain)
-                if gain * (share + 2) > merit:
-                    merit, score.split_feature, score.split_cell = (
-                        gain * (share + 2),
-                        j,
-                        dearest.cell,
-                    )
+                continue
+            most = max(most, extremes[at, downwards] - here)
+            lacking = extremes[at, downwards] - covered
+            if lacking <= 0:
+                continue
+            move, level = moves[dearest.move], dearest.level
+            if move.tree < 0 and not downwards:
+                for index in range(LEVELS):
+                    gains[dearest.move, index] = 0.0
+            if move.tree != tree:
+                move.tree, moves[touched].touched, touched = tree, dearest.move, touched + 1
+            # A far leaf is the better place to split, since it leaves little to spend.
+            merit = (own + lacking + others) * (1 + 8 * level / LEVELS)
+            move.weight += lacking
+            if merit > move.heaviest:
+                move.heaviest, move.cell = merit, dearest.cell
+            for index in range(level, 0 if downwards else LEVELS):
+                credits[dearest.move, index] = max(credits[dearest.move, index], own + lacking)
         change += most
-        for position in range(moves):
-            move, gain = touched[0, position], 0.0
-            touched[1, move] = 0
-            for level in range(LEVELS):
-                gain = max(gain, tree_gains[move, level])
-                gains[move, level] += gain
-                tree_gains[move, level] = 0.0
-    progress.live = kept - score.roots_from
-    score.value, score.error, score.change, score.merit = score.bias + value, 0.0, change, merit
-    return visits
+        for position in range(0 if downwards else touched):
+            row = moves[position].touched
+            for index in range(LEVELS):
+                gains[row, index] += credits[row, index]
+                credits[row, index] = 0.0
+    progress.live, score.merit, score.split_feature = kept - score.roots_from, 0.0, -1
+    for index in range(len(moves)):
+        move = moves[index]
+        if move.weight > score.merit:
+            score.merit, score.split_feature, score.split_cell = move.weight, index // 2, move.cell
+    score.value, score.error, score.change = score.bias + value, 0.0, change
+    scratch.state[0].allowance -= visits
 
 
 @inner
 def most_gain(
-    axes: Records, view: Records, work: TreeScratch, spare: int, least_level: int
+    axes: Records, view: Records, work: TreeScratch, spare: int, least_share: float
 ) -> float:
     """The most that the last scan's gains add up to, when the levels are shared among features.
 
     The parts of derived columns and conditions go first, since all that they spend together is
-    what moves a derived column, and the conditions need `least_level` of it.
+    what moves a derived column, and the conditions need `least_share` of the room.
     """
-    gains, best = work.gains, work.best
+    gains, best, before = work.gains, work.best[0], work.best[1]
     for level in range(LEVELS):
         best[level] = 0.0
     changed, largest = 0.0, 0.0
     for stage in range(3):
         for j in range(len(axes)):
-            axis = axes[j]
-            if stage != (0 if axis.is_part else 1 if axis.is_derived else 2):
+            axis, up, down = axes[j], work.moves[2 * j].tree >= 0, work.moves[2 * j + 1].tree >= 0
+            if stage != (0 if axis.is_part else 1 if axis.is_derived else 2) or not (up or down):
                 continue
-            most = max(gains[2 * j, LEVELS - 1], gains[2 * j + 1, LEVELS - 1])
-            if most == 0:
-                continue
+            for level in range(LEVELS):
+                before[level] = best[level]
+            most = 0.0
+            for given in range(LEVELS):
+                gain = max(
+                    gains[2 * j, given] if up else 0.0, gains[2 * j + 1, given] if down else 0.0
+                )
+                if stage == 1:
+                    best[given] += gain
+                elif gain > most:
+                    for rest in range(LEVELS - given):
+                        best[given + rest] = max(best[given + rest], before[rest] + gain)
+                most = gain
             if view[j].at == axis.own and stage != 1:
                 largest = max(largest, most)
             else:
                 changed += most
-            for level in range(LEVELS - 1, -1, -1):
-                total = best[level] + max(gains[2 * j, level], gains[2 * j + 1, level])
-                if stage != 1:
-                    total = -np.inf
-                    for given in range(level + 1):
-                        gain = max(gains[2 * j, given], gains[2 * j + 1, given])
-                        total = max(total, best[level - given] + gain)
-                best[level] = total
-        for level in range(least_level if stage == 1 else 0):
+        for level in range(int(least_share * LEVELS) if stage == 1 else 0):
             best[level] = -np.inf
     return float(min(best[LEVELS - 1], changed + spare * largest))
