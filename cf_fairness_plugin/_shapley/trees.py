@@ -14,7 +14,7 @@ from scipy.special import beta
 
 from cf_fairness_adapters.reading.forms import Trees
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray
-from cf_fairness_plugin._search.exact.compiled import compiled, inner
+from cf_fairness_plugin._core.compiled import compiled, inner
 
 BACKGROUND_AT_ONCE = 64
 """The bits of an integer."""

@@ -392,7 +392,7 @@ class _Probe:
                 raise Unreadable(f"its use of the number {feature.name!r} follows no order")
             return values
         knots = [one.knots for one in self.forms if one.knots is not None]
-        marks = np.unique(np.concatenate([feature.special, [grid.low, grid.high], *knots]))
+        marks = np.unique(np.concatenate([feature.special, [0, grid.low, grid.high], *knots]))
         marks = marks[np.abs(marks) < _ANY_NUMBER]
         marks = np.concatenate([marks, (marks[1:] + marks[:-1]) / 2])
         trained = feature.trained[:: len(feature.trained) // _FIRST_VALUES + 1]

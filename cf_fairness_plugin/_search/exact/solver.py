@@ -16,9 +16,9 @@ from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.exact.cells import Cells, example_row, find_cells, push, weights_of
 from cf_fairness_plugin._search.exact.kernel import branch, ranges
 from cf_fairness_plugin._search.exact.kernel.arrays import (
-    SIDE,
     ANSWER,
     CANDIDATE,
+    SIDE,
     Layout,
     Person,
     Records,

@@ -10,8 +10,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 import builders
 import cf_fairness_plugin as cfp
+from cf_fairness_plugin._core.compiled import compiled
 from cf_fairness_plugin._search.exact import search
-from cf_fairness_plugin._search.exact.kernel.compiled import compiled
 from worlds import World
 
 TABLE = builders.jobs(300)

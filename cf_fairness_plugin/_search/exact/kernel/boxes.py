@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
+from cf_fairness_plugin._core.compiled import inner
 from cf_fairness_plugin._search.exact.kernel.arrays import (
     BOX_WORK,
     STEP_WORK,
@@ -13,7 +14,6 @@ from cf_fairness_plugin._search.exact.kernel.arrays import (
     Records,
     Stack,
 )
-from cf_fairness_plugin._search.exact.kernel.compiled import inner
 from cf_fairness_plugin._search.exact.kernel.ranges import (
     COLUMN,
     REQUIREMENT,

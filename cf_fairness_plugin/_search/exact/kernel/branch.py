@@ -8,6 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray
+from cf_fairness_plugin._core.compiled import compiled, inner
 from cf_fairness_plugin._search.exact.kernel.arrays import (
     ANSWER,
     CANDIDATE,
@@ -36,7 +37,6 @@ from cf_fairness_plugin._search.exact.kernel.boxes import (
     split,
     split_at_cell,
 )
-from cf_fairness_plugin._search.exact.kernel.compiled import compiled, inner
 from cf_fairness_plugin._search.exact.kernel.holding import (
     FAILS,
     HOLDS,

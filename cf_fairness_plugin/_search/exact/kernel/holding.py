@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
+from cf_fairness_plugin._core.compiled import inner
 from cf_fairness_plugin._search.exact.kernel.arrays import (
     CANDIDATE,
     FURTHER_VIEW,
@@ -26,7 +27,6 @@ from cf_fairness_plugin._search.exact.kernel.boxes import (
     split,
     split_at_cell,
 )
-from cf_fairness_plugin._search.exact.kernel.compiled import inner
 from cf_fairness_plugin._search.exact.kernel.ranges import (
     CONDITION,
     DERIVED_ONLY,

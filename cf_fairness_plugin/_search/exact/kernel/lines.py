@@ -12,6 +12,7 @@ from __future__ import annotations
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
+from cf_fairness_plugin._core.compiled import inlined, inner
 from cf_fairness_plugin._search.exact.kernel.arrays import (
     BLOCKS,
     CONSTANT,
@@ -30,7 +31,6 @@ from cf_fairness_plugin._search.exact.kernel.arrays import (
     Records,
     Scratch,
 )
-from cf_fairness_plugin._search.exact.kernel.compiled import inlined, inner
 from cf_fairness_plugin._search.exact.kernel.ranges import (
     CONDITION,
     DERIVED,
@@ -194,9 +194,9 @@ def maximise(work: LineScratch, view: Records, state: Record, count: int, floor:
     for slot in range(count):
         for at in range(count):
             basis[slot, at] = 0.0
-        # The first basis has a stand-in that is worth `floor`, and the slack of each row.
-        basis[slot, slot], basis[OBJECTIVE, slot] = (1.0, floor) if slot == 0 else (-1.0, 0.0)
-        picks[slot, 0] = -1
+        basis[slot, slot], basis[OBJECTIVE, slot], picks[slot, 0] = -1.0, 0.0, -1
+    # The first basis has the slack of each row, and a stand-in that is worth less than `floor`.
+    basis[0, 0], basis[OBJECTIVE, 0] = 1.0, floor - 0.1 * abs(floor) - 1e-9
     bound, pivots = np.inf, 0
     for pivots in range(1, _PIVOTS + 1):
         slack = 0

@@ -9,8 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
+from cf_fairness_plugin._core.compiled import inner
 from cf_fairness_plugin._search.exact.kernel.arrays import Record, Records
-from cf_fairness_plugin._search.exact.kernel.compiled import inner
 from cf_fairness_plugin._table.fields import LARGEST
 
 FIXED, COLUMN, ANYTHING, DERIVED, CONDITION, LOOKUP, NEGATE, NOT, IS_UNKNOWN, LESS, AND = range(11)

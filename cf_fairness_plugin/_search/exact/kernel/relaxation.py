@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from cf_fairness_plugin._core.compiled import inner
 from cf_fairness_plugin._search.exact.kernel.arrays import (
     BOX_WORK,
     CANDIDATE,
@@ -25,7 +26,6 @@ from cf_fairness_plugin._search.exact.kernel.boxes import (
     set_split,
     split_at_cell,
 )
-from cf_fairness_plugin._search.exact.kernel.compiled import inner
 from cf_fairness_plugin._search.exact.kernel.lines import (
     INSIDE_A_STEP,
     MULTIPLIERS,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray
+from cf_fairness_plugin._core.compiled import compiled, inner
 from cf_fairness_plugin._search.exact.kernel.arrays import Layout, Person, Record, Records
-from cf_fairness_plugin._search.exact.kernel.compiled import compiled, inner
 from cf_fairness_plugin._search.exact.kernel.trees import leaf_of
 from cf_fairness_plugin._search.exact.kernel.values import along, cell_of, segment_of
 

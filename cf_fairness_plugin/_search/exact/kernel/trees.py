@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
+from cf_fairness_plugin._core.compiled import inlined, inner
 from cf_fairness_plugin._search.exact.kernel.arrays import (
     LEVELS,
     Layout,
@@ -13,7 +14,6 @@ from cf_fairness_plugin._search.exact.kernel.arrays import (
     Scratch,
     TreeScratch,
 )
-from cf_fairness_plugin._search.exact.kernel.compiled import inlined, inner
 
 
 @inlined

@@ -9,8 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import FloatArray
+from cf_fairness_plugin._core.compiled import inner
 from cf_fairness_plugin._search.exact.kernel.arrays import Record, Records
-from cf_fairness_plugin._search.exact.kernel.compiled import inner
 
 
 @inner

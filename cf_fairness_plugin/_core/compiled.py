@@ -1,4 +1,4 @@
-"""Compile the kernel with Numba on its first call, and keep the result on disk."""
+"""Compile a kernel with Numba on its first call, and keep the result on disk."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from numba.core.compiler import Compiler
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# The kernel allocates nothing. Counting references to its arrays would double the time to compile.
+# Kernels allocate nothing. Counting references to their arrays would double the time to compile.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _LOADING = Lock()
 
@@ -83,12 +83,13 @@ class _InnerCompiler(Compiler):  # type: ignore[misc]
 
 
 def _first_call(kernel: Any, arguments: tuple[Any, ...]) -> Any:
-    """Use the cached code only if it is just as it was written, for just this source.
+    """Use the cached code only if it is just as it was written, from the source in its folder.
 
     Numba itself looks at one source file only, and damaged code can crash the process.
     """
     folder, function = Path(kernel.stats.cache_path), kernel.py_func
-    name = f"{Path(function.__code__.co_filename).stem}.{function.__qualname__}-"
+    source = Path(function.__code__.co_filename)
+    name = f"{source.stem}.{function.__qualname__}-"
     python = "py{}{}".format(*sys.version_info)
     seal = folder / f"{name}{python}.sha256"
 
@@ -96,7 +97,7 @@ def _first_call(kernel: Any, arguments: tuple[Any, ...]) -> Any:
         return sorted(folder.glob(f"{name}*.{python}*.nb[ic]"))
 
     def digest() -> bytes:
-        files = [*sorted(Path(__file__).parent.glob("*.py")), *cached()]
+        files = [Path(__file__), *sorted(source.parent.glob("*.py")), *cached()]
         return sha256(b"".join(path.read_bytes() for path in files)).digest()
 
     is_sound = False
