@@ -17,7 +17,8 @@ def audited(requirement, budget=None):
 
 
 def test_awb_max_allows_for_dearer_advice_that_holds():
-    poor, full = audited("x != 15", budget=1), audited("x != 15")
+    # The exact search cannot see into a function, so the proof stays open.
+    poor, full = (audited(lambda rows: rows.x != 15, budget) for budget in (1, None))
     assert (poor.counterfactuals.x.item(), full.counterfactuals.x.item()) == (5, 16)
     assert not poor.people.proven_minimal.item()
     assert poor.by_group.awb_max.item() >= full.by_group.awb.item()
