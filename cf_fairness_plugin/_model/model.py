@@ -18,6 +18,7 @@ from cf_fairness_adapters.model import USE_AS_MODEL, HostModel
 from cf_fairness_adapters.reading.fitted import Reading
 from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
+from cf_fairness_plugin._core.memo import Memo
 from cf_fairness_plugin._model.policy import Policy, applying, depth_within, parse_knockouts
 from cf_fairness_plugin._rules.expression import Expression
 from cf_fairness_plugin._table.codec import Codec
@@ -55,7 +56,7 @@ class Model(HostModel):
     ) -> None:
         super().__init__(model, data)
         self.codec, self.example = codec, example
-        self._readings: list[Reading | Unreadable] = []
+        self._readings = Memo(1)
         self._working: dict[str, bool] = {}
         self.knockouts: dict[str, str] = {}
         """The condition of each knock-out rule, by its name."""
@@ -151,13 +152,8 @@ class Model(HostModel):
     @property
     def reading(self) -> Reading:
         """The fitted estimator's insides, or `Unreadable`. All copies of a model read it once."""
-        if not self._readings:
-            try:
-                self._readings.append(self.read(self.estimator_frame(self.example)))
-            except Unreadable as doubt:
-                self._readings.append(doubt)
-        if isinstance(reading := self._readings[0], Unreadable):
-            raise Unreadable(str(reading))
+        if isinstance(reading := self._readings.get("reading", self._reading_or_reason), str):
+            raise Unreadable(reading)
         return reading
 
     def estimator_frame(self, points: FloatArray) -> pd.DataFrame:
@@ -218,6 +214,12 @@ class Model(HostModel):
         starts = range(0, len(points), size)
         parts = [ask(self.codec.decode(points[at : at + size])) for at in starts]
         return np.concatenate(parts) if parts else np.zeros(0)
+
+    def _reading_or_reason(self) -> Reading | str:
+        try:
+            return self.read(self.estimator_frame(self.example))
+        except Unreadable as doubt:
+            return str(doubt)
 
     def _take_over_knockouts(self, policy: Policy) -> None:
         """Apply a policy's knock-outs to encoded points, which is quicker than to frames."""
