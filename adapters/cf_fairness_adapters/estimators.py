@@ -11,7 +11,7 @@ import pandas as pd
 from cf_fairness_adapters.errors import ModelError, plain, some
 
 # What libraries call the columns of an array.
-_DEFAULT_NAME = re.compile(r"(?:Column_|f|x)?(\d+)")
+_DEFAULT_NAME = re.compile(r"(?:Column_|feature_|f|x)?(\d+)")
 _ENSEMBLES = ("_BaseVoting", "_BaseStacking", "OneVsRestClassifier")
 _DECIDED_INSIDE = ("Pipeline", "FrozenEstimator", "BaseSearchCV")
 
