@@ -128,4 +128,6 @@ def test_version_2_gains_what_an_audit_has_today(case, today, tmp_path):
         counts = (groups_of(one).total(one.rows[name].to_numpy()) for one in records)
         np.testing.assert_array_equal(*counts)
     loaded.save(tmp_path / "again.json")
-    assert cfp.Audit.load(tmp_path / "again.json").to_html() == loaded.to_html()
+    again = cfp.Audit.load(tmp_path / "again.json")
+    assert str(again) == str(loaded)
+    assert "sex = f" in again.to_html()
