@@ -102,6 +102,12 @@ class Searched:
         )
 
 
+def check_rules(problem: Problem, owner: IntArray, points: FloatArray) -> None:
+    """The last check that each point obeys the rules for the row that it belongs to."""
+    if not problem.space.feasible(problem.rows[owner], points).all():
+        raise RuntimeError("A counterfactual breaks the rules. This is a bug in the plugin.")
+
+
 def verify(
     problem: Problem,
     scorer: Scorer,
@@ -115,8 +121,7 @@ def verify(
     A model that draws lots gives a lone point the same answer half the time, so some points are
     asked about many times, over `repeats` calls. A model that was read needs none.
     """
-    if not problem.space.feasible(problem.rows[owner], points).all():
-        raise RuntimeError("A counterfactual breaks the rules. This is a bug in the plugin.")
+    check_rules(problem, owner, points)
     first, inverse = distinct_rows(points)
     sample = np.arange(len(first))[:: len(first) * REPEATS // _REPEATED_ROWS + 1]
     repeated = np.resize(sample, _REPEATED_ROWS if repeats and len(sample) else 0)

@@ -87,10 +87,8 @@ def advice_table(
     Every frame has a row for each counterfactual. The first three have a column for each feature,
     as `readable` gives them, and the last two have the user's own columns and types.
     """
-    changed = (before.to_numpy() != after.to_numpy()) & (
-        before.notna().to_numpy() | after.notna().to_numpy()
-    )
-    row, column = np.nonzero(changed)
+    old, new = before.to_numpy(), after.to_numpy()
+    row, column = np.nonzero((old != new) & (pd.notna(old) | pd.notna(new)))
     paid = burden.to_numpy(np.float64)[row, column]
     order = np.lexsort((-paid, row))
     row, column, paid = row[order], column[order], paid[order]

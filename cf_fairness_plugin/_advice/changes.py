@@ -124,8 +124,10 @@ def known_burden(space: FeatureSpace, people: FloatArray, points: FloatArray) ->
     return np.where(lost, np.nan, space.feature_burden(people, np.where(lost, people, points)))
 
 
-def _of_points(problem: Problem, owner: IntArray, points: FloatArray) -> pd.DataFrame:
-    """The table of changes for these points. `owner` holds rows of the encoded table."""
+def _of_points(
+    problem: Problem, owner: IntArray, points: FloatArray, frame: pd.DataFrame
+) -> pd.DataFrame:
+    """The table of changes for these points, which `frame` has in the user's own types."""
     people, index = problem.rows[owner], problem.table.index[owner]
     changed = np.flatnonzero((people != points).any(axis=0))
     return advice.advice_table(
@@ -133,13 +135,15 @@ def _of_points(problem: Problem, owner: IntArray, points: FloatArray) -> pd.Data
         readable(problem, points, index, changed),
         pd.DataFrame(known_burden(problem.space, people, points)[:, changed]),
         problem.table.iloc[owner],
-        problem.frame(points, owner),
+        frame,
     )
 
 
-def with_changes(result: Any, problem: Problem, owner: IntArray, points: FloatArray) -> Any:
+def with_changes(
+    result: Any, problem: Problem, owner: IntArray, points: FloatArray, frame: pd.DataFrame
+) -> Any:
     """Attach to an explainer's result the changes that its points make, with their burdens."""
-    return carrying(result, _of_points(problem, owner, points), Wording.of(problem))
+    return carrying(result, _of_points(problem, owner, points, frame), Wording.of(problem))
 
 
 class _Change(NamedTuple):
@@ -158,7 +162,8 @@ def carrying(result: Any, table: pd.DataFrame, wording: Wording) -> Any:
     examples = result.cf_examples_list
     firsts = _firsts(examples)
     cuts = np.searchsorted(table.index, firsts)
-    rows = list(table.itertuples(name=None))
+    numbered = zip(table.index.tolist(), table.to_numpy(object).tolist(), strict=True)
+    rows = [(number, *cells) for number, cells in numbered]
     for query, one in enumerate(examples):
         one.changes = [
             _Change(
@@ -216,7 +221,7 @@ def _read(result: Any, data: Any, rules: Rules | None) -> tuple[pd.DataFrame, Wo
     if not is_exact(result):
         points = _shortened(without_rounding(points, problem.rows[owner]))
         problem = replace(problem, rows=_shortened(problem.rows))
-    return _of_points(problem, owner, points), Wording.of(problem)
+    return _of_points(problem, owner, points, problem.frame(points, owner)), Wording.of(problem)
 
 
 def _unmeasured(

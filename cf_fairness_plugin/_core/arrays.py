@@ -20,6 +20,8 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 def distinct_rows(rows: NDArray[np.number]) -> tuple[IntArray, IntArray]:
     """Where each distinct row first stands, in sorted order, and each row's place among them."""
+    if len(rows) == 1:
+        return np.zeros(1, dtype=np.intp), np.zeros(1, dtype=np.intp)
     key = np.zeros(len(rows), dtype=np.int64)
     size = 1
     for column in rows.T:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from dice_ml.counterfactual_explanations import CounterfactualExplanations
 from cf_fairness_adapters.data import check_data
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.model import check_model
+from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.arrays import IntArray
 from cf_fairness_plugin._core.checks import check_number, check_whole
 from cf_fairness_plugin._core.groups import Groups
@@ -25,11 +27,11 @@ from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.constraints import varied_names
 from cf_fairness_plugin._rules.rules import Rules, checked_rules
-from cf_fairness_plugin._search.methods import FollowUp
+from cf_fairness_plugin._search.methods import FollowUp, as_black_box
 from cf_fairness_plugin._search.recourse import Effort, Recourse, Request, Searcher
 from cf_fairness_plugin._search.ways import counterfactuals
 from cf_fairness_plugin._selection.options import Goal, checked_seed
-from cf_fairness_plugin._solve import search, verify
+from cf_fairness_plugin._solve import REPEATS, check_rules, search, verify
 from cf_fairness_plugin._table.sensitive import read_groups, sensitive_names
 from cf_fairness_plugin._table.tables import read_table
 
@@ -149,9 +151,13 @@ class Explainer(ImportanceExplainer):
         status, desired = np.empty((2, len(table)), dtype=object)
         owners, results = [], []
         for scorer, who in targets:
-            status[who], owner, found = self._answer(
-                problem, scorer, who, groups, total_CFs, effort, kept
-            )
+            aim = scorer.favorable, scorer.desired_range, scorer.threshold, scorer.declined
+            ask = partial(self._answer, problem, scorer, who, groups, total_CFs, effort)
+            try:
+                status[who], owner, found = ask(None if kept is None else kept.get(aim, Memo))
+            except Unreadable as doubt:
+                # A further way showed that the model was misread, so no proof about it stands.
+                status[who], owner, found = ask(as_black_box(doubt))
             owners.append(owner)
             results.append(found)
             for row in who:
@@ -171,10 +177,12 @@ class Explainer(ImportanceExplainer):
         effort: Effort,
         kept: Memo | None,
     ) -> tuple[list[str], IntArray, Recourse]:
-        """The status of each of the rows `who`, each counterfactual's row, and those themselves."""
+        """The status of each of the rows `who`, the row of each counterfactual, and those points.
+
+        `kept` is None for a model that runs the user's own code.
+        """
         space, people = problem.space, problem.rows[who]
-        aim = scorer.favorable, scorer.desired_range, scorer.threshold, scorer.declined
-        memo = Memo() if kept is None else kept.get(aim, Memo)
+        memo = kept or Memo()
         # Someone who has the desired outcome, within any bounds, needs to change nothing.
         content = scorer.is_favorable(problem.predicted[who]) | scorer.is_regressor
         content[content] = space.feasible(people[content], people[content])
@@ -194,12 +202,15 @@ class Explainer(ImportanceExplainer):
             again = FollowUp(request, searched.found.search, searched.found.boundary)
             at, found = counterfactuals(again, people[served], found, count, is_shared=is_shared)
             owner = owner[at]
+        is_read = searched.found.search == "exact"
         if kept is None:
-            verify(problem, scorer, who, owner, found.points)
+            verify(problem, scorer, who, owner, found.points, 0 if is_read else REPEATS)
+        elif is_read:
+            # The model has just accepted each of these points, and is known not to draw lots.
+            check_rules(problem, owner, found.points)
         else:
             # A library's model that draws lots does so for each row, so one call shows that.
-            repeats = int(searched.found.search != "exact")
-            verify(problem, scorer, who[:0], owner, found.points, repeats)
+            verify(problem, scorer, who[:0], owner, found.points, repeats=1)
         return first.status, owner, found
 
     def _measured(self, problem: Problem) -> Problem:

@@ -9,7 +9,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, some
 from cf_fairness_plugin._core.arrays import IntArray
@@ -131,7 +130,7 @@ def _class(problem: Problem, desired: Any) -> int:
     classes = problem.model.classes
     if not isinstance(desired, Integral) or isinstance(desired, bool):
         return problem.class_of("desired_class", desired)
-    position, as_label = int(desired), int(positions(pd.Series([desired]), classes)[0])
+    position, as_label = int(desired), int(positions(np.array([desired]), classes)[0])
     if not 0 <= position < len(classes):
         if as_label >= 0:
             return as_label

@@ -58,4 +58,4 @@ def build_result(
     )
     for examples in result.cf_examples_list:
         examples.n_wanted = n_wanted
-    return with_changes(result, problem, owner, points)
+    return with_changes(result, problem, owner, points, found)

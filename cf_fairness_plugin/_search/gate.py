@@ -90,6 +90,8 @@ class Gate:
     space: FeatureSpace
     meter: Meter
     lower_bounds: LowerBounds | None = None
+    exact_holds: Callable[[FloatArray, FloatArray], BoolArray] | None = None
+    """Where the model was read, this decides `holds` in place of probes."""
     _trend: FloatArray | None = field(default=None, init=False)
 
     def accepts(self, people: FloatArray, points: FloatArray) -> BoolArray:
@@ -103,6 +105,8 @@ class Gate:
         held = np.ones(len(points), dtype=bool)
         if not self.space.overshoot:
             return held
+        if self.exact_holds is not None:
+            return self.exact_holds(people, points)
         if self.lower_bounds is not None:
             held = self.lower_bounds.allow(self.space, people, points)
         box = self.space.overshoot_box(people[held], points[held])

@@ -1,21 +1,28 @@
-"""The one table of searches, which audits, the explainers and comparisons all read."""
+"""Choose the search that the user names, and follow it up for further ways."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
 from cf_fairness_plugin._core.checks import check_choice
+from cf_fairness_plugin._core.memo import Memo
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._model.reading import read_structure
 from cf_fairness_plugin._search.batched.search import least_burden
 from cf_fairness_plugin._search.chunks import search_in_chunks
 from cf_fairness_plugin._search.cloud import Cloud
-from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.gate import Gate, Meter
+from cf_fairness_plugin._search.holding import LowerBounds
 from cf_fairness_plugin._search.recourse import Boundary, Found, Recourse, Request, Searcher
+
+if TYPE_CHECKING:
+    from cf_fairness_plugin._search.exact.search import ExactSearch
 
 Method = Literal["counterfair", "pymoo"]
 Search = Literal["auto", "exact", "batched", "paper"] | Cloud
@@ -56,24 +63,51 @@ def _exact(request: Request) -> Found:
 
 
 def _proven(request: Request) -> Found:
-    if isinstance(exact := request.memo.get("exact", lambda: _read(request)), str):
+    found = (exact := _exact_search(request)).prove(request, _batched)
+    return replace(found, recourse=_without_idle_changes(exact, request.people, found.recourse))
+
+
+def _exact_search(request: Request) -> ExactSearch:
+    """The exact search for the request's model, which is read only once. Raises `Unreadable`."""
+
+    def read() -> ExactSearch | str:
+        if not isinstance(request.scorer, Model):
+            return "this search asks it as a black box"
+        try:
+            structure = read_structure(request.scorer)
+            # Numba is loaded only for a model that can be read.
+            from cf_fairness_plugin._search.exact.search import ExactSearch
+
+            return ExactSearch.of(structure, request.space, request.scorer, request.training)
+        except Unreadable as doubt:
+            return str(doubt)
+
+    if isinstance(exact := request.memo.get("exact", read), str):
         raise Unreadable(exact)
-    found: Found = exact.prove(request, _batched)
-    return found
+    return exact
 
 
-def _read(request: Request) -> Any:
-    """The exact search for the request's model, or why there is none."""
-    if not isinstance(request.scorer, Model):
-        return "this search asks it as a black box"
-    try:
-        structure = read_structure(request.scorer)
-        # Numba is loaded only for a model that can be read.
-        from cf_fairness_plugin._search.exact.search import ExactSearch
+def as_black_box(doubt: Unreadable) -> Memo:
+    """A memo with which searches take the model to be unreadable, for this reason."""
+    memo = Memo()
+    memo.get("exact", lambda: str(doubt))
+    return memo
 
-        return ExactSearch.of(structure, request.space, request.scorer, request.training)
-    except Unreadable as doubt:
-        return str(doubt)
+
+def _exact_gate(exact: ExactSearch) -> Gate:
+    return Gate(exact.space, Meter(exact.scorer, boundary=exact.boundary), exact_holds=exact.holds)
+
+
+def _without_idle_changes(exact: ExactSearch, people: FloatArray, recourse: Recourse) -> Recourse:
+    """Undo idle changes. Only a change that costs less than the gap to the bound can be one."""
+    space, bound = exact.space, recourse.lower_bound
+    costs = space.feature_burden(people, recourse.points)
+    cheapest = costs.min(axis=1, where=costs > 0, initial=np.inf)
+    if not len(who := np.flatnonzero(recourse.holds & (cheapest <= costs.sum(axis=1) - bound))):
+        return recourse
+    points = _exact_gate(exact).without_idle_changes(people[who], recourse.points[who])
+    tidied = Recourse.bounded(space, people[who], points, recourse.found[who], bound[who])
+    return recourse.updated(who, tidied)
 
 
 def _genetic(request: Request) -> Found:
@@ -111,20 +145,54 @@ class FollowUp:
 
     @property
     def is_exact(self) -> bool:
-        return False
+        return self.search == "exact"
 
     def without_overshoot(self) -> FollowUp:
         """The same search, for advice that need not hold."""
         space = replace(self.request.space, overshoot=0)
         return replace(self, request=replace(self.request, space=space))
 
+    def gate(self, lower_bounds: LowerBounds) -> Gate:
+        """A gate with no budget, which tells whether points hold as surely as this search can."""
+        if self.is_exact:
+            return _exact_gate(_exact_search(self.request))
+        meter = Meter(_quickened(self.request).scorer, boundary=self.boundary)
+        return Gate(self.request.space, meter, lower_bounds)
+
     def solve(self, people: FloatArray, frozen: BoolArray) -> Recourse:
-        """Each person's least burden among the points that keep their `frozen` features."""
+        """Each person's cheapest point that holds and keeps their `frozen` features.
+
+        Nothing falls back on a point that does not hold.
+        """
+        if not self.is_exact:
+            return self._as_black_box(people, frozen)
+        space, exact = self.request.space, _exact_search(self.request)
+        result = self._only_holding(people, exact.solve(people, frozen))
+        if space.overshoot == exact.space.overshoot:
+            result = _without_idle_changes(exact, people, result)
+        if not len(who := np.flatnonzero(~result.proven)):
+            return result
+        own, ours, theirs = (
+            people[who],
+            result.take(who),
+            self._as_black_box(people[who], frozen[who]),
+        )
+        better = theirs.burden(space, own) < ours.burden(space, own)
+        if space.overshoot:
+            better[better] = exact.holds(own[better], theirs.points[better])
+        points = np.where(better[:, None], theirs.points, ours.points)
+        bound = np.maximum(ours.lower_bound, theirs.lower_bound)
+        return result.updated(who, Recourse.bounded(space, own, points, ours.found | better, bound))
+
+    def _as_black_box(self, people: FloatArray, frozen: BoolArray) -> Recourse:
         rows = min(_ROWS_A_BRANCH, self.request.effort.budget or _ROWS_A_BRANCH)
         effort = replace(self.request.effort, progress=False, rows_a_person=rows)
         request = replace(self.request, people=people, frozen=frozen, effort=effort)
-        return (_genetic if self.search == "pymoo" else _batched)(request).recourse
+        search = _genetic if self.search == "pymoo" else _batched
+        return self._only_holding(people, search(request).recourse)
 
-    def holds(self, gate: Gate, people: FloatArray, points: FloatArray) -> BoolArray:
-        """Whether these accepted points hold, as surely as this search can tell."""
-        return gate.holds(people, points)
+    def _only_holding(self, people: FloatArray, result: Recourse) -> Recourse:
+        space = self.request.space
+        usable = result.holds if space.overshoot else result.found
+        bound = np.where(result.proven & ~usable, np.inf, result.lower_bound)
+        return Recourse.bounded(space, people, result.points, usable, bound)

@@ -22,7 +22,7 @@ from cf_fairness_plugin._core.arrays import (
     slices,
 )
 from cf_fairness_plugin._search.batched.sweep import count_points, enumerate_points
-from cf_fairness_plugin._search.gate import Gate, Meter
+from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.holding import LowerBounds
 from cf_fairness_plugin._search.methods import FollowUp
 from cf_fairness_plugin._search.parallel import progress_bar
@@ -51,12 +51,8 @@ def counterfactuals(
     Everyone has a `first`. If it `is_shared` with others it stays first, whatever it costs.
     """
     once, inverse = distinct_rows(np.hstack([people, first.points]))
-    space, effort = search.request.space, search.request.effort
-    gate = Gate(
-        space,
-        Meter(search.request.scorer, boundary=search.boundary),
-        LowerBounds.of(people, first.lower_bound),
-    )
+    gate = search.gate(LowerBounds.of(people, first.lower_bound))
+    effort = search.request.effort
     own: dict[int, Recourse] = {}
     with progress_bar("Finding further ways", len(once), "people", effort.progress) as bar:
         gate.meter.heartbeat = lambda _: bar.update(0)
@@ -68,10 +64,10 @@ def counterfactuals(
             for part in slices(len(alike), 100 * count * people.shape[1], _CELLS_AT_ONCE):
                 who = once[alike[part]]
                 owner, found = _ways(again, people[who], first.take(who), count, is_shared)
-                owner, found = _filled(again, judge, people[who], owner, found, count)
+                owner, found = _filled(judge, people[who], owner, found, count, effort.seed)
                 if not holds:
                     held = (found.points != first.points[who[owner]]).any(axis=1)
-                    held[held] = search.holds(gate, people[who[owner[held]]], found.points[held])
+                    held[held] = gate.holds(people[who[owner[held]]], found.points[held])
                     found = replace(found, holds=held)
                 own |= {at: found.take(np.flatnonzero(owner == n)) for n, at in enumerate(who)}
                 bar.update(len(who))
@@ -84,9 +80,10 @@ def counterfactuals(
 class _Branch:
     """The result of searching with some features frozen."""
 
-    point: FloatArray | None
+    point: FloatArray
     changed: Features
     cost: float
+    """It is infinite if nothing was found."""
     bound: float
     """No point in this branch is cheaper."""
     ruled_out_by: Features | None = None
@@ -104,18 +101,19 @@ class _Tree:
     def wanted(self) -> list[Features]:
         """Take ways for as long as that needs no search, and return the branches that do."""
         while len(self.ways) < self.count:
-            possible = [one for one in self.searched.values() if one.ruled_out_by is None]
+            found = (one for one in self.searched.values() if one.cost < np.inf)
+            possible = [one for one in found if one.ruled_out_by is None]
             best = min(possible, key=lambda one: one.cost, default=None)
             cost = np.inf if best is None else best.cost
             self._split_leaves_up_to(cost)
             unsearched = [frozen for frozen in self.leaves if frozen not in self.searched]
             if unsearched and (room := self.most_branches - len(self.searched)) > 0:
                 return sorted(unsearched, key=self.leaves.__getitem__)[:room]
-            if best is None or best.point is None:
+            if best is None:
                 break
             self.ways.append((best, min(self.leaves.values(), default=0.0)))
             for branch in possible:
-                if branch.point is not None and best.changed <= branch.changed:
+                if best.changed <= branch.changed:
                     branch.ruled_out_by = best.changed
         return []
 
@@ -127,7 +125,7 @@ class _Tree:
         if self.ways and branch.cost * (1 + PROVEN_WITHIN) < self.ways[-1][0].cost:
             # An unproven search had missed this point, so the ways are taken afresh.
             self._start_again()
-        elif branch.point is not None:
+        elif branch.cost < np.inf:
             taken = (way.changed for way, _ in self.ways)
             branch.ruled_out_by = next((one for one in taken if one <= branch.changed), None)
 
@@ -161,17 +159,13 @@ def _ways(
     """Each person's cheapest different ways. Everyone's branches are searched together."""
     space = search.request.space
 
-    def branches(own: FloatArray, result: Recourse, usable: BoolArray) -> Iterator[_Branch]:
+    def branches(own: FloatArray, result: Recourse) -> Iterator[_Branch]:
         changed, cost = (result.points != own) & ~space.derived, result.burden(space, own)
         for at, point in enumerate(result.points):
-            if usable[at]:
-                features = frozenset(np.flatnonzero(changed[at]).tolist())
-                yield _Branch(point, features, cost[at], result.lower_bound[at])
-            else:
-                bound = np.inf if result.proven[at] else result.lower_bound[at]
-                yield _Branch(None, frozenset(), np.inf, bound)
+            features = frozenset(np.flatnonzero(changed[at]).tolist())
+            yield _Branch(point, features, cost[at], result.lower_bound[at])
 
-    roots = list(branches(people, first, first.found))
+    roots = list(branches(people, first))
     if is_shared:
         roots = [replace(root, cost=0.0) for root in roots]
     most = count * (_EXACT_BRANCHES if search.is_exact else _BLACK_BOX_BRANCHES)
@@ -181,8 +175,9 @@ def _ways(
         frozen = np.zeros(own.shape, dtype=bool)
         for row, (_, features) in zip(frozen, asked, strict=True):
             row[list(features)] = True
-        result = search.solve(own, frozen)
-        for (at, features), branch in zip(asked, branches(own, result, result.holds), strict=True):
+        for (at, features), branch in zip(
+            asked, branches(own, search.solve(own, frozen)), strict=True
+        ):
             trees[at].add(features, branch)
 
     owner = np.repeat(np.arange(len(people)), [len(tree.ways) for tree in trees])
@@ -194,14 +189,14 @@ def _ways(
 
 
 def _filled(
-    search: FollowUp, gate: Gate, people: FloatArray, owner: IntArray, ways: Recourse, count: int
+    gate: Gate, people: FloatArray, owner: IntArray, ways: Recourse, count: int, seed: int
 ) -> tuple[IntArray, Recourse]:
     """The ways, and after them points further along them, for those who have fewer than `count`."""
     lacking = count - np.bincount(owner)
     short = np.flatnonzero((lacking[owner] > 0) & (ways.points != people[owner]).any(axis=1))
     if not len(short):
         return owner, ways
-    rng = np.random.default_rng([search.request.effort.seed, 4])
+    rng = np.random.default_rng([seed, 4])
     whose, seen = owner[short], np.column_stack([owner, ways.points])
     owners, results = [owner], [ways]
     for way, points in _beyond(gate, people[whose], ways.points[short], lacking, whose, rng):
@@ -216,7 +211,7 @@ def _filled(
             left, turn = np.setdiff1d(left, now), 4 * turn
             now = now[gate.accepts(people[person[now]], points[now])]
             now = now[~gate.idle_changes(people[person[now]], points[now]).any(axis=1)]
-            now = now[search.holds(gate, people[person[now]], points[now])]
+            now = now[gate.holds(people[person[now]], points[now])]
             place = np.arange(len(now)) - np.searchsorted(person[now], person[now])
             now = now[place < lacking[person[now]]]
             lacking -= np.bincount(person[now], minlength=len(people))

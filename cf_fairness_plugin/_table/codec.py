@@ -66,7 +66,9 @@ class Codec:
     def restore(self, points: FloatArray, like: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
         """A frame in the types of `like`, wherever those can hold the values."""
         frame = self.decode(points)
-        ours, theirs = frame.dtypes.to_dict(), like.dtypes.to_dict()
+        ours, theirs = (
+            dict(zip(f.columns.tolist(), f.dtypes.tolist(), strict=True)) for f in (frame, like)
+        )
         for field, values in zip(self.fields, points.T, strict=True):
             if all(ours[name] == theirs[name] for name in field.columns):
                 continue
@@ -79,7 +81,8 @@ class Codec:
                 continue
             if np.array_equal(field.encode("", retyped, strict=False), values):
                 frame[list(field.columns)] = retyped
-        return frame.set_axis(index)
+        frame.index = index
+        return frame
 
     def field_of(self, argument: str, name: str) -> int:
         """The position of the field that has this name, or holds this column."""

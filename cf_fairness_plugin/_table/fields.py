@@ -77,14 +77,15 @@ class Number:
         return read_numbers(argument, frame[self.name])
 
     def decode(self, values: FloatArray) -> dict[str, Any]:
-        absent = values == MISSING
-        if self.dtype.kind == "f":
-            return {self.name: np.where(absent, np.nan, values).astype(self.dtype, copy=False)}
-        if ((values != np.rint(values)) | (np.abs(values) >= LARGEST_WHOLE)).any():
-            return {self.name: np.where(absent, np.nan, values)}
-        whole = values.astype(np.int64)
-        short = whole.astype(self.dtype, copy=False)
-        return {self.name: short if short is whole or (short == whole).all() else whole}
+        if self.dtype.kind != "f" and np.abs(values).max(initial=0) < LARGEST_WHOLE:
+            whole = values.astype(np.int64)
+            if (whole == values).all():
+                short = whole.astype(self.dtype, copy=False)
+                return {self.name: short if short is whole or (short == whole).all() else whole}
+        floats = np.where(values == MISSING, np.nan, values)
+        return {
+            self.name: floats.astype(self.dtype, copy=False) if self.dtype.kind == "f" else floats
+        }
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,8 @@ def _check_cells(argument: str, column: pd.Series) -> None:
 
 def dense(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame, or a copy in which sparse columns are ordinary ones."""
-    sparse = [at for at, dtype in enumerate(frame.dtypes) if isinstance(dtype, pd.SparseDtype)]
+    types = frame.dtypes.tolist()
+    sparse = [at for at, dtype in enumerate(types) if isinstance(dtype, pd.SparseDtype)]
     if sparse:
         frame = frame.copy()
         for at in sparse:

@@ -25,7 +25,7 @@ def asked_of(dice, query=POOR):
     return found(dice.generate_counterfactuals(query, 1, 1)).income[0]
 
 
-@pytest.mark.parametrize("estimator", [GaussianNB()])
+@pytest.mark.parametrize("estimator", [GaussianNB(), DecisionTreeClassifier(max_depth=4)])
 def test_a_second_call_neither_prepares_nor_reads_the_model_again(estimator, monkeypatch):
     fitted = pipeline(TABLE, estimator)
     dice, queries = explainer("counterfair", TABLE, fitted, rules=COARSE), rejected(TABLE, fitted)
