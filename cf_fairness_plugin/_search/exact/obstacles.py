@@ -94,7 +94,7 @@ class Obstacles:
             ):
                 words[person] = some
             for person in todo[solved.bound == np.inf] if stage == len(stages) else ():
-                gaps = " while the missing ones stay missing" * (people[person] == MISSING).any()
+                gaps = " while the missing ones stay missing" * (MISSING in people[person])
                 words[person] = [
                     f"the model accepts no values within the training data's range{gaps}"
                 ]
