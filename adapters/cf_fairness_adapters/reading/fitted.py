@@ -199,7 +199,11 @@ def _calibration(calibrator: Any, by_chance: bool, precision: float) -> Stage:
     kind, error = kind_of(calibrator), _ROUNDINGS * precision
     if kind == "sklearn.IsotonicRegression" and calibrator.out_of_bounds == "clip":
         x, y = (np.asarray(v, float) for v in (calibrator.X_thresholds_, calibrator.y_thresholds_))
-        return Stage(lambda at: np.interp(at, x, y), error, 0, x, tuple(np.unique(y)))
+        # In 32 bits, SciPy's interpolation wobbles along a plateau, so none is exact.
+        is_double = calibrator.X_thresholds_.dtype == calibrator.y_thresholds_.dtype == np.float64
+        plateaus = tuple(np.unique(y)) if is_double else ()
+        error = error if is_double else _ROUNDINGS * SINGLE
+        return Stage(lambda at: np.interp(at, x, y), error, steepest_at=x, plateaus=plateaus)
     if kind == "sklearn._SigmoidCalibration":
         slope, intercept = -float(calibrator.a_), -float(calibrator.b_)
     elif kind == "sklearn._TemperatureScaling":

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier, LGBMRegressor, early_stopping
+from scipy.special import logit
 from sklearn import ensemble, linear_model, preprocessing, svm
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
@@ -23,6 +24,7 @@ import cf_fairness_plugin as cfp
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.reading.boosters import _xgboost_categories
 from cf_fairness_adapters.reading.forms import grid_tree
+from cf_fairness_plugin._model.reading import read_structure
 from worlds import LABELS, LIGHT, NUMBERS, World, check_against_enumeration, random_table
 
 TABLE = random_table(np.random.default_rng(3))
@@ -160,6 +162,18 @@ def test_a_cutoff_that_lies_on_a_plateau_of_an_isotonic_calibration(target):
     # Here the plateau belongs to the first class.
     cut = FixedThresholdClassifier(FrozenEstimator(calibrated), threshold=1 - plateau, pos_label=0)
     check_read(cut.fit(X, Y), target=target)
+
+
+def test_a_plateau_in_32_bits_is_one_long_tie():
+    frozen = FrozenEstimator(behind(XGBClassifier(**SMALL)).fit(X[:100], Y[:100]))
+    calibrated = CalibratedClassifierCV(frozen, method="isotonic").fit(X[100:], Y[100:])
+    isotonic = calibrated.calibrated_classifiers_[0].calibrators[0]
+    flat = np.flatnonzero(np.diff(isotonic.y_thresholds_) == 0)[1]
+    world = world_of(cfp.as_model(calibrated.predict_proba, isotonic.y_thresholds_[flat]))
+    (hurdle,) = read_structure(world.scorer).hurdles
+    ends = logit(isotonic.X_thresholds_[flat : flat + 2].astype(float))
+    assert (np.abs(ends - hurdle.low) <= hurdle.tolerance).all()
+    check_against_enumeration(world)
 
 
 @pytest.mark.parametrize(
