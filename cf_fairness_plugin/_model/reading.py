@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,9 @@ from cf_fairness_adapters.reading.fitted import POSITION, Reading
 from cf_fairness_adapters.reading.forms import Trees, Unreadable, any_doubt
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._model.model import Model
+from cf_fairness_plugin._model.policy import applying
 from cf_fairness_plugin._model.structure import Hurdle, Score, Structure
+from cf_fairness_plugin._rules.expression import Expression
 
 _NOISE = 8
 """The roundings by which a model's output may differ from ours, for the same raw score."""
@@ -44,6 +46,34 @@ def read_structure(model: Model) -> Structure:
         agrees,
         model.conditions,
     )
+
+
+@dataclass(frozen=True)
+class KnockoutsAlone:
+    """A model that accepts whomever no knock-out declines.
+
+    It can be read even where the score cannot, and whom it bars is barred under any score.
+    """
+
+    conditions: Mapping[str, Expression]
+
+    def accepts(self, points: FloatArray) -> BoolArray:
+        return np.asarray(~applying(self.conditions, points).any(axis=1))
+
+    def margin(self, points: FloatArray) -> FloatArray:
+        return np.where(self.accepts(points), 1.0, -1.0)
+
+    @property
+    def structure(self) -> Structure:
+        """Its one hurdle is always cleared."""
+        return Structure(
+            "knock-outs",
+            ((Hurdle((Score(np.zeros(0), bias=1.0),), low=0.0),),),
+            (),
+            lambda points, _: np.zeros((len(points), 0)),
+            lambda points, *_: np.ones(len(points), dtype=bool),
+            self.conditions,
+        )
 
 
 def _numbers(model: Model, reading: Reading, points: FloatArray, inputs: IntArray) -> FloatArray:

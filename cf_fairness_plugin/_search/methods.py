@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
@@ -13,13 +14,13 @@ from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
 from cf_fairness_plugin._core.checks import check_choice
 from cf_fairness_plugin._core.memo import Memo
 from cf_fairness_plugin._model.model import Model
-from cf_fairness_plugin._model.reading import read_structure
+from cf_fairness_plugin._model.reading import KnockoutsAlone, read_structure
 from cf_fairness_plugin._search.batched.search import least_burden
 from cf_fairness_plugin._search.chunks import search_in_chunks
 from cf_fairness_plugin._search.cloud import Cloud
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.holding import LowerBounds
-from cf_fairness_plugin._search.recourse import Boundary, Found, Recourse, Request, Searcher
+from cf_fairness_plugin._search.recourse import Boundary, Effort, Found, Recourse, Request, Searcher
 
 if TYPE_CHECKING:
     from cf_fairness_plugin._search.exact.search import ExactSearch
@@ -49,7 +50,34 @@ def _auto(request: Request) -> Found:
     try:
         return _proven(request)
     except Unreadable as doubt:
-        return replace(_batched(request), reason=f"the model cannot be read, since {doubt}")
+        found = replace(_batched(request), reason=f"the model cannot be read, since {doubt}")
+    with suppress(Unreadable):
+        return _with_barred(request, found)
+    return found
+
+
+def _with_barred(request: Request, found: Found) -> Found:
+    """A black box's result, with a proof and obstacles for those whom its knock-outs alone bar."""
+    model, who = request.scorer, np.flatnonzero(~found.recourse.found)
+    if not isinstance(model, Model) or model.declined in model.favorable:
+        return found
+    if not (model.knockouts and len(who)):
+        return found
+    from cf_fairness_plugin._search.exact.search import ExactSearch
+
+    alone, space = KnockoutsAlone(model.conditions), replace(request.space, overshoot=0)
+    exact = request.memo.get(
+        "knock-outs", lambda: ExactSearch.of(alone.structure, space, alone, request.training)
+    )
+    result = exact.prove(
+        replace(request, people=request.people[who], effort=Effort()),
+        lambda rest: Found(Recourse.nobody(rest.people), rest.people[:0], 0),
+    )
+    barred = np.flatnonzero(result.recourse.lower_bound == np.inf)
+    obstacles = np.full(len(request.people), "", dtype=object)
+    obstacles[who] = result.obstacles
+    recourse = found.recourse.updated(who[barred], result.recourse.take(barred))
+    return replace(found, recourse=recourse, obstacles=tuple(obstacles))
 
 
 def _exact(request: Request) -> Found:

@@ -151,6 +151,16 @@ def test_a_black_box_search_is_guided_past_several_knockouts_at_once(applicants)
     assert audit.counterfactuals.to_numpy().tolist() == [[88, 1, 0]] * 10
 
 
+def test_a_black_box_still_proves_whom_its_knockouts_bar(applicants):
+    policy = cfp.as_model(lambda rows: rows.income - rows.debt, 20, decline_if=KNOCKOUTS)
+    rules = cfp.Rules(immutable=["loans"], max_change={"income": 5, "debt": 2})
+    rows = applicants[:4].assign(income=[70, 40, 50, 20], debt=[9, 29, 22, 8], loans=[5, 0, 0, 0])
+    people = audited(as_data(applicants, "good"), policy, rows, rules=rules, budget=300).people
+    assert people.status[:3].tolist() == ["impossible", "impossible", "found"]
+    named = [[name for name in KNOCKOUTS if name in words] for words in people.obstacles]
+    assert named == [["Too many loans"], ["Debt too high"], [], []]
+
+
 def test_a_policys_own_methods_apply_knockouts_where_they_are_true():
     rules = {"Thin file": "months < 6 and home != 'own'", "Fraud": "flagged"}
     policy = cfp.as_model(
