@@ -16,7 +16,13 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._audit.disclosure import Sets, release
-from cf_fairness_plugin._audit.record import Record, affected_groups, beyond_the_cap, groups_of
+from cf_fairness_plugin._audit.record import (
+    Record,
+    affected_groups,
+    beyond_the_cap,
+    compared_levels,
+    groups_of,
+)
 from cf_fairness_plugin._audit.shap_tables import ShapTables
 from cf_fairness_plugin._audit.subgroups.tables import sizes_and_burdens
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio
@@ -143,9 +149,10 @@ def withhold(record: Record, smallest: int, largest: int | None = None) -> Shown
     if not totals:
         # The search may say for how many people it gave way, and a solver's gap rests on everyone.
         info = replace(info, accuracy=None, search_reason="", solver_gap=np.nan)
-    if not groups["served"][groups.index.get_level_values("feature").isin(record.groups)].all():
+    level = info.measure
+    compared = compared_levels(record.least_by_group, record.groups.columns, level)
+    if not groups["served"][groups.index.isin(compared.index)].all():
         info = replace(info, gap_before=np.nan, gap_after=np.nan)
-    level = record.info.measure
     shown = replace(
         record,
         info=info,
@@ -181,7 +188,7 @@ class _Levels:
         everybody = len(record.by_group)
 
         order = _by_priority(record)
-        people, _ = self._release("people", affected | True, order, [accepted, eligible])
+        people, _ = self._release("people", np.ones_like(affected), order, [accepted, eligible])
         order = order[people[order]]
         counts, _ = self._release("eligible", eligible, order, [accepted])
         self.totals = bool(counts[everybody])
@@ -238,13 +245,18 @@ class _Levels:
         """
         first = self._sets.member.shape[1]
         pairs, adjusted = self._adjusted(level, rows)
-        # Those in no subgroup that is shown are only there to be protected.
-        rest = [~np.any(subgroups[:-1], axis=0)] if len(subgroups) > 1 else []
-        sets = self._sets.with_columns([*adjusted, *subgroups, *rest]).among(rows)
-        fewest = np.full(sets.member.shape[1], FEWEST)
-        fewest[len(fewest) - len(rest) :] = smallest
         more = np.arange(first, first + len(adjusted) + len(subgroups))
-        released = release(sets, [*order, *more], fewest, [own[rows] for own in answers])
+        candidates, given = [*order, *more], [own[rows] for own in answers]
+        sets = self._sets.with_columns([*adjusted, *subgroups])
+        released = release(sets.among(rows), candidates, FEWEST, given)
+        if len(subgroups) > 1:
+            # The people outside the subgroups that are shown must not follow either, if they are
+            # fewer than `smallest`. That may cost a subgroup its figure, but never a group.
+            with_rest = sets.with_columns([~np.any(subgroups[:-1], axis=0)]).among(rows)
+            fewest = np.append(np.full(len(released), FEWEST), smallest)
+            stricter = release(with_rest, candidates, fewest)[:-1]
+            if (stricter == released)[: -len(subgroups)].all():
+                released = stricter
         both = released[more[: len(adjusted)]].reshape(-1, 2).all(axis=1)
         self.refused_pairs |= {
             (*pair, level) for at, pair in enumerate(pairs) if at >= len(both) or not both[at]

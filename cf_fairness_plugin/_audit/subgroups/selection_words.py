@@ -68,9 +68,9 @@ def _parity(record: Record) -> list[str]:
         + (". " if info.gap_after <= aim * 1.001 + 1e-12 else ", the least that was found. ")
         + caution
     ]
-    levels = record.least_by_group[level].dropna()
-    own = levels.index.get_level_values("feature").isin(record.groups.columns)
-    if left_out := int(own.sum()) - len(compared):
+    small = record.least_by_group["small"]
+    own = small.index.isin(record.groups.columns, level="feature")
+    if left_out := int(small[own & ~small.index.isin(compared.index)].sum()):
         said.append(f"Parity and that gap leave out {counted(left_out, 'small group')}.")
     return said
 

@@ -201,6 +201,23 @@ def test_a_subgroups_burden_less_a_groups_is_not_one_persons():
     assert f"{result.people.burden.mean():.3g}" not in page_text(page).split()
 
 
+@pytest.mark.parametrize(("apart", "is_withheld"), [("f", False), ("fm", True)])
+def test_the_burden_of_a_subgroup_too_small_to_show_does_not_follow(apart, is_withheld):
+    """Four people cannot share the others' advice. If they are one group, it has their burden."""
+    rows = crowd(sex={"f": 40, "m": 70}).assign(y=1, z=0)
+    if apart == "f":
+        rows.loc[rows.sex == "f", "x"] = [700] * 4 + [1_500] * 36
+    rejected = rows[rows.x < 1_000]
+    rows.loc[rejected[rejected.sex.isin(list(apart))].index[:4], "z"] = 1
+    train, rules = TRAIN.assign(z=TRAIN.y), cfp.Rules(immutable=["z"])
+    page = audit(train, Formula("x >= 1000"), rows, ["x", "z"], rules=rules, budget=3_000).to_html()
+    groups, *_, subgroups = (
+        one["mean burden"] for one in page_tables(page) if "mean burden" in one
+    )
+    assert "*" not in groups.tolist()
+    assert (subgroups == "*").tolist() == [is_withheld]
+
+
 def test_the_sensitivity_picture_leaves_out_a_burden_of_one_person():
     """With x frozen, only one woman is near enough to the other way out."""
     rows = crowd(sex={"f": 60, "m": 70}).assign(y=1)
