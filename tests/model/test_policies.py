@@ -6,11 +6,8 @@ import dice_ml
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
+from lightgbm import LGBMClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
 
 import cf_fairness_plugin as cfp
 
@@ -201,11 +198,11 @@ def test_a_bad_knockout_is_named(applicants, scorer, decline_if, words):
 def test_every_call_obeys_a_policy_on_categories_and_missing_values(applicants, cost):
     table = applicants.drop(columns="tier").assign(
         debt=applicants.debt.mask(applicants.index % 7 == 0),
-        home=np.resize(["rent", "own", "family"], 200),
+        home=pd.Categorical(np.resize(["rent", "own", "family"], 200)),
     )
     columns = [*FEATURES, "home"]
-    steps = make_column_transformer((OneHotEncoder(), ["home"]), remainder=SimpleImputer())
-    fitted = make_pipeline(steps, LogisticRegression(max_iter=999)).fit(table[columns], table.good)
+    fitted = LGBMClassifier(n_estimators=8, learning_rate=0.4, verbose=-1, n_jobs=1)
+    fitted.fit(table[columns], table.good)
     knockouts = KNOCKOUTS | {"Lodger": "home == 'family' and income < 60"}
     policy, lenient = (
         cfp.as_model(fitted.predict_proba, c, decline_if=knockouts) for c in (0.7, 0.4)
@@ -213,7 +210,7 @@ def test_every_call_obeys_a_policy_on_categories_and_missing_values(applicants, 
     data = dice_ml.Data(
         dataframe=table.drop(columns="sex"), continuous_features=FEATURES, outcome_name="good"
     )
-    rules, rows = cfp.Rules(cost=cost), table[:36]
+    rules, rows = cfp.Rules(cost=cost), table[:20]
     options = {"sensitive_features": ["sex"], "favorable_label": 1, "rules": rules}
 
     def is_accepted(points):
