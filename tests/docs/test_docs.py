@@ -44,6 +44,8 @@ def test_a_pages_code_runs_from_top_to_bottom_and_prints_what_is_shown(page, req
     code = "\n".join(CODE[page])
     if "datasets.load(" in code:
         request.getfixturevalue("data_folder")
+    if "from optbinning" in code:
+        pytest.importorskip("optbinning")
     exec(compile(code, page, "exec"), {"__name__": "__main__"})
     printed = without_figures(capsys.readouterr().out)
     for shown in "...\n".join(OUTPUT[page]).split("...\n"):
