@@ -39,8 +39,6 @@ _CLOSING_REVISIONS = 8
 _CLOSING_STEPS = 300
 # The solver's choice can rest on pairs that then fail, so it is asked up to this many times.
 _SOLVER_TURNS = 3
-# HiGHS settles this many pairs within a second or two.
-_SOLVER_PAIRS = 3_000
 
 
 @dataclass(frozen=True)
@@ -194,10 +192,11 @@ class RestrictedMaster:
         known = self.confirmed
         self.opened = min(self.opened, interchange(known, start), key=known.value)
 
-    def close(self, solver: Any) -> float:
+    def close(self, solver: Any, most_pairs: int) -> float:
         """Open the best set that the solver finds, and return a bound for the candidates in play.
 
-        HiGHS is not called where the duals alone show that the open set is the best.
+        The solver gets at most `most_pairs` pairs, beside those in use. HiGHS is not called where
+        the duals alone show that the open set is the best.
         """
         self.choose(self.opened, _CLOSING_REVISIONS)
         self.duals = self.screened.shares(self.opened)
@@ -209,7 +208,7 @@ class RestrictedMaster:
         for _ in range(_SOLVER_TURNS):
             if solver is None and self.value - bound <= OPTIMAL_WITHIN / 100 * abs(self.value):
                 break
-            best, bound = solve_exactly(self.pairs, self.opened, self.duals, solver, _SOLVER_PAIRS)
+            best, bound = solve_exactly(self.pairs, self.opened, self.duals, solver, most_pairs)
             hoped = self.pairs.value(best)
             self.screen(best[self.pairs.candidate])
             self.choose(best, _CLOSING_REVISIONS)

@@ -17,7 +17,8 @@ _NODES_TIMES_SQUARED_VARIABLES = 2e7
 _FEWEST_NODES, _MOST_NODES = 60, 5_000
 # This is ten times the tolerance that solvers work to by default.
 _FEASIBLE_WITHIN = 1e-5
-# After Ctrl-C, HiGHS gets this many seconds to stop before the caller goes on without it.
+# After Ctrl-C, HiGHS gets this many seconds to stop. A nested search does not hear the
+# interrupt, so the caller may have to go on without it.
 _SECONDS_TO_STOP = 1.0
 
 
@@ -35,6 +36,8 @@ class Program:
     """A feasible solution, so that a solver stopped by a limit still has one."""
     tolerance: float = 1e-7
     """The relative gap at which HiGHS may stop."""
+    nested_searches: bool = False
+    """Whether HiGHS may solve smaller programs to find solutions. They pay if `start` is poor."""
 
 
 @dataclass(frozen=True)
@@ -105,13 +108,12 @@ def _with_highs(program: Program) -> tuple[FloatArray | None, float]:
         "mip_max_nodes": _node_limit(len(program.cost)),
         "mip_rel_gap": program.tolerance,
         "mip_abs_gap": 1e-9,
-        # Strong branching and nested searches do work that the node limit does not count, and
-        # a nested search does not hear an interrupt.
+        # Strong branching, restarts and nested searches do work that the node limit does not count.
         "mip_pscost_minreliable": 0,
         "mip_allow_restart": False,
-        "mip_heuristic_run_rins": False,
-        "mip_heuristic_run_rens": False,
-        "mip_heuristic_run_root_reduced_cost": False,
+        "mip_heuristic_run_rins": program.nested_searches,
+        "mip_heuristic_run_rens": program.nested_searches,
+        "mip_heuristic_run_root_reduced_cost": program.nested_searches,
     }
     statuses = [highs.setOptionValue(name, value) for name, value in options.items()]
     model = highspy.HighsLp()

@@ -29,7 +29,7 @@ def test_nobody_gets_a_pair_that_fails_and_the_bound_stays_true(seed, most):
     master.add(np.arange(4, CANDIDATES))
     master.keep(rng.permutation(CANDIDATES))
     master.screen(rng.random(len(master.pairs.cost)) < 0.5)
-    bound = master.close(None)
+    bound = master.close(None, 1_000)
 
     real = np.where(passes.all(axis=0), burden, np.inf)
     sets = EVERY_SET[EVERY_SET.sum(axis=1) <= (most or CANDIDATES)]

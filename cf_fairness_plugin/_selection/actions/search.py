@@ -16,6 +16,8 @@ from cf_fairness_plugin._selection.master import Demand, RestrictedMaster
 
 # Within both limits, trying every action costs less than searching.
 _LISTED_ACTIONS, _LISTED_PAIRS = 10_000, 300_000
+# The solver settles this many pairs within seconds.
+_SOLVER_PAIRS = 6_000
 # Actions are designed on this many people, in this many rounds of so many proposals. Without a
 # limit on the actions there are twice the rounds, since their number must be found too.
 _SAMPLE, _ROUNDS, _PROPOSALS = 600, 15, 300
@@ -57,14 +59,14 @@ def search_actions(
         # Being the best of a shortlist says nothing of the actions that were never proposed, so
         # HiGHS has nothing to prove here. A solver that the user gave still makes the choice.
         if solver is not None:
-            master.close(solver)
+            master.close(solver, _SOLVER_PAIRS)
         return _shortened(master), floor
     burden, checked = trials.working(demand.people, listed)
     # Of actions that do the same for everyone, only the shortest is needed.
     shortest = {burden[:, at].tobytes(): listed[checked[at]] for at in range(len(checked))[::-1]}
     master = trials.master(demand, list(shortest.values()))
     master.confirm(True)
-    bound = master.close(solver)
+    bound = master.close(solver, _SOLVER_PAIRS)
     return _shortened(master), floor if meter.ran_out else bound
 
 

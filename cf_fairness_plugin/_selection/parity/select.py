@@ -197,6 +197,7 @@ def _resolve(
         row_high=np.concatenate([high, np.full(len(gaps_low) + 1, np.inf)]),
         start=start(),
         tolerance=OPTIMAL_WITHIN / 10,
+        nested_searches=True,
     )
     closest = True
     if program.start[-1] > tolerance:

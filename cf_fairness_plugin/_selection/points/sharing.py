@@ -38,9 +38,9 @@ _CHECKING_SHARE = 0.75
 # are this factor times the people in a typical block, over the features, within these limits.
 _ROUNDS_FACTOR, _FEWEST_ROUNDS, _MOST_ROUNDS = 25, 5, 30
 # A large audit gets fewer, down to the second figure, so that people times rounds stays bounded.
-_PEOPLE_TIMES_ROUNDS, _LARGE_AUDIT_ROUNDS = 16_000, 10
+_PEOPLE_TIMES_ROUNDS, _LARGE_AUDIT_ROUNDS = 15_000, 10
 # The search ends after this many rounds in a row that each gain less than this share of Z1.
-_PATIENCE, _WORTHWHILE = 5, 1e-4
+_PATIENCE, _WORTHWHILE = 6, 1e-4
 _ASCENT_STEPS, _REVISIONS = 60, 2
 # Rounding the relaxation leaves out the points that are less open in it than this.
 _BARELY_OPEN = 0.01
@@ -51,6 +51,8 @@ _NEARLY_PROFITABLE, _NEARLY_WILLING = 0.3, 1.2
 _NEW_POINTS, _SPARE_POINTS = 700, 250
 # At the close, this many points may come back from the reserve, and that up to so many times.
 _MOST_RECALLED, _RECALLS = 2_000, 3
+# The solver gets this many pairs. Near copies of points make larger programs very slow.
+_SOLVER_PAIRS = 1_500
 # Retired points join the reserve while it has fewer cells than this.
 _RESERVE_CELLS = 1_000_000
 # When the parts of a block are joined, each person may choose among this many of their points.
@@ -166,14 +168,12 @@ class _Search:
             before = master.value
             if proposer is not None and gate is not None and gate.meter.left > 0:
                 new = [proposer.priced(master, liking), proposer.varied(master, liking)]
-                # The descent is dear, so it waits until the quick proposals stop paying.
-                _add(
-                    master,
-                    np.vstack([*new, proposer.descended(master)] if idle % 2 else new),
-                    gate,
-                )
+                # The descent is dear, so it runs only after every second round without a gain.
+                if idle and idle % 2 == 0:
+                    new.append(proposer.descended(master))
+                _add(master, np.vstack(new), gate)
             if proposer is None or len(pool):
-                _add(master, reserve)
+                _add(master, _by_profit(master, reserve)[0][:_NEW_POINTS])
             liking, retired = _settle(master)
             if checker is None:
                 # With checks, a point that came back would have lost what is known of its pairs.
@@ -260,10 +260,15 @@ def _checks(gate: Gate | None, demand: Demand, known: FloatArray) -> list[Check]
     return [partial(check, False), partial(check, True)]
 
 
-def _profits(master: RestrictedMaster, points: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Those of the points that are not in play, the most profitable first, and their profits."""
+def _unseen(master: RestrictedMaster, points: FloatArray) -> FloatArray:
+    """The distinct points among these that are not in play."""
     first = distinct_rows(np.vstack([master.candidates, points]))[0] - len(master.candidates)
-    points = points[first[first >= 0]]
+    return points[first[first >= 0]]
+
+
+def _by_profit(master: RestrictedMaster, reserve: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The reserve's points that are not in play, the most profitable first, and their profits."""
+    points = _unseen(master, reserve)
     profit = np.zeros(len(points))
     for piece in slices(len(points), len(master.duals)):
         profit[piece] = master.pairs_of(points[piece]).profit(master.duals)
@@ -273,9 +278,13 @@ def _profits(master: RestrictedMaster, points: FloatArray) -> tuple[FloatArray, 
 
 def _add(master: RestrictedMaster, points: FloatArray, gate: Gate | None = None) -> None:
     """Put the most promising of these points in play. With a `gate`, only those that it accepts."""
-    points, profit = _profits(master, points)
-    points = points[profit > -_NEARLY_PROFITABLE * master.demand.opening][:_NEW_POINTS]
-    master.add(points if gate is None else points[gate.meter.accepts(points)])
+    new = master.add(_unseen(master, points))
+    profit = np.where(new, master.pairs.profit(master.duals), -np.inf)
+    best = np.argsort(-profit, kind="stable")[:_NEW_POINTS]
+    best = best[profit[best] > -_NEARLY_PROFITABLE * master.demand.opening]
+    if gate is not None:
+        best = best[gate.meter.accepts(master.candidates[best])]
+    master.keep(np.append(np.flatnonzero(~new), best))
 
 
 def _settle(master: RestrictedMaster) -> tuple[FloatArray, FloatArray]:
@@ -303,17 +312,17 @@ def _settle(master: RestrictedMaster) -> tuple[FloatArray, FloatArray]:
 
 def _close(master: RestrictedMaster, reserve: FloatArray, solver: Any) -> float:
     """Make the final choice, and return a bound over the points in play and in the reserve."""
-    reserve, profit = _profits(master, reserve)
+    reserve, profit = _by_profit(master, reserve)
     for _ in range(_RECALLS):
         # A solution that opens a point costs at least the duals' bound plus that point's loss.
         useful = -profit < master.value - master.screened.bound(master.duals)
         master.add(reserve[useful][:_MOST_RECALLED])
         master.screen(master.pairs.cost < _NEARLY_WILLING * master.duals[master.pairs.person])
-        bound = master.close(solver)
-        reserve, profit = _profits(master, reserve)
+        bound = master.close(solver, _SOLVER_PAIRS)
+        reserve, profit = _by_profit(master, reserve)
         with_others = master.pairs.bound(master.duals) - np.maximum(profit, 0).sum()
         with_others += max(-profit.max(initial=-np.inf), 0)
-        if with_others >= bound or (profit <= 0).all():
+        if with_others >= bound:
             break
     return float(min(bound, with_others))
 
