@@ -53,8 +53,9 @@ class Pricer:
             moved[np.arange(len(moved)), columns.repeat(len(sample))] = values.repeat(len(sample))
             measured = gate.meter.margin(probe_rows(space, origin, moved))
             margin[part] = measured.reshape(-1, len(sample)).mean(axis=1)
-        self._scale = max(float(np.ptp(margin[feature == j])) for j in space.movable) or 1.0
-        self._effects = {j: margin[feature == j] / self._scale for j in space.movable}
+        effects = {j: margin[feature == j] - margin[feature == j].min() for j in space.movable}
+        self._scale = max(float(effect.max()) for effect in effects.values()) or 1.0
+        self._effects = {j: effect / self._scale for j, effect in effects.items()}
 
     def improved(self, points: FloatArray, worth: FloatArray) -> FloatArray:
         """Some or all of the points, after one move in each feature in a random order.

@@ -41,6 +41,7 @@ _ROUNDS_FACTOR, _FEWEST_ROUNDS, _MOST_ROUNDS = 25, 5, 30
 _PEOPLE_TIMES_ROUNDS, _LARGE_AUDIT_ROUNDS = 15_000, 10
 # The search ends after this many rounds in a row that each gain less than this share of Z1.
 _PATIENCE, _WORTHWHILE = 6, 1e-4
+# In each round, the duals take this many steps, and failed checks change the choice this often.
 _ASCENT_STEPS, _REVISIONS = 60, 2
 # Rounding the relaxation leaves out the points that are less open in it than this.
 _BARELY_OPEN = 0.01
@@ -49,6 +50,9 @@ _BARELY_OPEN = 0.01
 _NEARLY_PROFITABLE, _NEARLY_WILLING = 0.3, 1.2
 # This many new points join in one round, and this many stay in play beside twice the open ones.
 _NEW_POINTS, _SPARE_POINTS = 700, 250
+# At the start, this many of people's own points stay beside the best. People are taken to pay this
+# many times what those would cost them, since points that hold for many are dearer.
+_SPARE_OWN_POINTS, _FIRST_MARKUP = 20, 1.5
 # At the close, this many points may come back from the reserve, and that up to so many times.
 _MOST_RECALLED, _RECALLS = 2_000, 3
 # The solver gets this many pairs. Near copies of points make larger programs very slow.
@@ -149,14 +153,7 @@ class _Search:
         if gate is not None and self.proposes and block_sizes.max() > 1 and space.movable:
             proposer = Proposer(gate, demand, np.random.default_rng(seed))
 
-        # The search starts from the best of people's own points, as if all of them held.
-        hoped = interchange(master.pairs, master.opened)
-        master.duals = master.pairs.shares(hoped)
-        if proposer is not None:
-            taken = master.pairs.assign(hoped).candidate
-            master.keep(np.flatnonzero(hoped))
-            master.duals = np.minimum(1.5 * master.duals, demand.alone)
-            _add(master, proposer.first(taken, master.duals), gate)
+        _start(master, proposer, gate)
         liking, _ = _settle(master)
 
         rounds, idle = self.most_rounds, 0
@@ -287,6 +284,20 @@ def _add(master: RestrictedMaster, points: FloatArray, gate: Gate | None = None)
     master.keep(np.append(np.flatnonzero(~new), best))
 
 
+def _start(master: RestrictedMaster, proposer: Proposer | None, gate: Gate | None) -> None:
+    """Get first duals and first proposals from the best of people's own points, as if all held."""
+    hoped = interchange(master.pairs, master.opened)
+    master.duals = master.pairs.shares(hoped)
+    if proposer is None:
+        return
+    taken = master.pairs.assign(hoped).candidate
+    # Most own points hold for few others, and screening them all would take many rows.
+    merit = np.where(hoped, np.inf, master.pairs.profit(master.duals))
+    master.keep(np.argsort(-merit, kind="stable")[: hoped.sum() + _SPARE_OWN_POINTS])
+    master.duals = np.minimum(_FIRST_MARKUP * master.duals, master.demand.alone)
+    _add(master, proposer.first(taken, master.duals), gate)
+
+
 def _settle(master: RestrictedMaster) -> tuple[FloatArray, FloatArray]:
     """Choose among the points in play, renew the duals, and retire the least useful points.
 
@@ -306,7 +317,7 @@ def _settle(master: RestrictedMaster) -> tuple[FloatArray, FloatArray]:
     kept, retired = np.split(order, [2 * int(master.opened.sum()) + _SPARE_POINTS])
     points = master.candidates[retired]
     master.keep(kept)
-    liking = openness[kept] + master.opened + 0.1 * (master.opened.sum() + 1) / max(len(kept), 1)
+    liking = openness[kept] + master.opened + 0.1 * (master.opened.sum() + 1) / len(kept)
     return liking / liking.sum(), points
 
 
