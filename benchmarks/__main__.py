@@ -40,6 +40,7 @@ BENCHMARKS = {
     "weights-time": calibration.price_of_weights,
     "found": calibration.true_findings,
     "actions": actions.against_baselines,
+    "sharing-seeds": actions.seeds,
     "held-out": actions.held_out,
     "actions-growth": actions.growth,
     "fairer": models.coin_flips,

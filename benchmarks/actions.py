@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import cf_fairness_plugin as cfp
-from benchmarks.measure import Rows, timed
+from benchmarks.measure import Rows, cpu_timed, timed
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._selection.actions.action import changes_between
 from cf_fairness_plugin._selection.actions.trials import Trials
@@ -93,6 +94,28 @@ def against_baselines(folder: str | None) -> Rows:
                     weight[cheapest.index] @ burden[cheapest.index].fillna(most).clip(upper=most)
                 ),
             }
+
+
+def seeds(folder: str | None) -> Rows:
+    """Each kind of sharing with five seeds: its time in fits of the model, and its objective."""
+    (data, model, test), options = _case(OPEN_TAIWAN, folder)
+    training = data.data_df[data.feature_names], data.data_df[data.outcome_name]
+    fit = min(cpu_timed(clone(model.model).fit, *training)[1] for _ in range(3))
+    audits = [cfp.audit(data, model, test, **options, random_state=seed) for seed in range(5)]
+    goals = {
+        "points, alpha 0.1": {"alpha": 0.1},
+        "five actions": {"share": "actions", "max_subgroups": ACTIONS},
+    }
+    for name, goal in goals.items():
+        runs = [cpu_timed(least.select, **goal) for least in audits]
+        values = np.array([shared.info.objective_value for shared, _ in runs])
+        yield {
+            "selection": name,
+            "fits": float(np.median([seconds for _, seconds in runs])) / fit,
+            "best Z1": float(values.min()),
+            "mean above the best": f"{values.mean() / values.min() - 1:.1%}",
+            "worst above the best": f"{values.max() / values.min() - 1:.1%}",
+        }
 
 
 def held_out(folder: str | None) -> Rows:

@@ -21,13 +21,15 @@ def people(count: int) -> Case:
 
 def growth(folder: str | None) -> Rows:
     """1,000 people against 10,000, on one worker."""
-    seconds = []
+    seconds, objectives = [], []
     for count in (1_000, 10_000):
         case = people(count)
         audit, least = timed(cfp.audit, *case.inputs, **case.options)
         batched = timed(cfp.audit, *case.inputs, **case.options, search="batched")[1]
-        seconds.append((least, batched, timed(audit.select, alpha=0.1)[1]))
-    steps = "exact search", "batched search", "alpha 0.1"
+        shared, selecting = timed(audit.select, alpha=0.1)
+        seconds.append((least, batched, selecting))
+        objectives.append(f"{shared.info.objective_value:.4f}")
+    steps = "exact search", "batched search", f"alpha 0.1 (Z1 {' and '.join(objectives)})"
     for step, small, big in zip(steps, *seconds, strict=True):
         yield {"step": step, "1,000 people, s": small, "10,000, s": big, "ratio": big / small}
 
