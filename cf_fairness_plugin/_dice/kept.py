@@ -35,7 +35,7 @@ class Kept:
     """Prepares once for each `Data`, set of options and fitted model."""
 
     def __init__(self) -> None:
-        self._by_data = Memo(1)
+        self._by_data, self._versions = Memo(1), Memo(1)
 
     def read(
         self,
@@ -65,11 +65,13 @@ class Kept:
         model = copy.copy(model)
         model.model_path = ""
         state = _model_state(model, data)
+        # A token stands for the model's pickle, so that only one copy of those bytes is held.
+        version = state and self._versions.get(state, object)
         prepared, by_encoding = by_model.get(
-            state, lambda: (prepared.with_model(model, data), Memo(_OPTION_SETS))
+            version, lambda: (prepared.with_model(model, data), Memo(_OPTION_SETS))
         )
         problem = prepared.read(argument, table)
-        return problem, None if state is None else by_encoding.get(_encoding(problem), Memo)
+        return problem, None if version is None else by_encoding.get(_encoding(problem), Memo)
 
 
 class _Pickler(pickle.Pickler):

@@ -14,6 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import cf_fairness_plugin as cfp
 from builders import NUMBERS, explainer, found, jobs, pipeline, rejected, wrap
+from cf_fairness_adapters.reading.forms import Unreadable
 
 TABLE = jobs()
 INCOMES = pd.DataFrame({"income": np.arange(1_000)}).assign(y=lambda t: 1 * (t.income >= 700))
@@ -130,3 +131,19 @@ def test_a_dummy_of_a_hidden_column_is_judged_on_each_calls_own_rows():
     queries = pd.concat([queries, queries.assign(region_north=1, region=4)] * 20)
     with pytest.raises(cfp.InputError, match="may be a dummy"):
         dice.generate_counterfactuals(queries, 1, 1)
+
+
+def test_a_misreading_that_only_a_further_way_shows_voids_every_proof(monkeypatch):
+    def misread(*_):
+        raise Unreadable("it was misread")
+
+    monkeypatch.setattr("cf_fairness_plugin._search.exact.search.ExactSearch.solve", misread)
+    table = TABLE.assign(income=TABLE.income * np.pi)
+    fitted = pipeline(table)
+    query, options = rejected(table, fitted, 1), {"features_to_vary": ["income"]}
+    dice = explainer("counterfair", table, fitted)
+    for count, proven in ((2, [False, False]), (1, [True])):
+        result = dice.generate_counterfactuals(query, count, **options)
+        assert result.cf_examples_list[0].proven_minimal == proven
+    with pytest.raises(cfp.InputError, match="it was misread"):
+        explainer("counterfair", table, fitted, search="exact").generate_counterfactuals(query, 2)
