@@ -217,7 +217,7 @@ def test_row_order_does_not_matter(quick, ruled, least_ruled):
     pd.testing.assert_frame_equal(one.people, other.people.sort_index())
 
 
-@pytest.mark.parametrize("budget", [300, 3_000])
+@pytest.mark.parametrize("budget", [300, 3_000, 15_000])
 def test_a_small_budget_is_kept_and_claims_nothing(budget):
     table = jobs(200)
     fitted = pipeline(table)
@@ -228,6 +228,8 @@ def test_a_small_budget_is_kept_and_claims_nothing(budget):
     assert fitted.predict(result.counterfactuals).all()
     assert result.action_effects.n_works.notna().all()
     assert "shared action" in str(result)
+    # Checking one action for all of these people takes about 3,000 rows.
+    assert bool(len(result.subgroups)) == (budget > 3_000)
 
 
 @pytest.mark.parametrize("model", ["age > 0", "age > 200"])

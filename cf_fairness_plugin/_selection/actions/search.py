@@ -37,8 +37,8 @@ _SPARE, _SPARE_PARENTS = 120, 6
 _FINALISTS, _FINALIST_PAIRS = 30, 50_000
 # A round proposes no more than could be tried on everyone with this share of the rows left.
 _ROUND_SHARE, _FEWEST_PROPOSALS = 0.1, 8
-# No round starts once this share of the budget is spent, since the choice must still be checked.
-_SEARCH_SHARE = 0.6
+# No round starts once this share of the budget is spent, since the final choice needs rows too.
+_SEARCH_SHARE = 0.8
 
 
 def search_actions(

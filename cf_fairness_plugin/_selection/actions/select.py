@@ -30,6 +30,8 @@ MAX_PAIRS = 10_000_000
 
 # Where people's own advice becomes actions, only so many are also tried on everyone else.
 _MOST_TRIED, _MOST_TRIED_PAIRS = 100, 100_000
+# Without a limit, rows are held back to check this many actions on everyone.
+_USUAL_ACTIONS = 10
 _ROUNDING = 1e-12
 
 
@@ -100,7 +102,8 @@ def _choose(
     found, bound = list[Action](), 0.0
     if demand.opening or demand.most is not None:
         rng = np.random.default_rng([task.effort.seed, 6])
-        found, bound = search_actions(trials, demand, max_changes, task.solver, rng, heartbeat)
+        with trials.holding_back(len(people) * (demand.most or _USUAL_ACTIONS)):
+            found, bound = search_actions(trials, demand, max_changes, task.solver, rng, heartbeat)
     tried, checked = trials.working(people, found)
     actions = [found[at] for at in checked]
     # Without a limit, whoever pays for an opening takes nothing dearer than their own advice.

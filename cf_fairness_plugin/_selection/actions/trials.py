@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -39,6 +40,15 @@ class Trials:
         self._known = np.array([_UNASKED], dtype=np.int8)
         self._unanswered = 0
         """How often a pair was refused because the budget had run out."""
+
+    @contextmanager
+    def holding_back(self, pairs: int) -> Iterator[None]:
+        """Keep the rows to check this many pairs, or at most half of the budget, for later."""
+        meter = self.gate.meter
+        budget = meter.budget
+        meter.budget -= min(pairs * INNER_PROBES, budget // 2)
+        yield
+        meter.budget, meter.ran_out = budget, False
 
     def master(self, demand: Demand, actions: Sequence[Action] = ()) -> RestrictedMaster:
         """A restricted master for these people, which asks the model through these trials."""

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import (
-    BoolArray,
     FloatArray,
     IntArray,
     distinct_rows,
@@ -21,10 +20,19 @@ from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.parallel import in_parallel
 from cf_fairness_plugin._search.recourse import Boundary, Scorer
-from cf_fairness_plugin._selection.facility import ALONE, ascend, interchange
-from cf_fairness_plugin._selection.master import Check, Demand, RestrictedMaster
-from cf_fairness_plugin._selection.partition import Part, burden_matrices, partition
+from cf_fairness_plugin._selection.facility import ALONE, ascend
+from cf_fairness_plugin._selection.master import Demand, RestrictedMaster
+from cf_fairness_plugin._selection.partition import Part, partition
 from cf_fairness_plugin._selection.points.proposals import Proposer
+from cf_fairness_plugin._selection.points.steps import (
+    add,
+    allowed_pairs,
+    close,
+    holding_checks,
+    recall,
+    settle,
+    start,
+)
 from cf_fairness_plugin._selection.task import Selection, Task, burden_and_sharing, floor_of
 
 # Whole blocks are solved together, up to this many people, so that they share calls of the model.
@@ -41,22 +49,10 @@ _ROUNDS_FACTOR, _FEWEST_ROUNDS, _MOST_ROUNDS = 25, 5, 30
 _PEOPLE_TIMES_ROUNDS, _LARGE_AUDIT_ROUNDS = 15_000, 10
 # The search ends after this many rounds in a row that each gain less than this share of Z1.
 _PATIENCE, _WORTHWHILE = 6, 1e-4
-# In each round, the duals take this many steps, and failed checks change the choice this often.
-_ASCENT_STEPS, _REVISIONS = 60, 2
-# Rounding the relaxation leaves out the points that are less open in it than this.
-_BARELY_OPEN = 0.01
-# A point that falls short of paying for itself by this share of an opening can still improve the
-# whole-number solution. So can a pair that costs this many times its person's dual.
-_NEARLY_PROFITABLE, _NEARLY_WILLING = 0.3, 1.2
-# This many new points join in one round, and this many stay in play beside twice the open ones.
-_NEW_POINTS, _SPARE_POINTS = 700, 250
-# At the start, this many of people's own points stay beside the best. People are taken to pay this
-# many times what those would cost them, since points that hold for many are dearer.
-_SPARE_OWN_POINTS, _FIRST_MARKUP = 20, 1.5
-# At the close, this many points may come back from the reserve, and that up to so many times.
-_MOST_RECALLED, _RECALLS = 2_000, 3
-# The solver gets this many pairs. Near copies of points make larger programs very slow.
-_SOLVER_PAIRS = 1_500
+# The parts of a block are closed and joined with this many revisions after failed checks.
+_REVISIONS = 4
+# The bound of a joined block comes from this many steps of its duals.
+_ASCENT_STEPS = 60
 # Retired points join the reserve while it has fewer cells than this.
 _RESERVE_CELLS = 1_000_000
 # When the parts of a block are joined, each person may choose among this many of their points.
@@ -143,9 +139,9 @@ class _Search:
         checking = int(budget * _CHECKING_SHARE) if space.overshoot else 0
         gate = self._gate(budget - checking)
         checker = self._gate(checking) if space.overshoot else None
-        burdens = partial(_burdens, space, demand.people)
+        burdens = partial(allowed_pairs, space, demand.people)
         master = RestrictedMaster(
-            demand, unique_rows(demand.own), burdens, _checks(checker, demand, demand.own)
+            demand, unique_rows(demand.own), burdens, holding_checks(checker, demand, demand.own)
         )
         reserve = unique_rows(np.vstack([demand.own, pool]))
         block_sizes = np.bincount(space.blocks(demand.people))
@@ -153,8 +149,8 @@ class _Search:
         if gate is not None and self.proposes and block_sizes.max() > 1 and space.movable:
             proposer = Proposer(gate, demand, np.random.default_rng(seed))
 
-        _start(master, proposer, gate)
-        liking, _ = _settle(master)
+        start(master, proposer, gate)
+        liking, _ = settle(master)
 
         rounds, idle = self.most_rounds, 0
         if proposer is not None:
@@ -168,26 +164,27 @@ class _Search:
                 # The descent is dear, so it runs only after every second round without a gain.
                 if idle and idle % 2 == 0:
                     new.append(proposer.descended(master))
-                _add(master, np.vstack(new), gate)
+                add(master, np.vstack(new), gate)
             if proposer is None or len(pool):
-                _add(master, _by_profit(master, reserve)[0][:_NEW_POINTS])
-            liking, retired = _settle(master)
+                recall(master, reserve)
+            liking, retired = settle(master)
             if checker is None:
                 # With checks, a point that came back would have lost what is known of its pairs.
                 room = max(_RESERVE_CELLS // reserve.shape[1] - len(reserve), 0)
                 reserve = np.vstack([reserve, retired[:room]])
             gain = before - master.value
             idle = 0 if gain > _WORTHWHILE * (master.value + demand.base) else idle + 1
-            if idle == (_PATIENCE if proposer is not None else 1):
+            ran_out = checker is not None and checker.meter.ran_out
+            if ran_out or idle == (_PATIENCE if proposer is not None else 1):
                 break
             if heartbeat is not None:
                 heartbeat((done + 1) / (rounds + 1))
 
         if part.block is not None:
             # The parts of a block are revised when they are joined, so they need no proof.
-            master.choose(master.opened, 2 * _REVISIONS)
+            master.choose(master.opened, _REVISIONS)
             return _outcome(master, -np.inf, gate, checker)
-        bound = _close(master, reserve, self.solver)
+        bound = close(master, reserve, self.solver)
         return _outcome(master, bound, gate, checker)
 
     def rejoin(self, demand: Demand, chosen: FloatArray, budget: float) -> _Outcome:
@@ -206,12 +203,12 @@ class _Search:
         everyone, checker = np.arange(len(chosen)), self._gate(budget)
         listed = everyone.repeat(count), nearest.ravel(), burden.ravel()
         master = RestrictedMaster(
-            demand, points, lambda _: listed, _checks(checker, demand, chosen)
+            demand, points, lambda _: listed, holding_checks(checker, demand, chosen)
         )
         master.screen(True)
         master.confirm(master.pairs.candidate == current[master.pairs.person])
         master.opened[:] = True
-        master.choose(master.opened, 2 * _REVISIONS)
+        master.choose(master.opened, _REVISIONS)
 
         pairs = master.pairs
         duals, _ = ascend(pairs, pairs.shares(master.opened), master.value, _ASCENT_STEPS)
@@ -224,118 +221,6 @@ class _Search:
         if self.scorer is None:
             return None
         return Gate(self.space, Meter(self.scorer, budget, self.boundary))
-
-
-def _burdens(
-    space: FeatureSpace, people: FloatArray, points: FloatArray
-) -> tuple[IntArray, IntArray, FloatArray]:
-    pieces = [(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))]
-    for who, theirs, burden in burden_matrices(space, people, points):
-        row, column = np.nonzero(np.isfinite(burden))
-        pieces.append((who[row], theirs[column], burden[row, column]))
-    person, point, burden = map(np.concatenate, zip(*pieces, strict=True))
-    return person, point, burden
-
-
-def _checks(gate: Gate | None, demand: Demand, known: FloatArray) -> list[Check]:
-    """Whether a point holds for a person. Their `known` point and their own need no check."""
-    if gate is None or not gate.space.overshoot:
-        return []
-
-    def check(in_full: bool, points: FloatArray, person: IntArray, point: IntArray) -> BoolArray:
-        label = distinct_rows(np.vstack([points, known, demand.own]))[1]
-        theirs = label[len(points) :].reshape(2, -1)
-        passed: BoolArray = (theirs[:, person] == label[point]).any(axis=0)
-        todo = np.flatnonzero(~passed)
-        if not in_full:
-            passed[todo] = gate.may_hold(demand.people, points, person[todo], point[todo])
-            return passed
-        for at in (todo[piece] for piece in slices(len(todo), points.shape[1])):
-            passed[at] = gate.holds(demand.people[person[at]], points[point[at]])
-        return passed
-
-    return [partial(check, False), partial(check, True)]
-
-
-def _unseen(master: RestrictedMaster, points: FloatArray) -> FloatArray:
-    """The distinct points among these that are not in play."""
-    first = distinct_rows(np.vstack([master.candidates, points]))[0] - len(master.candidates)
-    return points[first[first >= 0]]
-
-
-def _by_profit(master: RestrictedMaster, reserve: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The reserve's points that are not in play, the most profitable first, and their profits."""
-    points = _unseen(master, reserve)
-    profit = np.zeros(len(points))
-    for piece in slices(len(points), len(master.duals)):
-        profit[piece] = master.pairs_of(points[piece]).profit(master.duals)
-    order = np.argsort(-profit, kind="stable")
-    return points[order], profit[order]
-
-
-def _add(master: RestrictedMaster, points: FloatArray, gate: Gate | None = None) -> None:
-    """Put the most promising of these points in play. With a `gate`, only those that it accepts."""
-    new = master.add(_unseen(master, points))
-    profit = np.where(new, master.pairs.profit(master.duals), -np.inf)
-    best = np.argsort(-profit, kind="stable")[:_NEW_POINTS]
-    best = best[profit[best] > -_NEARLY_PROFITABLE * master.demand.opening]
-    if gate is not None:
-        best = best[gate.meter.accepts(master.candidates[best])]
-    master.keep(np.append(np.flatnonzero(~new), best))
-
-
-def _start(master: RestrictedMaster, proposer: Proposer | None, gate: Gate | None) -> None:
-    """Get first duals and first proposals from the best of people's own points, as if all held."""
-    hoped = interchange(master.pairs, master.opened)
-    master.duals = master.pairs.shares(hoped)
-    if proposer is None:
-        return
-    taken = master.pairs.assign(hoped).candidate
-    # Most own points hold for few others, and screening them all would take many rows.
-    merit = np.where(hoped, np.inf, master.pairs.profit(master.duals))
-    master.keep(np.argsort(-merit, kind="stable")[: hoped.sum() + _SPARE_OWN_POINTS])
-    master.duals = np.minimum(_FIRST_MARKUP * master.duals, master.demand.alone)
-    _add(master, proposer.first(taken, master.duals), gate)
-
-
-def _settle(master: RestrictedMaster) -> tuple[FloatArray, FloatArray]:
-    """Choose among the points in play, renew the duals, and retire the least useful points.
-
-    Returns how much each remaining point deserves to be built on, and the retired points.
-    """
-    master.screen(master.pairs.cost < _NEARLY_WILLING * master.duals[master.pairs.person])
-    pairs = master.screened
-    best = interchange(pairs, master.opened)
-    master.duals, openness = ascend(pairs, pairs.shares(best), pairs.value(best), _ASCENT_STEPS)
-    rounded = interchange(
-        pairs.only(openness[pairs.candidate] > _BARELY_OPEN), pairs.rounded(openness)
-    )
-    master.choose(min(best, rounded, key=pairs.value), _REVISIONS)
-
-    merit = master.screened.profit(master.duals) / master.demand.opening + openness
-    order = np.argsort(np.where(master.opened, -np.inf, -merit), kind="stable")
-    kept, retired = np.split(order, [2 * int(master.opened.sum()) + _SPARE_POINTS])
-    points = master.candidates[retired]
-    master.keep(kept)
-    liking = openness[kept] + master.opened + 0.1 * (master.opened.sum() + 1) / len(kept)
-    return liking / liking.sum(), points
-
-
-def _close(master: RestrictedMaster, reserve: FloatArray, solver: Any) -> float:
-    """Make the final choice, and return a bound over the points in play and in the reserve."""
-    reserve, profit = _by_profit(master, reserve)
-    for _ in range(_RECALLS):
-        # A solution that opens a point costs at least the duals' bound plus that point's loss.
-        useful = -profit < master.value - master.screened.bound(master.duals)
-        master.add(reserve[useful][:_MOST_RECALLED])
-        master.screen(master.pairs.cost < _NEARLY_WILLING * master.duals[master.pairs.person])
-        bound = master.close(solver, _SOLVER_PAIRS)
-        reserve, profit = _by_profit(master, reserve)
-        with_others = master.pairs.bound(master.duals) - np.maximum(profit, 0).sum()
-        with_others += max(-profit.max(initial=-np.inf), 0)
-        if with_others >= bound:
-            break
-    return float(min(bound, with_others))
 
 
 def _outcome(
