@@ -15,7 +15,7 @@ import cf_fairness_plugin as cfp
 from benchmarks.measure import Rows, cpu_timed, timed
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._selection.actions.action import changes_between
-from cf_fairness_plugin._selection.actions.trials import Trials
+from cf_fairness_plugin._selection.actions.trials import CheckedPairs
 
 # Taiwan's own rules open three features, which leaves little to choose. Here twenty are open.
 OPEN_TAIWAN = "taiwan, all months open"
@@ -50,8 +50,8 @@ def _greedy(least: cfp.Audit, safer: cfp.Audit) -> np.ndarray:
             cost = space.feature_burden(person, point)
             changes = sorted(changes_between(space, person, point), key=lambda c: -cost[c.feature])
             actions.add(tuple(sorted(changes[:CHANGES])))
-    tried, _ = Trials(Gate(space, Meter(searched.scorer))).working(people, sorted(actions))
-    burden, weight = np.full(len(people), np.inf), searched.task.weight[searched.back]
+    tried, _ = CheckedPairs(Gate(space, Meter(searched.scorer))).working(people, sorted(actions))
+    burden, weight = np.full(len(people), np.inf), searched.task.weight[searched.place_in_task]
     for _ in range(ACTIONS):
         after = np.minimum(tried, burden[:, None])
         burden = after[:, (weight @ np.minimum(after, space.max_burden)).argmin()]
@@ -79,7 +79,7 @@ def against_baselines(folder: str | None) -> Rows:
         }
         cheapest, most = least.people["least_burden"].dropna(), options["rules"].max_burden
         searched = least._run.searched
-        weight = pd.Series(searched.task.weight[searched.back], ours.index)
+        weight = pd.Series(searched.task.weight[searched.place_in_task], ours.index)
         for method, burden in methods.items():
             served = burden[cheapest.index].dropna()
             both = served.index.intersection(ours.dropna().index)

@@ -99,7 +99,9 @@ class Scenario:
         times = PEOPLE_FOR_THE_TRUTH // sum(self.sizes)
         large = replace(self, sizes=tuple(times * n for n in self.sizes), rows=(1,), weight_sigma=0)
         sample, groups = large.draw(np.random.default_rng(0))
-        table = pd.DataFrame({n: groups.mean(own.values) for n, own in sample.measures().items()})
+        table = pd.DataFrame(
+            {one.name: groups.mean(sample.values(one).values) for one in sample.table_of_measures}
+        )
         if self.first_rejected is None and self.first_burden == 1:
             table[:] = table.loc[np.argmax(self.sizes)].to_numpy()
         return table
@@ -275,7 +277,7 @@ def _without_a_gap(scenarios: dict[str, Scenario], runs: int) -> Rows:
 def _comparisons(sample: Sample) -> pd.DataFrame:
     """`disparities` and `gaps` in one table. Its first row is the first pair's approval rate."""
     gaps, parts = compare_groups(sample)
-    return pd.concat([parts.reset_index(), gaps.reset_index().assign(measure=sample.level)])
+    return pd.concat([parts.reset_index(), gaps.reset_index().assign(measure=sample.gap_measure)])
 
 
 def _covered(sample: Sample, table: pd.DataFrame, truth: pd.DataFrame) -> dict[str, np.ndarray]:

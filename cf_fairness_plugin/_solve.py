@@ -26,7 +26,7 @@ from cf_fairness_plugin._table.labels import positions
 
 MAX_AFFECTED = 1_000_000
 REPEATS, _REPEATED_ROWS = 4, 480
-"""The calls, and their rows in all, in which `verify` looks for a model that draws lots."""
+"""The calls, and their rows in all, in which `verify` looks for a model that decides at random."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Searched:
     """Positions in the table."""
     task: Task
     """In a fixed order of people, so that the order of the user's rows cannot matter."""
-    back: IntArray
+    place_in_task: IntArray
     """Each of `who`'s position in `task`."""
     found: Found
     """In the order of `task`."""
@@ -54,16 +54,16 @@ class Searched:
 
     @property
     def people(self) -> FloatArray:
-        return self.task.people[self.back]
+        return self.task.people[self.place_in_task]
 
     @property
     def least(self) -> Recourse:
-        return self.task.least.take(self.back)
+        return self.task.least.take(self.place_in_task)
 
     def select(self, goal: Goal) -> tuple[Recourse, Selection]:
         """The verified recourse for this goal, in the order of `who`."""
         task = replace(self.task, solver=goal.solver)
-        if (goal.share, goal.objective, goal.alpha) != ("points", "burden", 1):
+        if not goal.is_least_burden:
             # Selection makes many small calls. The last check still asks the user's own model.
             example = self.scorer.estimator_frame(self.scorer.example)
             task = replace(task, scorer=self.scorer.with_quick_steps(example))
@@ -85,7 +85,7 @@ class Searched:
         holds = least.holds | (selection.points != least.points).any(axis=1)
         recourse = replace(
             least, points=selection.points, proven=least.proven & as_cheap, holds=holds
-        ).take(self.back)
+        ).take(self.place_in_task)
         self.verify(recourse)
         return recourse, selection
 
@@ -118,11 +118,12 @@ def verify(
 ) -> None:
     """Ask the model once more about the rows `who`, and the `points` about to be returned.
 
-    A model that draws lots gives a lone point the same answer half the time, so some points are
-    asked about many times, over `repeats` calls. A model that was read needs none.
+    A model that decides at random gives a lone point the same answer half the time, so some
+    points are asked about many times, over `repeats` calls. A model that was read needs none.
     """
     check_rules(problem, owner, points)
     first, inverse = distinct_rows(points)
+    # An evenly spread few are repeated, so that each appears in every call.
     sample = np.arange(len(first))[:: len(first) * REPEATS // _REPEATED_ROWS + 1]
     repeated = np.resize(sample, _REPEATED_ROWS if repeats and len(sample) else 0)
     calls = np.array_split(repeated, max(repeats, 1))
@@ -130,9 +131,9 @@ def verify(
     for asked in (np.append(np.arange(len(first)), calls[0]), *calls[1:]):
         refused[asked[~scorer.accepts(points[first[asked]])]] = True
     again = problem.model.predict(problem.rows[who])
-    changed = (
-        refused[inverse].sum() + (~np.isclose(again, problem.predicted[who], 1e-4, 1e-6)).sum()
-    )
+    # A regressor's value may move a little with the size of the batch.
+    is_same = np.isclose(again, problem.predicted[who], rtol=1e-4, atol=1e-6)
+    changed = refused[inverse].sum() + (~is_same).sum()
     if changed:
         raise ModelError(
             f"model changed its answer for {changed:,} rows between calls, so no result would "
@@ -192,6 +193,7 @@ def search(
 
 
 def _positive(problem: Problem, scorer: Model) -> IntArray | None:
+    """The training rows whose label is the desired outcome, or None without labels."""
     labels = problem.training.labels
     if labels is None:
         return None

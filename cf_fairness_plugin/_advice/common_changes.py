@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._advice.advice import Numeric
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray
-from cf_fairness_plugin._core.groups import key_index
+from cf_fairness_plugin._core.arrays import FloatArray
+from cf_fairness_plugin._core.groups import effective_size, key_index
 
 RAISE, LOWER = "raise", "lower"
 
@@ -50,7 +50,9 @@ def common_changes(
             # Sorting before adding up keeps the order of the rows from moving the last digit.
             total = np.sort(own[at] * weight[at]).sum()
             keys.append((name, kind))
-            figures.append((len(at), *middle, total, _effective(weight[at], person[at])))
+            figures.append(
+                (len(at), *middle, total, effective_size(np.bincount(person[at], weight[at])))
+            )
     count, typical, low, high, total, effective = np.array(figures, dtype=float).reshape(-1, 6).T
     table = pd.DataFrame(
         {
@@ -73,12 +75,6 @@ def _middle_half(sizes: FloatArray, weight: FloatArray) -> list[float]:
     quarter = weight.sum() / 4 * (1 + 1e-12)
     inside = (weight.cumsum() > quarter) & (weight[::-1].cumsum()[::-1] > quarter)
     return [np.average(sizes[inside], weights=weight[inside]), *sizes[inside][[0, -1]]]
-
-
-def _effective(weight: FloatArray, person: IntArray) -> float:
-    """The effective number of people behind some rows, by Kish's formula."""
-    each = np.bincount(person, weight)
-    return round(float(each.sum() ** 2 / (each @ each or 1)), 6)
 
 
 def feature_shares(changes: pd.DataFrame) -> pd.Series:

@@ -46,7 +46,7 @@ class Decisions:
         sample = self.sample
         approved = sample.values(APPROVAL).values
         rates = _extremes(sample, approved)
-        burdens = _extremes(sample, sample.values(MEASURES[sample.level]).values)
+        burdens = _extremes(sample, sample.values(MEASURES[sample.gap_measure]).values)
         unknown = sample.mean(np.full(len(approved), np.nan))
         ratios = (low / high for low, high in rates if high.value)
         gaps = (high - low for low, high in burdens)
@@ -54,7 +54,7 @@ class Decisions:
             "accuracy": sample.mean(self.correct),
             "approval_rate": sample.mean(approved),
             "adverse_impact_ratio": min(ratios, key=lambda one: one.value, default=unknown),
-            f"{sample.level}_gap": max(gaps, key=lambda one: one.value, default=unknown),
+            f"{sample.gap_measure}_gap": max(gaps, key=lambda one: one.value, default=unknown),
             "auc": self.auc(self.score if self.has_scores else approved),
             "bad_rate": sample.mean(np.where(sample.accepted, 1 - self.good, np.nan)),
         }
@@ -170,7 +170,7 @@ def too_small(sample: Sample, counted: BoolArray) -> BoolArray:
     return small_pairs(sample, sample.effective_count(counted, sample.stratum), sample.stratum)
 
 
-def gaps_in(sample: Sample, values: FloatArray) -> uncertainty.Comparison:
+def gaps_in(sample: Sample, values: FloatArray) -> uncertainty.PairMeans:
     """The gap in these values for each pair of groups, among people alike in any controls."""
     return compare(sample, Values(values), *sample.pairs, sample.stratum)
 

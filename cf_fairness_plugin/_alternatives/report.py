@@ -14,7 +14,7 @@ from cf_fairness_plugin._alternatives import candidates, findings, plots
 from cf_fairness_plugin._alternatives.candidates import SearchTables
 from cf_fairness_plugin._alternatives.findings import ModelTables
 from cf_fairness_plugin._audit import words
-from cf_fairness_plugin._audit.labels import labelled_info
+from cf_fairness_plugin._audit.labels import info_in_users_words
 from cf_fairness_plugin._audit.record import Record
 from cf_fairness_plugin._audit.report import tables
 from cf_fairness_plugin._audit.report.page import check_details
@@ -127,7 +127,7 @@ def _page(
     page = render(
         template,
         details=details or {},
-        info=labelled_info(infos[0]),
+        info=info_in_users_words(infos[0]),
         rules=tables.rules(infos[0]),
         legend=[
             *findings.legend(shown),

@@ -23,7 +23,7 @@ _USUAL_METHODS = ("predict_proba", "decision_function")
 
 
 @dataclass(frozen=True)
-class Scorer:
+class UncutModel:
     """A fitted model's scores, which still need a cut-off to become decisions."""
 
     function: Callable[[pd.DataFrame], Any]
@@ -31,7 +31,7 @@ class Scorer:
     """The `as_model` whose classes and knock-outs the decisions take, if there is one."""
 
     @classmethod
-    def of(cls, fitted: Any, champion: Any) -> Scorer | None:
+    def of(cls, fitted: Any, champion: Any) -> UncutModel | None:
         """Score with `fitted` as `champion` scores. It is None if `fitted` gives no scores."""
         fitted = fitted.model if is_a(fitted, "dice_ml", "BaseModel") else fitted
         policy = champion if isinstance(champion, Policy) else None
@@ -45,16 +45,16 @@ class Scorer:
         """Each row's score. High scores go with the second class."""
         return as_model(self.function).scores(rows)
 
-    def leaving_out(self, step: LeaveOut, rows: pd.DataFrame) -> Scorer:
+    def leaving_out(self, step: LeaveOut, rows: pd.DataFrame) -> UncutModel:
         """The same scores behind `step`, for a model that was fitted on that step's output."""
         if self._classifier is not None:
             pipeline = Pipeline([("leave_out", step), ("model", self._classifier)])
-            return Scorer(getattr(pipeline, self.function.__name__), self.policy)
+            return UncutModel(getattr(pipeline, self.function.__name__), self.policy)
         # A scorecard or a native Booster makes no use of a column that never varied, and the exact
         # search can read it only as it is.
         if np.array_equal(self.scores(rows), self.scores(step.transform(rows))):
             return self
-        return Scorer(partial(_scores_behind, step, self), self.policy)
+        return UncutModel(partial(_scores_behind, step, self), self.policy)
 
     def at(self, cutoff: float, rows: pd.DataFrame, labels: pd.Series) -> Any:
         """The model that gives the second class from `cutoff` up.
@@ -79,7 +79,7 @@ class Scorer:
         return owner if usual and is_classifier(owner) else None
 
 
-def _scores_behind(step: LeaveOut, scorer: Scorer, rows: pd.DataFrame) -> FloatArray:
+def _scores_behind(step: LeaveOut, scorer: UncutModel, rows: pd.DataFrame) -> FloatArray:
     return scorer.scores(step.transform(rows))
 
 
@@ -88,7 +88,7 @@ def trained_labels(policy: Policy, rows: pd.DataFrame) -> tuple[Any, ...]:
 
     A policy's scores may fall as its estimator's probability rises, as a scorecard's points can.
     """
-    labels, own = classes_of(policy.owner) or (0, 1), Scorer.of(policy.owner, None)
+    labels, own = classes_of(policy.owner) or (0, 1), UncutModel.of(policy.owner, None)
     falls = own is not None and np.cov(policy.scores(rows), own.scores(rows))[0, 1] < 0
     return labels[::-1] if falls else labels
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.refitting import LeaveOut, Weighting, break_ties, trainable
-from cf_fairness_plugin._alternatives.scores import Scorer, cutoff_for, trained_labels
+from cf_fairness_plugin._alternatives.scores import UncutModel, cutoff_for, trained_labels
 from cf_fairness_plugin._audit.population import Population
 from cf_fairness_plugin._core.arrays import (
     MISSING,
@@ -145,7 +145,7 @@ class Refitter:
         shift: FloatArray = counted * (self.people.compared.unweighted.matrix @ np.array(shifts))
         return shift
 
-    def fit(self, variant: Variant, taken: IntArray, draw: int = 0) -> Scorer:
+    def fit(self, variant: Variant, taken: IntArray, draw: int = 0) -> UncutModel:
         """The variant, fitted on the rows at these positions."""
         labels = self.people.labels[taken]
         weighting = None
@@ -160,7 +160,7 @@ class Refitter:
         return self._fit(variant, taken, labels, weighting, draw)
 
     def approving_as_many(
-        self, scorer: Scorer, people: Population, rows: IntArray, approved: BoolArray
+        self, scorer: UncutModel, people: Population, rows: IntArray, approved: BoolArray
     ) -> tuple[Any, FloatArray]:
         """The model that approves as many of these `rows` as `approved` does, and their scores.
 
@@ -211,7 +211,7 @@ class Refitter:
         labels: IntArray,
         weighting: Weighting | None,
         draw: int,
-    ) -> Scorer:
+    ) -> UncutModel:
         trainer, recipe, fields = self.trainer, self.trainer.recipe, self.people.codec.fields
         frame, spelt, step = trainer.frame(self.people.rows[taken]), trainer.spelt(labels), None
         if variant.left_out:
@@ -222,7 +222,7 @@ class Refitter:
         given = frame if step is None else step.transform(frame)
         fitted = recipe.fit(given, spelt, trainer.seed + draw, weighting, variant.settings)
         break_ties(fitted)
-        if (scorer := Scorer.of(fitted, self.champion)) is None:
+        if (scorer := UncutModel.of(fitted, self.champion)) is None:
             raise InputError(
                 f"{recipe.name} is a {type(fitted).__name__}, which gives no scores to set a "
                 "cut-off on. It needs predict_proba or decision_function, or to come from "

@@ -54,13 +54,13 @@ def action_tables(
             value = code if isinstance(field, Number) else str(field.labels[int(code)])
             changes.append((at + 1, field.name, _RELATIONS[side], value, code))
     # Counts are of people, and shares and means are weighted.
-    taken, sizes = shared.taken[searched.back], groups.sizes
+    taken, sizes = shared.taken[searched.place_in_task], groups.sizes
     members = np.zeros((len(shared.actions) + 1, len(sizes)))
     np.add.at(members, (taken[:, None], groups.member), groups.unweighted.cells)
     for at, burden in enumerate(shared.burdens):
         count = share = mean = np.full(len(sizes), np.nan)
         if burden is not None:
-            works = np.isfinite(burden := burden[searched.back])
+            works = np.isfinite(burden := burden[searched.place_in_task])
             count, share = groups.take(works).sizes, groups.mean(1.0 * works)
             mean = groups.mean(np.where(works, burden, np.nan))
         figures = zip(groups.keys, sizes, count, share, mean, members[at], strict=True)

@@ -27,7 +27,7 @@ _OF_FEATURES = ("groups", "before", "after", "feature_burden")
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`|\b([^\W\d]\w*)\b(?!\()""")
 
 
-def labelled(record: Record) -> Record:
+def in_users_words(record: Record) -> Record:
     """A copy in which each column goes by its label, and a 0/1 feature reads as no or yes.
 
     A sensitive group keeps its value, since a sex of 1 does not mean yes.
@@ -46,10 +46,10 @@ def labelled(record: Record) -> Record:
         "reasons": _renamed(record.reasons, names),
         "people": record.people.assign(obstacles=obstacles.map(in_words)),
     }
-    return replace(record, info=labelled_info(record.info), **tables)
+    return replace(record, info=info_in_users_words(record.info), **tables)
 
 
-def labelled_info(info: AuditInfo) -> AuditInfo:
+def info_in_users_words(info: AuditInfo) -> AuditInfo:
     """The same for what an audit says about itself."""
     labels = info.labels
 

@@ -43,7 +43,7 @@ def burden(audit: AuditTables, *, least: bool = False, ax: Axes | None = None) -
     """
     style.check_result("audit", audit, AuditTables, "cfp.audit(...)")
     check_flag("least", least)
-    record = audit._labelled
+    record = audit._in_users_words
     return draw_burden(record.least_by_group if least else record.by_group, record.info, ax=ax)
 
 

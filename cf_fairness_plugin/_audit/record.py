@@ -12,6 +12,7 @@ import pandas as pd
 from cf_fairness_plugin._advice.advice import Numeric
 from cf_fairness_plugin._core.arrays import row_keys
 from cf_fairness_plugin._core.groups import Groups, comparable
+from cf_fairness_plugin._selection.options import Goal, Objective, Share
 from cf_fairness_plugin._stats.sample import Sample
 
 FORMAT_VERSION = 3
@@ -85,7 +86,7 @@ class AuditInfo:
     random_state: int
     confidence: float
     min_group_size: int
-    objective: str
+    objective: Objective
     alpha: float
     parity_by: str
     parity_tolerance: float
@@ -121,7 +122,7 @@ class AuditInfo:
     model_fingerprint: str | None
     table_fingerprint: str | None
     training_fingerprint: str | None
-    share: str
+    share: Share
     max_subgroups: int | None
     max_changes: int
     first_format: int = FORMAT_VERSION
@@ -145,7 +146,7 @@ class AuditInfo:
 
     @property
     def is_least_burden(self) -> bool:
-        return is_least_burden(self.objective, self.alpha, self.share)
+        return Goal(self.alpha, self.objective, share=self.share).is_least_burden
 
 
 @dataclass(frozen=True)
@@ -258,11 +259,6 @@ def numeric_features(record: Record) -> Numeric:
 def beyond_the_cap(record: Record) -> pd.Series:
     """Whose least burden is more than AWB counts. One such person can decide a plain mean."""
     return record.people["least_burden"] > (record.info.max_burden or float("inf"))
-
-
-def is_least_burden(objective: str, alpha: float, share: str) -> bool:
-    """Whether a selection with these options leaves everyone their own cheapest advice."""
-    return objective == "burden" and alpha == 1 and share == "points"
 
 
 def compared_levels(by_group: pd.DataFrame, features: Iterable[str], level: str) -> pd.Series:

@@ -24,7 +24,6 @@ from cf_fairness_plugin._audit.record import (
     AuditInfo,
     Record,
     compared_levels,
-    is_least_burden,
     row_tables,
     special_values,
 )
@@ -65,9 +64,9 @@ class AuditRun:
             goal = replace(goal, small_groups=tuple(small))
         recourse, selection = searched.select(goal)
         people, who, found = searched.people, searched.who, recourse.found
-        subgroup = subgroup_numbers(recourse, selection, searched.back)
+        subgroup = subgroup_numbers(recourse, selection, searched.place_in_task)
         least_by_group, least_gaps, disparities = self._least_tables
-        is_least = is_least_burden(goal.objective, goal.alpha, goal.share)
+        is_least = goal.is_least_burden
         groups, gaps, _ = self._least_tables if is_least else self._tables(recourse, subgroup)
         index = population.table.index[who]
         queries = population.table.iloc[who].copy()
@@ -209,7 +208,7 @@ class AuditRun:
             "subgroup": pd.arrays.IntegerArray(subgroup.astype(np.int64), subgroup == 0),
             "holds": recourse.holds & found,
             "lower_bound": searched.least.lower_bound,
-            "obstacles": pd.Series(obstacles[searched.back], dtype=str),
+            "obstacles": pd.Series(obstacles[searched.place_in_task], dtype=str),
         }
         return pd.DataFrame(columns)
 
@@ -236,7 +235,7 @@ class AuditRun:
     @cached_property
     def _least_tables(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         least = self.searched.least
-        return self._tables(least, subgroup_numbers(least, None, self.searched.back))
+        return self._tables(least, subgroup_numbers(least, None, self.searched.place_in_task))
 
     def _tables(
         self, recourse: Recourse, subgroup: IntArray
@@ -247,17 +246,20 @@ class AuditRun:
         groups = sample.groups.take(self.searched.who)
         helped, burden = groups.take(found), self._burden(least)
         eligible = sample.groups.take(sample.eligible).weights
-        # Until it is proven that nothing holds, the advice that does may cost any amount more.
+        # If the advice does not hold and nothing is proven, the least burden has no upper bound.
         most = np.where(least.holds | least.proven, burden, np.inf)
         bounds = {"min": np.minimum(least.lower_bound, burden), "max": most}
         drawn_on = (groups.unweighted.cells > 0) & (subgroup[:, None] > 0)
+        # Each distinct pair of a subgroup and a group is packed into one integer.
         shared = np.unique((subgroup[:, None] * len(eligible) + groups.member)[drawn_on])
-        # The task has a fixed order of people, so the user's cannot move the last digit.
+        # Summing in the task's fixed order keeps the result free of the order of the user's rows.
         task = self.searched.task
         reach = effectiveness(space, task.people, recourse.points, task.groups.weight)
         table = by_group(sample).assign(
             **{
-                f"{sample.level}_{end}": ratio(groups.total(charge(space, people, bound)), eligible)
+                f"{sample.gap_measure}_{end}": ratio(
+                    groups.total(charge(space, people, bound)), eligible
+                )
                 for end, bound in bounds.items()
             },
             added_burden=helped.mean(self._burden(recourse)[found] - burden[found]),

@@ -12,7 +12,7 @@ from dice_ml.counterfactual_explanations import CounterfactualExplanations
 from cf_fairness_adapters.results import explanations
 from cf_fairness_plugin._advice import advice
 from cf_fairness_plugin._advice.changes import carrying
-from cf_fairness_plugin._audit.labels import labelled, labelled_info, wording_of
+from cf_fairness_plugin._audit.labels import in_users_words, info_in_users_words, wording_of
 from cf_fairness_plugin._audit.record import AuditInfo, Record
 from cf_fairness_plugin._audit.subgroups import tables as subgroups
 from cf_fairness_plugin._audit.subgroups import words as subgroup_words
@@ -207,18 +207,18 @@ class AuditTables:
         return subgroups.between_subgroups(subgroups.sizes_and_burdens(self._record), largest)
 
     def __repr__(self) -> str:
-        return summary.as_text(self._labelled)
+        return summary.as_text(self._in_users_words)
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self._labelled)
+        return summary.as_html(self._in_users_words)
 
     @cached_property
-    def _labelled(self) -> Record:
+    def _in_users_words(self) -> Record:
         """The record in the user's words, from which every sentence and plot is made."""
-        return labelled(self._record)
+        return in_users_words(self._record)
 
     def _shown(self, smallest: int, largest: int | None = None) -> Shown:
-        return withhold(self._labelled, smallest, largest)
+        return withhold(self._in_users_words, smallest, largest)
 
     @cached_property
     def _subgroups(self) -> pd.DataFrame:
@@ -242,7 +242,7 @@ def _advice(record: Record) -> pd.DataFrame:
 def _advice_in_words(record: Record, person: Any) -> str:
     """The advice for the person with this index label, in words. Each of their rows has a line."""
     people, table = record.people, _advice(record)
-    goal, wording = labelled_info(record.info).favorable_outcome, wording_of(record)
+    goal, wording = info_in_users_words(record.info).favorable_outcome, wording_of(record)
     counterfactual = np.cumsum((people["status"] == "found").to_numpy()) - 1
     lines = []
     for at in advice.rows_of(person, people.index, "the affected people"):

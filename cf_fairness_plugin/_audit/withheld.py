@@ -34,8 +34,10 @@ from cf_fairness_plugin._table.sensitive import MISSING_GROUP
 
 # A value that this many of the affected have tells nothing about any one of them.
 _COMMON = 10
-# A value is rounded to this many digits, and a threshold with no more than the second is round.
-_ROUGH_DIGITS, _ROUND_THRESHOLD_DIGITS = 2, 3
+# A typical value is rounded to this many significant digits.
+_ROUGH_DIGITS = 2
+# A threshold with at most this many significant digits is a round number, and no one's own.
+_ROUND_THRESHOLD_DIGITS = 3
 _EXACT_DIGITS = 12
 # Of the comparisons among people alike, only this many of the strongest are tried for each level.
 _MOST_ADJUSTED = 100
@@ -399,7 +401,7 @@ def effective_affected(record: Record) -> list[float]:
     return [sizes[key[1:]] for key in record.action_effects.index]
 
 
-class Values:
+class ValueWriter:
     """Write the values in a subgroup's description so that none is one person's.
 
     A value is rare if some of the affected have it, but fewer than ten. No rare value is written.

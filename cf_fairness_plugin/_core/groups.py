@@ -125,6 +125,11 @@ class Groups:
         return np.argsort(row_keys(np.column_stack([values, self.cells])))
 
 
+def effective_size(weights: FloatArray) -> float:
+    """Kish's effective number of people, which is their number if their weights are equal."""
+    return round(float(weights.sum() ** 2 / (weights @ weights or 1)), 6)
+
+
 def comparable(keys: Iterable[tuple[str, Any]], present: BoolArray, small: BoolArray) -> BoolArray:
     """The `present` groups less the `small`, or all of them if no feature would keep two."""
     large = present & ~small

@@ -184,16 +184,16 @@ class Explainer(ImportanceExplainer):
         space, people = problem.space, problem.rows[who]
         memo = kept or Memo()
         # Someone who has the desired outcome, within any bounds, needs to change nothing.
-        content = scorer.is_favorable(problem.predicted[who]) | scorer.is_regressor
-        content[content] = space.feasible(people[content], people[content])
-        content[content] = scorer.accepts(people[content])
+        satisfied = scorer.is_favorable(problem.predicted[who]) | scorer.is_regressor
+        satisfied[satisfied] = space.feasible(people[satisfied], people[satisfied])
+        satisfied[satisfied] = scorer.accepts(people[satisfied])
         searched = search(
-            problem, scorer, who[~content], groups, groups.sizes, self._searcher, effort, memo
+            problem, scorer, who[~satisfied], groups, groups.sizes, self._searcher, effort, memo
         )
-        goal = self._goal
-        is_shared = (goal.alpha, goal.objective, goal.share) != (1, "burden", "points")
-        first = Recourse.of(space, people, people, content, content).updated(
-            np.flatnonzero(~content), searched.select(goal)[0] if is_shared else searched.least
+        is_shared = not self._goal.is_least_burden
+        first = Recourse.of(space, people, people, satisfied, satisfied).updated(
+            np.flatnonzero(~satisfied),
+            searched.select(self._goal)[0] if is_shared else searched.least,
         )
         served = np.flatnonzero(first.found)
         owner, found = who[served], first.take(served)

@@ -71,7 +71,9 @@ class Kept:
             version, lambda: (prepared.with_model(model, data), Memo(_OPTION_SETS))
         )
         problem = prepared.read(argument, table)
-        return problem, None if version is None else by_encoding.get(_encoding(problem), Memo)
+        return problem, None if version is None else by_encoding.get(
+            _added_by_queries(problem), Memo
+        )
 
 
 class _Pickler(pickle.Pickler):
@@ -111,7 +113,7 @@ def _model_state(model: Any, data: Any) -> tuple[int, bytes] | None:
     return None if state is None or state[1] else (id(model.model), state[0])
 
 
-def _encoding(problem: Problem) -> list[Any]:
+def _added_by_queries(problem: Problem) -> list[Any]:
     """All that the queries' values add to the prepared encoding and space."""
     fields = problem.codec.fields
     return [

@@ -125,12 +125,12 @@ def _inner(
         size[at] = np.minimum(size[at] * count, INNER_PROBES + 1)
     probes, turn = np.repeat(points[:, None], INNER_PROBES, axis=1), np.arange(INNER_PROBES)
     for j, at, feature, first, count, stride in spans:
-        whole, spread = turn // stride % count, np.floor(count * _strata(int(j)))
+        whole, spread = turn // stride % count, np.floor(count * _even_shares(int(j)))
         values = feature.value_at(first + np.where(size[at, None] <= INNER_PROBES, whole, spread))
         probes[at, :, j] = np.clip(values, low[at, j, None], high[at, j, None])
     return np.repeat(np.arange(len(points)), INNER_PROBES), probes.reshape(-1, points.shape[1])
 
 
 @cache
-def _strata(feature: int) -> FloatArray:
+def _even_shares(feature: int) -> FloatArray:
     return (np.random.default_rng(feature).permutation(INNER_PROBES) + 0.5) / INNER_PROBES

@@ -33,10 +33,10 @@ _ROWS_A_BRANCH = 6_000
 
 
 def _batched(request: Request) -> Found:
-    return replace(search_in_chunks(least_burden, _quickened(request)), search="batched")
+    return replace(search_in_chunks(least_burden, _with_quick_model(request)), search="batched")
 
 
-def _quickened(request: Request) -> Request:
+def _with_quick_model(request: Request) -> Request:
     """The request with a model that answers sooner. The last check asks the user's own."""
     if not isinstance(model := request.scorer, Model):
         return request
@@ -52,11 +52,11 @@ def _auto(request: Request) -> Found:
     except Unreadable as doubt:
         found = replace(_batched(request), reason=f"the model cannot be read, since {doubt}")
     with suppress(Unreadable):
-        return _with_barred(request, found)
+        return _with_knockout_proofs(request, found)
     return found
 
 
-def _with_barred(request: Request, found: Found) -> Found:
+def _with_knockout_proofs(request: Request, found: Found) -> Found:
     """A black box's result, with a proof and obstacles for those whom its knock-outs alone bar."""
     model, who = request.scorer, np.flatnonzero(~found.recourse.found)
     if not isinstance(model, Model) or model.declined in model.favorable:
@@ -142,7 +142,7 @@ def _genetic(request: Request) -> Found:
     # pymoo is loaded only when it is asked for.
     from cf_fairness_plugin._search.genetic.search import evolve
 
-    return replace(search_in_chunks(evolve, _quickened(request)), search="pymoo")
+    return replace(search_in_chunks(evolve, _with_quick_model(request)), search="pymoo")
 
 
 SEARCHERS: dict[str, dict[str, Searcher]] = {
@@ -184,7 +184,7 @@ class FollowUp:
         """A gate with no budget, which tells whether points hold as surely as this search can."""
         if self.is_exact:
             return _exact_gate(_exact_search(self.request))
-        meter = Meter(_quickened(self.request).scorer, boundary=self.boundary)
+        meter = Meter(_with_quick_model(self.request).scorer, boundary=self.boundary)
         return Gate(self.request.space, meter, lower_bounds)
 
     def solve(self, people: FloatArray, frozen: BoolArray) -> Recourse:

@@ -55,6 +55,11 @@ class Goal:
                 f"alpha={self.alpha} has no part in objective='effectiveness'. Leave one out."
             )
 
+    @property
+    def is_least_burden(self) -> bool:
+        """Whether everyone keeps their own cheapest advice."""
+        return (self.objective, self.alpha, self.share) == ("burden", 1, "points")
+
 
 def checked_seed(argument: str, seed: Any) -> int:
     """The seed. None stands for 0, so that every call can be repeated."""

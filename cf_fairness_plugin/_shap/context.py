@@ -19,7 +19,7 @@ from cf_fairness_plugin._audit.result import Audit, live_parts
 from cf_fairness_plugin._audit.shap_tables import gap_name
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, row_keys
 from cf_fairness_plugin._core.checks import check_choice, check_flag, check_whole
-from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups
+from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups, effective_size
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.rules import Rules, as_values
@@ -171,8 +171,9 @@ def _explain(
         index=pd.Index(names, name="feature"),
     )
     served = weight[subject.recourse.found]
-    behind = [_effective(weight[chosen]), _effective(weight[chosen][found]), *sizes.values()]
-    counts = pd.DataFrame({"n": [*behind, _effective(served)]}, index=table.columns)
+    behind = [weight[chosen], weight[chosen][found], served]
+    *explained, helped = (int(effective_size(own)) for own in behind)
+    counts = pd.DataFrame({"n": [*explained, *sizes.values(), helped]}, index=table.columns)
     counts["small"] = counts["n"] < subject.min_group_size
     large = ~counts.loc[labels, "small"].to_numpy()
     size = np.abs(gaps[large]).max(axis=0) if large.any() else np.abs(why).mean(axis=0)
@@ -227,11 +228,6 @@ def _mixtures(pairs: int) -> int:
 def _shares(weights: FloatArray) -> FloatArray:
     shares: FloatArray = weights / (weights.sum() or 1)
     return shares
-
-
-def _effective(weights: FloatArray) -> int:
-    """Kish's effective number of people, which is their number if the weights are equal."""
-    return int(weights.sum() ** 2 / (weights @ weights or 1) + 1e-9)
 
 
 def _representative(
@@ -301,7 +297,7 @@ def _gaps(
         )
         bases.append(weight @ scores[other])
         (feature, first), (_, second) = groups.keys[group], groups.keys[reference]
-        size = min(_effective(groups.column(group)), int(groups.sizes[group]))
+        size = int(min(effective_size(groups.column(group)), groups.sizes[group]))
         sizes[feature, first, second] = size
     if sizes and max(np.count_nonzero(groups.column(g)) for pair in pairs for g in pair) > most:
         note += f" Larger groups are represented by a sample of {most:,} rows, spread by score."

@@ -9,7 +9,7 @@ import numpy as np
 from cf_fairness_plugin._core.arrays import IntArray, slices
 from cf_fairness_plugin._stats import uncertainty
 from cf_fairness_plugin._stats.sample import Sample, Values
-from cf_fairness_plugin._stats.uncertainty import Comparison, Estimate
+from cf_fairness_plugin._stats.uncertainty import Estimate, PairMeans
 
 PAIRS_TIMES_STRATA_AT_ONCE = 500_000
 
@@ -24,7 +24,7 @@ def group_means(sample: Sample, values: Values) -> Estimate:
 
 def compare(
     sample: Sample, values: Values, one: IntArray, other: IntArray, stratum: IntArray | None = None
-) -> Comparison:
+) -> PairMeans:
     """Each of the groups `one` against the matching one of `other`, within any strata."""
     result = _of_known_groups(sample, values, one, other, stratum)
     for feature in sample.probable(stratum):
@@ -36,12 +36,12 @@ def compare(
 
 def _of_known_groups(
     sample: Sample, values: Values, one: IntArray, other: IntArray, stratum: IntArray | None
-) -> Comparison:
+) -> PairMeans:
     shown = sample.tally(values.values, stratum)
     tested = shown if values.scores is None else sample.tally(values.scores, stratum)
     test = uncertainty.exact_test if values.is_rate and stratum is None else uncertainty.score_test
     overall = uncertainty.mean(shown, values.top, sample.confidence)
-    result = Comparison.unknown(len(one))
+    result = PairMeans.unknown(len(one))
     for block in slices(len(one), shown.count.shape[1], PAIRS_TIMES_STRATA_AT_ONCE):
         a, b = one[block], other[block]
         ours, theirs = overall.take(a), overall.take(b)
@@ -55,7 +55,7 @@ def _of_known_groups(
         excess, p_value = test(tested.take(a), tested.take(b))
         # A regression on groups that are known gives the plain difference.
         linear = gap.value, times.value
-        own = Comparison(ours.value, theirs.value, gap, times, *linear, excess, p_value)
+        own = PairMeans(ours.value, theirs.value, gap, times, *linear, excess, p_value)
         _put(result, block, own)
     return result
 

@@ -38,7 +38,7 @@ def by_group(sample: Sample) -> pd.DataFrame:
         columns.update(zip(names, group_means(sample, sample.values(measure)), strict=True))
     # This is the plain sum, so that it equals `accuracy_weighted_burden` to the last digit.
     charged = groups.take(sample.affected).total(sample.charged[sample.affected])
-    columns[sample.level] = ratio(charged, eligible.weights)
+    columns[sample.gap_measure] = ratio(charged, eligible.weights)
     columns["small"] = sample.small
     table = pd.DataFrame(columns, index=key_index(groups.keys, ["feature", "group"]))
     return against_references(table, sample.references)
@@ -82,7 +82,7 @@ def compare_groups(sample: Sample) -> tuple[pd.DataFrame, pd.DataFrame]:
         names=["feature", "group", "other"],
     )
     affected = sample.groups.take(sample.affected).sizes
-    gaps = pd.DataFrame(tables.pop(sample.level), index).assign(
+    gaps = pd.DataFrame(tables.pop(sample.gap_measure), index).assign(
         n_affected_group=affected[one], n_affected_other=affected[other]
     )
     count = len(tables)

@@ -1,4 +1,4 @@
-"""The table of measures on which groups are compared. A new measure is one more row of it."""
+"""The table of measures on which groups are compared. A new `Measure` is listed in `_PARTS`."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ class Measure:
     value: str
     """The attribute of `Sample` that holds each person's value."""
     test: Literal["rate", "rank", "fenced mean"]
+    """A fenced mean is for values that only the affected have, and that `most_charged` caps."""
     words: str
     claim: str
     """What a finding says of the worse-off group. ``{rejected}`` is the outcome's own word."""

@@ -17,7 +17,7 @@ from scipy.special import ndtr
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._stats import uncertainty
-from cf_fairness_plugin._stats.uncertainty import Comparison, Estimate, covariance, sums_by
+from cf_fairness_plugin._stats.uncertainty import Estimate, PairMeans, covariance, sums_by
 
 # Probabilities that vary by less than the square root of this tell no groups apart.
 _LEAST_VARIANCE = 1e-9
@@ -166,7 +166,7 @@ class ProbableGroups:
         scores: FloatArray | None,
         one: IntArray,
         other: IntArray,
-    ) -> Comparison:
+    ) -> PairMeans:
         """Pairs of these groups, given as positions among the keys of all features."""
         one, other, column = (
             one - self.positions[0],
@@ -185,7 +185,7 @@ class ProbableGroups:
         )
         varies = apart & (variance > _ROUNDING * np.abs(tested_column.values).max() ** 2)
         p_value = 2 * ndtr(-ratio(np.abs(excess), np.sqrt(np.where(varies, variance, 0))))
-        return Comparison(
+        return PairMeans(
             ours,
             theirs,
             _where(apart, _span(gap, linear_gap)),

@@ -62,7 +62,7 @@ class Sample:
         return measures_for(labelled=self.positive is not None)
 
     @property
-    def level(self) -> str:
+    def gap_measure(self) -> str:
         """The name of the measure of `gaps`."""
         return self.table_of_measures[-1].name
 
@@ -97,8 +97,9 @@ class Sample:
         values = np.where(self.rows(measure.among), own, np.nan)
         largest = float(np.nanmax(values, initial=0))
         if measure.test == "rank":
-            # Those with no recourse are ranked last. Rounding lets equal burdens tie.
-            ranked = pd.Series(np.where(self.affected, own.round(12), np.nan))
+            # Those with no recourse are ranked too, and last. Rounding lets equal burdens tie.
+            among = self.rows("affected" if measure.among == "served" else measure.among)
+            ranked = pd.Series(np.where(among, own.round(12), np.nan))
             alike = ranked.groupby(np.zeros(len(own)) if stratum is None else stratum)
             rank = (alike.rank() - 0.5) / alike.transform("count")
             return Values(values, _BEYOND_LARGEST * largest, rank.to_numpy())
@@ -106,10 +107,6 @@ class Sample:
             scores = np.minimum(values, _fence(own[self.affected]))
             return Values(values, max(self.most_charged, largest), scores)
         return Values(values, 1.0, is_rate=True)
-
-    def measures(self, stratum: IntArray | None = None) -> dict[str, Values]:
-        """The values of every measure, by its name."""
-        return {one.name: self.values(one, stratum) for one in self.table_of_measures}
 
     @cached_property
     def references(self) -> IntArray:

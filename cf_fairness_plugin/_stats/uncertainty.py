@@ -34,7 +34,7 @@ class Estimate(NamedTuple):
         return Estimate(*(part[at] for part in self))
 
 
-class Comparison(NamedTuple):
+class PairMeans(NamedTuple):
     """The means of some pairs of groups, with an entry for each pair."""
 
     value_group: FloatArray
@@ -50,7 +50,7 @@ class Comparison(NamedTuple):
     """It is two-sided and uncorrected, and NaN where the values do not vary enough for a test."""
 
     @classmethod
-    def unknown(cls, pairs: int) -> Comparison:
+    def unknown(cls, pairs: int) -> PairMeans:
         """A comparison to be filled in."""
         parts = np.full((12, pairs), np.nan)
         return cls(parts[0], parts[1], Estimate(*parts[2:5]), Estimate(*parts[5:8]), *parts[8:])

@@ -422,3 +422,23 @@ def test_a_polars_table_and_a_sensitive_index_level_give_the_same_audit():
     assert audit(hidden, model, TABLE[:60].set_index("sex", append=True)).by_group.equals(expected)
     polars = pytest.importorskip("polars")
     assert audit(hidden, model, polars.from_pandas(TABLE[:60])).by_group.equals(expected)
+
+
+def test_every_argument_of_rules_is_listed_and_has_words():
+    lists = {
+        "immutable": ["a"],
+        "increase_only": ["b"],
+        "decrease_only": ["c"],
+        "require": ["a > 1"],
+    }
+    pairs = {
+        name: {"d": [1, 2]} for name in ["ordinal", "bounds", "allowed_values", "special_values"]
+    }
+    sizes = {name: {"e": 2} for name in ["max_change", "max_relative_change", "steps", "weights"]}
+    settings = {"overshoot": 2, "max_burden": 3, "min_probability": 0.6, "max_features": 2}
+    rules = cfp.Rules(
+        **lists, **pairs, **sizes, **settings, derived={"f": "a"}, one_hot=[["g", "h"]]
+    )
+    listed = [*rules.listed(), *cfp.Rules(cost="range").listed()]
+    assert sorted(rule.kind for rule in listed) == sorted(vars(rules))
+    assert all(rule.words for rule in listed)

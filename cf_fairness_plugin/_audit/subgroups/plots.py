@@ -10,7 +10,7 @@ import pandas as pd
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._audit.subgroups import tables, words
 from cf_fairness_plugin._audit.tables import AuditTables
-from cf_fairness_plugin._audit.withheld import Shown, Values
+from cf_fairness_plugin._audit.withheld import Shown, ValueWriter
 from cf_fairness_plugin._audit.words import group_name, rejected, units
 from cf_fairness_plugin._core import plotting as style
 from cf_fairness_plugin._core.checks import check_whole
@@ -131,7 +131,7 @@ def draw_profiles(shown: Shown, profiles: pd.DataFrame, features: int, *, ax: Ax
     table = table[table["subgroup"].isin(sizes.index)].assign(depth=lambda t: t["contrast"].abs())
     names = table.groupby("feature", sort=False)["depth"].max().nlargest(features).index
     table = table[table["feature"].isin(names)]
-    ax, values = style.axes(ax, style.rows_height(len(names)) + 0.4), Values(shown.record)
+    ax, values = style.axes(ax, style.rows_height(len(names)) + 0.4), ValueWriter(shown.record)
     room = max(_CHARACTERS_ACROSS // max(len(sizes), 1) - len(" (100%)"), 10)
     x, y = sizes.index.get_indexer(table["subgroup"]), names.get_indexer(table["feature"])
     # The shade is rounded, since it would otherwise give an exact median.
@@ -153,7 +153,7 @@ def draw_profiles(shown: Shown, profiles: pd.DataFrame, features: int, *, ax: Ax
     return ax
 
 
-def _typical(cell: Any, values: Values, room: int) -> str:
+def _typical(cell: Any, values: ValueWriter, room: int) -> str:
     """The words in one cell of the profiles."""
     if pd.isna(cell.typical):
         return "-"

@@ -12,7 +12,7 @@ import pandas as pd
 
 from cf_fairness_plugin._audit.record import Record, numeric_features
 from cf_fairness_plugin._audit.subgroups import tables as subgroups
-from cf_fairness_plugin._audit.withheld import Shown, Values
+from cf_fairness_plugin._audit.withheld import Shown, ValueWriter
 from cf_fairness_plugin._audit.words import group_name, units
 from cf_fairness_plugin._core.words import counted, number, percent
 
@@ -32,7 +32,7 @@ Phrases = dict[int, list[str]]
 
 def summary(shown: Shown, profiles: pd.DataFrame) -> pd.DataFrame:
     """One row for each subgroup that is shown. Its `description` holds no one person's value."""
-    record, table, values = shown.record, shown.subgroups.copy(), Values(shown.record)
+    record, table, values = shown.record, shown.subgroups.copy(), ValueWriter(shown.record)
     profiles = profiles.reset_index()
 
     def column(phrases: Phrases, join: Callable[[list[str]], str]) -> pd.Series:
@@ -68,7 +68,7 @@ def summary(shown: Shown, profiles: pd.DataFrame) -> pd.DataFrame:
 
 def action_names(record: Record) -> dict[int, str]:
     """Each action in words that hold no one person's value."""
-    changes = _action_changes(record, Values(record).threshold)
+    changes = _action_changes(record, ValueWriter(record).threshold)
     return {at: _in_one_sentence(phrases) for at, phrases in changes.items()}
 
 
@@ -94,7 +94,7 @@ def _make_up(shown: Shown) -> Phrases:
     return phrases
 
 
-def _telling(record: Record, profiles: pd.DataFrame, values: Values) -> pd.DataFrame:
+def _telling(record: Record, profiles: pd.DataFrame, values: ValueWriter) -> pd.DataFrame:
     """The traits that set each subgroup apart. A rare label is not one of them."""
     rows = profiles.assign(strength=profiles["contrast"].abs().round(9))
     rows = rows[(rows["strength"] >= _TELLING) & ~rows["feature"].isin(record.groups.columns)]

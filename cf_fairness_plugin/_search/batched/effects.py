@@ -89,13 +89,13 @@ def _values(
     if (widest := int(min((last - first).max(), 1e9)) + 1) <= count:
         wanted = feature.value_at(np.minimum(first + np.arange(max(widest, 0)), last))
     elif feature.categorical:
-        wanted = feature.value_among(first, last, _strata(count, rng))
+        wanted = feature.value_among(first, last, _even_shares(count, rng))
     else:
         # Half are evenly spaced. Half follow the training values, where trees put their splits.
-        ends_and_between = np.concatenate([[0, 1], _strata(width - width // 2, rng)])
+        ends_and_between = np.concatenate([[0, 1], _even_shares(width - width // 2, rng)])
         even = feature.value_at(np.rint(first + (last - first) * ends_and_between))
         below, above = np.searchsorted(feature.trained, low), np.searchsorted(feature.trained, high)
-        ranks = (below + (above - below) * _strata(width // 2, rng)).astype(np.intp)
+        ranks = (below + (above - below) * _even_shares(width // 2, rng)).astype(np.intp)
         trained = feature.trained[np.minimum(ranks, len(feature.trained) - 1)]
         wanted = np.hstack([even, trained, anchor + (start - anchor) * _AROUND_ANCHOR])
     snapped = feature.snap(wanted, regions.low[:, j, None], regions.high[:, j, None], start)
@@ -108,5 +108,5 @@ def _values(
     return np.take_along_axis(values, order, axis=1), np.take_along_axis(cost, order, axis=1)
 
 
-def _strata(count: int, rng: np.random.Generator) -> FloatArray:
+def _even_shares(count: int, rng: np.random.Generator) -> FloatArray:
     return (np.arange(count) + rng.random(count)) / max(count, 1)

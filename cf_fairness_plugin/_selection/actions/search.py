@@ -11,7 +11,7 @@ import numpy as np
 from cf_fairness_plugin._core.arrays import IntArray
 from cf_fairness_plugin._selection.actions.action import Action
 from cf_fairness_plugin._selection.actions.proposals import Proposer, every_action
-from cf_fairness_plugin._selection.actions.trials import Trials, as_candidates
+from cf_fairness_plugin._selection.actions.trials import CheckedPairs, as_candidates
 from cf_fairness_plugin._selection.master import Demand, RestrictedMaster
 
 # Within both limits, trying every action costs less than searching.
@@ -42,7 +42,7 @@ _SEARCH_SHARE = 0.8
 
 
 def search_actions(
-    trials: Trials,
+    trials: CheckedPairs,
     demand: Demand,
     max_changes: int,
     solver: Any,
@@ -71,7 +71,7 @@ def search_actions(
 
 
 def _generated(
-    trials: Trials,
+    trials: CheckedPairs,
     demand: Demand,
     max_changes: int,
     rng: np.random.Generator,

@@ -20,7 +20,7 @@ from cf_fairness_plugin._selection.actions.action import (
     changes_between,
 )
 from cf_fairness_plugin._selection.actions.search import search_actions
-from cf_fairness_plugin._selection.actions.trials import Trials
+from cf_fairness_plugin._selection.actions.trials import CheckedPairs
 from cf_fairness_plugin._selection.facility import ALONE
 from cf_fairness_plugin._selection.master import Demand
 from cf_fairness_plugin._selection.task import Selection, Task
@@ -98,7 +98,10 @@ def _choose(
     heartbeat: Callable[[float], object] | None,
 ) -> _Choice:
     """Search for shared actions, and then make actions of the advice of those who go alone."""
-    people, trials = demand.people, Trials(task.gate(task.effort.rows_for(len(demand.people))))
+    people, trials = (
+        demand.people,
+        CheckedPairs(task.gate(task.effort.rows_for(len(demand.people)))),
+    )
     found, bound = list[Action](), 0.0
     if demand.opening or demand.most is not None:
         rng = np.random.default_rng([task.effort.seed, 6])

@@ -26,7 +26,7 @@ def as_candidates(actions: Sequence[Action]) -> Candidates:
     return np.fromiter(actions, object, len(actions))
 
 
-class Trials:
+class CheckedPairs:
     """The gate's answers so far, kept under a hash of the person and the point.
 
     Two similar actions differ only for those who fall short of the change in which they differ.
