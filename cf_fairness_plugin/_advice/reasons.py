@@ -168,7 +168,9 @@ class Causes:
                 return f"{name} is {label}"
             shown = f"{value:,.{max(feature.decimals, 0)}f}" if not feature.unrounded else ""
             shown = shown or f"{float(f'{value:.4g}'):,.10g}"
-            if value in feature.special or not (value < middle or value > middle):
+            if value in feature.special:
+                return f"{name} has the code {value:.15g}"
+            if not (value < middle or value > middle):
                 return f"{name} is {shown}"
             return f"{name} is {'low' if value < middle else 'high'} ({shown})"
 

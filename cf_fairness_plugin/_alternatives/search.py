@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -338,16 +339,18 @@ def _comparable(people: Population) -> pd.DataFrame:
 def _copies(train: pd.DataFrame, holdout: pd.DataFrame) -> BoolArray:
     """Which of the holdout's rows are train's.
 
-    Different people can have equal rows. So equal rows count only if they also share their index
-    label, or if there are more of them than chance explains.
+    Different people can have equal rows. So equal rows count only if they also share an index label
+    that no other row of train has, or if there are more of them than chance explains.
     """
     from scipy.stats import nbinom
 
     ours, theirs = (pd.util.hash_pandas_object(one, index=False) for one in (train, holdout))
-    known = set(ours.items())
-    same: BoolArray = np.array([pair in known for pair in theirs.items()])
+    distinct = dict.fromkeys(ours.items())
+    rows_of = Counter(label for label, _ in distinct)
+    known = {label: row for label, row in distinct if rows_of[label] == 1}
+    same: BoolArray = np.array([known.get(label) == row for label, row in theirs.items()])
     # Where most shared labels hold other values, both tables just count from zero.
-    if 2 * same.sum() > len(set(holdout.index).intersection(train.index)):
+    if 2 * same.sum() > len(set(holdout.index).intersection(known)):
         return same
     # Each pair of equal rows in train shows how often chance makes one. Half a pair more is allowed
     # for, unless the columns have so many values that chance could make none.

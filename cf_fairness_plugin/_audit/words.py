@@ -130,6 +130,9 @@ def changes(table: pd.DataFrame) -> list[str]:
     for (feature, kind), typical, low, high in sizes.itertuples():
         if kind not in (RAISE, LOWER):
             said.append(f"change {feature} {kind}")
+        elif pd.isna(typical):
+            # Everyone who is asked for it has a weight of zero.
+            said.append(f"{kind} {feature}")
         elif high > _WIDE * low:
             # Each end is someone's own change, so it is rounded outwards to one digit.
             ends = _to_one_digit(low, ROUND_FLOOR), _to_one_digit(high, ROUND_CEILING)

@@ -164,7 +164,7 @@ class Policy(FunctionModel):
         if not self.decline_if or not len(rows):
             return np.zeros(len(rows), dtype=bool)
         rows = read_table("rows", rows)
-        conditions = parse_knockouts(self.decline_if, codec_of(rows))
+        conditions = parse_knockouts(self.decline_if, codec_of(rows), trained=False)
         points = np.zeros((len(rows), rows.shape[1]))
         for condition in conditions.values():
             for j in condition.reads:
@@ -173,11 +173,14 @@ class Policy(FunctionModel):
         return knocked
 
 
-def parse_knockouts(decline_if: Mapping[str, str], codec: Codec) -> dict[str, Expression]:
+def parse_knockouts(
+    decline_if: Mapping[str, str], codec: Codec, *, trained: bool = True
+) -> dict[str, Expression]:
     """Each knock-out's condition, as a function of encoded points."""
     parsed = {}
     for name, text in decline_if.items():
-        parsed[name] = condition = parse_condition(f"decline_if[{name!r}]", text, codec)
+        argument = f"decline_if[{name!r}]"
+        parsed[name] = condition = parse_condition(argument, text, codec, trained=trained)
         assert condition.tree is not None
         if any(column.before for column in columns_in(condition.tree)):
             raise InputError(

@@ -40,11 +40,14 @@ from cf_fairness_plugin._table.labels import meaning, misspelt, positions
 
 MAX_LENGTH, MAX_DEPTH = 20_000, 200
 
-# Python lacks backticks and `@`, and binds `&` and `|` tighter than `DataFrame.eval` does.
-_FOREIGN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`([^`]*)`|@(?=before\b)|[&|\n\r]""")
+# Python lacks backticks and `@`, and binds `&` and `|` tighter than `DataFrame.eval` does. Lines
+# are joined, so a comment is taken out first, or it would hide the lines after it.
+_FOREIGN = re.compile(
+    r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`([^`]*)`|@(?=before\b)|[&|\n\r]|#[^\n\r]*"""
+)
 _NAMED = re.compile(r"_quoted_([0-9a-f]*)_")
 _BEFORE = "_at_before"
-_IN_PYTHON = {"&": " and ", "|": " or ", "@": "_at_", "\n": " ", "\r": " "}
+_IN_PYTHON = {"&": " and ", "|": " or ", "@": "_at_", "\n": " ", "\r": " ", "#": ""}
 _OPERATORS: dict[type, str] = {
     ast.Add: "+",
     ast.Sub: "-",
@@ -71,10 +74,15 @@ _GRAMMAR = (
 )
 
 
-def parse_condition(argument: str, given: str | Callable[..., Any], codec: Codec) -> Expression:
-    """An expression that is true, false or unknown for each point."""
+def parse_condition(
+    argument: str, given: str | Callable[..., Any], codec: Codec, *, trained: bool = True
+) -> Expression:
+    """An expression that is true, false or unknown for each point.
+
+    A codec that is not `trained` was made of a few rows, which may lack most of a column's labels.
+    """
     argument = _named(argument, given)
-    tree = _Parser(argument, codec).condition(given) if isinstance(given, str) else None
+    tree = _Parser(argument, codec, trained).condition(given) if isinstance(given, str) else None
     return Expression(argument, given, codec, tree)
 
 
@@ -106,7 +114,7 @@ def _syntax_tree(argument: str, text: str) -> ast.expr:
     def in_python(match: re.Match[str]) -> str:
         if match[1] is not None:
             return f" _quoted_{match[1].encode(errors='replace').hex()}_ "
-        return _IN_PYTHON.get(match[0], match[0])
+        return _IN_PYTHON.get(match[0][0], match[0])
 
     too_large = InputError(
         f"{argument} is too long or too deeply nested. The limits are {MAX_LENGTH:,} characters "
@@ -167,12 +175,12 @@ class _Labels:
 class _Parser:
     argument: str
     codec: Codec
+    trained: bool = True
 
     def condition(self, text: str) -> Node:
         syntax = _syntax_tree(self.argument, text)
         node = self._number(syntax)
-        is_flag = isinstance(node, Column) and self.codec.fields[node.feature].is_flag
-        if not is_flag and not _is_truth(node):
+        if not self._is_flag(node):
             raise InputError(
                 f"{self.argument} gives numbers, and not true or false. "
                 "Write a comparison, such as 'loan <= price'."
@@ -187,6 +195,11 @@ class _Parser:
                 "Use rules.require to compare with the person's row."
             )
         return node
+
+    def _is_flag(self, node: Node) -> bool:
+        if isinstance(node, Column):
+            return self.codec.fields[node.feature].is_flag
+        return _is_truth(node)
 
     def _encoded(self, syntax: ast.expr, field: Field) -> Node:
         if isinstance(field, Number):
@@ -279,6 +292,11 @@ class _Parser:
             return among if operation == "==" else Apply("not", (among,))
         if isinstance(test, ast.In | ast.NotIn):
             raise self._refusal(right, "after `in`. Give a list in square brackets.")
+        match left:
+            case ast.UnaryOp(ast.Invert(), operand) if not self._is_flag(self._number(operand)):
+                raise self._refusal(
+                    left, "where ~ applies before the comparison. Write ~(a > b) or not a > b."
+                )
         parts = [self._part(left), self._part(right)]
         labelled = [part for part in parts if isinstance(part, _Labels)]
         # Texts that read as one number, such as "01" and "1", may still be different labels.
@@ -289,7 +307,10 @@ class _Parser:
         if operation in ("==", "!="):
             return self._equality(operation, one, other)
         if not (order := one.order or other.order):
-            raise self._refusal(left, "a category with no order. Give its order in rules.ordinal.")
+            way_out = "Give its order in rules.ordinal, or make" if self.trained else "Make"
+            raise self._refusal(
+                left, f"a category with no order. {way_out} it an ordered pandas Categorical."
+            )
         ranks = [side.mapped(side.placed_in(order)) for side in (one, other)]
         for rank, side, syntax in zip(ranks, (one, other), (left, right), strict=True):
             if isinstance(rank, Constant) and np.isnan(rank.value):
@@ -314,6 +335,15 @@ class _Parser:
         if not isinstance(other.codes, Constant):
             return Apply(operation, (one.codes, other.mapped(codes)))
         # A label that training lacks is allowed, since a rule may be the reason that it does.
+        # A number is not, where every label is a word: `late == 1` would never hold for "yes".
+        is_unlike = not isinstance(other.labels[0], str) and all(
+            isinstance(meaning(label), str) for label in one.labels
+        )
+        if is_unlike and self.trained and one.labels:
+            raise InputError(
+                f"{self.argument} compares text with a number or a truth. Give a quoted label. "
+                f"{suggestion('', one.labels)}"
+            )
         if codes[0] < 0 and misspelt(other.labels, one.labels):
             hint = suggestion(other.labels[0], one.labels)
             raise InputError(f"{self.argument} has the label {other.labels[0]!r}. {hint}")

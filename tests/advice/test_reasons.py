@@ -114,6 +114,14 @@ def test_knockouts_come_first_and_reasons_speak_the_users_words():
     assert found.effect.isna().tolist() == [True, True, False, False]
 
 
+def test_a_special_value_is_called_a_code():
+    table = TABLE.assign(income=TABLE.income.mask(TABLE.index % 9 == 0, -9999))
+    policy = cfp.as_model(lambda rows: rows.income, cutoff=50)
+    rules = cfp.Rules(special_values={"income": [-9999]})
+    found = cfp.reasons(wrap(table, object())[0], policy, table[:1], favorable_label=1, rules=rules)
+    assert found.reason.tolist() == ["income has the code -9999"]
+
+
 def test_a_black_box_gives_a_person_the_same_reasons_in_any_company_and_order():
     rng, names = np.random.default_rng(0), [f"x{j}" for j in range(9)]
     table = pd.DataFrame(rng.normal(size=(300, 9)).round(2), columns=names)

@@ -261,6 +261,9 @@ def test_people_who_are_equal_by_chance_are_no_overlap():
     train, holdout = (one.round({"income": -1, "debt": -1, "area": 0}) for one in (TRAIN, HOLDOUT))
     champion = logistic().fit(train[FEATURES], Y)
     assert len(find(champion, train=train, holdout=holdout, moves=["weights"]).candidates) == 2
+    # An index of groups names no row, so equal rows that share its labels are still no copies.
+    by_group = {"train": train.set_index("g"), "holdout": holdout.set_index("g")}
+    assert len(find(champion, **by_group, moves=["weights"]).candidates) == 2
     with pytest.raises(cfp.InputError, match="both train and holdout: 5 have"):
         find(champion, train=train, holdout=pd.concat([holdout[1_500:], train[:5]]))
 

@@ -64,6 +64,7 @@ def test_a_flag_is_a_number_and_a_truth_in_every_type(dtype, numeric):
         "~a & b": a < b,
         "a": a == 1,
         "a == True": a == 1,
+        "~a == b": a != b,
         "a >= @before.b": a >= b[::-1].to_numpy(),
     }
     for text, truth in expected.items():
@@ -83,6 +84,17 @@ def test_before_is_the_persons_own_row_whatever_a_column_is_called():
     }
     for text, truth in expected.items():
         assert truths(text).tolist() == truth.tolist(), text
+
+
+def test_a_comment_hides_only_the_rest_of_its_line():
+    text = "size > 2  # the lender's floor & more\n and use != '#1'  # it's\n and a"
+    assert truths(text).tolist() == ((TABLE["size"] > 2) & (TABLE.a == 1)).tolist()
+
+
+def test_a_policy_decides_a_row_whose_label_is_the_only_word_among_numbers():
+    policy = cfp.as_model(lambda rows: rows.pay, 5, decline_if={"None": "children == 0"})
+    rows = pd.DataFrame({"pay": 9, "children": ["3+", "0"]})
+    assert [policy.predict(part).tolist() for part in (rows, rows[:1])] == [[1, 0], [1]]
 
 
 def test_a_dummy_of_a_one_hot_group_is_a_flag():
@@ -122,6 +134,9 @@ def test_a_missing_cell_leaves_open_only_what_it_decides(text, expected):
         ("band > 'hihg'", r"has no rank. Did you mean 'high'\?$"),
         ("use == 'Car'", r"Did you mean 'car'\?"),
         ("size == 'car'", "Compare like with like"),
+        ("use == True", "compares text with a number or a truth.*'car'"),
+        ("use not in [1, 2]", "compares text with a number"),
+        ("~size > 2", r"has '~size', where ~ applies before the comparison"),
         ("size in a", "Give a list"),
         ("size", "not true or false"),
         ("size > 1" + "0" * 400, "outside the grammar"),

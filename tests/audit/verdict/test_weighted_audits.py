@@ -165,3 +165,12 @@ def test_bad_weights_and_probabilities_name_their_cause(rows, columns, options, 
 def test_a_column_of_probabilities_as_a_sensitive_feature_is_shown_the_way(rows):
     with pytest.raises(cfp.InputError, match=r"group_probabilities=.*'Black': 'p_a'"):
         audited(rows, sensitive_features=["p_a"])
+
+
+def test_a_change_asked_only_of_people_with_no_weight_has_no_size(rows):
+    text = " ".join(
+        str(
+            audited(rows.assign(w=1 * (rows.x > 9)), sensitive_features=["sex"], sample_weight="w")
+        ).split()
+    )
+    assert f"raise x ({((rows.x < 10) & (rows.y == 1)).sum()} people)" in text
