@@ -10,16 +10,10 @@ import pytest
 from matplotlib import pyplot
 
 import cf_fairness_plugin as cfp
+import pages
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-CODE, OUTPUT = (
-    {
-        page.name: re.findall(rf"```{kind}\n(.*?)```", page.read_text("utf-8"), re.S)
-        for page in PAGES
-    }
-    for kind in ("python", "text")
-)
 
 pytestmark = pytest.mark.docs
 
@@ -34,22 +28,23 @@ def in_a_new_folder(tmp_path, monkeypatch):
     pyplot.close("all")
 
 
-def without_figures(text):
-    """Their last digits move with the versions of the libraries."""
-    return " ".join(re.sub(r"-?\d[\d,.]*", "#", text).split())
-
-
-@pytest.mark.parametrize("page", [name for name, blocks in CODE.items() if blocks])
-def test_a_pages_code_runs_from_top_to_bottom_and_prints_what_is_shown(page, request, capsys):
-    code = "\n".join(CODE[page])
-    if "datasets.load(" in code:
+@pytest.mark.parametrize("page", list(filter(pages.code_of, PAGES)), ids=lambda page: page.name)
+def test_a_pages_code_runs_from_top_to_bottom_and_prints_what_is_shown(page, request):
+    if "datasets.load(" in pages.code_of(page):
         request.getfixturevalue("data_folder")
-    if "from optbinning" in code:
+    if "from optbinning" in pages.code_of(page):
         pytest.importorskip("optbinning")
-    exec(compile(code, page, "exec"), {"__name__": "__main__"})
-    printed = without_figures(capsys.readouterr().out)
-    for shown in "...\n".join(OUTPUT[page]).split("...\n"):
-        assert without_figures(shown) in printed
+    stale = pages.stale_passages(page.read_text("utf-8"), pages.printed_by(page))
+    assert stale == [], f"To refresh it, run: python tests/pages.py {page.relative_to(ROOT)}"
+
+
+def test_one_wrong_digit_is_noticed_and_refreshed():
+    printed = "- A rate of 0.25 in\n  one group.\n- Something else.\nn 31\n"
+    right = "Text\n```text\n- A rate of 0.25 in\n  one group.\n...\nn 31\n```\n"
+    wrong = right.replace("0.25", "0.26").replace("31", "3")
+    assert pages.stale_passages(right, printed) == []
+    assert len(pages.stale_passages(wrong, printed)) == 2
+    assert pages.refreshed(wrong, printed) == right
 
 
 def test_the_readmes_first_command_prints_a_finding(capsys):
