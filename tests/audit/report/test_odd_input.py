@@ -21,6 +21,14 @@ def test_a_sensitive_column_may_be_named_by_a_number():
     assert "% of the rejected with recourse" in picture_text(result.to_html())
 
 
+def test_a_model_with_no_numeric_feature_has_subgroups_and_a_report():
+    table = TABLE[["job", "sex", "y"]]
+    result = audit(table, Formula("job == 'manager'"), numbers=[], affected="rejected")
+    assert set(result.subgroups.changes) == {"change job to manager"}
+    assert result.subgroups["size"].sum() == (table.job != "manager").sum()
+    assert "would change job to manager" in result.to_html()
+
+
 def test_a_sweep_whose_every_figure_is_withheld_is_still_reported():
     one = TABLE[:1].assign(age=20, income=11.0, y=1)
     result = audit(TABLE, pipeline(TABLE), one)
