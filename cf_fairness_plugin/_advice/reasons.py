@@ -166,8 +166,7 @@ class Causes:
                 return f"{name}: {yes_or_no(label)}"
             if not isinstance(field, Number):
                 return f"{name} is {label}"
-            shown = f"{value:,.{max(feature.decimals, 0)}f}" if not feature.unrounded else ""
-            shown = shown or f"{float(f'{value:.4g}'):,.10g}"
+            shown = _written(value, None if feature.unrounded else max(feature.decimals, 0))
             if value in feature.special:
                 return f"{name} has the code {value:.15g}"
             if not (value < middle or value > middle):
@@ -175,6 +174,13 @@ class Causes:
             return f"{name} is {'low' if value < middle else 'high'} ({shown})"
 
         return [words(value) for value in values.tolist()]
+
+
+def _written(value: float, decimals: int | None) -> str:
+    """A value with its column's decimals. One with more keeps four digits, or all whole ones."""
+    if decimals is not None and round(value, decimals) == value:
+        return f"{value:,.{decimals}f}"
+    return f"{value:,.0f}" if abs(value) >= 1_000 else f"{value:.4g}"
 
 
 def no_reasons() -> pd.DataFrame:

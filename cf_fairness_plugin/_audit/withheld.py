@@ -111,7 +111,7 @@ class Shown:
             counts = counts.assign(n=counts["n"].where(is_gap))
             notes = tuple(note for note in notes if not any(map(str.isdigit, note)))
         if left_out := len(tables.counts) - len(counts):
-            table = table[counts.index].sort_index()
+            table = table[counts.index].sort_index(key=lambda names: names.map(str))
             leading = counts.index[is_gap & ~counts["small"]]
             weight = table[leading if len(leading) else counts.index[:1]].abs().max(axis=1)
             table = table.loc[weight.sort_values(ascending=False, kind="stable").index]

@@ -57,6 +57,7 @@ class _Subject:
     groups: Groups | None
     references: Iterable[int]
     """The reference group of each sensitive feature."""
+    has_knockouts: bool
     min_group_size: int = MIN_GROUP_SIZE
     origin: Origin | None = None
     labels: dict[Any, str] = field(default_factory=dict)
@@ -181,6 +182,9 @@ def _explain(
     part = f"{len(chosen):,} of the {len(subject.who):,} people"
     notes = {
         f"The score is the model's {scale}.": True,
+        "Knock-out rules have no part in the score, so what they decline is not explained here.": (
+            subject.has_knockouts
+        ),
         f"Rejection is measured against {len(spread)} background rows, spread by score.": True,
         f"A sample of {part} is explained." if is_sample else f"Explained by name: {part}.": (
             len(chosen) < len(subject.who)
@@ -318,6 +322,7 @@ def _audit_subject(audit: Audit) -> _Subject:
         audit.people["subgroup"].array,
         population.groups,
         population.sample().references[[own[0] for own in population.groups.features.values()]],
+        bool(population.model.knockouts),
         audit.info.min_group_size,
         origin_of(audit.info),
         feature_labels(record),
@@ -341,6 +346,5 @@ def _dice_subject(
     )
     subgroup = pd.array([pd.NA] * len(queries), dtype="Int64")
     everyone = np.arange(len(queries))
-    return _Subject(
-        problem, scorer.without_knockouts(), everyone, recourse, subgroup, groups, largest
-    )
+    scoring, has_knockouts = scorer.without_knockouts(), bool(scorer.knockouts)
+    return _Subject(problem, scoring, everyone, recourse, subgroup, groups, largest, has_knockouts)

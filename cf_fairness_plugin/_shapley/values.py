@@ -147,9 +147,14 @@ class ShapleyValues:
 
 def _unit(totals: FloatArray, model: Model, rows: FloatArray) -> float:
     """The factor that turns a structure's total into an output that the user knows, if any does."""
+    unit = 1.0
+    # Both outputs fit a total that has only two values, as in a full-grown tree. The margin is then
+    # the unit only if it is the total itself.
     for output in (model.margin, model.score) if np.ptp(totals) else ():
         shown = output(rows)
         slope = np.cov(totals, shown)[0, 1] / np.var(totals, ddof=1)
         if slope > 0 and np.ptp(shown - slope * totals) < _STRAIGHT * np.ptp(shown):
-            return 1.0 if abs(slope - 1) < _STRAIGHT else float(slope)
-    return 1.0
+            if abs(slope - 1) < _STRAIGHT:
+                return 1.0
+            unit = float(slope)
+    return unit

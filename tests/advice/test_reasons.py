@@ -9,6 +9,7 @@ import pytest
 from lightgbm import LGBMClassifier
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import DecisionTreeClassifier
 
 import cf_fairness_plugin as cfp
 from builders import FEATURES, NUMBERS, audit, jobs, pipeline, wrap
@@ -112,6 +113,20 @@ def test_knockouts_come_first_and_reasons_speak_the_users_words():
     assert found.feature.tolist() == ["age", "age, income", "income", "job"]
     assert found.value.tolist() == [22, None, 10.5, "clerk"]
     assert found.effect.isna().tolist() == [True, True, False, False]
+
+
+def test_a_reason_gives_the_persons_own_value_where_training_has_rounder_ones():
+    policy = cfp.as_model(lambda rows: -1.0 * rows.age, cutoff=-30)
+    rows = TABLE[:2].assign(age=[45.5, 52_345.2])
+    found = cfp.reasons(wrap(TABLE, object())[0], policy, rows, favorable_label=1)
+    assert found.reason.tolist() == ["age is high (45.5)", "age is high (52,345)"]
+
+
+def test_a_tree_with_pure_leaves_gives_effects_in_probability():
+    table = TABLE.assign(y=1 * (TABLE.age > 40))
+    data, model = wrap(table, pipeline(table, DecisionTreeClassifier()))
+    found = cfp.reasons(data, model, table[table.y == 0][:1], favorable_label=1)
+    assert found.effect.tolist() == pytest.approx([-1])
 
 
 def test_a_special_value_is_called_a_code():

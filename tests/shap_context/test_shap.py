@@ -170,6 +170,17 @@ def test_log_odds_are_those_of_the_probability_even_where_it_rounds_to_one(satur
     np.testing.assert_allclose(total[np.isfinite(expected)], expected[np.isfinite(expected)])
 
 
+def test_the_page_says_that_knockouts_are_left_out_and_takes_numbers_as_names(explained):
+    table = TABLE[:90].rename(columns={"age": 0})
+    policy = cfp.as_model(lambda rows: rows.income, 50, decline_if={"Young": "`0` < 25"})
+    rows = table.assign(region=["north"] * 87 + ["south"] * 3)
+    result = audit(table, policy, rows, [0, "income"], sensitive_features=["region"])
+    page = result.to_html(shap=cfp.shap_context(result, people=result.people.index[:3].tolist()))
+    assert "Not shown: " in page
+    assert "Knock-out rules have no part in the score" in page
+    assert not any("Knock-out" in note for note in explained[1].notes)
+
+
 def test_a_result_of_dices_own_method():
     (data, model), queries = wrap(TABLE, FOREST), rejected(TABLE, FOREST, 3)
     result = dice_ml.Dice(data, model, method="random").generate_counterfactuals(

@@ -168,9 +168,6 @@ def test_a_column_of_probabilities_as_a_sensitive_feature_is_shown_the_way(rows)
 
 
 def test_a_change_asked_only_of_people_with_no_weight_has_no_size(rows):
-    text = " ".join(
-        str(
-            audited(rows.assign(w=1 * (rows.x > 9)), sensitive_features=["sex"], sample_weight="w")
-        ).split()
-    )
+    result = audited(rows.assign(w=1 * (rows.x > 9)), sensitive_features=["sex"], sample_weight="w")
+    text = " ".join(str(result).split())
     assert f"raise x ({((rows.x < 10) & (rows.y == 1)).sum()} people)" in text
