@@ -59,7 +59,7 @@ def candidates_table(refitter: Refitter, trials: Sequence[Trial], chosen: int) -
     for trial in trials:
         variant, figures = trial.variant, trial.decisions.figures
         left_out = tuple(people.codec.fields[j].name for j in variant.left_out)
-        shown = [people.column_labels.get(name, name) for name in left_out]
+        shown = [people.column_labels.get(str(name), name) for name in left_out]
         steps = [f"without {listed(shown)}"] if left_out else []
         steps += [f"{name}={value!r}" for name, value in variant.settings.items()]
         steps += [f"weights of strength {trial.strength:.2f}"] if trial.strength else []

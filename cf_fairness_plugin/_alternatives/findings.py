@@ -211,7 +211,7 @@ def caveats(result: ModelTables) -> list[str]:
     """What the figures leave out, or were adjusted for."""
     said, table = [], result.table
     if result.controls:
-        alike = listed(result.labels.get(name, name) for name in result.controls)
+        alike = listed(result.labels.get(str(name), name) for name in result.controls)
         said.append(
             f"Gaps are among people who are alike in {alike}. Each model's own figures are of "
             "everyone."
@@ -251,8 +251,9 @@ def legend(result: ModelTables) -> list[str]:
         "widens none in either way, and does not owe that to approving far more or fewer people. "
         "Significance is corrected for all those models, groups and measures, while each interval "
         "stands alone.",
-        f"No real cost means a loss of at most {points:g} in accuracy, in points, and of at most "
-        f"{result.auc_tolerance:g} in AUC, with twice as much outside each interval.",
+        f"No real cost means a loss of at most {points:g} {'point' if points == 1 else 'points'} "
+        f"of accuracy and {result.auc_tolerance:g} of AUC, where each interval also rules out a "
+        "loss twice as large.",
     ]
 
 

@@ -238,6 +238,13 @@ def test_rows_without_a_label_leave_the_cost_open():
         assert f"decides otherwise on {row.swapped_unlabelled} of them" in text
 
 
+def test_a_control_that_is_named_by_a_number_goes_by_its_label():
+    people = PEOPLE[:200].copy()
+    people[5] = people.age > 40
+    found = compare(PAIR, people, rules=FROZEN, controls=[5], labels={5: "Age band"})
+    assert "alike in Age band" in str(found)
+
+
 def test_a_reference_labels_and_certain_probabilities_reach_the_gaps():
     people = PEOPLE.assign(race=PEOPLE.sex.where(PEOPLE.age > 30, "x"))
     options = {"rules": FROZEN, "sensitive_features": ["race"], "reference": {"race": "m"}}
