@@ -141,7 +141,9 @@ class Pairs:
         new = near.only(~opened[near.candidate] & (taken[near.person] != ALONE))
         regained = next_cost[new.person] - np.maximum(new.cost, cost[new.person])
         shape = self.candidates, self.candidates
-        back = sparse.csr_array((regained, (new.candidate, taken[new.person])), shape).tocoo()
+        back = (
+            sparse.coo_array((regained, (new.candidate, taken[new.person])), shape).tocsr().tocoo()
+        )
         swap = gain[back.row] + back.data - loss[back.col]
         np.maximum.at(saving, back.row, swap)
         best = swap == saving[back.row]
