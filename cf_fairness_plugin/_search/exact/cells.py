@@ -381,7 +381,8 @@ class _Probe:
             and len(values) * len(self.cuts) > _MOST_FIXED_ENTRIES
         ):
             return values[:1]
-        return np.append(values, feature.trained[:1])
+        trained = feature.trained if feature.discrete else feature.trained[:1]
+        return np.concatenate([values, trained, feature.special])
 
     def _seeds(self) -> FloatArray:
         feature, grid = self.feature, self.grid

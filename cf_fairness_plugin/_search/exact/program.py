@@ -108,6 +108,8 @@ class Program:
         """Whether the kernel sees all that the model decides by."""
         for requirement in space.requirements:
             self.barriers.append(Barrier(requirement.words, tuple(self._require(requirement))))
+        self.knows_all = not self._unbounded and all(barrier.steps for barrier in self.barriers)
+        """Whether it also sees every requirement."""
         self.lookups = np.array(self._lookups, dtype=float).reshape(-1, 2)
         self.steps: Records = np.zeros(len(self._steps), STEP)
         for step, fields in zip(self.steps, self._steps, strict=True):

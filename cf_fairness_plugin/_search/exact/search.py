@@ -77,7 +77,7 @@ class ExactSearch:
 
         `frozen` marks, for each person, the features that must keep their own values.
         """
-        results = self._covering(people)._settle(people, frozen, self._meter())
+        results = self._covering(people)._settle(people, frozen, Meter(self.scorer))
         return with_fallback(self.space, people, *results)
 
     def holds(self, people: FloatArray, points: FloatArray) -> BoolArray:
@@ -121,8 +121,9 @@ class ExactSearch:
             obstacles=words,
         )
 
-    def _meter(self, budget: float = np.inf) -> Meter:
-        return Meter(self.scorer, budget, self.boundary)
+    def _steady(self) -> Meter:
+        """The model, for points that may lie so near its boundary that its answers vary."""
+        return Meter(self.scorer, boundary=self.boundary)
 
     def _covering(self, people: FloatArray) -> ExactSearch:
         """The search for people of whom some may have values that have not been checked."""
@@ -134,7 +135,7 @@ class ExactSearch:
     def _chunk(
         self, people: FloatArray, budget: float, heartbeat: Callable[[float], object] | None
     ) -> tuple[Recourse, Recourse, np.ndarray, int]:
-        search, meter, done = self._covering(people), self._meter(budget), count(1)
+        search, meter, done = self._covering(people), Meter(self.scorer, budget), count(1)
         tick = None if heartbeat is None else lambda: heartbeat(next(done) / len(people))
         holding, accepted = search._settle(people, None, meter, tick)
         words = np.full(len(people), "", dtype=object)
@@ -213,7 +214,7 @@ class ExactSearch:
             np.repeat(list(ties), list(map(len, ties.values()))),
             np.vstack(list(ties.values())),
         )
-        rejected = ~self._meter().accepts(self.space.complete(people[owner], rows[:, 1:]))
+        rejected = ~self._steady().accepts(self.space.complete(people[owner], rows[:, 1:]))
         return {at: rows[rejected & (owner == at), 0] for at in np.unique(owner[rejected]).tolist()}
 
     def _holds(self, people: FloatArray, points: FloatArray) -> BoolArray:
@@ -227,7 +228,7 @@ class ExactSearch:
             holds = results == HOLDS
             holds[list(self._refusals(people, ties))] = False
         if len(at := np.flatnonzero(results == UNDECIDED)):
-            holds[at] = Gate(space, self._meter()).holds(people[at], points[at])
+            holds[at] = Gate(space, self._steady()).holds(people[at], points[at])
         return holds
 
     def _improved(
@@ -236,6 +237,9 @@ class ExactSearch:
         """The best points and bounds of this search and of another one."""
         space, holds = self.space, other.holds & other.found
         holds[holds] = self.holds(people[holds], other.points[holds])
+        if self.boundary.clearance and self.solver.program.knows_all:
+            # The other search takes for rejected the very ties that may have left this one open.
+            other = Recourse.unproven(people, other.points, other.found)
         # What fails the other search's probes does not hold, so its bounds stand.
         nothing_holds = other.proven & ~other.holds
         holding_bound = np.where(nothing_holds, np.inf, other.lower_bound)

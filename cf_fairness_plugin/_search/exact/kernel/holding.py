@@ -257,7 +257,8 @@ def check_candidate(layout: Layout, person: Person, scratch: Scratch) -> int:
             top -= 1
             continue
         j, step = -1, culprit if culprit >= 0 else knockout
-        if chosen >= 0 and (culprit < 0 or verdict == ACCEPTED):
+        # A knock-out goes first, since what it teaches is true whatever the scores do.
+        if chosen >= 0 and knockout < 0 and (culprit < 0 or verdict == ACCEPTED):
             j = scores[chosen].split_feature
             step = axes[j].step if is_line and axes[j].is_derived else -1
         if step >= 0 or is_line or j < 0:
