@@ -32,8 +32,9 @@ from cf_fairness_plugin._search.exact.program import Program
 from cf_fairness_plugin._search.recourse import PROVEN_WITHIN
 
 VISITS = 40_000_000
-"""The work that one person's search may take, in visits to a tree's node. That is under a second,
-so Ctrl-C is soon heard."""
+"""The work that one person's search may take, in visits to a tree's node. That is about a second."""
+_MANY_TREES = 250
+"""A larger ensemble gets more work in proportion, as any other search of it takes longer too."""
 _TRIFLE = 0.01
 """A change that is less than this share of the burden is tiny."""
 _DERIVED_HEADROOM = 100
@@ -104,6 +105,10 @@ class Solver:
             structure, space, hurdles, program, cells, *lay_out(hurdles, space, program, cells)
         )
 
+    @property
+    def _allowance(self) -> float:
+        return VISITS * max(1, len(self.layout.roots) / _MANY_TREES)
+
     def uncovered(self, people: FloatArray) -> BoolArray:
         """For each cell of these rows, whether its value is one that the solver has not tried."""
         columns = zip(self.cells, self.space.features, people.T, strict=True)
@@ -157,8 +162,11 @@ class Solver:
         layout, scratch, persons = self._prepare(question)
         results, ties, state = np.empty(len(points), np.intp), {}, scratch.state[0]
         for at, person in enumerate(persons):
-            scratch.points[CANDIDATE], state["allowance"] = points[at], question.effort * VISITS
-            results[at] = branch.search(layout, person, scratch, True)
+            scratch.points[CANDIDATE], state["allowance"] = (
+                points[at],
+                question.effort * self._allowance,
+            )
+            results[at] = branch.search(layout, person, scratch, branch.CHECK)
             if count := state["answer_ties"]:
                 ties[at] = scratch.ties[0, :count].copy()
         return results, ties
@@ -169,9 +177,11 @@ class Solver:
         found, ties, moving = np.zeros(count, dtype=bool), {}, ~self.axes["is_derived"]
         bound = np.zeros(count) if question.known_bound is None else question.known_bound.copy()
         for at, person in enumerate(persons):
-            state["allowance"], state["bound"] = question.effort * VISITS, bound[at]
-            found[at] = branch.search(layout, person, scratch, False) == HOLDS
-            bound[at] = state["bound"]
+            state["allowance"], state["bound"] = question.effort * self._allowance, bound[at]
+            result = branch.search(layout, person, scratch, branch.SOLVE)
+            while result == branch.PAUSED:
+                result = branch.search(layout, person, scratch, branch.RESUME)
+            found[at], bound[at] = result == HOLDS, state["bound"]
             if found[at]:
                 points[at, moving] = scratch.points[ANSWER, moving]
             if state["answer_ties"]:

@@ -1,5 +1,8 @@
 """The exact search as a user meets it: in audits, in DiCE's call, and on workers."""
 
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -10,8 +13,10 @@ from sklearn.tree import DecisionTreeClassifier
 
 import builders
 import cf_fairness_plugin as cfp
-from cf_fairness_plugin._core.compiled import compiled
+from cf_fairness_adapters.reading.forms import Unreadable
+from cf_fairness_plugin._model.reading import read_structure
 from cf_fairness_plugin._search.exact import search
+from cf_fairness_plugin._search.recourse import Recourse
 from worlds import World
 
 TABLE = builders.jobs(300)
@@ -145,5 +150,79 @@ def test_a_linear_model_on_unrounded_numbers_asks_for_no_needless_change(width):
         assert set(np.flatnonzero(point != person)) == set(order[: short.sum() + 1])
 
 
-def test_a_kernel_compiles_where_it_cannot_be_cached():
-    assert compiled(eval("lambda x: x + 1"))(1) == 2
+def grid_world(model, rows, rules=None, **policy):
+    """The model accepts where `a` and `b` add up to over 14."""
+    table = pd.DataFrame(np.indices((10, 10, 2)).reshape(3, -1).T, columns=["a", "b", "c"])
+    table["y"] = (table.a + table.b > 14) * 1
+    rows = pd.DataFrame(rows, columns=["a", "b", "c"])
+    if "d" in (rules or {}).get("derived", {}):
+        table.insert(3, "d", table.a / (table.b + 1))
+        rows["d"] = rows.a / (rows.b + 1)
+    fitted = cfp.as_model(model.fit(table[list(rows)], table.y).predict_proba, 0.5, **policy)
+    return World.of(table, fitted, rows, rules, numbers=list(rows))
+
+
+@pytest.mark.parametrize("model", [DecisionTreeClassifier(), LogisticRegression(C=1e3)])
+@pytest.mark.parametrize(
+    ("rules", "knockouts", "words"),
+    [
+        ({"immutable": ["c"]}, {"Flag": "c == 1", "Low": "a < 1"}, "the knock-out 'Flag' applies"),
+        ({}, {"High": "a + b > 12", "Flag": "c == 1"}, "the knock-out 'High' applies"),
+        ({"require": ["a + b < 99", "a * b < 30"]}, {}, "a * b < 30 is required"),
+        (
+            {"derived": {"d": "a / (b + 1)"}, "max_change": {"a": 2}},
+            {},
+            "a may change by at most 2",
+        ),
+    ],
+)
+def test_impossible_names_the_one_condition_or_limit_in_the_way(model, rules, knockouts, words):
+    found = grid_world(model, [[2, 2, 1]], rules, decline_if=knockouts).search()
+    assert found.recourse.status == ["impossible"]
+    assert found.obstacles == (words,)
+
+
+@pytest.fixture(scope="module")
+def kept(fitted):
+    rows = TABLE[builders.FEATURES][:60].copy()
+    rows.loc[rows.index[::7], "income"] *= -1.37
+    world = World.of(TABLE, fitted, rows, numbers=builders.NUMBERS)
+    problem, scorer = world.problem, world.scorer
+    structure = read_structure(scorer)
+    return world, search.ExactSearch.of(structure, problem.space, scorer, problem.training_rows)
+
+
+def test_an_answer_does_not_depend_on_who_else_is_asked_about_or_on_threads(kept):
+    world, exact = kept
+    with ThreadPoolExecutor(4) as pool:
+        alone = Recourse.joined(list(pool.map(exact.solve, world.people[:, None])))
+    np.testing.assert_equal(vars(alone), vars(exact.solve(world.people)))
+
+
+def test_frozen_features_count_for_their_own_person_only(kept):
+    world, exact = kept
+    people, space = world.people[:8], world.problem.space
+    frozen = np.arange(people.shape[1]) == np.arange(8)[:, None] % 3
+    result = exact.solve(people, frozen)
+    assert result.proven.all()
+    for j in range(3):
+        features = [replace(f, mutable=f.mutable and k != j) for k, f in enumerate(space.features)]
+        due = replace(world, people=people[j::3]).search(
+            space=replace(space, features=tuple(features))
+        )
+        assert result.burden(space, people)[j::3] == pytest.approx(
+            due.recourse.burden(space, people[j::3]), rel=1e-3
+        )
+
+
+def test_a_misreading_of_one_rare_value_is_caught():
+    table = pd.DataFrame({"x": np.arange(3_000), "y": np.arange(3_000) % 2})
+    fitted = DecisionTreeClassifier().fit(table[["x"]], table.y)
+    world = World.of(table, fitted, table[["x"]][:2], numbers=["x"])
+    structure = read_structure(world.scorer)
+    (trees,) = (score.terms for score in structure.hurdles[0].scores)
+    trees.value[np.flatnonzero(trees.left < 0)[1_234]] *= -1
+    with pytest.raises(Unreadable, match="does not predict"):
+        search.ExactSearch.of(
+            structure, world.problem.space, world.scorer, world.problem.training_rows
+        )

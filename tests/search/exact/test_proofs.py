@@ -9,6 +9,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
@@ -202,3 +203,25 @@ def test_a_scorecard_whose_points_can_tie_with_its_cut_off(target):
     found = check_against_enumeration(world)
     assert found.recourse.proven.all()
     assert "batched" not in found.reason
+
+
+@pytest.mark.parametrize("target", [0, 1])
+@pytest.mark.parametrize("seed", range(2))
+def test_the_model_says_which_way_a_tie_goes(seed, target):
+    """The boundary of this machine lies on 3, and its own rounding decides there."""
+    table = pd.DataFrame({"x": np.random.default_rng(seed).choice([0, 1, 2, 4, 5], 200)})
+    fitted = SVC(kernel="linear").fit(table, label := (table.x >= 4) * 1)
+    rules = {"max_change": {"x": 1}, "steps": {"x": 1}}
+    world = World.of(table.assign(y=label), fitted, table[:20], rules, target, numbers=["x"])
+    assert check_against_enumeration(world).recourse.proven.all()
+
+
+@pytest.mark.parametrize("target", [0, 1])
+def test_advice_does_not_hold_across_a_leaf_that_ties_and_is_rejected(target):
+    table = pd.DataFrame({"x": np.repeat(np.arange(100), 10)})
+    label = np.where(table.x >= 40, target, 1 - target)
+    label[610:615] = 1 - target
+    fitted = DecisionTreeClassifier().fit(table, label)
+    world = World.of(table.assign(y=label), fitted, table[:1], target=target, numbers=["x"])
+    # An even vote goes to the first class.
+    assert check_against_enumeration(world).recourse.points.item() == [40, 62][target]

@@ -254,6 +254,9 @@ STATE = _record(
     trial_ties=int,
     work_at_start=int,
     limit=float,  # Only cheaper points are looked for.
+    dearest=float,  # A limit that every point is below.
+    top=int,  # The top of the stack.
+    left_open=float,  # A bound on the boxes that there was no work or room left for.
     # How the top box is to be split: on a feature or else a score, each -1 if not, and from which
     # value on, which way.
     split_feature=int,

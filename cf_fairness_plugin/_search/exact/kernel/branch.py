@@ -73,6 +73,11 @@ from cf_fairness_plugin._search.exact.kernel.values import (
     overshot,
 )
 
+SOLVE, RESUME, CHECK = range(3)
+"""What `search` is asked to do."""
+PAUSED = -1
+_WORK_BETWEEN_PAUSES = 10_000_000
+"""A fraction of a second, after which Python can hear Ctrl-C."""
 _FIRST_LIMIT = 2.0**-10
 """The first cost searched below, as a share of the dearest point."""
 _GROWTH = 4.0, 2.0, 1.5
@@ -347,83 +352,87 @@ def _lowest_on_top(stack: Stack, scores: Records, top: int) -> None:
 
 
 @inner
-def _search_below(layout: Layout, person: Person, scratch: Scratch) -> float:
-    """Look for the cheapest point below the limit. Returns a bound on it and on what is left."""
-    stack, state = scratch.stack, scratch.state[0]
-    axes, steps, scores = person.axes, person.steps, person.scores
-    top, left_open, has_lines = 0, np.inf, layout.gains.shape[1] > 0
-    for j in range(len(axes)):
-        open_up(stack.boxes[0, j], axes[j], layout.cells, layout.scale)
-    restart(stack, 0, scores, layout.roots, len(layout.outcomes) - 1)
-    stack.notes[0].bound = 0.0
-    last_top = 0
-    while top >= 0:
-        _lower_limit(state, has_lines or len(steps) > 0)
-        # Among trees, a box's parts are followed until one is dropped, which finds points sooner.
-        if (has_lines or top < last_top) and top < _MOST_WAITING and state.allowance > 0:
-            _lowest_on_top(stack, scores, top)
-        last_top = top
-        box, note, spent, spare = stack.boxes[top], stack.notes[top], np.inf, 0
-        if note.bound < state.limit:
-            spent, spare = narrow(layout, axes, steps, box, state, REQUIREMENT)
-        note.bound = max(note.bound, spent)
-        is_stuck = state.allowance <= 0 or top + len(axes) + 3 >= len(stack.boxes) // 2
-        if spent == np.inf or is_stuck:
-            top, left_open = top - 1, min(left_open, note.bound)
-            continue
+def _visit(layout: Layout, person: Person, scratch: Scratch, top: int) -> int:
+    """Drop, split or solve the top box. Returns the new top."""
+    stack, state, axes, steps = scratch.stack, scratch.state[0], person.axes, person.steps
+    box, note, spent, spare = stack.boxes[top], stack.notes[top], np.inf, 0
+    if note.bound < state.limit:
+        spent, spare = narrow(layout, axes, steps, box, state, REQUIREMENT)
+    note.bound = max(note.bound, spent)
+    if spent == np.inf or state.allowance <= 0 or top + len(axes) + 3 >= len(stack.boxes) // 2:
+        state.left_open = min(state.left_open, note.bound)
+        return top - 1
+    set_split(state, -1, 0.0, 0.0)
+    candidate, has_trees_left = _NOTHING, False
+    if not _mind_undefined(layout, person, scratch, top):
         if note.first_outcome < note.last_outcome:
-            copy_box(stack, scores, top, top + 1)
+            copy_box(stack, person.scores, top, top + 1)
             stack.notes[top + 1].last_outcome = note.first_outcome
-            note.first_outcome, top = note.first_outcome + 1, top + 1
-            continue
-        set_split(state, -1, 0.0, 0.0)
-        candidate, has_trees_left = _NOTHING, False
-        if not _mind_undefined(layout, person, scratch, top):
-            if note.first_outcome < note.last_outcome:
-                continue
-            candidate, has_trees_left = _examine(layout, person, scratch, top, spent, spare)
-        if candidate != _NOTHING:
-            plan = state.split_feature, state.split_score, state.split_value, state.split_way
-            result, culprit = _try_candidate(layout, person, scratch)
-            new_top = -1
-            if result == FAILS and not has_trees_left:
-                new_top = _learn(layout, person, scratch, top)
-            state.split_feature, state.split_score, state.split_value, state.split_way = plan
-            top = max(top, new_top)
-            if new_top >= 0 and state.split_feature < 0:
-                continue
-            # Only under a shift can a candidate that was viewed as sound break a condition.
-            part = _shifted_part(axes, steps, box, culprit) if culprit >= 0 else -1
-            if part >= 0:
-                halve(state, axes, layout.scale, box, part)
-            elif candidate == _CORNER and result != HOLDS and culprit < 0:
-                left_open = min(left_open, note.bound)
-        top = split(layout, axes, scores, stack, top, state)
-    return min(left_open, state.cost)
+            note.first_outcome += 1
+            return top + 1
+        candidate, has_trees_left = _examine(layout, person, scratch, top, spent, spare)
+    if candidate != _NOTHING:
+        plan = state.split_feature, state.split_score, state.split_value, state.split_way
+        result, culprit = _try_candidate(layout, person, scratch)
+        learnt = (
+            _learn(layout, person, scratch, top) if result == FAILS and not has_trees_left else -1
+        )
+        state.split_feature, state.split_score, state.split_value, state.split_way = plan
+        top = max(top, learnt)
+        if learnt >= 0 and state.split_feature < 0:
+            return top
+        # Only under a shift can a candidate that was viewed as sound break a condition.
+        part = _shifted_part(axes, steps, box, culprit) if culprit >= 0 else -1
+        if part >= 0:
+            halve(state, axes, layout.scale, box, part)
+        elif candidate == _CORNER and result != HOLDS and culprit < 0:
+            state.left_open = min(state.left_open, note.bound)
+    return split(layout, axes, person.scores, stack, top, state)
+
+
+@inner
+def _start_below(layout: Layout, person: Person, scratch: Scratch, limit: float) -> None:
+    """Put all of the person's values on the stack, to be searched below this limit."""
+    stack, state = scratch.stack, scratch.state[0]
+    for j in range(len(person.axes)):
+        open_up(stack.boxes[0, j], person.axes[j], layout.cells, layout.scale)
+    restart(stack, 0, person.scores, layout.roots, len(layout.outcomes) - 1)
+    stack.notes[0].bound, state.top, state.limit = 0.0, 0, min(limit, state.dearest)
 
 
 @compiled
-def search(layout: Layout, person: Person, scratch: Scratch, only_check: bool) -> int:
+def search(layout: Layout, person: Person, scratch: Scratch, task: int) -> int:
     """Find the cheapest point that holds, under a limit on the cost that rises until there is one.
 
-    The results are in the state and the answer. With `only_check`, the candidate is tried as it
-    stands, and the result says whether it holds.
+    The results are in the state and the answer. It returns HOLDS if there is an answer, or PAUSED
+    if it is to be called again with RESUME. With CHECK, it says whether the candidate holds.
     """
-    state = scratch.state[0]
-    dearest = _price_cells(layout, person.axes, scratch.trees.prices) * (1 + 1e-9) + 1e-12
-    state.cost, state.answer_ties, state.work_at_start = np.inf, 0, state.allowance
-    if only_check:
-        state.limit = np.inf
-        return _try_candidate(layout, person, scratch)[0]
-    limit = max(dearest * _FIRST_LIMIT, 1.5 * state.bound, 1.5 * state.least_saving)
-    while True:
-        state.limit = limit = min(limit, dearest)
-        left_open = _search_below(layout, person, scratch)
-        is_done = left_open < np.inf
-        state.bound = max(
-            state.bound, min(left_open, state.limit if is_done or limit < dearest else np.inf)
-        )
-        if is_done or limit == dearest:
+    state, has_lines = scratch.state[0], layout.gains.shape[1] > 0
+    if task != RESUME:
+        state.dearest = _price_cells(layout, person.axes, scratch.trees.prices) * (1 + 1e-9) + 1e-12
+        state.cost, state.left_open, state.limit = np.inf, np.inf, np.inf
+        state.answer_ties, state.work_at_start = 0, state.allowance
+        if task == CHECK:
+            return _try_candidate(layout, person, scratch)[0]
+        least = max(state.bound, state.least_saving)
+        _start_below(layout, person, scratch, max(state.dearest * _FIRST_LIMIT, 1.5 * least))
+    pause, was_dropped = max(state.allowance - _WORK_BETWEEN_PAUSES, 0), False
+    while not 0 < state.allowance < pause:
+        _lower_limit(state, has_lines or len(person.steps) > 0)
+        top = state.top
+        if top >= 0:
+            # Among trees, a box's parts are followed until one is dropped, which finds points sooner.
+            if (has_lines or was_dropped) and top < _MOST_WAITING and state.allowance > 0:
+                _lowest_on_top(scratch.stack, person.scores, top)
+            state.top = _visit(layout, person, scratch, top)
+            was_dropped = state.top < top
+        elif min(state.cost, state.left_open) < np.inf or state.limit == state.dearest:
+            searched = np.inf if state.limit == state.dearest else state.limit
+            state.bound = max(state.bound, min(searched, state.left_open, state.cost))
             return HOLDS if state.cost < np.inf else UNDECIDED
-        is_dear = state.work_at_start - state.allowance > _CHEAP_SEARCH
-        limit *= _GROWTH[0] if not len(layout.roots) else _GROWTH[2] if is_dear else _GROWTH[1]
+        else:
+            is_dear = state.work_at_start - state.allowance > _CHEAP_SEARCH
+            growth = _GROWTH[0] if not len(layout.roots) else _GROWTH[2] if is_dear else _GROWTH[1]
+            state.bound = max(state.bound, state.limit)
+            _start_below(layout, person, scratch, state.limit * growth)
+    return PAUSED

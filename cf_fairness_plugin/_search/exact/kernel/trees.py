@@ -163,8 +163,8 @@ def scan(
                     gains[dearest.move, index] = 0.0
             if move.tree != tree:
                 move.tree, moves[touched].touched, touched = tree, dearest.move, touched + 1
-            # A far leaf is the better place to split, since it leaves little to spend.
-            merit = (own + lacking + others) * (1 + 8 * level / LEVELS)
+            # A far leaf is a slightly better place to split, since it leaves less to spend.
+            merit = (own + lacking + others) * (1 + level / LEVELS)
             move.weight += lacking
             if merit > move.heaviest:
                 move.heaviest, move.cell = merit, dearest.cell
