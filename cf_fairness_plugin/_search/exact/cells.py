@@ -62,7 +62,8 @@ class Cells:
     @property
     def anchors(self) -> FloatArray:
         """The value in each cell that is nearest to zero, where a line loses no digits."""
-        return np.clip(0.0, self.first, self.last)
+        anchors: FloatArray = np.clip(0.0, self.first, self.last)
+        return anchors
 
     def of(self, values: FloatArray) -> IntArray:
         """The cell of each value."""
@@ -314,7 +315,7 @@ class _Probe:
             np.nan_to_num(typical if len(typical) else numbers, posinf=0, neginf=0), axis=0
         )
         refined = ~self._starts()[1:] & (usual[1:] | usual[:-1])
-        return Polyline(self.values, numbers, refined, tolerance * spread, self._onto)
+        return Polyline(self.values, numbers, refined, tolerance * spread, self._onto, tolerance)
 
     def cells(self, weights: FloatArray, curve: Polyline | None) -> Cells:
         at, own = np.flatnonzero(self._starts()), weights[self.inputs]
@@ -348,7 +349,7 @@ class _Probe:
         if not (self.follows or is_finite.all()):
             raise Unreadable("its inputs are not finite for every value that the rules allow")
         gains[~is_finite] = NEVER, 0, 0
-        usual = is_finite & (self._is_usual(np.clip(0, first, last)))
+        usual = is_finite & (self._is_usual(first) | self._is_usual(last) | (first * last < 0))
         size = _heights(np.abs(terms[usual] * ~is_line), np.abs(own)).max(axis=0, initial=0)
         # Scaling may cancel most digits of a value, and rounds before it does.
         growth, offset = np.abs(lines[is_line]).T @ np.abs(own[is_line])
@@ -366,7 +367,9 @@ class _Probe:
 
     def _is_usual(self, values: FloatArray) -> BoolArray:
         """Whether each value is of a size that a derived column can be expected to have."""
-        return (np.abs(values) <= 100 * np.abs(self.feature.trained).max()) | (not self.follows)
+        low, high = self.feature.trained[[0, -1]]
+        usual: BoolArray = (values >= low - (high - low)) & (values <= high + 3 * (high - low))
+        return usual | (not self.follows)
 
     def _starts(self) -> BoolArray:
         """Whether a cell starts at each value."""

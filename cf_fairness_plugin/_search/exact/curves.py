@@ -49,7 +49,8 @@ class Polyline:
         """(values, functions): how far each function may lie from that straight piece."""
         with np.errstate(invalid="ignore"):
             rise = np.abs(np.diff(self.heights, axis=0, append=self.heights[-1:]))
-        return np.minimum(rise, self._claimed)
+        errors: FloatArray = np.minimum(rise, self._claimed)
+        return errors
 
     def learn(self, heights: FloatArray) -> None:
         """Keep the pieces that pass their tests, and cut the others where they were tested."""

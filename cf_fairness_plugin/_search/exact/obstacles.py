@@ -132,16 +132,16 @@ def _lifted(feature: Feature) -> Feature:
     regular = feature.trained[~np.isin(feature.trained, feature.special)]
     listed = feature.values if feature.mutable and feature.values is not None else regular
     return Feature(
-        feature.name,
-        feature.categorical,
-        float(regular.min(initial=feature.low)),
-        float(regular.max(initial=feature.high)),
-        CategoryCost(1.0),
-        feature.trained,
-        feature.coded,
-        np.union1d(feature.trained, listed) if feature.discrete else None,
-        feature.decimals,
-        feature.unrounded,
+        name=feature.name,
+        categorical=feature.categorical,
+        low=float(regular.min(initial=feature.low)),
+        high=float(regular.max(initial=feature.high)),
+        pricing=CategoryCost(1.0),
+        trained=feature.trained,
+        coded=feature.coded,
+        values=np.union1d(regular, listed) if feature.discrete else None,
+        decimals=feature.decimals,
+        unrounded=feature.unrounded,
         special=feature.special,
     )
 

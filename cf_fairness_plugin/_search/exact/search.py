@@ -33,7 +33,7 @@ from cf_fairness_plugin._search.recourse import (
 )
 from cf_fairness_plugin._search.seeds import survey
 
-_CHUNK = 512
+_CHUNK, _CELLS_IN_A_CHUNK = 512, 100_000
 _SURVEY_ROWS = 400
 _CHECKED_ROWS = 200
 """The reading is checked on at least this many mixed rows, and on this many near the data."""
@@ -89,7 +89,8 @@ class ExactSearch:
         space, effort = self.space, request.effort
         first, inverse = distinct_rows(request.people)
         people, budget = request.people[first], np.inf if effort.budget is None else effort.budget
-        parts = np.array_split(np.arange(len(people)), -(-len(people) // _CHUNK))
+        size = min(_CHUNK, _CELLS_IN_A_CHUNK // people.shape[1] + 1)
+        parts = np.array_split(np.arange(len(people)), -(-len(people) // size))
         jobs = [(people[who], budget * len(who) / len(people)) for who in parts]
         results = in_parallel("Searching", self._chunk, jobs, [len(who) for who in parts], effort)
         holding, accepted, words, rows = zip(*results, strict=True)
@@ -104,7 +105,9 @@ class ExactSearch:
         if len(who := np.flatnonzero(~recourse.proven)) and spent < budget:
             rest = replace(request, people=people[who], groups=None, effort=effort.after(spent))
             other = fallback(rest)
-            better = self._improved(people[who], *(some.take(who) for some in both), other.recourse)
+            better = self._improved(
+                people[who], both[0].take(who), both[1].take(who), other.recourse
+            )
             recourse, spent = recourse.updated(who, better), spent + other.model_rows
             obstacles[who[better.proven & ~better.found]] = self.obstacles.unseen()
             reason += (

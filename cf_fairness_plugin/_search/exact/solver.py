@@ -35,6 +35,10 @@ VISITS = 40_000_000
 """The work that one person's search may take, in visits to a tree's node. That is about a second."""
 _MANY_TREES = 250
 """A larger ensemble gets more work in proportion, as any other search of it takes longer too."""
+_MANY_FEATURES = 50
+"""The same for a wider table, whose linear program has more options."""
+_STRETCH = 10_000_000
+"""The work that takes a fraction of a second, after which Python can hear Ctrl-C."""
 _TRIFLE = 0.01
 """A change that is less than this share of the burden is tiny."""
 _DERIVED_HEADROOM = 100
@@ -65,7 +69,9 @@ class Question:
 
     def take(self, who: IntArray) -> Question:
         """The same question about some of the people."""
-        arrays = {name: x[who] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: x[who] for name, x in vars(self).items() if isinstance(x, np.ndarray)
+        }
         free = None if self.free is None else (self.free[0][who], self.free[1][who])
         refused = None if self.refused is None else [self.refused[at] for at in who]
         return replace(self, free=free, refused=refused, **arrays)
@@ -107,7 +113,9 @@ class Solver:
 
     @property
     def _allowance(self) -> float:
-        return VISITS * max(1, len(self.layout.roots) / _MANY_TREES)
+        return VISITS * max(
+            1, len(self.layout.roots) / _MANY_TREES, self.axes["in_lines"].sum() / _MANY_FEATURES
+        )
 
     def uncovered(self, people: FloatArray) -> BoolArray:
         """For each cell of these rows, whether its value is one that the solver has not tried."""
@@ -259,7 +267,7 @@ class Solver:
         state["most_changes"] = (
             people.shape[1] if question.max_features is None else question.max_features
         )
-        state["ties_are_refused"] = question.ties_are_refused
+        state["ties_are_refused"], state["stretch"] = question.ties_are_refused, _STRETCH
         if (
             ((axes["rate"] == 0) | axes["is_whole"]).all()
             and (self.axes["rate"] == 0)[~self.axes["is_whole"]].all()

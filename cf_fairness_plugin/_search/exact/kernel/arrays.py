@@ -26,6 +26,8 @@ MOST_ROWS = 16
 """The linear program leaves out any further constraints, which only weakens its bound."""
 MOST_TIES = 16
 """The most ties that one answer may rest on."""
+LESSONS = 4
+"""How many witnesses are remembered beside the one that each box is shifted to."""
 _DEPTH = 1_024
 
 
@@ -244,6 +246,7 @@ STATE = _record(
     most_changes=int,
     ties_are_refused=bool,
     allowance=int,  # The work that is left, in visits to a tree's node.
+    stretch=int,  # The work after which the search pauses.
     least_saving=float,  # No two costs differ by less.
     # What it gets: the cost of the answer, and a bound on every point that holds. The search
     # starts from the bound that it is given.
@@ -252,6 +255,7 @@ STATE = _record(
     answer_ties=int,
     # Working space.
     trial_ties=int,
+    lessons=int,  # How many have been written to `Scratch.lessons`, round and round.
     work_at_start=int,
     limit=float,  # Only cheaper points are looked for.
     dearest=float,  # A limit that every point is below.
@@ -382,6 +386,8 @@ class Scratch(NamedTuple):
     """(features,) of AXIS: where going further than a point leads."""
     points: FloatArray
     """(3, features): the answer, a candidate for it, and a rejected point beyond the candidate."""
+    lessons: FloatArray
+    """(LESSONS, features): the last few witnesses, with NaN where they did not go further."""
     ties: FloatArray
     """(2, MOST_TIES, 1 + features): the key and the point of each tie that the answer rests on,
     and the same for the candidate."""
@@ -418,5 +424,6 @@ def scratch_for(layout: Layout, width: int, scores: int) -> Scratch:
         np.zeros((3, width), SIDE),
         np.zeros(width, AXIS),
         np.zeros((3, width)),
+        np.zeros((LESSONS, width)),
         np.zeros((2, MOST_TIES, 1 + width)),
     )

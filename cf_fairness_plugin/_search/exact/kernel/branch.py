@@ -12,6 +12,7 @@ from cf_fairness_plugin._core.compiled import compiled, inner
 from cf_fairness_plugin._search.exact.kernel.arrays import (
     ANSWER,
     CANDIDATE,
+    LESSONS,
     LEVELS,
     TRIAL,
     VIEW,
@@ -42,6 +43,7 @@ from cf_fairness_plugin._search.exact.kernel.holding import (
     HOLDS,
     UNDECIDED,
     check_candidate,
+    deepen,
     is_refused,
 )
 from cf_fairness_plugin._search.exact.kernel.ranges import (
@@ -76,10 +78,8 @@ from cf_fairness_plugin._search.exact.kernel.values import (
 SOLVE, RESUME, CHECK = range(3)
 """What `search` is asked to do."""
 PAUSED = -1
-_WORK_BETWEEN_PAUSES = 10_000_000
-"""A fraction of a second, after which Python can hear Ctrl-C."""
-_FIRST_LIMIT = 2.0**-10
-"""The first cost searched below, as a share of the dearest point."""
+_FIRST_LIMIT = 0.02
+"""The first cost searched below, as a share of the mean feature's dearest change."""
 _GROWTH = 4.0, 2.0, 1.5
 """What the limit is multiplied by until a point is found: without trees, with them, and once more
 than `_CHEAP_SEARCH` work has been done, since the work rises steeply with the limit."""
@@ -187,6 +187,11 @@ def _learn(layout: Layout, person: Person, scratch: Scratch, top: int) -> int:
             start = allowed(axis, layout.cells, start, way)
             if (start - value) * way > 0 or (overshot(axis, start) - target) * way < 0:
                 start = value
+            # What is left behind must be much less than before, or the next witness is the same.
+            near = side.at if (side.at - axis.own) * way > 0 else axis.own
+            middle = allowed(axis, layout.cells, (near + value) / 2, way)
+            if (start - middle) * way > 0 and middle != axis.own:
+                start, target = middle, allowed(axis, layout.cells, overshot(axis, middle), -way)
             if (start - (side.low if way > 0 else side.high)) * way > 0:
                 set_split(state, j, start, way)
                 top, has_learnt = (
@@ -352,6 +357,48 @@ def _lowest_on_top(stack: Stack, scores: Records, top: int) -> None:
 
 
 @inner
+def _remember(axes: Records, scratch: Scratch) -> None:
+    """Keep the witness as a lesson, if it went further than the candidate."""
+    state, points, went_further = scratch.state[0], scratch.points, False
+    for j in range(len(axes)):
+        went_further |= points[WITNESS, j] != points[CANDIDATE, j] and not axes[j].is_derived
+    for j in range(len(axes) if went_further else 0):
+        is_new = points[WITNESS, j] != points[CANDIDATE, j] and not axes[j].is_derived
+        scratch.lessons[state.lessons % LESSONS, j] = points[WITNESS, j] if is_new else np.nan
+    state.lessons += went_further
+
+
+@inner
+def _is_refuted(layout: Layout, person: Person, scratch: Scratch, top: int) -> bool:
+    """Whether the top box has nothing cheaper when it is not shifted, or shifted to a lesson.
+
+    A box knows one witness at a time. Along the edge of a ratio it could go to and fro between two
+    of them without end, though one of them rejects all of a small box.
+    """
+    stack, state, axes = scratch.stack, scratch.state[0], person.axes
+    for lesson in range(-1, min(state.lessons, LESSONS) if len(layout.outcomes) == 2 else -1):
+        copy_box(stack, person.scores, top, top + 1)
+        box, differs = stack.boxes[top + 1], False
+        for j in range(len(axes)):
+            target = scratch.lessons[lesson, j] if lesson >= 0 else np.nan
+            at, far = box[j].at, overshot(axes[j], box[j].at)
+            floor = target if at == box[j].low and at < target <= far else -np.inf
+            ceiling = target if at == box[j].high and far <= target < at else np.inf
+            differs = _shift(layout, person, scratch, top + 1, j, floor, ceiling) or differs
+        if not differs:
+            continue
+        spent, spare = narrow(layout, axes, person.steps, box, state, REQUIREMENT)
+        if spent == np.inf:
+            return True
+        set_split(state, -1, 0.0, 0.0)
+        if not _mind_undefined(layout, person, scratch, top + 1):
+            candidate, _ = _examine(layout, person, scratch, top + 1, spent, spare)
+            if candidate == _NOTHING and max(state.split_feature, state.split_score) < 0:
+                return True
+    return False
+
+
+@inner
 def _visit(layout: Layout, person: Person, scratch: Scratch, top: int) -> int:
     """Drop, split or solve the top box. Returns the new top."""
     stack, state, axes, steps = scratch.stack, scratch.state[0], person.axes, person.steps
@@ -371,22 +418,29 @@ def _visit(layout: Layout, person: Person, scratch: Scratch, top: int) -> int:
             note.first_outcome += 1
             return top + 1
         candidate, has_trees_left = _examine(layout, person, scratch, top, spent, spare)
+    plan = state.split_feature, state.split_score, state.split_value, state.split_way
+    result, culprit, is_split = UNDECIDED, -1, max(plan[0], plan[1]) >= 0
     if candidate != _NOTHING:
-        plan = state.split_feature, state.split_score, state.split_value, state.split_way
         result, culprit = _try_candidate(layout, person, scratch)
-        learnt = (
-            _learn(layout, person, scratch, top) if result == FAILS and not has_trees_left else -1
-        )
-        state.split_feature, state.split_score, state.split_value, state.split_way = plan
+    if result == FAILS and not has_trees_left:
+        if candidate == _CORNER and len(steps):
+            deepen(layout, person, scratch)
+        _remember(axes, scratch)
+        learnt = _learn(layout, person, scratch, top)
+        if learnt >= 0 and not is_split:
+            return learnt
         top = max(top, learnt)
-        if learnt >= 0 and state.split_feature < 0:
-            return top
-        # Only under a shift can a candidate that was viewed as sound break a condition.
-        part = _shifted_part(axes, steps, box, culprit) if culprit >= 0 else -1
-        if part >= 0:
-            halve(state, axes, layout.scale, box, part)
-        elif candidate == _CORNER and result != HOLDS and culprit < 0:
-            state.left_open = min(state.left_open, note.bound)
+    is_long = state.work_at_start - state.allowance > _CHEAP_SEARCH
+    may_wander = is_long and is_split and len(steps) > 0 and not has_trees_left
+    if may_wander and state.lessons and _is_refuted(layout, person, scratch, top):
+        return top - 1
+    state.split_feature, state.split_score, state.split_value, state.split_way = plan
+    # Only under a shift can a candidate that was viewed as sound break a condition.
+    part = _shifted_part(axes, steps, box, culprit) if culprit >= 0 else -1
+    if part >= 0:
+        halve(state, axes, layout.scale, box, part)
+    elif candidate == _CORNER and result != HOLDS and culprit < 0:
+        state.left_open = min(state.left_open, note.bound)
     return split(layout, axes, person.scores, stack, top, state)
 
 
@@ -411,12 +465,17 @@ def search(layout: Layout, person: Person, scratch: Scratch, task: int) -> int:
     if task != RESUME:
         state.dearest = _price_cells(layout, person.axes, scratch.trees.prices) * (1 + 1e-9) + 1e-12
         state.cost, state.left_open, state.limit = np.inf, np.inf, np.inf
-        state.answer_ties, state.work_at_start = 0, state.allowance
+        state.answer_ties, state.lessons, state.work_at_start = 0, 0, state.allowance
         if task == CHECK:
             return _try_candidate(layout, person, scratch)[0]
         least = max(state.bound, state.least_saving)
-        _start_below(layout, person, scratch, max(state.dearest * _FIRST_LIMIT, 1.5 * least))
-    pause, was_dropped = max(state.allowance - _WORK_BETWEEN_PAUSES, 0), False
+        _start_below(
+            layout,
+            person,
+            scratch,
+            max(state.dearest / len(person.axes) * _FIRST_LIMIT, 1.5 * least),
+        )
+    pause, was_dropped = max(state.allowance - state.stretch, 0), False
     while not 0 < state.allowance < pause:
         _lower_limit(state, has_lines or len(person.steps) > 0)
         top = state.top

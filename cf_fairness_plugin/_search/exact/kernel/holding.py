@@ -53,6 +53,8 @@ from cf_fairness_plugin._search.exact.kernel.values import (
 )
 
 HOLDS, FAILS, UNDECIDED = range(3)
+_DEEPENINGS = 2, 8
+"""How many ever shorter strides a witness tries in a feature, and in a part of an expression."""
 
 
 @inner
@@ -217,6 +219,36 @@ def _try_point(
         if verdict == TIED and not _note_tie(scratch.ties[1], state, key, point)
         else HOLDS
     )
+
+
+@inner
+def deepen(layout: Layout, person: Person, scratch: Scratch) -> None:
+    """Move the witness from the edge of what is rejected into its depth, where it teaches more.
+
+    At the very edge of a derived column's cell, the least change of another part would undo it.
+    """
+    axes, trial, witness, cells = (
+        scratch.further,
+        scratch.views[TRIAL],
+        scratch.points[WITNESS],
+        layout.cells,
+    )
+    for j in range(len(axes)):
+        trial[j].at, trial[j].at_cell = witness[j], cell_of(axes[j], cells, witness[j])
+        trial[j].low, trial[j].high = axes[j].low, axes[j].high
+    for j in range(len(axes)):
+        axis, side, start = axes[j], trial[j], witness[j]
+        if axis.is_derived or start == axis.own:
+            continue
+        way = 1.0 if start > axis.own else -1.0
+        stride = (axis.high if way > 0 else axis.low) - start
+        for _ in range(_DEEPENINGS[1] if axis.is_part else _DEEPENINGS[0]):
+            side.at, stride = allowed(axis, cells, start + stride, -way), stride / 3
+            side.at_cell = cell_of(axis, cells, side.at)
+            scratch.state[0].allowance -= 4 * len(layout.roots)
+            if side.at == start or _try_point(layout, person, scratch, trial, trial, TIED) == FAILS:
+                break
+        side.at, side.at_cell = witness[j], cell_of(axis, cells, witness[j])
 
 
 @inner

@@ -85,6 +85,14 @@ def _write_option(
 
 
 @inner
+def _block_start(block: int, size: int, is_above: bool) -> int:
+    """Blocks grow with their distance from the corner, so that small moves gain nothing free."""
+    steps = block if is_above else BLOCKS - block
+    distance = steps + (size - 1 - BLOCKS) * steps**3 // BLOCKS**3
+    return distance if is_above else size - 1 - distance
+
+
+@inner
 def list_options(layout: Layout, axes: Records, view: Records, work: LineScratch) -> int:
     """List each feature's options in order of value, and return their number."""
     cells, knots, gains, options, count = layout.cells, layout.knots, layout.gains, work.options, 0
@@ -119,8 +127,9 @@ def list_options(layout: Layout, axes: Records, view: Records, work: LineScratch
             for block in range(size if size <= 2 * BLOCKS else BLOCKS):
                 one = other = first + block
                 if size > 2 * BLOCKS:
-                    one = first + block * (size - 1) // BLOCKS
-                    other = first + (block + 1) * (size - 1) // BLOCKS
+                    is_above = value >= side.at
+                    one = first + _block_start(block, size, is_above)
+                    other = first + _block_start(block + 1, size, is_above)
                 # Both ends of a block get its least cost and its most gain.
                 at = one
                 while at <= other:
@@ -459,7 +468,14 @@ def read_solution(
         for slot in range(count):
             share = work.basis[slot, 0]
             if work.picks[slot, 0] >= 0 and share > 0:
-                option = options[work.picks[slot, j]]
+                at = work.picks[slot, j]
+                # Only the far end of a block really gains what both its ends are taken to.
+                if not axis.is_part and axis.is_sloped and options[at, VALUE] > side.at:
+                    is_start = (
+                        at + 1 < choice.options_to and options[at + 1, COST] == options[at, COST]
+                    )
+                    at += is_start and axis.rate > 0 and not axis.is_whole
+                option = options[at]
                 if weight == 0:
                     furthest = first = option[VALUE]
                 if abs(option[VALUE] - side.at) > abs(furthest - side.at):
@@ -496,12 +512,12 @@ def trim(
     work: LineScratch,
     gap: float,
     is_limited: bool,
-) -> None:
-    """Cut off each feature's values that lose `gap` or more under the last weights.
+) -> int:
+    """Cut off each feature's values that lose `gap` or more, and return how many options that was.
 
     Where the number of changes `is_limited`, staying is kept, since it frees one.
     """
-    options, mixed = work.options, work.rows[MIXED]
+    options, mixed, count = work.options, work.rows[MIXED], 0
     for end in range(2 * len(axes)):
         j, way = end // 2, 1 - 2 * (end % 2)
         choice, corner = work.choices[j], view[j].at
@@ -511,7 +527,7 @@ def trim(
         at, outside = choice.options_from if way > 0 else choice.options_to - 1, np.nan
         worth = _worth(options, at, mixed, j, corner)
         while worth < least and at != choice.chosen and not (is_limited and at == choice.staying):
-            at, outside = at + way, worth
+            at, outside, count = at + way, worth, count + 1
             worth = _worth(options, at, mixed, j, corner)
         if outside == outside:
             value, share = (
@@ -521,3 +537,4 @@ def trim(
             value += min(share + 1e-9, 1.0) * (options[at - way, VALUE] - value)
             low, high = (value, np.inf) if way > 0 else (-np.inf, value)
             restrict(box[j], axes[j], layout.cells, layout.scale, low, high)
+    return count

@@ -37,7 +37,7 @@ from cf_fairness_plugin._search.exact.kernel.lines import (
     trim,
     write_rows,
 )
-from cf_fairness_plugin._search.exact.kernel.ranges import read_box, unmet, widest_part
+from cf_fairness_plugin._search.exact.kernel.ranges import COLUMN, read_box, unmet, widest_part
 from cf_fairness_plugin._search.exact.kernel.scores import (
     ACCEPTED,
     TIED,
@@ -54,6 +54,10 @@ from cf_fairness_plugin._search.exact.kernel.values import (
     reach,
 )
 
+_MANY_OPTIONS = 3_000
+"""With this many, most of a bound's weakness comes from its blocks."""
+_HAIR = 1e-9
+"""As a share of a feature's range, this is far more than the program's rounding."""
 _FIRST_STRIDE, _HALVINGS = 2.0**-12, 40
 """How a candidate that falls short is mended: by ever longer strides, and then by halving."""
 
@@ -263,6 +267,33 @@ def _choose_split(
 
 
 @inner
+def _misses_by_rounding(
+    layout: Layout, person: Person, box: Records, view: Records, trial: Records, kind: int
+) -> bool:
+    """Whether the trial point all but meets the conditions, as the program's solution often does.
+
+    Its derived columns are then taken to lie within the view.
+    """
+    steps = person.steps
+    for at in range(len(steps)):
+        step = steps[at]
+        if step.operation == COLUMN and person.axes[step.feature].is_unrounded:
+            side, hair = view[step.feature], _HAIR * person.axes[step.feature].span
+            step.read_low = max(step.read_low - hair, side.low)
+            step.read_high = min(step.read_high + hair, side.high)
+    if unmet(steps, layout.lookups, box, kind, False, True) >= 0:
+        return False
+    moves = False
+    for j in range(len(view)):
+        if person.axes[j].is_derived:
+            trial[j].at = min(max(trial[j].at, view[j].low), view[j].high)
+            trial[j].at_cell = cell_of(person.axes[j], layout.cells, trial[j].at)
+        else:
+            moves = moves or trial[j].at != view[j].at
+    return moves
+
+
+@inner
 def relax(
     layout: Layout, person: Person, scratch: Scratch, top: int, hurdles: Records, kind: int
 ) -> bool:
@@ -288,7 +319,13 @@ def relax(
         if not axes[j].is_derived and trial[j].at != view[j].at:
             trial[j].at_cell = cell_of(axes[j], layout.cells, trial[j].at)
     culprit, passes = _fit(layout, person, box, trial, hurdles, kind)
+    if culprit >= 0 and _misses_by_rounding(layout, person, box, view, trial, kind):
+        culprit = -1
     _choose_split(layout, person, scratch, hurdles, with_hurdles, culprit, passes)
     proposes = _propose(layout, person, scratch, box, hurdles, kind, passes)
-    trim(layout, axes, box, view, work, state.limit - bound, state.most_changes < len(axes))
+    is_limited = state.most_changes < len(axes)
+    trimmed = trim(layout, axes, box, view, work, state.limit - bound, is_limited)
+    if options > _MANY_OPTIONS and trimmed > options // 8:
+        # The same box, split nowhere, now has finer blocks.
+        set_split(state, 0, np.inf, 1.0)
     return proposes

@@ -49,7 +49,7 @@ def _cheapest_across(
             if prices[at] < price and _goes_left(node, members, at) != left:
                 cell, price = at, prices[at]
     elif left:
-        cell = np.int64(node.last)
+        cell = node.last + 0
         while cell < high and price == np.inf:
             cell += 1
             price = prices[cell]
