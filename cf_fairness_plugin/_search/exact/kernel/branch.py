@@ -430,8 +430,9 @@ def _visit(layout: Layout, person: Person, scratch: Scratch, top: int) -> int:
         if learnt >= 0 and not is_split:
             return learnt
         top = max(top, learnt)
-    is_long = state.work_at_start - state.allowance > _CHEAP_SEARCH
-    may_wander = is_long and is_split and len(steps) > 0 and not has_trees_left
+    done, is_on_derived = state.work_at_start - state.allowance, axes[plan[0]].is_derived
+    may_wander = is_split and len(steps) > 0 and done > _CHEAP_SEARCH
+    may_wander = may_wander and (not has_trees_left or (is_on_derived and done > _LONG_SEARCH[0]))
     if may_wander and state.lessons and _is_refuted(layout, person, scratch, top):
         return top - 1
     state.split_feature, state.split_score, state.split_value, state.split_way = plan

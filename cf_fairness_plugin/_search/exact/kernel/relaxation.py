@@ -56,6 +56,7 @@ from cf_fairness_plugin._search.exact.kernel.values import (
 
 _MANY_OPTIONS = 3_000
 """With this many, most of a bound's weakness comes from its blocks."""
+_FAR_END = 0.05
 _HAIR = 1e-9
 """As a share of a feature's range, this is far more than the program's rounding."""
 _FIRST_STRIDE, _HALVINGS = 2.0**-12, 40
@@ -264,6 +265,10 @@ def _choose_split(
     if axis.is_whole and paid > view[worst].paid:
         start = just_past(reach(axis, scale, (paid - 1) * INSIDE_A_STEP, way), way)
     set_split(state, worst, start, way)
+    # A split at the far end would peel off one value at a time.
+    end = view[worst].high if way > 0 else view[worst].low
+    if axis.is_part and abs(end - start) < _FAR_END * abs(end - view[worst].at):
+        halve(state, axes, scale, view, worst)
 
 
 @inner
