@@ -127,11 +127,14 @@ def proofs(folder: str | None) -> Rows:
 
 
 def limits(folder: str | None) -> Rows:
-    """Models that are too large to prove everyone, on 40 people each."""
+    """How the work grows with the model, on 40 people each."""
     models = {
+        "50 trees, 6 features": (LGBMClassifier(n_estimators=50, **LIGHT), 6),
+        "500 trees, 6 features": (LGBMClassifier(n_estimators=500, **LIGHT), 6),
         "1,000 trees": (LGBMClassifier(n_estimators=1_000, learning_rate=0.02, **LIGHT), 20),
         "forest of depth 12": (RandomForestClassifier(100, max_depth=12, random_state=0), 20),
         "100 features": (LGBMClassifier(**LIGHT), 100),
+        "logistic, 600 features": (LogisticRegression(), 600),
     }
     return _against_batched(
         (name, rejected(synthetic(model, width, 200), 40))

@@ -39,6 +39,8 @@ _MANY_FEATURES = 50
 """The same for a wider table, whose linear program has more options."""
 _STRETCH = 10_000_000
 """The work that takes a fraction of a second, after which Python can hear Ctrl-C."""
+_FEW_REFINEMENTS = 6
+"""Those of a hasty search."""
 _TRIFLE = 0.01
 """A change that is less than this share of the burden is tiny."""
 _DERIVED_HEADROOM = 100
@@ -66,6 +68,8 @@ class Question:
     conditions_only: bool = False
     """Whether the model's scores do not count."""
     effort: float = 1.0
+    most_refinements: int = 10**9
+    """A box is given up after this many splits and shifts that were not for the trees."""
 
     def take(self, who: IntArray) -> Question:
         """The same question about some of the people."""
@@ -153,6 +157,8 @@ class Solver:
             # A derived column that is free to move could gain anything, so nothing is known.
             return Solved(people.copy(), np.zeros(len(people), bool), np.zeros(len(people)), {})
         solved = self._run(question, tick)
+        if len(self.program.steps) and len(self.layout.roots) and question.effort == 1:
+            self._serve_the_rest(question, solved)
         if question.free is None:
             if len(self.layout.knots):
                 self._drop_trifles(question, solved)
@@ -184,6 +190,7 @@ class Solver:
         points, count, state = question.people.copy(), len(persons), scratch.state[0]
         found, ties, moving = np.zeros(count, dtype=bool), {}, ~self.axes["is_derived"]
         bound = np.zeros(count) if question.known_bound is None else question.known_bound.copy()
+        state["most_refinements"] = question.most_refinements
         for at, person in enumerate(persons):
             state["allowance"], state["bound"] = question.effort * self._allowance, bound[at]
             result = branch.search(layout, person, scratch, branch.SOLVE)
@@ -199,6 +206,23 @@ class Solver:
         return Solved(
             points, found, np.ceil(bound - 1e-9) if state["least_saving"] else bound, ties
         )
+
+    def _serve_the_rest(self, question: Question, solved: Solved) -> None:
+        """Look for cheaper points, without proof, for those whose work ran out.
+
+        That happens at the edges of ratios, where a box can be refined almost without end.
+        """
+        burden = np.where(solved.found, self.space.burden(question.people, solved.points), np.inf)
+        if len(who := np.flatnonzero(burden > solved.bound * (1 + PROVEN_WITHIN))):
+            hasty = replace(
+                question,
+                known_bound=solved.bound,
+                most_refinements=_FEW_REFINEMENTS,
+                effort=question.effort / 2,
+            )
+            other = self._run(hasty.take(who), None)
+            cheaper = self.space.burden(question.people[who], other.points) < burden[who]
+            self._replace(solved, who, other.points, other.found & cheaper, other.ties)
 
     def _drop_trifles(self, question: Question, solved: Solved) -> None:
         """Take out tiny changes that the larger ones can make up for at next to no cost."""
@@ -243,8 +267,18 @@ class Solver:
         )
         proven = solved.bound[who] * (1 + 0.9 * PROVEN_WITHIN)
         most = np.minimum(old * (1 + PROVEN_WITHIN / 5), np.where(old <= proven, proven, np.inf))
-        for at in np.flatnonzero(good & (new <= most)).tolist():
-            solved.points[who[at]] = points[at]
+        self._replace(solved, who, points, good & (new <= most), ties)
+
+    @staticmethod
+    def _replace(
+        solved: Solved,
+        who: IntArray,
+        points: FloatArray,
+        good: BoolArray,
+        ties: Mapping[int, FloatArray],
+    ) -> None:
+        for at in np.flatnonzero(good).tolist():
+            solved.points[who[at]], solved.found[who[at]] = points[at], True
             solved.ties.pop(int(who[at]), None)
             if at in ties:
                 solved.ties[int(who[at])] = ties[at]

@@ -14,6 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 import builders
+from cf_fairness_plugin._rules.counting import counting_changes
 from cf_fairness_plugin._search.exact import solver
 from oracle import Oracle
 from worlds import (
@@ -47,6 +48,13 @@ def test_random_policies_on_ratios_behind_knockouts_and_requirements(system, see
     if library := {"scorecard": "optbinning", "ebm": "interpret"}.get(system):
         pytest.importorskip(library)
     assert "batched" not in check_against_enumeration(random_policy(seed, system, 4)).reason
+
+
+@pytest.mark.parametrize("family", ["lightgbm", "logistic"])
+def test_a_cost_that_counts_steps(family):
+    world = random_world(1, family, 8)
+    space = counting_changes(world.problem.space, world.problem.codec, {"a": 2, "b": 0.3})
+    assert check_against_enumeration(world, space).recourse.proven.all()
 
 
 CAPS = [

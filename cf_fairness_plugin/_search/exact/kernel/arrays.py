@@ -206,6 +206,7 @@ NOTE = _record(
     # For one box: the outcomes that are still to be tried, and a bound on the cost of its points.
     first_outcome=int,
     last_outcome=int,
+    refinements=int,  # The splits and shifts that it has come through, other than for trees.
     bound=float,
 )
 TURN = _record(
@@ -246,6 +247,7 @@ STATE = _record(
     most_changes=int,
     ties_are_refused=bool,
     allowance=int,  # The work that is left, in visits to a tree's node.
+    most_refinements=int,  # A box that needs more is left open.
     stretch=int,  # The work after which the search pauses.
     least_saving=float,  # No two costs differ by less.
     # What it gets: the cost of the answer, and a bound on every point that holds. The search

@@ -406,7 +406,8 @@ def _visit(layout: Layout, person: Person, scratch: Scratch, top: int) -> int:
     if note.bound < state.limit:
         spent, spare = narrow(layout, axes, steps, box, state, REQUIREMENT)
     note.bound = max(note.bound, spent)
-    if spent == np.inf or state.allowance <= 0 or top + len(axes) + 3 >= len(stack.boxes) // 2:
+    is_stuck = state.allowance <= 0 or note.refinements > state.most_refinements
+    if spent == np.inf or is_stuck or top + len(axes) + 3 >= len(stack.boxes) // 2:
         state.left_open = min(state.left_open, note.bound)
         return top - 1
     set_split(state, -1, 0.0, 0.0)
@@ -420,6 +421,7 @@ def _visit(layout: Layout, person: Person, scratch: Scratch, top: int) -> int:
         candidate, has_trees_left = _examine(layout, person, scratch, top, spent, spare)
     plan = state.split_feature, state.split_score, state.split_value, state.split_way
     result, culprit, is_split = UNDECIDED, -1, max(plan[0], plan[1]) >= 0
+    note.refinements += not has_trees_left
     if candidate != _NOTHING:
         result, culprit = _try_candidate(layout, person, scratch)
     if result == FAILS and not has_trees_left:
@@ -452,7 +454,8 @@ def _start_below(layout: Layout, person: Person, scratch: Scratch, limit: float)
     for j in range(len(person.axes)):
         open_up(stack.boxes[0, j], person.axes[j], layout.cells, layout.scale)
     restart(stack, 0, person.scores, layout.roots, len(layout.outcomes) - 1)
-    stack.notes[0].bound, state.top, state.limit = 0.0, 0, min(limit, state.dearest)
+    stack.notes[0].bound, stack.notes[0].refinements = 0.0, 0
+    state.top, state.limit = 0, min(limit, state.dearest)
 
 
 @compiled
@@ -486,13 +489,13 @@ def search(layout: Layout, person: Person, scratch: Scratch, task: int) -> int:
                 _lowest_on_top(scratch.stack, person.scores, top)
             state.top = _visit(layout, person, scratch, top)
             was_dropped = state.top < top
-        elif min(state.cost, state.left_open) < np.inf or state.limit == state.dearest:
+        elif state.cost < np.inf or state.allowance <= 0 or state.limit == state.dearest:
             searched = np.inf if state.limit == state.dearest else state.limit
             state.bound = max(state.bound, min(searched, state.left_open, state.cost))
             return HOLDS if state.cost < np.inf else UNDECIDED
         else:
             is_dear = state.work_at_start - state.allowance > _CHEAP_SEARCH
             growth = _GROWTH[0] if not len(layout.roots) else _GROWTH[2] if is_dear else _GROWTH[1]
-            state.bound = max(state.bound, state.limit)
+            state.bound = max(state.bound, min(state.limit, state.left_open))
             _start_below(layout, person, scratch, state.limit * growth)
     return PAUSED

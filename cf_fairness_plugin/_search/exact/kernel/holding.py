@@ -238,9 +238,9 @@ def deepen(layout: Layout, person: Person, scratch: Scratch) -> None:
         trial[j].low, trial[j].high = axes[j].low, axes[j].high
     for j in range(len(axes)):
         axis, side, start = axes[j], trial[j], witness[j]
-        if axis.is_derived or start == axis.own:
+        if axis.is_derived or axis.low == axis.high or (start == axis.own and not axis.is_part):
             continue
-        way = 1.0 if start > axis.own else -1.0
+        way = 1.0 if axis.high > axis.own else -1.0
         stride = (axis.high if way > 0 else axis.low) - start
         for _ in range(_DEEPENINGS[1] if axis.is_part else _DEEPENINGS[0]):
             side.at, stride = allowed(axis, cells, start + stride, -way), stride / 3
