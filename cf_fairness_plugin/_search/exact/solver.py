@@ -32,14 +32,14 @@ from cf_fairness_plugin._search.exact.program import Program
 from cf_fairness_plugin._search.recourse import PROVEN_WITHIN
 
 VISITS = 40_000_000
-"""The work that one person's search may take, in visits to a tree's node. That is about a second."""
+"""The work that one person's search may take, in visits to a tree's node: about a second."""
 _MANY_TREES = 250
 """A larger ensemble gets more work in proportion, as any other search of it takes longer too."""
 _MANY_FEATURES = 50
-"""The same for a wider table, whose linear program has more options."""
+"""So does a linear model with more features, whose linear program has more options."""
 _STRETCH = 10_000_000
 """The work that takes a fraction of a second, after which Python can hear Ctrl-C."""
-_FEW_REFINEMENTS = 6
+_FEW_REFINEMENTS = 3
 """Those of a hasty search."""
 _TRIFLE = 0.01
 """A change that is less than this share of the burden is tiny."""

@@ -484,7 +484,7 @@ def search(layout: Layout, person: Person, scratch: Scratch, task: int) -> int:
         _lower_limit(state, has_lines or len(person.steps) > 0)
         top = state.top
         if top >= 0:
-            # Among trees, a box's parts are followed until one is dropped, which finds points sooner.
+            # Among trees, a box's parts are followed until one is dropped, to find points sooner.
             if (has_lines or was_dropped) and top < _MOST_WAITING and state.allowance > 0:
                 _lowest_on_top(scratch.stack, person.scores, top)
             state.top = _visit(layout, person, scratch, top)
