@@ -1,6 +1,7 @@
 """The fixtures are what earlier releases saved for `audits`.
 
 Version 1 was given no definition. Version 2 was given the authors', and also saved `later_audits`.
+Version 3 saved `policy_audit`.
 """
 
 import json
@@ -55,6 +56,24 @@ def later_audits():
         "controls": audit_under({}, rows, controls=["town"]),
         "persons": audit_under({}, twice, person_id="who").select(share="actions", max_subgroups=2),
     }
+
+
+def policy_audit():
+    """With what version 3 added."""
+    rows = applicants().assign(w=np.resize([1, 2, 3], 72), p=np.resize([0.1, 0.5, 0.8, 1], 72))
+    policy = cfp.as_model(lambda own: 100.0 * own.x, 1_000, decline_if={"Too low": "x < 3"})
+    options = {"sensitive_features": ["sex", "race"], "group_probabilities": {"race": {"a": "p"}}}
+    options |= {"sample_weight": "w", "reference": {"sex": "m"}, "labels": {"x": "Income"}}
+    train = pd.DataFrame({"x": range(21), "y": [0] * 10 + [1] * 11})
+    return audit(train, policy, rows, ["x"], rules=cfp.Rules(max_change={"x": 7}), **options)
+
+
+def test_version_3_keeps_its_policy_weights_and_reasons():
+    loaded, fresh = cfp.Audit.load(FIXTURES / "audit_v3_policy.json"), policy_audit()
+    for name in ("by_group", "knockouts"):
+        pd.testing.assert_frame_equal(getattr(loaded, name), getattr(fresh, name))
+    pd.testing.assert_frame_equal(loaded.reasons(), fresh.reasons())
+    assert "Too low" in set(loaded.reasons().reason)
 
 
 @pytest.fixture(scope="module")
