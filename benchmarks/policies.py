@@ -99,14 +99,6 @@ def _tiers(favorable: list[int], rows: pd.DataFrame, repaid: pd.Series) -> Syste
     return System(small_booster().fit(rows, tier), tier, favorable)
 
 
-def _sampled(rows: pd.DataFrame, repaid: pd.Series) -> System:
-    from imblearn.pipeline import make_pipeline
-    from imblearn.under_sampling import RandomUnderSampler
-
-    steps = RandomUnderSampler(random_state=0), booster()
-    return System(make_pipeline(*steps).fit(rows, repaid), repaid)
-
-
 def _plain(estimator: Any, rows: pd.DataFrame, repaid: pd.Series, **rules: Any) -> System:
     rows = _with_ratios(rows) if "derived" in rules else rows
     return System(estimator.fit(rows, repaid), repaid, rules=rules)
@@ -130,7 +122,6 @@ SYSTEMS: dict[str, Callable[[pd.DataFrame, pd.Series], System]] = {
     ),
     "three tiers, the top one": partial(_tiers, [2]),
     "three tiers, the top two": partial(_tiers, [1, 2]),
-    "pipeline with a sampler": _sampled,
 }
 
 
