@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, bulk_of, in_32_bits
+from cf_fairness_plugin._table.fields import as_float64
 
 _STRAY_ROWS = 0.02
 _IMPUTED_VALUES = 10
@@ -52,7 +54,7 @@ def is_discrete(values: FloatArray, counts: IntArray, decimals: int) -> bool:
 def as_written(values: FloatArray) -> FloatArray:
     """Values that all passed through float32, with the digits that they had before it."""
     short = in_32_bits(values)
-    return short.astype(str).astype(np.float64) if (short == values).all() else values
+    return as_float64(pd.Series(short)) if (short == values).all() else values
 
 
 def _places(values: FloatArray) -> IntArray:
