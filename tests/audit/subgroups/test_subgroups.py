@@ -246,7 +246,7 @@ def test_no_figure_in_the_section_or_its_plots_is_one_persons_value():
     )
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_description_holds_no_value_that_only_a_few_have(seed):
     rng = np.random.default_rng(seed)
     values = (rng.lognormal(size=41) * 10.0**seed).round(seed % 2)
