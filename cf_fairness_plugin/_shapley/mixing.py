@@ -8,7 +8,14 @@ from functools import cache
 import numpy as np
 from scipy.special import beta
 
-from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray, slices
+from cf_fairness_plugin._core.arrays import (
+    MISSING,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    merge_equal,
+    slices,
+)
 
 Score = Callable[[FloatArray], FloatArray]
 Completion = Callable[[FloatArray, FloatArray], FloatArray]
@@ -47,7 +54,9 @@ def mixed_values(
         if complete is not None:
             whole = complete(np.tile(absent[part], (len(playing), 1)), mixed)
             mixed = np.where(whole == MISSING, mixed, whole)
-        scores = score(mixed).reshape(len(playing), -1)
+        # Wherever the two rows agree in a feature, their mixtures repeat.
+        first, inverse = merge_equal(mixed)
+        scores = score(mixed[first])[inverse].reshape(len(playing), -1)
         values[part] = (scores - scores[0]).T @ factors
     return np.take_along_axis(values, player, axis=1)
 

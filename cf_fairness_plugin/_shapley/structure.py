@@ -50,7 +50,7 @@ class Scored:
     totals: FloatArray
     """A column for each hurdle."""
 
-    def take(self, rows: slice) -> Scored:
+    def take(self, rows: IntArray) -> Scored:
         columns, raw, curved = (
             [one[rows] for one in part] for part in (self.columns, self.raw, self.curved)
         )
@@ -85,12 +85,13 @@ class StructureGame:
             totals[:, at] += curved[-1]
         return Scored(columns, raw, curved, totals)
 
-    def check(self, points: FloatArray) -> None:
-        """Raise `Unreadable` unless the model's own output agrees with its structure here."""
+    def checked_totals(self, points: FloatArray) -> FloatArray:
+        """The points' totals, or `Unreadable` if the model's own output disagrees with them."""
         totals = self.scored(points).totals
         slack = _ROUNDING * np.maximum(np.abs(totals), 1)
         if not self._structure.agrees(points, totals - slack, totals + slack).all():
             raise Unreadable("its output differs from what was read")
+        return totals
 
     def values(self, rows: Scored, background: Scored, weights: FloatArray) -> FloatArray:
         """Each row's values against each background row, summed with these weights."""

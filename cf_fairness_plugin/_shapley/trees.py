@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import beta
 
 from cf_fairness_adapters.reading.forms import Trees
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, slices
 from cf_fairness_plugin._core.compiled import compiled, inner
 
 BACKGROUND_AT_ONCE = 64
@@ -56,38 +56,39 @@ class TreeGame:
 
     def totals(self, rows: FloatArray) -> FloatArray:
         """The sum of the leaves that each row of `columns` reaches."""
-        return self._play(rows, rows[:0], np.ones((len(rows), 0)))[1]
+        totals = np.zeros(len(rows))
+        _add_leaves(self._nodes, self._splits, rows, totals)
+        return totals
 
     def values(self, rows: FloatArray, background: FloatArray, weights: FloatArray) -> FloatArray:
         """Each row's values against each background row, summed with these weights."""
-        values = np.zeros((len(rows), self.features))
-        for start in range(0, len(background), BACKGROUND_AT_ONCE):
-            part = slice(start, start + BACKGROUND_AT_ONCE)
-            values += self._play(rows, background[part], weights[:, part].copy())[0]
+        values, nodes = np.zeros((len(rows), self.features)), len(self.feature)
+        depth = int(np.diff(self.trees.roots, append=nodes).max())
+        counts = np.arange(min(depth, self.features) + 1)
+        for part in slices(len(background), 1, BACKGROUND_AT_ONCE):
+            _add_values(
+                self._nodes,
+                self._splits,
+                rows,
+                background[part],
+                weights[:, part].copy(),
+                beta(np.maximum(counts, 1)[:, None], counts + 1),
+                np.zeros((nodes, 2), dtype=np.int64),
+                np.zeros((2 * depth + 2, 4), dtype=np.int64),
+                np.zeros(depth + 2, dtype=np.int64),
+                np.zeros((8, 256)),
+                values,
+            )
         return values
 
-    def _play(
-        self, rows: FloatArray, background: FloatArray, weights: FloatArray
-    ) -> tuple[FloatArray, FloatArray]:
-        trees, nodes = self.trees, len(self.feature)
-        depth = int(np.diff([*trees.roots, nodes]).max())
-        counts = np.arange(min(depth, self.features) + 1)
-        values, totals = np.zeros((len(rows), self.features)), np.zeros(len(rows))
-        _walk(
-            (trees.roots, trees.left, trees.right, trees.value, self.feature),
-            (self.column, self.threshold, trees.missing_left),
-            rows,
-            background,
-            weights,
-            beta(np.maximum(counts, 1)[:, None], counts + 1),
-            np.zeros((nodes, 2), dtype=np.int64),
-            np.zeros((2 * depth + 2, 4), dtype=np.int64),
-            np.zeros(depth + 2, dtype=np.int64),
-            np.zeros((8, 256)),
-            values,
-            totals,
-        )
-        return values, totals
+    @property
+    def _nodes(self) -> tuple[Any, ...]:
+        trees = self.trees
+        return trees.roots, trees.left, trees.right, trees.value, self.feature
+
+    @property
+    def _splits(self) -> tuple[Any, ...]:
+        return self.column, self.threshold, self.trees.missing_left
 
 
 @inner
@@ -106,7 +107,18 @@ def _push(stack: Any, size: int, node: int, members: int, count: int, last: int)
 
 
 @compiled
-def _walk(
+def _add_leaves(trees: Any, splits: Any, rows: FloatArray, totals: FloatArray) -> None:
+    roots, left, right, value, _ = trees
+    for root in roots:
+        for row in range(len(rows)):
+            node = root
+            while left[node] >= 0:
+                node = left[node] if _goes_left(splits, rows, row, node) else right[node]
+            totals[row] += value[node]
+
+
+@compiled
+def _add_values(
     trees: Any,
     splits: Any,
     rows: FloatArray,
@@ -118,14 +130,13 @@ def _walk(
     path: Any,
     sums: FloatArray,
     values: FloatArray,
-    totals: FloatArray,
 ) -> None:
-    """Add to `values` and `totals`, by following each mixture of a row and the background.
+    """Add to `values`, by following each mixture of a row and the background.
 
     share : (own, others)
         What a leaf gives each of the `own` features that must be the row's, if `others` must not.
     lefts : (nodes, 2)
-        The bits of the background rows that go left, and whether those are known yet.
+        The bits of the background rows that go left, and the bits of those whose way is known.
     stack : (any, 4)
         A node to visit, the bits of the rows that reach it, and the length and end of `path`.
     path : (any,)
@@ -137,27 +148,38 @@ def _walk(
     roots, left, right, value, feature = trees
     start: Any = np.int64(0)  # A literal would have Numba compile `_push` twice.
     for row in range(len(rows)):
-        for node in roots:
-            while left[node] >= 0:
-                node = left[node] if _goes_left(splits, rows, row, node) else right[node]
-            totals[row] += value[node]
-        everyone = 0
+        # Only the background rows from `first` to `last` have weight. In a pair, that is one row.
+        everyone, first, last = 0, len(background), 0
         for other in range(len(background)):
+            if weights[row, other] != 0:
+                everyone, first, last = everyone | 1 << other, min(first, other), other
+        for other in range(first, last + 1):
             byte, bit = other >> 3, 1 << (other & 7)
             for bits in range(bit):
                 sums[byte, bit + bits] = sums[byte, bits] + weights[row, other]
-            everyone |= int(weights[row, other] != 0) << other
         for root in roots:
             size = _push(stack, start, root, everyone, start, start)
             while size:
                 size -= 1
                 node, members, count = stack[size, 0], stack[size, 1], stack[size, 2]
-                path[count] = last = stack[size, 3]
+                path[count] = end = stack[size, 3]
+                while left[node] >= 0:
+                    if members & ~lefts[node, 1]:
+                        lefts[node, 1] |= everyone
+                        for other in range(first, last + 1):
+                            goes_left = _goes_left(splits, background, other, node)
+                            lefts[node, 0] |= int(goes_left) << other
+                    near, far, along = left[node], right[node], members & lefts[node, 0]
+                    if not _goes_left(splits, rows, row, node):
+                        near, far, along = far, near, members ^ along
+                    if along != members:
+                        break
+                    node = near
                 if left[node] < 0:
                     own, weight = 0, 0.0
                     for at in range(1, count + 1):
                         own += path[at] > 0
-                    for byte in range(8):
+                    for byte in range(first >> 3, (last >> 3) + 1):
                         weight += sums[byte, (members >> 8 * byte) & 255]
                     weight *= value[node]
                     for at in range(1, count + 1):
@@ -166,19 +188,12 @@ def _walk(
                         else:
                             values[row, -path[at] - 1] -= weight * share[count - own, own]
                     continue
-                if not lefts[node, 1]:
-                    lefts[node, 1] = 1
-                    for other in range(len(background)):
-                        lefts[node, 0] |= int(_goes_left(splits, background, other, node)) << other
-                near, far, along = left[node], right[node], members & lefts[node, 0]
-                if not _goes_left(splits, rows, row, node):
-                    near, far, along = far, near, members ^ along
                 code, side = feature[node] + 1, 0
                 for at in range(1, count + 1):
                     side = path[at] if abs(path[at]) == code else side
-                size = _push(stack, size, near, members if side > 0 else along, count, last)
+                size = _push(stack, size, near, members if side > 0 else along, count, end)
                 if side < 0:
-                    size = _push(stack, size, far, members ^ along, count, last)
+                    size = _push(stack, size, far, members ^ along, count, end)
                 elif side == 0:
                     size = _push(stack, size, near, members ^ along, count + 1, code)
                     size = _push(stack, size, far, members ^ along, count + 1, -code)

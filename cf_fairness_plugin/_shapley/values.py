@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -25,6 +25,9 @@ Tick = Callable[[int], object]
 """Is told how many more rows are done."""
 
 _PAIRS_AT_ONCE = 64
+"""Pairs go to a game as the diagonal of a square of weights, which is best kept small."""
+_INPUTS_A_FEATURE = 100
+"""Room is left for an encoder to make this many of the model's inputs from one feature."""
 _FEW_FEATURES = 6
 """With no more than these, every mixture can be tried, which is exact on any scale."""
 _STRAIGHT = 1e-3
@@ -54,10 +57,9 @@ class ShapleyValues:
             # With several classes, no one hurdle decides a probability.
             if self._is_own or len(structure.hurdles) == 1:
                 game = StructureGame(structure, known.shape[1])
-                game.check(known)
-                self._game = game
+                totals, self._game = game.checked_totals(known), game
                 if self._is_own and len(structure.hurdles) == 1:
-                    self._unit = _unit(game.scored(known).totals[:, 0], model, known)
+                    self._unit = _unit(totals[:, 0], model, known)
                 self.is_scaled = any(score.curve for score in structure.hurdles[0].scores)
 
     @property
@@ -68,37 +70,31 @@ class ShapleyValues:
         self, people: FloatArray, background: FloatArray, mixtures: int, tick: Tick
     ) -> FloatArray:
         """Each person's score less the background's mean score, by feature."""
-        values, (count, width) = np.zeros(people.shape), background.shape
-        if self._game is not None:
-            for part in slices(len(people), 100 * (width + count)):
-                weights = np.full((len(people[part]), count), self._unit / count)
-                values[part] = self._read(people[part], background, weights)
-                tick(len(weights))
-            return values
         first, inverse = distinct_rows(people)
-        players, alike = shuffled_players(count, width), np.bincount(inverse)
-        for part in slices(len(first), count * width * mixtures):
-            who = first[part]
-            present, absent = np.repeat(people[who], count, 0), np.tile(background, (len(who), 1))
-            pairs = self._mixed(present, absent, np.tile(players, (len(who), 1)), mixtures)
-            values[who] = pairs.reshape(len(who), count, width).mean(axis=1)
+        values, alike = np.zeros((len(first), people.shape[1])), np.bincount(inverse)
+        if self._game is None:
+            pieces = self._mixed_against(people[first], background, mixtures)
+        else:
+            pieces = self._read_against(self._game, people[first], background)
+        for part, own in pieces:
+            values[part] = own
             tick(int(alike[part].sum()))
-        return values[first[inverse]]
+        return values[inverse]
 
     def paired(
         self, rows: FloatArray, scores: FloatArray, pairs: IntArray, mixtures: int
     ) -> FloatArray:
         """For each pair of positions in `rows`, the first's score less the second's, by feature."""
-        present, absent = rows[pairs[:, 0]], rows[pairs[:, 1]]
+        values = np.zeros((len(pairs), rows.shape[1]))
         if self._game is None:
-            return self._mixed(present, absent, shuffled_players(*present.shape), mixtures)
-        values = np.zeros(present.shape)
-        for part in slices(len(present), 100 * present.shape[1]):
-            firsts, seconds = self._game.scored(present[part]), self._game.scored(absent[part])
-            shown = scores[pairs[part]].T
-            for block in slices(len(shown[0]), 1, _PAIRS_AT_ONCE):
-                one, other = firsts.take(block), seconds.take(block)
-                scale = self._slopes(one.totals, other.totals, shown[0][block], shown[1][block])
+            present, absent = rows[pairs.T]
+            return self._mixed(present, absent, shuffled_players(*values.shape), mixtures)
+        for part in slices(len(pairs), _INPUTS_A_FEATURE * rows.shape[1]):
+            used, place = np.unique(pairs[part], return_inverse=True)
+            scored, place = self._game.scored(rows[used]), place.reshape(-1, 2)
+            for block in slices(len(place), 1, _PAIRS_AT_ONCE):
+                one, other = map(scored.take, place[block].T)
+                scale = self._slopes(one.totals, other.totals, *scores[pairs[part][block].T])
                 values[part][block] = self._game.values(one, other, np.diag(np.diag(scale)))
         return values
 
@@ -120,13 +116,30 @@ class ShapleyValues:
             values[who] = own * changed[who]
         return values
 
-    def _read(self, people: FloatArray, background: FloatArray, weights: FloatArray) -> FloatArray:
-        assert self._game is not None
-        rows, others = self._game.scored(people), self._game.scored(background)
-        if not self._is_own:
-            shown = self._score(people), self._score(background)
-            weights = weights * self._slopes(rows.totals, others.totals, *shown)
-        return self._game.values(rows, others, weights)
+    def _read_against(
+        self, game: StructureGame, people: FloatArray, background: FloatArray
+    ) -> Iterator[tuple[slice, FloatArray]]:
+        others, (count, width) = game.scored(background), background.shape
+        theirs = None if self._is_own else self._score(background)
+        for part in slices(len(people), _INPUTS_A_FEATURE * (width + count)):
+            rows = game.scored(people[part])
+            weights = np.full((len(rows.totals), count), self._unit / count)
+            if theirs is not None:
+                shown = self._score(people[part])
+                weights *= self._slopes(rows.totals, others.totals, shown, theirs)
+            yield part, game.values(rows, others, weights)
+
+    def _mixed_against(
+        self, people: FloatArray, background: FloatArray, mixtures: int
+    ) -> Iterator[tuple[slice, FloatArray]]:
+        count, width = background.shape
+        players = shuffled_players(count, width)
+        for part in slices(len(people), count * width * mixtures):
+            present, each = np.repeat(people[part], count, 0), (len(people[part]), 1)
+            pairs = self._mixed(
+                present, np.tile(background, each), np.tile(players, each), mixtures
+            )
+            yield part, pairs.reshape(-1, count, width).mean(axis=1)
 
     def _slopes(self, totals: FloatArray, others: FloatArray, *shown: FloatArray) -> FloatArray:
         scale = slopes(totals[:, 0], others[:, 0], *shown)
