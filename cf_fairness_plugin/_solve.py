@@ -65,8 +65,7 @@ class Searched:
         task = replace(self.task, solver=goal.solver)
         if not goal.is_least_burden:
             # Selection makes many small calls. The last check still asks the user's own model.
-            example = self.scorer.estimator_frame(self.scorer.example)
-            task = replace(task, scorer=self.scorer.with_quick_steps(example))
+            task = replace(task, scorer=self.scorer.with_quick_steps())
         if goal.share == "actions":
             selection = select_actions(task, goal.alpha, goal.max_subgroups, goal.max_changes)
         elif not len(self.who):

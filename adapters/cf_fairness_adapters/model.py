@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from threading import RLock
-from typing import Any, Self
+from typing import Any
 
 import dice_ml
 import numpy as np
@@ -26,7 +26,7 @@ from cf_fairness_adapters.estimators import (
     name_of,
 )
 from cf_fairness_adapters.function import FunctionModel
-from cf_fairness_adapters.quick_steps import with_quick_steps
+from cf_fairness_adapters.quick_steps import Columns, with_quick_steps
 from cf_fairness_adapters.reading.fitted import Reading, read_fitted, read_method
 from cf_fairness_adapters.reading.forms import Unreadable, any_doubt
 
@@ -77,6 +77,9 @@ def dice_model(argument: str, model: Any) -> Any:
 class HostModel:
     """A loaded copy of a `dice_ml.Model`. Whatever it raises becomes a `ModelError`."""
 
+    quick: Any = None
+    """If set, this `quick_pipeline` answers in the estimator's place, and calls take `Columns`."""
+
     def __init__(self, model: Any, data: Any):
         self._model = model = _loaded(model, data)
         self.is_network = model.backend in _NETWORKS
@@ -102,15 +105,10 @@ class HostModel:
         """Whether the estimator is asked directly, with no `func` before it."""
         return self.is_direct and self._model.transformer.func is None
 
-    def with_quick_steps(self, example: pd.DataFrame) -> Self:
-        """A copy that gives the same answers sooner, where its pipeline allows. It is not read."""
+    def quick_pipeline(self, example: pd.DataFrame) -> Any:
+        """A pipeline that gives the estimator's answers sooner, or None if there is none."""
         is_plain = self.gets_frames and self._function is None
-        if not is_plain or (quick := with_quick_steps(self.estimator, example)) is None:
-            return self
-        other = copy.copy(self)
-        other._model = copy.copy(self._model)
-        other._model.model = quick
-        return other
+        return with_quick_steps(self.estimator, example) if is_plain else None
 
     def read(self, example: pd.DataFrame) -> Reading:
         """The insides of `estimator`, which takes frames like `example`, or `Unreadable`."""
@@ -164,7 +162,7 @@ class HostModel:
         """Whether the estimator is asked directly, and has this method."""
         return self.is_direct and declared(self._model.model, method) is not None
 
-    def call(self, method: str, frame: pd.DataFrame) -> NDArray[Any]:
+    def call(self, method: str, frame: pd.DataFrame | Columns) -> NDArray[Any]:
         """The answer of the estimator's method, or of its counterpart in `get_output`."""
         model = self._model
         try:
@@ -191,8 +189,10 @@ class HostModel:
                 + (f" {USE_AS_MODEL}" if foreign else "")
             ) from error
 
-    def _output(self, method: str, frame: pd.DataFrame) -> Any:
+    def _output(self, method: str, frame: pd.DataFrame | Columns) -> Any:
         model = self._model
+        if self.quick is not None:
+            return getattr(self.quick, method)(frame)
         if not self.is_direct:
             if method == "predict":
                 return model.get_output(frame, model_score=False)

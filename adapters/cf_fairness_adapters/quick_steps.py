@@ -1,18 +1,20 @@
 """Run a scikit-learn pipeline's first steps with less overhead, and with the very same output.
 
 A `ColumnTransformer` around a `OneHotEncoder` spends milliseconds on checks in each call, however
-few rows it gets. That is most of the time of a search that asks many small questions.
+few rows it gets, and so does building its frame. That is most of the time of a search that asks
+many small questions. The quick steps take a dict of columns in place of the frame.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
@@ -26,41 +28,52 @@ from sklearn.preprocessing import (
 )
 
 Transform = Callable[[Any], Any]
+Columns = dict[Any, Any]
+"""By name, an array, a series or a `Coded` column."""
 
+_SCALERS = (MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler)
 _MOST_CATEGORIES = 1_000
 """An encoder with more is asked itself, since its table would take long to make."""
 
 
+class Coded(NamedTuple):
+    """A column, as positions among its possible values."""
+
+    values: pd.Series
+    positions: NDArray[np.intp]
+
+
 def with_quick_steps(estimator: Any, example: pd.DataFrame) -> Any:
-    """A pipeline that answers as this one does, or None if it has no quicker form."""
-    if (
-        type(estimator) is not Pipeline
-        or type(first := estimator.steps[0][1]) is not ColumnTransformer
-    ):
+    """A pipeline that answers about `Columns` as this one does about a frame, or else None."""
+    if type(estimator) is not Pipeline:
+        return None
+    name, first = estimator.steps[0]
+    if type(first) not in (ColumnTransformer, *_SCALERS):
         return None
     try:
-        step = _Step(_quick(first), first.feature_names_in_)
-        theirs, ours = first.transform(example), step.transform(example)
+        step = _Step(partial(_on_columns, _quick(first), first.feature_names_in_.tolist()))
+        theirs, ours = first.transform(example), step.transform(dict(example.items()))
         is_same = type(theirs) is type(ours) and theirs.dtype == ours.dtype
         is_same = is_same and np.array_equal(_dense(theirs), _dense(ours), equal_nan=True)
     except Exception:
         # Whatever this cannot do, such as a step that takes one column of text, is left alone.
         return None
     quick = copy.copy(estimator)
-    quick.steps = [(estimator.steps[0][0], step), *estimator.steps[1:]]
-    return quick if is_same and not first.transformer_weights else None
+    quick.steps = [(name, step), *estimator.steps[1:]]
+    return quick if is_same and not getattr(first, "transformer_weights", None) else None
 
 
 class _Step(BaseEstimator):  # type: ignore[misc]
-    def __init__(self, transform: Transform, feature_names_in_: Any) -> None:
-        self.transform, self.feature_names_in_ = transform, feature_names_in_
+    def __init__(self, transform: Transform) -> None:
+        self.transform = transform
 
 
 def _quick(step: Any) -> Transform:
+    """The step as a function of `Columns`, or of whatever the step before it gives."""
     if type(step) is ColumnTransformer:
         chosen = step._transformer_to_input_indices
         parts = [
-            (_quick(inner), list(step.feature_names_in_[chosen[name]]))
+            partial(_on_columns, _quick(inner), step.feature_names_in_[chosen[name]].tolist())
             for name, inner, _ in step.transformers_
             if inner != "drop" and len(chosen[name])
         ]
@@ -69,32 +82,60 @@ def _quick(step: Any) -> Transform:
         return partial(_in_turn, [_quick(inner) for _, inner in step.steps])
     if type(step) is OneHotEncoder and max(map(len, step.categories_)) <= _MOST_CATEGORIES:
         return _OneHot(step)
-    if type(step) in (MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler):
-        unnamed = copy.copy(step)
-        vars(unnamed).pop("feature_names_in_", None)
-        return partial(_scaled, step, unnamed)
-    transform: Transform = step.transform
-    return transform
+    return partial(_scaled if type(step) in _SCALERS else _as_usual, step)
 
 
-def _side_by_side(parts: list[tuple[Transform, list[str]]], is_sparse: bool, frame: Any) -> Any:
-    outputs = [transform(frame[columns]) for transform, columns in parts]
+def _on_columns(transform: Transform, names: Sequence[Any], rows: Any) -> Any:
+    return transform({name: rows[name] for name in names})
+
+
+def _side_by_side(parts: Sequence[Transform], is_sparse: bool, rows: Any) -> Any:
+    outputs = [transform(rows) for transform in parts]
     if is_sparse:
         return sparse.hstack([x if sparse.issparse(x) else np.asarray(x) for x in outputs]).tocsr()
     return np.hstack([_dense(output) for output in outputs])
 
 
-def _in_turn(steps: list[Transform], rows: Any) -> Any:
+def _in_turn(steps: Sequence[Transform], rows: Any) -> Any:
     for transform in steps:
         rows = transform(rows)
     return rows
 
 
-def _scaled(scaler: Any, unnamed: Any, rows: Any) -> Any:
-    """A scaler checks an array of numbers far sooner than a frame."""
-    if isinstance(rows, pd.DataFrame) and (cells := rows.to_numpy()).dtype.kind in "if":
-        return unnamed.transform(cells)
-    return scaler.transform(rows)
+def _as_usual(step: Any, rows: Any) -> Any:
+    if isinstance(rows, dict):
+        rows = pd.DataFrame({name: _cells(column) for name, column in rows.items()}, copy=False)
+    return step.transform(rows)
+
+
+def _cells(column: Any) -> Any:
+    if not isinstance(column, Coded):
+        return column
+    return column.values.take(column.positions).reset_index(drop=True)
+
+
+def _scaled(scaler: Any, rows: Any) -> Any:
+    """The scaler's own arithmetic, without its checks, where it would work in 64 bits."""
+    if not isinstance(rows, dict):
+        return scaler.transform(rows)
+    columns = [np.asarray(_cells(column)) for column in rows.values()]
+    if not all(column.dtype.kind in "iu" or column.dtype == np.float64 for column in columns):
+        return _as_usual(scaler, rows)
+    # A frame's cells lie column by column, and a matrix product rounds by their order.
+    cells = np.array(columns, dtype=np.float64).T
+    if type(scaler) is MinMaxScaler:
+        cells *= scaler.scale_
+        cells += scaler.min_
+    else:
+        if getattr(scaler, "with_mean", False):
+            cells -= scaler.mean_
+        if getattr(scaler, "with_centering", False):
+            cells -= scaler.center_
+        if scaler.scale_ is not None:
+            cells /= scaler.scale_
+    if getattr(scaler, "clip", False):
+        np.clip(cells, *getattr(scaler, "feature_range", (-1, 1)), out=cells)
+    return cells
 
 
 def _dense(output: Any) -> Any:
@@ -121,12 +162,14 @@ class _OneHot:
             for known, start, end in zip(self.known, ends[:-1], ends[1:], strict=True)
         ]
         """For each input, the output column of each category, or -1 for one that is dropped."""
+        self._coded: list[tuple[Any, Any]] = [(None, None)] * len(self.known)
+        """For each input, the values of its last `Coded` column, and their places in `known`."""
 
     def __call__(self, rows: Any) -> Any:
         cells = [column for _, column in rows.items()] if hasattr(rows, "items") else rows.T
-        found = [known.get_indexer(one) for known, one in zip(self.known, cells, strict=True)]
+        found = [self._places(at, column) for at, column in enumerate(cells)]
         if min(at.min() for at in found) < 0:
-            return self.encoder.transform(rows)
+            return _as_usual(self.encoder, rows)
         columns = np.column_stack([own[at] for own, at in zip(self.columns, found, strict=True)])
         row, place = np.nonzero(columns >= 0)
         shape, cell = (len(columns), self.width), (row, columns[row, place])
@@ -135,3 +178,13 @@ class _OneHot:
         output = np.zeros(shape, self.dtype)
         output[cell] = 1
         return output
+
+    def _places(self, at: int, column: Any) -> Any:
+        """Each cell's place among the known categories of one input, or -1."""
+        if not isinstance(column, Coded):
+            return self.known[at].get_indexer(column)
+        values, places = self._coded[at]
+        if values is not column.values:
+            places = self.known[at].get_indexer(column.values)
+            self._coded[at] = column.values, places
+        return places[column.positions]

@@ -10,6 +10,7 @@ import copy
 import io
 import pickle
 from collections.abc import Sequence
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
@@ -70,10 +71,13 @@ class Kept:
         prepared, by_encoding = by_model.get(
             version, lambda: (prepared.with_model(model, data), Memo(_OPTION_SETS))
         )
-        problem = prepared.read(argument, table)
-        return problem, None if version is None else by_encoding.get(
-            _added_by_queries(problem), Memo
-        )
+        if version is None:
+            return prepared.read(argument, table), None
+        # Making the quick steps takes longer than one call of the model, but they are kept.
+        quick = replace(prepared, optional_model=prepared.model.with_quick_steps())
+        problem = quick.read(argument, table)
+        problem = replace(problem, optional_model=problem.model.with_quick_steps(False))
+        return problem, by_encoding.get(_added_by_queries(problem), Memo)
 
 
 class _Pickler(pickle.Pickler):

@@ -15,12 +15,14 @@ from scipy.special import softmax
 
 from cf_fairness_adapters.errors import InputError, ModelError, plain, some
 from cf_fairness_adapters.model import USE_AS_MODEL, HostModel
+from cf_fairness_adapters.quick_steps import Coded, Columns
 from cf_fairness_adapters.reading.fitted import Reading
 from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
 from cf_fairness_plugin._core.memo import Memo
 from cf_fairness_plugin._model.policy import Policy, applying, depth_within, parse_knockouts
 from cf_fairness_plugin._rules.expression import Expression
+from cf_fairness_plugin._table.categories import Category
 from cf_fairness_plugin._table.codec import Codec
 from cf_fairness_plugin._table.labels import in_order, positions
 
@@ -56,7 +58,8 @@ class Model(HostModel):
     ) -> None:
         super().__init__(model, data)
         self.codec, self.example = codec, example
-        self._readings = Memo(1)
+        self._shared = Memo(2)
+        """The reading and the quick pipeline, which all copies of this model make once."""
         self._working: dict[str, bool] = {}
         self.knockouts: dict[str, str] = {}
         """The condition of each knock-out rule, by its name."""
@@ -119,6 +122,12 @@ class Model(HostModel):
         other.codec, other.conditions = codec, parse_knockouts(self.knockouts, codec)
         return other
 
+    def with_quick_steps(self, wanted: bool = True) -> Model:
+        """The same model, which answers sooner where its pipeline allows. Last checks do not."""
+        other = copy.copy(self)
+        other.quick = self._shared.get("quick", self._quick_pipeline) if wanted else None
+        return other
+
     def without_knockouts(self) -> Model:
         """The same model, deciding by its score alone."""
         other = copy.copy(self)
@@ -140,7 +149,7 @@ class Model(HostModel):
             self._working[method] = self.has(method)
             if optional and method != "predict":
                 try:
-                    self._on_example(partial(self._numbers, method))
+                    self._on_example(Model._numbers, method)
                 except ModelError:
                     self._working[method] = False
         return self._working[method]
@@ -152,7 +161,7 @@ class Model(HostModel):
     @property
     def reading(self) -> Reading:
         """The fitted estimator's insides, or `Unreadable`. All copies of a model read it once."""
-        if isinstance(reading := self._readings.get("reading", self._reading_or_reason), str):
+        if isinstance(reading := self._shared.get("reading", self._reading_or_reason), str):
             raise Unreadable(reading)
         return reading
 
@@ -208,11 +217,11 @@ class Model(HostModel):
         return self._in_batches(self._target_probability, points)
 
     def _in_batches(
-        self, ask: Callable[[pd.DataFrame], NDArray[Any]], points: FloatArray
+        self, ask: Callable[[FloatArray], NDArray[Any]], points: FloatArray
     ) -> NDArray[Any]:
         size = max(2_000, _CELLS_PER_CALL // len(self.codec.columns))
         starts = range(0, len(points), size)
-        parts = [ask(self.codec.decode(points[at : at + size])) for at in starts]
+        parts = [ask(points[at : at + size]) for at in starts]
         return np.concatenate(parts) if parts else np.zeros(0)
 
     def _reading_or_reason(self) -> Reading | str:
@@ -220,6 +229,9 @@ class Model(HostModel):
             return self.read(self.estimator_frame(self.example))
         except Unreadable as doubt:
             return str(doubt)
+
+    def _quick_pipeline(self) -> Any:
+        return self.quick_pipeline(self.estimator_frame(self.example))
 
     def _take_over_knockouts(self, policy: Policy) -> None:
         """Apply a policy's knock-outs to encoded points, which is quicker than to frames."""
@@ -232,25 +244,25 @@ class Model(HostModel):
         self.declined, self._declined_is_named = policy.declined or 0, policy.declined is not None
         self._model.model = self._function = policy.without_knockouts()
 
-    def _accepts(self, frame: pd.DataFrame) -> BoolArray:
+    def _accepts(self, points: FloatArray) -> BoolArray:
         if self.desired_range is not None:
-            return self._margin(frame) >= 0
+            return self._margin(points) >= 0
         likely: Any = True
         if self.threshold is not None:
-            likely = self._target_probability(frame.copy()) >= self.threshold
+            likely = self._target_probability(points) >= self.threshold
         if self.is_network:
-            chosen = self._lead(self._outputs(frame)) > _NETWORK_NOISE
+            chosen = self._lead(self._outputs(points)) > _NETWORK_NOISE
         else:
-            chosen = self.is_favorable(self._predict(frame))
+            chosen = self.is_favorable(self._predict(points))
         accepted: BoolArray = chosen & likely
         return accepted
 
-    def _margin(self, frame: pd.DataFrame) -> FloatArray:
+    def _margin(self, points: FloatArray) -> FloatArray:
         if self.desired_range is not None:
-            values, (low, high) = self._predict(frame), self.desired_range
+            values, (low, high) = self._predict(points), self.desired_range
             inside: FloatArray = np.minimum(values - low, high - values)
             return inside
-        return self._lead(self._class_scores(frame))
+        return self._lead(self._class_scores(points))
 
     def _lead(self, scores: FloatArray) -> FloatArray:
         """The best score of a desired class less the best of the other classes."""
@@ -258,30 +270,30 @@ class Model(HostModel):
         lead: FloatArray = scores[:, self.favorable].max(axis=1) - others.max(axis=1)
         return lead
 
-    def _target_probability(self, frame: pd.DataFrame) -> FloatArray:
-        total: FloatArray = self._probabilities(frame)[:, self.favorable].sum(axis=1)
+    def _target_probability(self, points: FloatArray) -> FloatArray:
+        total: FloatArray = self._probabilities(points)[:, self.favorable].sum(axis=1)
         return total
 
-    def _predict(self, frame: pd.DataFrame) -> NDArray[Any]:
+    def _predict(self, points: FloatArray) -> NDArray[Any]:
         if self.is_regressor:
-            return self._numbers("predict", frame).reshape(len(frame))
+            return self._numbers("predict", points).reshape(len(points))
         if self.has_probabilities and not self._has_labels:
-            best: NDArray[np.intp] = self._outputs(frame).argmax(axis=1)
+            best: NDArray[np.intp] = self._outputs(points).argmax(axis=1)
             return best
-        labels = self._call("predict", frame).reshape(-1)
+        labels = self._call("predict", points).reshape(-1)
         found = positions(labels, (0, 1) if self.answers_by_position else self.classes)
-        if len(found) != len(frame) or (found < 0).any():
+        if len(found) != len(points) or (found < 0).any():
             raise ModelError(
                 f"model's predict returned {plain(labels[np.argmin(found)])!r} among "
-                f"{len(found):,} answers for {len(frame):,} rows. It must return one of "
+                f"{len(found):,} answers for {len(points):,} rows. It must return one of "
                 f"[{some(self.classes)}] for each row; for a regressor, set model_type='regressor'."
                 f" {USE_AS_MODEL}"
             )
         return found
 
-    def _outputs(self, frame: pd.DataFrame) -> FloatArray:
+    def _outputs(self, points: FloatArray) -> FloatArray:
         """One column for each class. A network's per-class outputs are taken as they come."""
-        output = self._numbers("predict_proba", frame)
+        output = self._numbers("predict_proba", points)
         if output.shape[1] > 1:
             return output
         if ((output < 0) | (output > 1)).any():
@@ -291,24 +303,24 @@ class Model(HostModel):
             )
         return np.hstack([1 - output, output])
 
-    def _probabilities(self, frame: pd.DataFrame) -> FloatArray:
-        scores = self._outputs(frame)
+    def _probabilities(self, points: FloatArray) -> FloatArray:
+        scores = self._outputs(points)
         return softmax(scores, axis=1) if self._are_raw(scores) else scores
 
-    def _class_scores(self, frame: pd.DataFrame) -> FloatArray:
+    def _class_scores(self, points: FloatArray) -> FloatArray:
         if len(self.classes) == 2 and self.gives("decision_function"):
-            half = self._numbers("decision_function", frame) / 2
+            half = self._numbers("decision_function", points) / 2
             return np.hstack([-half, half]) if half.shape[1] == 1 else 2 * half
         if self.has_probabilities:
-            scores = self._outputs(frame)
+            scores = self._outputs(points)
             if self._are_raw(scores):
                 return scores
             return np.log(np.where(scores > 0, scores, _NO_VOTES))
         if self.gives("decision_function"):
-            scores = self._numbers("decision_function", frame)
+            scores = self._numbers("decision_function", points)
             if scores.shape[1] == len(self.classes):
                 return scores
-        votes: FloatArray = np.eye(len(self.classes))[self._predict(frame)]
+        votes: FloatArray = np.eye(len(self.classes))[self._predict(points)]
         return votes
 
     def _are_raw(self, scores: FloatArray) -> bool:
@@ -319,7 +331,7 @@ class Model(HostModel):
         self._has_labels, answers = True, {}
         for method in ("predict_proba", "predict"):
             with suppress(ModelError):
-                answers[method] = self._on_example(partial(self._call, method))
+                answers[method] = self._on_example(Model._call, method)
         scores, labels = answers.get("predict_proba"), answers.get("predict")
         if scores is not None:
             self.has_probabilities = scores.dtype.kind == "f" or scores.size > len(scores)
@@ -335,30 +347,47 @@ class Model(HostModel):
         seen = [] if labels is None else in_order(labels.dropna().unique())
         if self.answers_by_position:
             return tuple(seen) if len(seen) == 2 else (0, 1)
-        count = self._on_example(self._outputs).shape[1] if self.has_probabilities else len(seen)
+        count = self._on_example(Model._outputs).shape[1] if self.has_probabilities else len(seen)
         return tuple(seen if len(seen) == count > 1 else range(max(count, 2)))
 
-    def _on_example(self, ask: Callable[[pd.DataFrame], NDArray[Any]]) -> NDArray[Any]:
+    def _on_example(self, ask: Callable[..., NDArray[Any]], *arguments: str) -> NDArray[Any]:
+        """The answer of one of this class's methods about the example."""
         with suppress(ModelError):
-            return ask(self.codec.decode(self.example))
+            return ask(self, *arguments, self.example)
         # A model with a strict signature takes only the floats that it was trained on.
-        return ask((self.codec.in_training_types() or self.codec).decode(self.example))
+        strict = self.with_codec(self.codec.in_training_types() or self.codec)
+        return ask(strict, *arguments, self.example)
 
-    def _numbers(self, method: str, frame: pd.DataFrame) -> FloatArray:
-        output = self._call(method, frame)
-        if output.dtype.kind not in "biuf" or output.shape[:1] != (len(frame),):
+    def _numbers(self, method: str, points: FloatArray) -> FloatArray:
+        output = self._call(method, points)
+        if output.dtype.kind not in "biuf" or output.shape[:1] != (len(points),):
             raise ModelError(
                 f"model's {method} returned {output.dtype} values of shape {output.shape} for "
-                f"{len(frame):,} rows. It must return numbers for each row."
+                f"{len(points):,} rows. It must return numbers for each row."
             )
-        numbers = output.astype(np.float64, copy=False).reshape(len(frame), -1)
+        numbers = output.astype(np.float64, copy=False).reshape(len(points), -1)
         if np.isnan(numbers).any():
             raise ModelError(
                 f"model returned NaN for {np.isnan(numbers).any(axis=1).sum():,} of "
-                f"{len(frame):,} rows. Make it answer for every row that the rules allow, "
+                f"{len(points):,} rows. Make it answer for every row that the rules allow, "
                 "or narrow them with Rules(bounds=...)."
             )
         return np.clip(numbers, -1e200, 1e200)
 
-    def _call(self, method: str, frame: pd.DataFrame) -> NDArray[Any]:
-        return self.call(method if self._has_labels or self.is_direct else "predict_proba", frame)
+    def _call(self, method: str, points: FloatArray) -> NDArray[Any]:
+        rows = self.codec.decode(points) if self.quick is None else _columns(self.codec, points)
+        return self.call(method if self._has_labels or self.is_direct else "predict_proba", rows)
+
+
+def _columns(codec: Codec, points: FloatArray) -> Columns:
+    """The points for a quick pipeline, in which a category that training has keeps its codes."""
+    columns: Columns = {}
+    by_field = np.ascontiguousarray(points.T)
+    spans = zip(by_field.min(axis=1).tolist(), by_field.max(axis=1).tolist(), strict=True)
+    for field, values, (low, high) in zip(codec.fields, by_field, spans, strict=True):
+        # The codes of a ranked category may skip levels that no training row has.
+        if isinstance(field, Category) and not field.ranked and 0 <= low <= high < len(field.typed):
+            columns[field.name] = Coded(field.typed, values.astype(np.intp))
+        else:
+            columns |= field.decode(values)
+    return columns

@@ -38,12 +38,9 @@ def _batched(request: Request) -> Found:
 
 def _with_quick_model(request: Request) -> Request:
     """The request with a model that answers sooner. The last check asks the user's own."""
-    if not isinstance(model := request.scorer, Model):
+    if not isinstance(request.scorer, Model):
         return request
-    quick = request.memo.get(
-        "quick", lambda: model.with_quick_steps(model.estimator_frame(model.example))
-    )
-    return replace(request, scorer=quick)
+    return replace(request, scorer=request.scorer.with_quick_steps())
 
 
 def _auto(request: Request) -> Found:

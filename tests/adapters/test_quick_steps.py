@@ -3,20 +3,35 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder
+from sklearn.preprocessing import (
+    MaxAbsScaler,
+    MinMaxScaler,
+    OneHotEncoder,
+    RobustScaler,
+    StandardScaler,
+)
 
 from builders import jobs
-from cf_fairness_adapters.quick_steps import with_quick_steps
+from cf_fairness_adapters.quick_steps import Coded, with_quick_steps
 
 TABLE = jobs(200).assign(code=lambda t: t.age // 20, job=lambda t: t.job.mask(t.age > 66))
 ROWS = TABLE.drop(columns="y")
 LENIENT = {"handle_unknown": "ignore"}
+
+
+def columns(rows, *coded):
+    given = dict(rows.reset_index(drop=True).items())
+    for name in coded:
+        positions, values = pd.factorize(given[name])
+        given[name] = Coded(pd.Series(values), positions)
+    return given
 
 
 @pytest.mark.filterwarnings("ignore:Found unknown categories")
@@ -41,8 +56,31 @@ def test_known_missing_and_unseen_categories_give_the_same_scores(encoder, spars
     before = pickle.dumps(fitted)
     quick = pickle.loads(pickle.dumps(with_quick_steps(fitted, ROWS[:2])))
     for rows in (ROWS.dropna(), ROWS, ROWS[:1], ROWS.assign(code=9), ROWS.astype({"code": float})):
-        np.testing.assert_array_equal(quick.predict_proba(rows), fitted.predict_proba(rows))
+        expected = fitted.predict_proba(rows)
+        np.testing.assert_array_equal(quick.predict_proba(columns(rows)), expected)
+        np.testing.assert_array_equal(quick.predict_proba(columns(rows, "sex", "code")), expected)
     assert pickle.dumps(fitted) == before
+
+
+@pytest.mark.parametrize("dtype", [int, np.int8, float, np.float32])
+@pytest.mark.parametrize(
+    "scaler",
+    [
+        MaxAbsScaler(),
+        MinMaxScaler((-2, 3), clip=True),
+        RobustScaler(),
+        RobustScaler(with_centering=False),
+        StandardScaler(with_mean=False),
+        StandardScaler(with_std=False),
+    ],
+)
+def test_scalers_give_the_same_scores_beyond_the_training_range_too(scaler, dtype):
+    rows = ROWS[["age", "code"]].astype(dtype)
+    fitted = make_pipeline(scaler, LogisticRegression()).fit(rows, TABLE.y)
+    quick = with_quick_steps(fitted, rows[:2])
+    for asked in (rows, rows - 40, rows + 40):
+        given = columns(asked, "code")
+        np.testing.assert_array_equal(quick.predict_proba(given), fitted.predict_proba(asked))
 
 
 @pytest.mark.parametrize(
