@@ -15,13 +15,12 @@ from cf_fairness_plugin._alternatives.candidates import SearchTables
 from cf_fairness_plugin._alternatives.findings import ModelTables
 from cf_fairness_plugin._audit import words
 from cf_fairness_plugin._audit.labels import info_in_users_words
+from cf_fairness_plugin._audit.levels import Levels
 from cf_fairness_plugin._audit.record import Record
 from cf_fairness_plugin._audit.report import tables
 from cf_fairness_plugin._audit.report.page import check_details
 from cf_fairness_plugin._audit.report.rendering import render, svg
 from cf_fairness_plugin._audit.saved.file import write_atomically
-from cf_fairness_plugin._audit.withheld import level_of, withhold
-from cf_fairness_plugin._core.groups import FEWEST
 from cf_fairness_plugin._core.words import whole
 from cf_fairness_plugin._stats.measures import MEASURES
 
@@ -74,17 +73,13 @@ def _withheld(result: ModelTables, records: list[Record]) -> ModelTables:
 
     As in an audit's report, a pair of groups whose figures are withheld keeps its finding.
     """
-    passes = [withhold(record, FEWEST) for record in records]
-    groups = pd.concat([one.groups for one in passes]).groupby(level=[0, 1], sort=False).all()
-
-    def allowed(measure: str, feature: Any, *labels: Any) -> bool:
-        return all(groups[level_of(measure)][feature, label] for label in labels)
-
+    audits = [Levels(record) for record in records]
     gaps = result.gaps.copy()
-    hidden = np.array([not allowed(key[-1], *key[1:-1]) for key in gaps.index], dtype=bool)
+    keys = [key[1:] for key in gaps.index]
+    hidden = np.any([one.withholds(keys, adjusted=False) for one in audits], axis=0)
     figures = ["first_gap", "gap", "difference", "low", "high", "matched_gap"]
     gaps.loc[hidden, figures] = np.nan
-    columns = [] if all(one.totals for one in passes) else [*_TOTALS, *_SWAPS, "swapped_unlabelled"]
+    columns = [] if all(one.totals for one in audits) else [*_TOTALS, *_SWAPS, "swapped_unlabelled"]
     disparities = {"adverse_impact_ratio": "approval_rate", f"{result.measure}_gap": result.measure}
     for column, measure in disparities.items():
         # The worst pair is one of those that are tested, unless none is.
@@ -93,7 +88,7 @@ def _withheld(result: ModelTables, records: list[Record]) -> ModelTables:
         if hidden[tested if tested.any() else own].any():
             columns.append(column)
     by_group = result.by_group.copy()
-    counted = [allowed("approval_rate", *key[1:]) for key in by_group.index]
+    counted = np.tile(np.all([one.groups["people"] for one in audits], axis=0), len(audits))
     by_group[_SWAPS] = by_group[_SWAPS].where(pd.Series(counted, by_group.index), axis=0)
     differences = result.differences.copy()
     differences[differences.index.isin(columns, level="measure")] = np.nan

@@ -39,11 +39,15 @@ class Sets:
 
     def among(self, rows: BoolArray) -> Sets:
         """The same sets, holding only these rows."""
+        if rows.all():
+            return self
         at = np.flatnonzero(rows)
         return replace(self, member=self.member[at], weight=self.weight[at], person=self.person[at])
 
     def with_columns(self, columns: Sequence[FloatArray | BoolArray]) -> Sets:
         """These sets, followed by one for each of the columns."""
+        if not len(columns):
+            return self
         more = [sparse.csc_array(column.astype(np.float64)[:, None]) for column in columns]
         return replace(self, member=sparse.hstack([self.member, *more], format="csc"))
 
@@ -89,7 +93,7 @@ def _safe_from_subtraction(sets: Sets, order: list[int], small: BoolArray) -> li
     The combinations are kept as a basis that is orthonormal under the weights. The most that a
     person can carry of any of them is their leverage, which is their sum of squares in that basis.
     """
-    member, weight, kept = sets.member, sets.weight, []
+    member, transposed, weight, kept = sets.member, sets.member.T, sets.weight, []
     basis = np.zeros((0, len(small)))
     squares, known_squares = (member * member).T @ weight, np.zeros(len(small))
     leverage = np.zeros(sets.person.max(initial=0) + 1)
@@ -97,12 +101,12 @@ def _safe_from_subtraction(sets: Sets, order: list[int], small: BoolArray) -> li
         # This is a step of Gram and Schmidt's method, made twice to remove its rounding errors.
         new_part = 1.0 * (np.arange(len(small)) == candidate)
         for _ in range(2):
-            new_part -= basis.T @ (basis @ (member.T @ (weight * (member @ new_part))))
+            new_part -= basis.T @ (basis @ (transposed @ (weight * (member @ new_part))))
         values = member @ new_part
         if (np.abs(values) > _ROUNDING).any():
             length = np.sqrt(weight @ values**2)
             values /= length
-            squares_then = known_squares + (member.T @ (weight * values)) ** 2
+            squares_then = known_squares + (transposed @ (weight * values)) ** 2
             leverage_then = leverage + np.bincount(sets.person, weight * values**2)
             tells_small_set = (squares_then >= squares * (1 - _ROUNDING))[small].any()
             if tells_small_set or sets.copies * leverage_then.max() >= _DOMINANT_SHARE - _ROUNDING:

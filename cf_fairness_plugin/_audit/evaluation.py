@@ -18,7 +18,6 @@ from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.groups import key_index
 from cf_fairness_plugin._prepare import prepare
 from cf_fairness_plugin._rules.rules import Rules
-from cf_fairness_plugin._search import metrics
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.recourse import Recourse
 
@@ -117,12 +116,10 @@ def accuracy_weighted_burden(
 
 def group_levels(population: Population, recourse: Recourse, usable: BoolArray) -> pd.Series:
     """Each group's AWB, where only the `usable` points count as recourse."""
-    affected = population.affected
-    people, groups = population.rows[affected], population.groups.take(affected)
-    served = Recourse.unproven(people, recourse.points, usable)
-    charged = metrics.charged_burden(population.space, people, served)
-    level = metrics.accuracy_weighted_burden(charged, groups, population.sizes)
-    return pd.Series(level, key_index(groups.keys, ["feature", "group"]), name=population.measure)
+    burden = population.space.burden(population.rows[population.affected], recourse.points)
+    sample = population.sample(np.where(usable, burden, np.inf))
+    index = key_index(sample.groups.keys, ["feature", "group"])
+    return pd.Series(sample.awb, index, name=population.measure)
 
 
 def best_of(

@@ -27,9 +27,9 @@ from cf_fairness_plugin._audit.record import (
     row_tables,
     special_values,
 )
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray, ratio
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._rules.words import as_text
-from cf_fairness_plugin._search.metrics import charge, effectiveness
+from cf_fairness_plugin._search.metrics import effectiveness
 from cf_fairness_plugin._search.recourse import Recourse, Searcher
 from cf_fairness_plugin._selection.options import Goal
 from cf_fairness_plugin._selection.task import Selection
@@ -241,30 +241,28 @@ class AuditRun:
         self, recourse: Recourse, subgroup: IntArray
     ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         """`by_group`, `gaps` and `disparities`."""
-        space, people, least = self.searched.space, self.searched.people, self.searched.least
+        space, least = self.searched.space, self.searched.least
         sample, found = self.population.sample(self._burden(recourse)), recourse.found
         groups = sample.groups.take(self.searched.who)
         helped, burden = groups.take(found), self._burden(least)
-        eligible = sample.groups.take(sample.eligible).weights
         # If the advice does not hold and nothing is proven, the least burden has no upper bound.
         most = np.where(least.holds | least.proven, burden, np.inf)
         bounds = {"min": np.minimum(least.lower_bound, burden), "max": most}
         drawn_on = (groups.unweighted.cells > 0) & (subgroup[:, None] > 0)
         # Each distinct pair of a subgroup and a group is packed into one integer.
-        shared = np.unique((subgroup[:, None] * len(eligible) + groups.member)[drawn_on])
+        count = len(groups.keys)
+        shared = np.unique((subgroup[:, None] * count + groups.member)[drawn_on])
         # Summing in the task's fixed order keeps the result free of the order of the user's rows.
         task = self.searched.task
         reach = effectiveness(space, task.people, recourse.points, task.groups.weight)
         table = by_group(sample).assign(
             **{
-                f"{sample.gap_measure}_{end}": ratio(
-                    groups.total(charge(space, people, bound)), eligible
-                )
+                f"{sample.gap_measure}_{end}": self.population.sample(bound).awb
                 for end, bound in bounds.items()
             },
             added_burden=helped.mean(self._burden(recourse)[found] - burden[found]),
             effectiveness=helped.mean(reach[found]),
-            n_counterfactuals=np.bincount(shared % len(eligible), minlength=len(eligible)),
+            n_counterfactuals=np.bincount(shared % count, minlength=count),
         )
         return table, *compare_groups(sample)
 

@@ -15,17 +15,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._audit.disclosure import Sets, release
+from cf_fairness_plugin._audit.levels import LEVELS, Levels, as_rows, level_of, persons_of, sets_of
 from cf_fairness_plugin._audit.record import (
     Record,
     affected_groups,
     beyond_the_cap,
     compared_levels,
-    groups_of,
 )
 from cf_fairness_plugin._audit.shap_tables import ShapTables
 from cf_fairness_plugin._audit.subgroups.tables import sizes_and_burdens
-from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
 from cf_fairness_plugin._core.groups import FEWEST
 from cf_fairness_plugin._core.words import counted, number
 from cf_fairness_plugin._stats.disparities import UNADJUSTED
@@ -39,17 +38,17 @@ _ROUGH_DIGITS = 2
 # A threshold with at most this many significant digits is a round number, and no one's own.
 _ROUND_THRESHOLD_DIGITS = 3
 _EXACT_DIGITS = 12
-# Of the comparisons among people alike, only this many of the strongest are tried for each level.
-_MOST_ADJUSTED = 100
-# A row without weight is still counted, so it gets this share of the mean weight.
-_LEAST_WEIGHT = 1e-6
 
-# A group's figures come at three levels, and one that is withheld takes the later ones with it.
-# A column of `by_group` is at the level "served", which holds the burdens, unless it is named here.
 _ALWAYS_SHOWN = ("n_people", "small", "is_reference", "alpha", "n_subgroups")
+# Any other column of `by_group` is at the strictest level, "served".
 _LEVEL_OF_COLUMNS = {
-    "people": ("approval_rate", "n_positives", "adverse_impact_ratio", "shortfall"),
-    "eligible": ("n_affected", "fnr", "rejection_rate", "n_no_recourse", "no_recourse_rate"),
+    **dict.fromkeys(["n_positives", "adverse_impact_ratio", "shortfall"], "people"),
+    **dict.fromkeys(["n_affected", "rejection_rate", "n_no_recourse"], "eligible"),
+    **{
+        measure.column + end: level_of(name)
+        for name, measure in MEASURES.items()
+        for end in ("", "_low", "_high")
+    },
 }
 
 
@@ -88,8 +87,8 @@ class Shown:
             name: np.isin(np.arange(len(self.record.rows)), people)
             for name, people in first["person"].groupby(names)
         }
-        sizes = _sets(self.record).with_columns(list(has.values())).effective_sizes
-        for (name, rows), size in zip(has.items(), sizes[len(self.groups) + 1 :], strict=True):
+        sizes = _sizes(self.record, list(has.values()))
+        for (name, rows), size in zip(has.items(), sizes, strict=True):
             if size >= self.smallest:
                 shares[name] = groups.mean(rows[: len(self.record.people)].astype(np.float64))
         return pd.DataFrame(shares, self.groups.index)[self.groups["reasons"]].dropna()
@@ -99,7 +98,7 @@ class Shown:
         if self.smallest == 1:
             return tables
         gaps = tables.score_gaps.index
-        few = set(self.groups.index[_sets(self.record).too_small(self.smallest)[:-1]])
+        few = set(self.groups.index[sets_of(self.record).too_small(self.smallest)[:-1]])
         of_few = [bool({(name, one), (name, other)} & few) for name, one, other in tables.pairs]
         # The rows that were explained may belong to the people who have the most rows.
         rows_each = np.sort(np.bincount(self.record.rows["person"]))[::-1][: self.smallest - 1]
@@ -133,196 +132,70 @@ def withhold(record: Record, smallest: int, largest: int | None = None) -> Shown
 
     At most the `largest` subgroups are described. A `smallest` of 1 withholds no figure.
     """
-    subgroups = sizes_and_burdens(record)
+    subgroups = sizes_and_burdens(record)[:largest]
     if smallest == 1:
-        columns = ["people", "eligible", "served", "curve", "reasons"]
-        groups = pd.DataFrame(True, record.by_group.index, columns)
-        eligible = _sets(record).among(record.rows["eligible"].to_numpy())
+        groups = pd.DataFrame(True, record.by_group.index, [*LEVELS, "curve", "reasons"])
+        eligible = sets_of(record).among(record.rows["eligible"].to_numpy())
         groups["name"] = ~eligible.too_small(FEWEST)[:-1]
-        return Shown(record, 1, groups, subgroups[:largest], totals=True, mean_burden=True)
+        return Shown(record, 1, groups, subgroups, totals=True, mean_burden=True)
 
-    levels = _Levels(record, smallest, subgroups.index[:largest])
-    groups, totals = levels.groups, levels.totals
-    subgroups = subgroups.loc[levels.subgroups.index]
-    subgroups["mean_burden"] = subgroups["mean_burden"].where(levels.subgroups)
+    number_of = record.people["subgroup"].fillna(0)
+    members = [as_rows(record, number_of == at) for at in subgroups.index]
+    is_large = _sizes(record, members) >= smallest
+    in_the_mean = number_of > 0
+    if record.info.share == "actions":
+        in_the_mean &= ~beyond_the_cap(record)
+    levels = Levels(record, [*compress(members, is_large), as_rows(record, in_the_mean)], smallest)
+    flags = levels.groups | levels.lists(smallest) | {"name": levels.groups["eligible"]}
+    groups, totals = pd.DataFrame(flags, record.by_group.index), levels.totals
+    subgroups = subgroups.loc[is_large].copy()
+    subgroups["mean_burden"] = subgroups["mean_burden"].where(levels.subgroups[:-1])
     subgroups["size"] = subgroups["size"].where(np.full(len(subgroups), totals))
     changes = record.common_changes[record.common_changes["n_effective"] >= smallest]
     info = record.info
     if not totals:
         # The search may say for how many people it gave way, and a solver's gap rests on everyone.
         info = replace(info, accuracy=None, search_reason="", solver_gap=np.nan)
-    level = info.measure
-    compared = compared_levels(record.least_by_group, record.groups.columns, level)
+    compared = compared_levels(record.least_by_group, record.groups.columns, info.measure)
     if not groups["served"][groups.index.isin(compared.index)].all():
         info = replace(info, gap_before=np.nan, gap_after=np.nan)
+    gaps, disparities = _gap_keys(record), list(record.disparities.index)
     shown = replace(
         record,
         info=info,
         by_group=_of_groups(record.by_group, groups),
         least_by_group=_of_groups(record.least_by_group, groups),
-        gaps=_of_pairs(record.gaps, groups, levels.refused_pairs, level),
-        least_gaps=_of_pairs(record.least_gaps, groups, levels.refused_pairs, level),
-        disparities=_of_pairs(record.disparities, groups, levels.refused_pairs),
+        gaps=_of_pairs(record.gaps, gaps, levels),
+        least_gaps=_of_pairs(record.least_gaps, gaps, levels),
+        disparities=_of_pairs(record.disparities, disparities, levels),
         common_changes=changes.assign(n_people=changes["n_people"] if totals else np.nan),
         knockouts=record.knockouts.where(_allowed(record.knockouts, groups["people"]), axis=0),
         actions=record.actions[record.actions.index.isin(subgroups.index, level="subgroup")],
         action_effects=_of_action_effects(record, groups, subgroups.index, smallest),
     )
-    return Shown(shown, smallest, groups, subgroups, totals, levels.mean_burden)
+    return Shown(shown, smallest, groups, subgroups, totals, bool(levels.subgroups[-1]))
 
 
 def withheld_comparisons(record: Record) -> BoolArray:
     """Which rows of `disparities`, and then of `least_gaps`, a report withholds."""
-    shown = withhold(record, FEWEST, largest=0).record
-    return np.append(shown.disparities["withheld"], shown.least_gaps["withheld"])
+    keys = [*record.disparities.index, *_gap_keys(record)]
+    return Levels(record).withholds(keys, adjusted=True)
 
 
-class _Levels:
-    """The release of each level's sets, from the people in the table down to those served."""
-
-    def __init__(self, record: Record, smallest: int, subgroups: pd.Index) -> None:
-        self._record, self._sets = record, _sets(record)
-        self.refused_pairs: set[tuple[Any, ...]] = set()
-        """The (feature, group, other, level) that may have no figures among people alike."""
-        accepted, eligible = (record.rows[name].to_numpy() for name in ("accepted", "eligible"))
-        affected = eligible & ~accepted
-        served = self._of_people(record.people["status"] == "found")
-        everybody = len(record.by_group)
-
-        order = _by_priority(record)
-        people, _ = self._release("people", np.ones_like(affected), order, [accepted, eligible])
-        order = order[people[order]]
-        counts, _ = self._release("eligible", eligible, order, [accepted])
-        self.totals = bool(counts[everybody])
-
-        order = order[counts[order] & (order != everybody)]
-        subgroup = record.people["subgroup"].fillna(0)
-        members = [self._of_people(subgroup == at) for at in subgroups]
-        sizes = self._sets.with_columns(members).effective_sizes[everybody + 1 :]
-        members = [own for own, size in zip(members, sizes, strict=True) if size >= smallest]
-        in_the_mean = subgroup > 0
-        if record.info.share == "actions":
-            in_the_mean &= ~beyond_the_cap(record)
-        others = [*members, self._of_people(in_the_mean)]
-        burdens, more = self._release("served", served, order, [], others, smallest)
-        # Whether these can be shown would itself tell what happened to a withheld group.
-        more &= self.totals
-        self.subgroups = pd.Series(more[:-1], subgroups[sizes >= smallest])
-        """For each subgroup that is large enough, whether its mean burden may be shown."""
-        self.mean_burden = bool(more[-1])
-
-        rejected = self._sets.among(affected)
-        has_enough = rejected.effective_sizes >= smallest
-        curves = release(self._sets.among(served), order[burdens[order]], smallest)
-        columns = {
-            "people": people,
-            "eligible": counts,
-            "served": burdens,
-            "curve": curves & has_enough,
-            "reasons": release(rejected, order, smallest) & has_enough,
-            "name": counts,
-        }
-        self.groups = pd.DataFrame(
-            {name: flags[:everybody] for name, flags in columns.items()}, record.by_group.index
-        )
-
-    def _of_people(self, flags: pd.Series) -> BoolArray:
-        """A flag for each of the record's `people`, as one for each of its `rows`."""
-        rows = np.zeros(len(self._record.rows), dtype=bool)
-        rows[: len(flags)] = flags.to_numpy(dtype=bool)
-        return rows
-
-    def _release(
-        self,
-        level: str,
-        rows: BoolArray,
-        order: IntArray,
-        answers: Sequence[BoolArray],
-        subgroups: Sequence[BoolArray] = (),
-        smallest: int = FEWEST,
-    ) -> tuple[BoolArray, BoolArray]:
-        """Which groups have figures over these rows, and then which of the `subgroups`.
-
-        The figures among people alike are tried in between, and those refused are noted.
-        """
-        first = self._sets.member.shape[1]
-        pairs, adjusted = self._adjusted(level, rows)
-        more = np.arange(first, first + len(adjusted) + len(subgroups))
-        candidates, given = [*order, *more], [own[rows] for own in answers]
-        sets = self._sets.with_columns([*adjusted, *subgroups])
-        released = release(sets.among(rows), candidates, FEWEST, given)
-        if len(subgroups) > 1:
-            # The people outside the subgroups that are shown must not follow either, if they are
-            # fewer than `smallest`. That may cost a subgroup its figure, but never a group.
-            with_rest = sets.with_columns([~np.any(subgroups[:-1], axis=0)]).among(rows)
-            fewest = np.append(np.full(len(released), FEWEST), smallest)
-            stricter = release(with_rest, candidates, fewest)[:-1]
-            if (stricter == released)[: -len(subgroups)].all():
-                released = stricter
-        both = released[more[: len(adjusted)]].reshape(-1, 2).all(axis=1)
-        self.refused_pairs |= {
-            (*pair, level) for at, pair in enumerate(pairs) if at >= len(both) or not both[at]
-        }
-        return released[:first], released[more[len(adjusted) :]]
-
-    def _adjusted(self, level: str, rows: BoolArray) -> tuple[list[Any], list[FloatArray]]:
-        """The pairs that are compared among people alike, and two columns for each one tried.
-
-        A figure among people alike weights each stratum by the other group's share of the two.
-        """
-        record = self._record
-        if not record.info.controls:
-            return [], []
-        strongest = record.disparities["p_value"].groupby(level=[0, 1, 2], sort=False).min()
-        pairs = strongest.sort_values(kind="stable").index.tolist()
-        position = {key: at for at, key in enumerate(record.by_group.index)}
-        stratum, columns = record.rows["stratum"].to_numpy(), []
-        for feature, *labels in pairs[:_MOST_ADJUSTED]:
-            sides = self._sets.member[:, [position[feature, label] for label in labels]].toarray().T
-            totals = [np.bincount(stratum, side * self._sets.weight * rows) for side in sides]
-            for side, others in zip(sides, totals[::-1], strict=True):
-                columns.append(side * np.nan_to_num(ratio(others, totals[0] + totals[1]))[stratum])
-        return pairs, columns
+def _gap_keys(record: Record) -> list[tuple[Any, ...]]:
+    """The (feature, group, other, measure) of each row of `gaps` and `least_gaps`."""
+    return [(*pair, record.info.measure) for pair in record.least_gaps.index]
 
 
-def _sets(record: Record) -> Sets:
-    """A set for each group of `by_group`, and a last one for everybody."""
-    weight = record.rows["weight"].to_numpy(dtype=np.float64)
-    sets = Sets(
-        groups_of(record).unweighted.matrix,
-        np.maximum(weight / weight.mean(), _LEAST_WEIGHT),
-        *_persons(record),
-    )
-    return sets.with_columns([np.ones(len(weight))])
+def _sizes(record: Record, members: Sequence[BoolArray]) -> FloatArray:
+    """The effective number of people in each of these sets of the record's `rows`."""
+    return sets_of(record).with_columns(members).effective_sizes[len(record.by_group) + 1 :]
 
 
-def _persons(record: Record) -> tuple[IntArray, int]:
-    """Whose row each is, and how many of these may really be one person.
-
-    A file from before format 3 says how many rows people have, but not which.
-    """
-    person = record.rows["person"].to_numpy(dtype=np.intp)
-    if record.info.first_format < 3:
-        return np.arange(len(person)), int(np.bincount(person).max())
-    return person, 1
-
-
-def _by_priority(record: Record) -> IntArray:
-    """The order in which `_sets` are tried, so that what is withheld is what matters least.
-
-    First come the groups that are large enough to test, then everybody, and then the
-    intersections and the small groups. Within each, references and larger groups come first.
-    """
-    table = record.least_by_group
-    is_main = table.index.get_level_values("feature").isin(record.groups) & ~table["small"]
-    order = np.lexsort((-table["n_people"], ~table["is_reference"], table["small"], ~is_main))
-    return np.insert(order, is_main.sum(), len(table))
-
-
-def _allowed(table: pd.DataFrame, flags: pd.Series, side: str = "group") -> pd.Series:
-    """Each row's flag, for a table whose index has the levels feature and `side`."""
+def _allowed(table: pd.DataFrame, flags: pd.Series) -> pd.Series:
+    """Each row's flag, for a table whose index has the levels feature and group."""
     allowed = set(flags.index[flags])
-    keys = zip(*(table.index.get_level_values(name) for name in ("feature", side)), strict=True)
+    keys = zip(*(table.index.get_level_values(name) for name in ("feature", "group")), strict=True)
     return pd.Series([key in allowed for key in keys], table.index, bool)
 
 
@@ -330,11 +203,10 @@ def _of_groups(table: pd.DataFrame, groups: pd.DataFrame) -> pd.DataFrame:
     """A table with the columns of `by_group`, with NaN for what is withheld."""
     if groups["served"].all():
         return table
-    allowed = {level: _allowed(table, groups[level]) for level in (*_LEVEL_OF_COLUMNS, "served")}
+    allowed = {level: _allowed(table, groups[level]) for level in LEVELS}
     table = table.copy()
     for name in table.columns.difference(_ALWAYS_SHOWN):
-        own = (level for level, starts in _LEVEL_OF_COLUMNS.items() if name.startswith(starts))
-        table[name] = table[name].where(allowed[next(own, "served")])
+        table[name] = table[name].where(allowed[_LEVEL_OF_COLUMNS.get(name, "served")])
     if "is_reference" in table:
         # A ratio to the reference would give the reference's own rate away.
         hidden = (table["is_reference"] & ~allowed["people"]).groupby(level="feature")
@@ -342,33 +214,17 @@ def _of_groups(table: pd.DataFrame, groups: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def level_of(measure: str) -> str:
-    """The column of `Shown.groups` that says which groups may show this measure."""
-    own = MEASURES[measure]
-    return "served" if not own.is_rate else "people" if own.among == "people" else "eligible"
-
-
-def _of_pairs(
-    table: pd.DataFrame,
-    groups: pd.DataFrame,
-    refused: set[tuple[Any, ...]],
-    measure: str | None = None,
-) -> pd.DataFrame:
+def _of_pairs(table: pd.DataFrame, keys: list[tuple[Any, ...]], levels: Levels) -> pd.DataFrame:
     """A table of pairs, with NaN for what is withheld and a column `withheld` that marks it.
 
     A pair that is large enough to test keeps its verdict, so that no finding is lost.
     """
-    allowed = {level: set(groups.index[groups[level]]) for level in (*_LEVEL_OF_COLUMNS, "served")}
-    keys = [(*key[:3], level_of(measure or key[3])) for key in table.index]
-    hidden = np.array(
-        [not {(name, one), (name, other)} <= allowed[level] for name, one, other, level in keys],
-        dtype=bool,
-    )
     table, twins = table.copy(), table.columns.str.startswith(UNADJUSTED)
-    sides = [("", table.columns[~twins], hidden | np.array([key in refused for key in keys], bool))]
-    if twins.any():
-        sides.append((UNADJUSTED, table.columns[twins], hidden))
-    for prefix, names, rows in sides:
+    sides = {"": table.columns[~twins]} | (
+        {UNADJUSTED: table.columns[twins]} if twins.any() else {}
+    )
+    for prefix, names in sides.items():
+        rows = levels.withholds(keys, adjusted=not prefix)
         table[f"{prefix}withheld"] = rows
         if rows.any():
             verdicts = [prefix + name for name in ("significant", "open", "group_worse_off")]
@@ -396,7 +252,7 @@ def _of_action_effects(
 
 def effective_affected(record: Record) -> list[float]:
     """For each row of `action_effects`, the effective number of its group's affected people."""
-    sets = _sets(record).among(np.arange(len(record.rows)) < len(record.people))
+    sets = sets_of(record).among(np.arange(len(record.rows)) < len(record.people))
     sizes = dict(zip(record.by_group.index, sets.effective_sizes[:-1], strict=True))
     return [sizes[key[1:]] for key in record.action_effects.index]
 
@@ -432,7 +288,7 @@ class ValueWriter:
     @cached_property
     def _holders(self) -> dict[Any, dict[Any, float]]:
         """For each feature, how many different people have each value."""
-        before, (person, copies) = self._record.before, _persons(self._record)
+        before, (person, copies) = self._record.before, persons_of(self._record)
         owner, holders = pd.Series(person[: len(before)]), {}
         for name, column in before.items():
             values = column if column.dtype.kind == "f" else column.fillna(MISSING_GROUP)

@@ -24,10 +24,9 @@ Columns = dict[str, Any]
 def by_group(sample: Sample) -> pd.DataFrame:
     """Each group's counts, rates and burdens, with their intervals."""
     groups, labelled = sample.groups, sample.positive is not None
-    eligible = groups.take(sample.eligible)
     columns: Columns = {"n_people": groups.sizes}
     if labelled:
-        columns["n_positives"] = eligible.sizes
+        columns["n_positives"] = groups.take(sample.eligible).sizes
     columns["n_affected"] = groups.take(sample.affected).sizes
     for measure in sample.table_of_measures:
         if measure is NO_RECOURSE:
@@ -36,9 +35,7 @@ def by_group(sample: Sample) -> pd.DataFrame:
             columns["n_no_recourse"] = groups.take(sample.unserved).sizes
         names = (measure.column + end for end in ("", "_low", "_high"))
         columns.update(zip(names, group_means(sample, sample.values(measure)), strict=True))
-    # This is the plain sum, so that it equals `accuracy_weighted_burden` to the last digit.
-    charged = groups.take(sample.affected).total(sample.charged[sample.affected])
-    columns[sample.gap_measure] = ratio(charged, eligible.weights)
+    columns[sample.gap_measure] = sample.awb
     columns["small"] = sample.small
     table = pd.DataFrame(columns, index=key_index(groups.keys, ["feature", "group"]))
     return against_references(table, sample.references)
@@ -82,57 +79,50 @@ def compare_groups(sample: Sample) -> tuple[pd.DataFrame, pd.DataFrame]:
         names=["feature", "group", "other"],
     )
     affected = sample.groups.take(sample.affected).sizes
-    gaps = pd.DataFrame(tables.pop(sample.gap_measure), index).assign(
-        n_affected_group=affected[one], n_affected_other=affected[other]
-    )
+    gaps = tables.pop(sample.gap_measure) | {
+        "n_affected_group": affected[one],
+        "n_affected_other": affected[other],
+        **{f"{prefix}open": False for prefix in strata},
+    }
+    # The other measures take turns, so that each pair's rows stay together.
     count = len(tables)
-    disparities = pd.DataFrame(
-        {
-            column: np.column_stack([table[column] for table in tables.values()]).ravel()
-            for column in tables[APPROVAL.name]
-        },
-        pd.MultiIndex(
-            [*index.levels, pd.Index(list(tables), dtype=object)],
-            [*(codes.repeat(count) for codes in index.codes), np.tile(range(count), len(one))],
-            names=[*index.names, "measure"],
-        ),
-    )
-    approval = disparities.index.get_level_values("measure") == APPROVAL.name
+    disparities = {
+        column: np.column_stack([table[column] for table in tables.values()]).ravel()
+        for column in tables[APPROVAL.name]
+    }
+    approval = np.tile([name == APPROVAL.name for name in tables], len(one)).astype(bool)
     for prefix in strata:
-        rates = disparities[[f"{prefix}value_group", f"{prefix}value_other"]]
-        impact = (rates.min(axis=1) / rates.max(axis=1)).where(approval)
-        disparities[f"{prefix}adverse_impact_ratio"] = impact
-    gaps = gaps.assign(**{f"{prefix}open": False for prefix in strata})
-    return gaps, with_open_gaps(disparities, sample)
-
-
-def with_open_gaps(table: pd.DataFrame, sample: Sample) -> pd.DataFrame:
-    """`disparities` with `open`, which marks a gap that is not found but may not be passed over.
-
-    That is a gap in approvals with the reference which is under four fifths either way, by either
-    estimate, or which is significant before the correction. One or two people make no open gap.
-    """
-    keys, level = key_index(sample.groups.keys, ["feature", "group"]), 1 - sample.confidence
-    one, other = (
-        keys.get_indexer(table.index.droplevel([n, "measure"])) for n in ("other", "group")
+        rates = disparities[f"{prefix}value_group"], disparities[f"{prefix}value_other"]
+        impact = ratio(np.minimum(*rates), np.maximum(*rates))
+        disparities[f"{prefix}adverse_impact_ratio"] = np.where(approval, impact, np.nan)
+    for prefix in strata:
+        is_open = open_gaps(disparities, prefix, sample, one.repeat(count), other.repeat(count))
+        disparities[f"{prefix}open"] = approval & is_open
+    by_measure = pd.MultiIndex(
+        [*index.levels, pd.Index(list(tables), dtype=object)],
+        [*(codes.repeat(count) for codes in index.codes), np.tile(range(count), len(one))],
+        names=[*index.names, "measure"],
     )
+    return pd.DataFrame(gaps, index), pd.DataFrame(disparities, by_measure)
+
+
+def open_gaps(
+    columns: Columns, prefix: str, sample: Sample, one: IntArray, other: IntArray
+) -> BoolArray:
+    """Which gaps in approval, between these groups, are not found but may not be passed over.
+
+    That is a gap with the reference which is under four fifths either way, by either estimate, or
+    which is significant before the correction. One or two people make no open gap.
+    """
     with_reference = (sample.references[one] == one) | (sample.references[other] == other)
     enough = sample.effective_count(sample.rows("people"))[:, 0].round(6) >= FEWEST
-    rows = (
-        with_reference
-        & enough[one]
-        & enough[other]
-        & (table.index.get_level_values("measure") == APPROVAL.name)
+    weighted, linear, p_value, significant = (
+        columns[prefix + name] for name in ("ratio", "linear_ratio", "p_uncorrected", "significant")
     )
-    marks = {}
-    plain = {UNADJUSTED: without_controls(table)} if f"{UNADJUSTED}ratio" in table else {}
-    for prefix, own in ({"": table} | plain).items():
-        under = under_four_fifths(own["ratio"]) | under_four_fifths(own["linear_ratio"])
-        # An audit saved before format 3 may lack the p-value, and then the interval stands in.
-        lacks_p = own["p_uncorrected"].isna() & own["p_value"].notna()
-        unlikely = (own["p_uncorrected"] < level) | lacks_p & (own["low"] * own["high"] > 0)
-        marks[f"{prefix}open"] = rows & (under | unlikely) & ~own["significant"]
-    return table.assign(**marks)
+    stands_out = under_four_fifths(weighted) | under_four_fifths(linear)
+    stands_out |= p_value < 1 - sample.confidence
+    is_open: BoolArray = with_reference & enough[one] & enough[other] & stands_out & ~significant
+    return is_open
 
 
 def without_controls(table: pd.DataFrame) -> pd.DataFrame:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio, row_keys
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups
+from cf_fairness_plugin._search.metrics import accuracy_weighted_burden
 from cf_fairness_plugin._stats.measures import Among, Measure, measures_for
 from cf_fairness_plugin._stats.probable import ProbableGroups
 from cf_fairness_plugin._stats.uncertainty import Estimate, Statistic, Tally
@@ -86,6 +87,15 @@ class Sample:
     def small(self) -> BoolArray:
         """The groups whose effective number of eligible people is under `min_group_size`."""
         return self.effective_count(self.eligible)[:, 0].round(6) < self.min_group_size
+
+    @property
+    def awb(self) -> FloatArray:
+        """Each group's AWB, which without labels is its burden per person."""
+        affected, positives = (
+            self.groups.take(self.affected),
+            self.groups.take(self.eligible).weights,
+        )
+        return accuracy_weighted_burden(self.charged[self.affected], affected, positives)
 
     def rows(self, among: Among) -> BoolArray:
         """The rows that count."""

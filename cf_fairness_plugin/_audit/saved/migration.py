@@ -17,8 +17,8 @@ from cf_fairness_plugin._advice.reasons import no_reasons
 from cf_fairness_plugin._audit.actions import no_actions
 from cf_fairness_plugin._audit.knockouts import no_knockouts
 from cf_fairness_plugin._audit.record import AuditInfo, Record, row_tables, special_values
-from cf_fairness_plugin._core.arrays import IntArray
-from cf_fairness_plugin._core.groups import Groups
+from cf_fairness_plugin._core.arrays import BoolArray, IntArray
+from cf_fairness_plugin._core.groups import Groups, key_index
 from cf_fairness_plugin._stats import disparities
 from cf_fairness_plugin._stats.measures import APPROVAL
 from cf_fairness_plugin._stats.sample import Sample
@@ -94,8 +94,24 @@ def _with_references(info: Info, tables: Tables, sample: Sample) -> Tables:
             columns[f"{prefix}linear_ratio"] = table[f"{prefix}ratio"]
             columns[f"{prefix}open"] = False
         new[name] = table.assign(**columns)
-    new["disparities"] = disparities.with_open_gaps(new["disparities"], sample)
-    return new
+    marks = {f"{prefix}open": _open_gaps(new["disparities"], prefix, sample) for prefix in prefixes}
+    return new | {"disparities": new["disparities"].assign(**marks)}
+
+
+def _open_gaps(table: pd.DataFrame, prefix: str, sample: Sample) -> BoolArray:
+    """Where the uncorrected p-value cannot be worked out again, the interval stands in for it."""
+    columns = {str(name): column.to_numpy() for name, column in table.items()}
+    p_value, corrected, low, high = (
+        columns[prefix + name] for name in ("p_uncorrected", "p_value", "low", "high")
+    )
+    excludes_zero = np.isnan(p_value) & ~np.isnan(corrected) & (low * high > 0)
+    columns[f"{prefix}p_uncorrected"] = np.where(excludes_zero, 0, p_value)
+    keys = key_index(sample.groups.keys, ["feature", "group"])
+    one, other = (
+        keys.get_indexer(table.index.droplevel([side, "measure"])) for side in ("other", "group")
+    )
+    approval: BoolArray = table.index.get_level_values("measure") == APPROVAL.name
+    return approval & disparities.open_gaps(columns, prefix, sample, one, other)
 
 
 def _to_version_2(info: Info, tables: Tables) -> tuple[Info, Tables]:

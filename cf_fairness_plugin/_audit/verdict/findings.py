@@ -6,6 +6,7 @@ figures.
 
 from __future__ import annotations
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -33,20 +34,25 @@ def comparisons(record: Record) -> pd.DataFrame:
 
     `pair` numbers the pairs, and two more columns say whether either side is a reference.
     """
-    gaps = record.least_gaps.reset_index().assign(measure=record.info.measure)
-    parts = record.disparities.reset_index()
-    labels = dict.fromkeys([*PAIR, "measure"], object)
-    table = pd.concat([parts.astype(labels), gaps.astype(labels)], ignore_index=True)
-    each = np.arange(len(gaps))
-    pair = np.append(each.repeat(len(parts) // max(len(gaps), 1)), each)
-    references = set(record.by_group.index[record.by_group["is_reference"].eq(True)])
-    marks = {
-        f"{side}_is_reference": np.array(
-            [key in references for key in zip(gaps["feature"], gaps[side], strict=True)], dtype=bool
-        )[pair]
-        for side in ("group", "other")
+    parts, gaps, groups = record.disparities, record.least_gaps, record.by_group
+    keys = [*parts.index, *((*pair, record.info.measure) for pair in gaps.index)]
+    columns: dict[str, Any] = {
+        name: pd.Series([key[at] for key in keys], dtype=object)
+        for at, name in enumerate([*PAIR, "measure"])
     }
-    return table[parts.columns].assign(pair=pair, **marks)
+    figures = pd.concat(
+        [parts.reset_index(drop=True), gaps.reset_index(drop=True)], ignore_index=True
+    )
+    each = np.arange(len(gaps))
+    references = set(compress(groups.index, groups["is_reference"].eq(True)))
+    marks = {
+        "pair": np.append(each.repeat(len(parts) // max(len(gaps), 1)), each),
+        "group_is_reference": np.array([key[:2] in references for key in keys], dtype=bool),
+        "other_is_reference": np.array(
+            [(key[0], key[2]) in references for key in keys], dtype=bool
+        ),
+    }
+    return pd.concat([pd.DataFrame(columns), figures[parts.columns], pd.DataFrame(marks)], axis=1)
 
 
 def strongest_first(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
