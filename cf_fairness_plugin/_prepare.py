@@ -17,8 +17,9 @@ from cf_fairness_adapters.data import check_data, has_exact_rows
 from cf_fairness_adapters.errors import InputError, ModelError
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray, sorted_order
 from cf_fairness_plugin._model.model import Model, Target
-from cf_fairness_plugin._rules.constraints import build_space
-from cf_fairness_plugin._rules.joint import with_joint_rules
+from cf_fairness_plugin._rules.constraints import ValueCounts, build_space, permitted
+from cf_fairness_plugin._rules.joint import checked_on, with_joint_rules
+from cf_fairness_plugin._rules.kinds import KINDS
 from cf_fairness_plugin._rules.rules import Rules, checked_rules
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._rules.words import Rule
@@ -42,6 +43,8 @@ class Prepared:
     codec: Codec
     training_rows: FloatArray
     """Empty where `Data` holds only metadata."""
+    value_counts: tuple[ValueCounts, ...]
+    """For each field. With these, other rules need no second pass over the rows."""
     rules: Rules
     space: FeatureSpace
     dummies: Mapping[str, Sequence[str]]
@@ -61,10 +64,8 @@ class Prepared:
     @property
     def listed_rules(self) -> list[Rule]:
         """Every rule that applies, with the ranges of `Data` and the columns of few values."""
-        training, listed = self.training, self.rules.listed()
-        for name, values in training.permitted_range.items():
-            kind = "permitted_range" if name in training.continuous else "permitted_values"
-            listed.append(Rule(str(name), kind, list(map(str, values))))
+        ranges = permitted("data's permitted_range", self.training.permitted_range, self.training)
+        listed = self.rules.listed() + [Rule.of(str(name), *rule) for name, *rule in ranges]
         return listed + [
             Rule(str(feature.name), "discrete", len(feature.trained))
             for feature in self.space.features
@@ -80,9 +81,8 @@ class Prepared:
         table = read_table(argument, table, columns)[columns].copy()
         codec = self.codec.including(argument, table, self.space.movable)
         rows = codec.encode(argument, table)
-        tables = self._tables() | {argument: rows}
         parts = {part.name: getattr(self, part.name) for part in fields(Prepared)}
-        parts |= {"codec": codec, "space": with_joint_rules(self.space, codec, self.rules, tables)}
+        parts |= {"codec": codec, "space": checked_on(self.space, codec, argument, rows)}
         problem = Problem(**parts, argument=argument, table=table, rows=rows, predicted=None)
         return problem if self.optional_model is None else problem.answered_by(self.model)
 
@@ -113,10 +113,6 @@ class Prepared:
             )
         return position_of(argument, label, self.model.classes, "one of the model's classes")
 
-    def _tables(self) -> dict[str, FloatArray]:
-        """The rows that derived columns are checked on, by their names in errors."""
-        return {"data's dataframe": self.training_rows}
-
 
 def prepare(
     data: Any,
@@ -136,7 +132,11 @@ def prepare(
     rules = checked_rules(rules)
     like = read_table(argument, like, data.feature_names, levels=sensitive)
     training = read_training(data, like)
-    codec, training_rows = _encoding(training, like, rules)
+    directed = {name for name, kind, _ in rules.on_features() if KINDS[kind].needs == "order"}
+    codec, rows = fit_codec(
+        training, like, rules.ordinal, rules.one_hot, directed, rules.special_values
+    )
+    value_counts = tuple(map(ValueCounts.of, rows.T))
     for name in rules.immutable:
         # A column that only the table has, such as a hidden sensitive one, may be listed too.
         if name not in like.columns:
@@ -146,20 +146,16 @@ def prepare(
     space = build_space(
         codec,
         training,
-        training_rows,
+        value_counts,
         rules,
         frozen=_frozen(codec, fixed, dummies),
         features_to_vary=features_to_vary,
         permitted_range=permitted_range,
     )
-    check_categories(codec, space.movable, len(training_rows))
-    known = training_rows if training.has_rows else training_rows[:0]
-    return Prepared(training, codec, known, rules, space, dummies, None)
-
-
-def _encoding(training: Training, like: pd.DataFrame, rules: Rules) -> tuple[Codec, FloatArray]:
-    directed = {*rules.increase_only, *rules.decrease_only, *rules.bounds, *rules.max_change}
-    return fit_codec(training, like, rules.ordinal, rules.one_hot, directed, rules.special_values)
+    check_categories(codec, space.movable, len(rows))
+    rows = rows if training.has_rows else rows[:0]
+    space = with_joint_rules(space, codec, rules, rows)
+    return Prepared(training, codec, rows, value_counts, rules, space, dummies, None)
 
 
 def _frozen(codec: Codec, fixed: Sequence[str], dummies: Mapping[str, Sequence[str]]) -> list[int]:
@@ -207,12 +203,12 @@ class Problem(Prepared):
 
     def with_rules(self, rules: Rules, sensitive: Sequence[str]) -> Self:
         """The same people and aimed model, under other rules that encode the table alike."""
-        codec, rows = _encoding(self.training, self.table, rules)
         added = [name for name in rules.immutable if name not in self.rules.immutable]
         dummies = {**self.dummies, **find_dummies(self.training, self.table, added)}
-        frozen = _frozen(codec, [*rules.immutable, *sensitive], dummies)
-        space = build_space(codec, self.training, rows, rules, frozen=frozen)
-        space = with_joint_rules(space, self.codec, rules, self._tables())
+        frozen = _frozen(self.codec, [*rules.immutable, *sensitive], dummies)
+        space = build_space(self.codec, self.training, self.value_counts, rules, frozen=frozen)
+        space = with_joint_rules(space, self.codec, rules, self.training_rows)
+        space = checked_on(space, self.codec, self.argument, self.rows)
         other = replace(self, rules=rules, space=space, dummies=dummies)
         return replace(other, optional_model=other.aimed_at(self.model.target))
 
@@ -268,10 +264,6 @@ class Problem(Prepared):
     def _asking(self, model: Model) -> Self:
         predicted = model.predict(self.rows)
         return replace(self, codec=model.codec, optional_model=model, predicted=predicted)
-
-    def _tables(self) -> dict[str, FloatArray]:
-        # These people count too, or a few later rows could hide that a derived column is rounded.
-        return super()._tables() | {self.argument: self.rows}
 
 
 def _cell_at_fault(problem: Problem, works: Callable[[FloatArray], bool]) -> InputError | None:

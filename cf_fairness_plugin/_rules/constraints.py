@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property, partial
-from numbers import Real
-from typing import Any
+from functools import reduce
+from operator import and_
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._core.arrays import MISSING, FloatArray
+from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray
 from cf_fairness_plugin._core.checks import as_names
 from cf_fairness_plugin._rules.cost import (
     FREE,
@@ -22,13 +22,13 @@ from cf_fairness_plugin._rules.cost import (
     RangeCost,
     SpecialValueCost,
 )
-from cf_fairness_plugin._rules.feature import Feature
-from cf_fairness_plugin._rules.rules import Rules, as_ends, as_values
+from cf_fairness_plugin._rules.feature import Feature, Limits
+from cf_fairness_plugin._rules.kinds import KINDS, Subject
+from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._table.categories import Category
+from cf_fairness_plugin._rules.words import Rule
 from cf_fairness_plugin._table.codec import Codec
-from cf_fairness_plugin._table.fields import LARGEST, Number, OneHot
-from cf_fairness_plugin._table.labels import position_of
+from cf_fairness_plugin._table.fields import Field, Number
 from cf_fairness_plugin._table.precision import as_written, is_discrete, precision_of
 from cf_fairness_plugin._table.training import Training
 
@@ -37,10 +37,45 @@ _OTHER_CATEGORY = 0.5
 _TRAINED_VALUES_KEPT = 2_048
 
 
+@dataclass(frozen=True)
+class ValueCounts:
+    """A feature's distinct training values, sorted, and how many rows have each."""
+
+    values: FloatArray
+    counts: IntArray
+
+    @classmethod
+    def of(cls, column: FloatArray) -> ValueCounts:
+        return cls(*np.unique(column, return_counts=True)).without([MISSING])
+
+    def without(self, values: Sequence[float]) -> ValueCounts:
+        if not values:
+            return self
+        kept = ~np.isin(self.values, values)
+        return ValueCounts(self.values[kept], self.counts[kept])
+
+
+class _Applied(NamedTuple):
+    """One rule on one feature."""
+
+    source: str
+    """The argument and its value, to name in an error."""
+    obstacle: str
+    limits: Limits
+
+
+class _Scale(NamedTuple):
+    """What another category costs, and a number's whole range unless percentiles price it."""
+
+    category: float
+    whole_range: float
+    by_percentile: bool
+
+
 def build_space(
     codec: Codec,
     training: Training,
-    rows: FloatArray,
+    value_counts: Sequence[ValueCounts],
     rules: Rules,
     *,
     frozen: Sequence[int],
@@ -49,68 +84,40 @@ def build_space(
 ) -> FeatureSpace:
     """The space in which every given constraint holds.
 
-    `rows` is the encoded training data, and `frozen` the positions of the immutable fields.
+    `value_counts` has one item for each field, and `frozen` the positions of the immutable ones.
     """
-    rules_by_feature = [
-        FeatureRules(field, values, training.decimals.get(field.name))
-        for field, values in zip(codec.fields, rows.T, strict=True)
-    ]
-
-    def rules_of(argument: str, name: str) -> FeatureRules:
-        return rules_by_feature[codec.field_of(argument, name)]
-
-    for position in frozen:
-        rules_by_feature[position].mutable = False
-    for name in rules.derived:
-        rules_of("rules.derived", name).derive(name)
-    for kind, direction in (("increase_only", 1), ("decrease_only", -1)):
-        for name in getattr(rules, kind):
-            rules_of(f"rules.{kind}", name).ordered(f"rules.{kind}", name).direction = direction
-    for name, far in rules.max_change.items():
-        rules_of("rules.max_change", name).ordered("rules.max_change", name).limit(far)
-    for name, share in rules.max_relative_change.items():
-        rules_of("rules.max_relative_change", name).numeric(
-            "rules.max_relative_change"
-        ).max_relative_change = share
-    for name, step in rules.steps.items():
-        rules_of("rules.steps", name).numeric("rules.steps").step_by(step)
-    for name, values in rules.special_values.items():
-        rules_of("rules.special_values", name).set_special(
-            f"rules.special_values[{name!r}]", values
-        )
-    for name, weight in rules.weights.items():
-        rules_of("rules.weights", name).weight = weight
-    for name, pair in rules.bounds.items():
-        bounded = rules_of("rules.bounds", name).ordered("rules.bounds", name)
-        bounded.bound(f"rules.bounds[{name!r}]", pair)
-    for name, values in rules.allowed_values.items():
-        rules_of("rules.allowed_values", name).allow(
-            f"rules.allowed_values[{name!r}]", name, values
-        )
-
-    if not isinstance(permitted_range, Mapping | None):
-        raise InputError(f"permitted_range={permitted_range!r} cannot be used. Give a dict.")
+    given = [(f"rules.{rule[1]}", rule) for rule in rules.on_features() if rule[1] != "immutable"]
     ranges = {
         "data's permitted_range": training.permitted_range,
         "permitted_range": permitted_range,
     }
-    for argument, given in ranges.items():
-        for name, values in (given or {}).items():
-            where = f"{argument}[{name!r}]"
-            rules_of(argument, name).permit(where, name, values, name in training.continuous)
-    if (names := varied_names(features_to_vary)) != "all":
-        for name in names:
-            rules_of("features_to_vary", name)
-        for one in rules_by_feature:
-            one.vary_only(names)
+    for argument, by_name in ranges.items():
+        given += [(argument, rule) for rule in permitted(argument, by_name, training)]
+    applied: list[list[_Applied]] = [[] for _ in codec.fields]
+    for argument, (name, kind, value) in given:
+        j = codec.field_of(argument, name)
+        applied[j].append(_applied(argument, name, kind, value, codec.fields[j]))
+    if (varied := varied_names(features_to_vary)) != "all":
+        for name in varied:
+            codec.field_of("features_to_vary", name)
+    weights = {codec.field_of("rules.weights", name): w for name, w in rules.weights.items()}
 
-    categories, count = sum(one.categorical for one in rules_by_feature), len(rules_by_feature)
-    features = (
-        one.feature(
-            _pricing(one, rules.cost, categories, count, training.has_rows), training.has_rows
-        )
-        for one in rules_by_feature
-    )
+    scale = _Scale(_OTHER_CATEGORY, 1, by_percentile=training.has_rows)
+    if rules.cost == "range":
+        # The authors weigh categories by their share. With none, a special value counts as the one.
+        categories, count = sum(map(_is_categorical, codec.fields)), len(codec.fields)
+        scale = _Scale(max(categories, 1) / count, 1 - categories / count, by_percentile=False)
+    features = []
+    for j, field in enumerate(codec.fields):
+        limits = reduce(and_, (rule.limits for rule in applied[j]), Limits())
+        if limits.derived and j in frozen:
+            # Its parts may then move only in ways that leave it as it is.
+            limits &= Limits(max_change=0)
+        if limits.derived or j in frozen or not _is_varied(field, varied):
+            limits &= Limits(mutable=False)
+        known = value_counts[j].without(limits.special)
+        pricing = _pricing(field, known, limits, weights.get(j, 1.0), scale)
+        features.append(_feature(field, known, training, limits, applied[j], pricing))
     return FeatureSpace(
         tuple(features),
         overshoot=rules.overshoot,
@@ -119,24 +126,15 @@ def build_space(
     )
 
 
-def _pricing(own: FeatureRules, cost: str, categories: int, count: int, has_rows: bool) -> Cost:
-    """One feature's cost, where `categories` of the `count` features are categories."""
-    if own.derived:
-        return FREE
-    # The authors weigh categories by their share. With none, a special value counts as the one.
-    other_category = own.weight * (
-        max(categories, 1) / count if cost == "range" else _OTHER_CATEGORY
-    )
-    if own.categorical:
-        return CategoryCost(other_category)
-    ordinary: Cost
-    if cost == "percentile" and has_rows and len(own.known):
-        ordinary = PercentileCost.of(own.known, own.weight)
-    else:
-        span = float(np.ptp(own.known)) if len(own.known) else 0
-        share = 1 - categories / count if cost == "range" else 1
-        ordinary = RangeCost(own.weight * share / (span or 1))
-    return SpecialValueCost(ordinary, own.special, other_category) if own.special else ordinary
+def permitted(argument: str, ranges: Any, training: Training) -> Iterator[tuple[str, str, Any]]:
+    """DiCE's `permitted_range`, in the form of `Rules.on_features`."""
+    if not isinstance(ranges, Mapping | None):
+        raise InputError(f"{argument}={ranges!r} cannot be used. Give a dict.")
+    for name, values in (ranges or {}).items():
+        kind = "permitted_range" if name in training.continuous else "permitted_values"
+        check = KINDS[kind].check
+        assert check is not None
+        yield name, kind, check(f"{argument}[{name!r}]", values)
 
 
 def varied_names(features_to_vary: Any) -> str | tuple[str, ...]:
@@ -146,203 +144,125 @@ def varied_names(features_to_vary: Any) -> str | tuple[str, ...]:
     return as_names("features_to_vary", features_to_vary)
 
 
-@dataclass
-class FeatureRules:
-    """One feature's constraints, as they are gathered."""
-
-    field: Any
-    trained: FloatArray
-    """Its encoded column in the training rows."""
-    decimals: int | None
-    mutable: bool = True
-    direction: int = 0
-    max_change: float = np.inf
-    max_relative_change: float = np.inf
-    step: Fraction | None = None
-    special: tuple[float, ...] = ()
-    derived: bool = False
-    weight: float = 1.0
-    required: tuple[float, float] = (-np.inf, np.inf)
-    required_values: FloatArray | None = None
-    allowed: FloatArray | None = None
-    sources: tuple[str, ...] = ()
-    """The arguments that limit its values, to name in an error."""
-
-    @property
-    def categorical(self) -> bool:
-        return not self.ordinal and not isinstance(self.field, Number)
-
-    @property
-    def ordinal(self) -> bool:
-        return isinstance(self.field, Category) and self.field.ranked
-
-    def ordered(self, argument: str, name: str) -> FeatureRules:
-        if self.categorical:
-            raise InputError(
-                f"{argument} names {name!r}, a category with no order. Give its order in "
-                "rules.ordinal, or limit it with rules.allowed_values."
-            )
-        return self
-
-    def numeric(self, argument: str) -> FeatureRules:
-        if not isinstance(self.field, Number):
-            raise InputError(
-                f"{argument} names {self.field.name!r}, which is not numeric. List it in "
-                "continuous_features, or limit it with rules.allowed_values."
-            )
-        return self
-
-    def limit(self, far: float) -> None:
-        self.max_change = min(self.max_change, far)
-
-    def derive(self, name: str) -> None:
-        if isinstance(self.field, OneHot):
-            raise InputError(f"rules lists {name!r} in both derived and one_hot. Keep one.")
-        # If it is immutable too, its parts may move only in ways that leave it as it is.
-        self.max_change = np.inf if self.mutable else 0
-        self.derived, self.mutable = True, False
-
-    def step_by(self, step: float) -> None:
-        self.step = Fraction(f"{step:.15g}")
-        self.sources += (f"rules.steps[{self.field.name!r}]={step}",)
-
-    def set_special(self, argument: str, values: Sequence[Any]) -> None:
-        self.special = tuple(self._code(argument, value) for value in values)
-
-    def vary_only(self, names: Sequence[str]) -> None:
-        left_out = [column for column in self.field.columns if column not in names]
-        if self.field.name in names or not left_out:
-            return
-        if self.mutable and len(left_out) < len(self.field.columns):
-            raise InputError(
-                f"features_to_vary leaves out {left_out}, but rules.one_hot makes "
-                f"{list(self.field.columns)} one feature. List all of them or none, and limit "
-                "its values with rules.allowed_values."
-            )
-        self.mutable = False
-
-    def bound(self, argument: str, pair: Sequence[Any]) -> None:
-        low, high = _ends(pair, partial(self._code, argument))
-        self.required = max(self.required[0], low), min(self.required[1], high)
-        self.sources += (f"{argument}={list(pair)}",)
-
-    def allow(self, argument: str, name: str, values: Sequence[Any]) -> FloatArray:
-        if isinstance(self.field, OneHot) and name != self.field.name:
-            flags = [position_of(argument, value, (0, 1), "0 or 1") for value in values]
-            is_set = np.array(self.field.labels) == name
-            codes = np.flatnonzero(np.isin(is_set, flags)).astype(np.float64)
-        else:
-            codes = np.unique([self._code(argument, value) for value in values])
-        self.allowed = codes if self.allowed is None else np.intersect1d(self.allowed, codes)
-        self.sources += (f"{argument}={list(values)}",)
-        return codes
-
-    def permit(self, argument: str, name: str, given: Any, continuous: bool) -> None:
-        """DiCE's `permitted_range` is two ends for a continuous column, and otherwise a list."""
-        values: Sequence[Any] = (as_ends if continuous else as_values)(argument, given)
-        if isinstance(self.field, Number):
-            self.bound(argument, values)
-            return
-        if continuous:
-            known = (0, 1) if isinstance(self.field, OneHot) else self.field.labels
-            low, high = _ends(values, partial(_number, argument))
-            values = [value for value in known if low <= float(value) <= high]
-        codes = self.allow(argument, name, values)
-        before = codes if self.required_values is None else self.required_values
-        self.required_values = np.intersect1d(before, codes)
-
-    @cached_property
-    def known(self) -> FloatArray:
-        """The training values that are neither missing nor special."""
-        known: FloatArray = self.trained[~np.isin(self.trained, (MISSING, *self.special))]
-        return known
-
-    def feature(self, pricing: Cost, has_rows: bool) -> Feature:
-        """The feature that these rules leave, or an error if they leave it no value."""
-        ordinary = self.known
-        if not len(ordinary):
-            ordinary, self.mutable = np.zeros(1), False
-        seen, counts = np.unique(ordinary, return_counts=True)
-        number = isinstance(self.field, Number)
-        decimals, unrounded = (self.decimals or 0, False)
-        values, step, discrete = self.allowed, self.step, not number
-        if number and self.decimals is None:
-            decimals, unrounded = precision_of(as_written(seen) if self.derived else seen, counts)
-            if has_rows and values is None and step is None and not self.derived:
-                discrete = is_discrete(seen, counts, decimals)
-        if not number:
-            values = seen if values is None else np.intersect1d(values, seen)
-        elif discrete:
-            values = np.union1d(seen, [end for end in self.required if np.isfinite(end)])
-        if step is not None and not unrounded:
-            # The multiples of the step that the data's precision can write.
-            step *= (step * Fraction(10) ** decimals).denominator
-        # An explicit bound replaces the training range on its side, as in DiCE.
-        low, high = self.required
-        low, high = (
-            low if np.isfinite(low) else min(seen[0], high),
-            high if np.isfinite(high) else max(seen[-1], low),
+def _is_varied(field: Field, varied: str | tuple[str, ...]) -> bool:
+    if isinstance(varied, str) or field.name in varied:
+        return True
+    left_out = [column for column in field.columns if column not in varied]
+    if 0 < len(left_out) < len(field.columns):
+        raise InputError(
+            f"features_to_vary leaves out {left_out}, but rules.one_hot makes "
+            f"{list(field.columns)} one feature. List all of them or none, and limit "
+            "its values with rules.allowed_values."
         )
-        kept = np.linspace(0, len(seen) - 1, min(len(seen), _TRAINED_VALUES_KEPT)).astype(np.intp)
-        feature = Feature(
-            name=self.field.name,
-            categorical=self.categorical,
-            low=low,
-            high=high,
-            pricing=pricing,
-            trained=seen[kept],
-            coded=not number,
-            decimals=decimals,
-            unrounded=unrounded and values is None and step is None,
-            discrete=discrete,
-            step=step,
-            special=self.special,
-            derived=self.derived,
-            max_relative_change=self.max_relative_change,
-            mutable=self.mutable,
-            direction=self.direction,
-            max_change=self.max_change,
-            required=self.required,
-            required_values=self.required_values,
+    return not left_out
+
+
+def _is_categorical(field: Field) -> bool:
+    return not isinstance(field, Number) and not field.ranked
+
+
+def _applied(argument: str, name: str, kind: str, value: Any, field: Field) -> _Applied:
+    """A rule's limits on its feature, or an error if it does not suit the feature."""
+    if KINDS[kind].needs == "order" and _is_categorical(field):
+        raise InputError(
+            f"{argument} names {name!r}, a category with no order. Give its order in "
+            "rules.ordinal, or limit it with rules.allowed_values."
         )
-        if values is not None:
-            if step is not None:
-                values = values[[Fraction(f"{v:.15g}") % step == 0 for v in values]]
-            values = np.setdiff1d(values, self.special)
-            values = values[(values >= self.required[0]) & (values <= self.required[1])]
-            low, high = values.min(initial=np.inf), values.max(initial=-np.inf)
-        elif not feature.unrounded and low <= high:
-            low, high = feature.value_at(
-                np.concatenate(feature.index_span(*np.array([[low], [high]])))
-            )
-        if values is None:
-            low, high = np.concatenate(feature.without_special_ends(*np.array([[low], [high]])))
-        if low > high and self.sources:
-            raise InputError(
-                f"No value of {feature.name!r} meets {' and '.join(self.sources)} at the data's "
-                "precision. Give ranges as (low, high), and widen or drop one."
-            )
-        if low > high:
-            return replace(feature, mutable=False)
+    if KINDS[kind].needs == "number" and not isinstance(field, Number):
+        raise InputError(
+            f"{argument} names {field.name!r}, which is not numeric. List it in "
+            "continuous_features, or limit it with rules.allowed_values."
+        )
+    subject = Subject(f"{argument}[{name!r}]", name, field)
+    return _Applied(
+        f"{subject.argument}={list(value) if isinstance(value, tuple) else value}",
+        Rule(field.name, kind, value).obstacle,
+        KINDS[kind].limits(value, subject),
+    )
+
+
+def _pricing(
+    field: Field, known: ValueCounts, limits: Limits, weight: float, scale: _Scale
+) -> Cost:
+    if limits.derived:
+        return FREE
+    if _is_categorical(field):
+        return CategoryCost(weight * scale.category)
+    ordinary: Cost
+    if scale.by_percentile and len(known.values):
+        ordinary = PercentileCost.of(known.values, weight, known.counts)
+    else:
+        span = float(np.ptp(known.values)) if len(known.values) else 0
+        ordinary = RangeCost(weight * scale.whole_range / (span or 1))
+    if limits.special:
+        return SpecialValueCost(ordinary, limits.special, weight * scale.category)
+    return ordinary
+
+
+def _feature(
+    field: Field,
+    known: ValueCounts,
+    training: Training,
+    limits: Limits,
+    rules: Sequence[_Applied],
+    pricing: Cost,
+) -> Feature:
+    """The feature that the rules leave, or an error if they leave it no value."""
+    if not len(known.values):
+        known, limits = ValueCounts.of(np.zeros(1)), replace(limits, mutable=False)
+    seen, is_number = known.values, isinstance(field, Number)
+    stated = training.decimals.get(field.name)
+    decimals, unrounded, discrete = stated or 0, False, not is_number
+    if is_number and stated is None:
+        written = as_written(seen) if limits.derived else seen
+        decimals, unrounded = precision_of(written, known.counts)
+        if training.has_rows and not limits.picks_values and not limits.derived:
+            discrete = is_discrete(seen, known.counts, decimals)
+    if not is_number:
+        limits &= Limits(values=seen)
+    elif discrete:
+        limits &= Limits(values=np.union1d(seen, [e for e in limits.required if np.isfinite(e)]))
+    if (step := limits.step) is not None and not unrounded:
+        # The multiples of the step that the data's precision can write.
+        limits = replace(limits, step=step * (step * Fraction(10) ** decimals).denominator)
+    # An explicit bound replaces the training range on its side, as in DiCE.
+    low, high = limits.required
+    kept = np.linspace(0, len(seen) - 1, min(len(seen), _TRAINED_VALUES_KEPT)).astype(np.intp)
+    feature = Feature(
+        name=field.name,
+        categorical=_is_categorical(field),
+        low=low if np.isfinite(low) else min(seen[0], high),
+        high=high if np.isfinite(high) else max(seen[-1], low),
+        pricing=pricing,
+        trained=seen[kept],
+        coded=not is_number,
+        decimals=decimals,
+        unrounded=unrounded and not limits.picks_values,
+        discrete=discrete,
+        rules=tuple((rule.obstacle, rule.limits) for rule in rules),
+        **vars(limits),
+    )
+    low, high, values = _grid_of(feature)
+    if low <= high:
         return replace(feature, low=float(low), high=float(high), values=values)
-
-    def _code(self, argument: str, value: Any) -> float:
-        if not isinstance(self.field, Number):
-            source = "rules.ordinal" if self.ordinal else "the training data"
-            kind = f"a value of {self.field.name!r} in {source}"
-            return float(position_of(argument, value, self.field.labels, kind))
-        return _number(argument, value)
-
-
-def _ends(pair: Sequence[Any], code: Callable[[Any], float]) -> list[float]:
-    """The coded ends of a range, where None leaves a side open."""
-    return [
-        end if value is None or value == end else code(value)
-        for value, end in zip(pair, (-np.inf, np.inf), strict=True)
-    ]
+    if sources := [r.source for r in rules if r.limits.picks_values or r.limits.is_bounded]:
+        raise InputError(
+            f"No value of {field.name!r} meets {' and '.join(sources)} at the data's "
+            "precision. Give ranges as (low, high), and widen or drop one."
+        )
+    return replace(feature, mutable=False, values=None)
 
 
-def _number(argument: str, value: Any) -> float:
-    if not isinstance(value, Real) or not abs(float(value)) < LARGEST:
-        raise InputError(f"{argument} holds {value!r}. The feature is numeric: give numbers.")
-    return float(value)
+def _grid_of(feature: Feature) -> tuple[float, float, FloatArray | None]:
+    """The lowest and highest value that obeys every limit, and all of them if they are listed."""
+    if (values := feature.values) is not None:
+        if feature.step is not None:
+            values = values[[Fraction(f"{v:.15g}") % feature.step == 0 for v in values]]
+        is_inside = (values >= feature.required[0]) & (values <= feature.required[1])
+        values = values[is_inside & ~feature.is_special(values)]
+        return values.min(initial=np.inf), values.max(initial=-np.inf), values
+    low, high = np.array([[feature.low], [feature.high]])
+    if not feature.unrounded and low <= high:
+        low, high = map(feature.value_at, feature.index_span(low, high))
+    low, high = feature.without_special_ends(low, high)
+    return low[0], high[0], None

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from cf_fairness_plugin._core.arrays import FloatArray, bulk_of
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray, bulk_of
 
 Interval = tuple[FloatArray, FloatArray]
 _FURTHEST = 1e101
@@ -91,10 +91,13 @@ class PercentileCost:
     weight: float
 
     @classmethod
-    def of(cls, training: FloatArray, weight: float = 1.0) -> PercentileCost:
-        """The scale of these training values, none of which is missing."""
-        values, counts = np.unique(training, return_counts=True)
-        shares = (np.cumsum(counts) - counts / 2) / len(training)
+    def of(
+        cls, values: FloatArray, weight: float = 1.0, counts: IntArray | None = None
+    ) -> PercentileCost:
+        """The scale of these training values. With `counts`, they are distinct and sorted."""
+        if counts is None:
+            values, counts = np.unique(values, return_counts=True)
+        shares = (np.cumsum(counts) - counts / 2) / counts.sum()
         low, high = bulk_of(values, counts)
         return cls(values, shares, (low, high), high - low or float(np.ptp(values)) or 1, weight)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,30 +26,26 @@ class Derived:
     tolerance: float = 0.0
     """How far a cell may lie from `values` through rounding."""
 
-    @classmethod
-    def of(
-        cls, j: int, feature: Feature, expression: Expression, tables: Mapping[str, FloatArray]
-    ) -> Derived:
-        """The rule for the feature at position `j`, or an error if a table disagrees with it."""
-        exact = cls(j, expression)
-        unit = 0 if feature.coded else 10.0**-feature.decimals
-        is_exact = True
-        for argument, rows in tables.items():
-            given, due = rows[:, j], exact.values(rows) if len(rows) else rows[:, j]
-            known = (given != MISSING) & (due != MISSING) & ~feature.is_special(given)
-            if feature.coded:
-                known = (given != MISSING) & (rows[:, expression.reads] != MISSING).all(axis=1)
-            wrong = np.flatnonzero(known & ~agrees(given, due, unit / 2))
-            if len(wrong) and not feature.coded:
-                noise = exact._noise(rows[wrong])
-                wrong = wrong[~agrees(given[wrong], due[wrong], unit / 2 + noise)]
-            if len(wrong):
-                raise exact._disagreement(feature.name, argument, rows, wrong)
-            is_exact &= bool((given == due)[known].all())
-        if is_exact or feature.unrounded:
-            return exact
+    def checked_on(self, feature: Feature, argument: str, rows: FloatArray) -> Derived:
+        """The rule, rounded if these rows are. Rows that disagree with it are an error."""
+        if not len(rows):
+            return self
+        exact, unit = Derived(self.feature, self.expression), 10.0**-feature.decimals
+        unit = 0 if feature.coded else unit
+        given, due = rows[:, self.feature], exact.values(rows)
+        known = (given != MISSING) & (due != MISSING) & ~feature.is_special(given)
+        if feature.coded:
+            known = (given != MISSING) & (rows[:, self.expression.reads] != MISSING).all(axis=1)
+        wrong = np.flatnonzero(known & ~agrees(given, due, unit / 2))
+        if len(wrong) and not feature.coded:
+            noise = exact._noise(rows[wrong])
+            wrong = wrong[~agrees(given[wrong], due[wrong], unit / 2 + noise)]
+        if len(wrong):
+            raise exact._disagreement(feature.name, argument, rows, wrong)
+        if (given == due)[known].all() or feature.unrounded:
+            return self
         # A half may have been rounded either way.
-        return replace(exact, decimals=feature.decimals, tolerance=unit)
+        return replace(self, decimals=feature.decimals, tolerance=unit)
 
     def values(self, points: FloatArray) -> FloatArray:
         """What each point should hold, or MISSING where that is not defined."""

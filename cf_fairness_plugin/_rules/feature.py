@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +14,79 @@ from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray
 from cf_fairness_plugin._rules.cost import Cost, Interval
 
 
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What rules allow one feature. Each rule gives one of these, and `&` joins two."""
+
+    mutable: bool = True
+    derived: bool = False
+    """Whether it follows other features. The `Feature` is then not `mutable`."""
+    direction: int = 0
+    max_change: float = np.inf
+    reaches: tuple[Callable[[FloatArray], Interval], ...] = ()
+    """Each takes people's own values, and gives how far those may fall and how far they may rise.
+
+    Spaces are pickled for workers, so none may be a lambda.
+    """
+    values: FloatArray | None = None
+    """If set, the only values that it may change to, sorted."""
+    step: Fraction | None = None
+    """If set, it may change only to multiples of this."""
+    special: tuple[float, ...] = ()
+    """Codes that may stay, or be left for any other value, and are never changed to."""
+    required: tuple[float, float] = (-np.inf, np.inf)
+    required_values: FloatArray | None = None
+    """With `required`: explicit bounds, outside which even a person's own value may not stay."""
+
+    def __and__(self, other: Limits) -> Limits:
+        (low, high), (other_low, other_high) = self.required, other.required
+        return Limits(
+            mutable=self.mutable and other.mutable,
+            derived=self.derived or other.derived,
+            direction=self.direction or other.direction,
+            max_change=min(self.max_change, other.max_change),
+            reaches=self.reaches + other.reaches,
+            values=_shared(self.values, other.values),
+            step=self.step or other.step,
+            special=self.special + other.special,
+            required=(max(low, other_low), min(high, other_high)),
+            required_values=_shared(self.required_values, other.required_values),
+        )
+
+    @property
+    def one_way_or_limited(self) -> bool:
+        """Whether people differ in which values they can change to."""
+        return self.direction != 0 or self.is_limited
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether it may move only so far from a person's own value."""
+        return self.max_change < np.inf or bool(self.reaches)
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether some people's own values may not stay."""
+        return self.required != (-np.inf, np.inf) or self.required_values is not None
+
+    @property
+    def picks_values(self) -> bool:
+        """Whether it may change only to listed values, or to multiples of a step."""
+        return self.values is not None or self.step is not None
+
+
+def _shared(one: FloatArray | None, other: FloatArray | None) -> FloatArray | None:
+    if one is None or other is None:
+        return other if one is None else one
+    return np.intersect1d(one, other)
+
+
 @dataclass(frozen=True)
-class Feature:
+class Feature(Limits):
     """A feature's possible values form a grid, and the search moves by its indices.
 
-    The grid is `values` where those are listed, and otherwise the numbers with `decimals`
-    places from `low` to `high`. Indices are whole floats. Unless the feature is
-    `unrounded`, `low` and `high` are on the grid.
+    The grid is `values` where those are listed. Otherwise it is the multiples of `step`, or the
+    numbers with `decimals` places, from `low` to `high`. Indices are whole floats. Unless the
+    feature is `unrounded`, `low` and `high` are on the grid.
     """
 
     name: str
@@ -30,40 +98,18 @@ class Feature:
     """The training data's distinct values, sorted and thinned, with both extremes."""
     coded: bool = False
     """Whether values are positions in a list of labels, as for categories and ordinals."""
-    values: FloatArray | None = None
     decimals: int = 0
     unrounded: bool = False
     """Whether values off the grid are possible too, so that no list of them is complete."""
     discrete: bool = False
     """Whether the data itself has no values between the `trained` ones, whatever the rules."""
-    step: Fraction | None = None
-    """If set, the grid is the multiples of this."""
-    special: tuple[float, ...] = ()
-    """Codes that may stay, or be left for any other value, and are never changed to."""
-    derived: bool = False
-    """Whether it follows other features. It is then not `mutable`."""
-    mutable: bool = True
-    direction: int = 0
-    max_change: float = np.inf
-    max_relative_change: float = np.inf
-    required: tuple[float, float] = (-np.inf, np.inf)
-    required_values: FloatArray | None = None
-    """With `required`: explicit bounds, outside which even a person's own value may not stay."""
+    rules: tuple[tuple[str, Limits], ...] = ()
+    """The rules that its limits come from, each with its words as an obstacle."""
 
-    @property
-    def one_way_or_limited(self) -> bool:
-        """Whether people differ in which values they can change to."""
-        return self.direction != 0 or self.is_limited
-
-    @property
-    def is_limited(self) -> bool:
-        """Whether it may move only so far from a person's own value."""
-        return min(self.max_change, self.max_relative_change) < np.inf
-
-    @property
-    def is_bounded(self) -> bool:
-        """Whether some people's own values may not stay."""
-        return self.required != (-np.inf, np.inf) or self.required_values is not None
+    def under(self, limits: Limits, **changes: Any) -> Feature:
+        """The feature with these limits in place of its own. It keeps its special values."""
+        changes = {**vars(limits), "special": self.special, "rules": (), **changes}
+        return replace(self, **changes)
 
     @cached_property
     def without_step(self) -> Feature:
@@ -103,13 +149,14 @@ class Feature:
 
     def furthest(self, own: FloatArray) -> Interval:
         """How far each person's value may move, by its direction and its limits of change."""
-        reach: FloatArray | float = self.max_change
-        if self.max_relative_change < np.inf:
-            reach = np.minimum(reach, self.max_relative_change * np.abs(own * (own != MISSING)))
+        fall: FloatArray | float = self.max_change
+        rise = fall
+        for reach in self.reaches:
+            down, up = reach(np.where(own == MISSING, 0.0, own))
+            fall, rise = np.minimum(fall, down), np.minimum(rise, up)
         # The margin lets 0.7 + 0.1 reach 0.8.
-        reach = reach + 1e-15 * (np.abs(own) + reach)
-        low = own if self.direction > 0 else own - reach
-        high = own if self.direction < 0 else own + reach
+        low = own if self.direction > 0 else own - (fall + 1e-15 * (np.abs(own) + fall))
+        high = own if self.direction < 0 else own + (rise + 1e-15 * (np.abs(own) + rise))
         if self.special and self.max_change:
             is_code = self.is_special(own)
             return np.where(is_code, -np.inf, low), np.where(is_code, np.inf, high)

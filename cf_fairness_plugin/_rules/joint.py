@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._core.arrays import FloatArray, unique_rows
+from cf_fairness_plugin._core.arrays import MISSING, FloatArray, unique_rows
 from cf_fairness_plugin._rules.derived import Derived
 from cf_fairness_plugin._rules.expression import Expression
-from cf_fairness_plugin._rules.parsing import parse_condition, parse_formula
+from cf_fairness_plugin._rules.parsing import parse_condition, parse_formula, recoded
 from cf_fairness_plugin._rules.requirements import Condition, limits_of_derived
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._rules.space import FeatureSpace
@@ -24,12 +24,14 @@ _ROWS_PROBED = 300
 
 
 def with_joint_rules(
-    space: FeatureSpace, codec: Codec, rules: Rules, tables: Mapping[str, FloatArray]
+    space: FeatureSpace, codec: Codec, rules: Rules, training_rows: FloatArray
 ) -> FeatureSpace:
-    """The space with `rules.derived` and `rules.require`, both checked on the encoded `tables`."""
+    """The space with `rules.derived` and `rules.require`, both tried on the training rows."""
     if not rules.derived and not rules.require:
         return space
-    sample = np.vstack(list(tables.values()))
+    # Where `Data` holds only metadata, each feature's lowest value makes one row.
+    nobody = np.full((1, len(space.features)), MISSING)
+    sample = training_rows if len(training_rows) else space.filled(nobody)
     if any(map(callable, [*rules.derived.values(), *rules.require])):
         sample = unique_rows(sample)
     sample = sample[:: len(sample) // _ROWS_PROBED + 1]
@@ -37,7 +39,9 @@ def with_joint_rules(
     for name, given in rules.derived.items():
         j = codec.field_of("rules.derived", name)
         formula = parse_formula(f"rules.derived[{name!r}]", given, codec, j)
-        derived[j] = Derived.of(j, space.features[j], formula, tables)
+        derived[j] = Derived(j, formula).checked_on(
+            space.features[j], "data's dataframe", training_rows
+        )
         reads[j] = _depends_on(space, formula, derived[j].values, sample)
     try:
         order = [j for j in TopologicalSorter(reads).static_order() if j in derived]
@@ -65,6 +69,28 @@ def with_joint_rules(
         derivations=tuple(derived[j] for j in order),
         requirements=tuple(requirements),
     )
+
+
+def checked_on(space: FeatureSpace, codec: Codec, argument: str, rows: FloatArray) -> FeatureSpace:
+    """The space for a table of people, whose derived columns must agree with their rules.
+
+    `codec` may have more categories than the space was made for.
+    """
+    if not space.derivations and not space.requirements:
+        return space
+    derivations = tuple(
+        replace(rule, expression=recoded(rule.expression, codec)).checked_on(
+            space.features[rule.feature], argument, rows
+        )
+        for rule in space.derivations
+    )
+    requirements = tuple(
+        replace(rule, expression=recoded(rule.expression, codec))
+        if isinstance(rule, Condition)
+        else rule
+        for rule in space.requirements
+    )
+    return replace(space, derivations=derivations, requirements=requirements)
 
 
 def _depends_on(

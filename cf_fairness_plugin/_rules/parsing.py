@@ -81,23 +81,33 @@ def parse_condition(
 
     A codec that is not `trained` was made of a few rows, which may lack most of a column's labels.
     """
-    argument = _named(argument, given)
-    tree = _Parser(argument, codec, trained).condition(given) if isinstance(given, str) else None
-    return Expression(argument, given, codec, tree)
+    return _parsed(Expression(_named(argument, given), given, codec, None), trained)
 
 
 def parse_formula(
     argument: str, given: str | Callable[..., Any], codec: Codec, feature: int
 ) -> Expression:
     """An expression that gives the encoded values of a feature."""
-    argument = _named(argument, given)
-    tree = _Parser(argument, codec).formula(given, feature) if isinstance(given, str) else None
-    return Expression(argument, given, codec, tree, feature)
+    return _parsed(Expression(_named(argument, given), given, codec, None, feature))
+
+
+def recoded(expression: Expression, codec: Codec) -> Expression:
+    """The same expression for a codec that may have more categories."""
+    return expression if codec is expression.codec else _parsed(replace(expression, codec=codec))
 
 
 def check_syntax(argument: str, text: str) -> None:
     """Refuse text that cannot be parsed, before its columns are known."""
     _syntax_tree(_named(argument, text), text)
+
+
+def _parsed(expression: Expression, trained: bool = True) -> Expression:
+    text, gives = expression.given, expression.gives
+    if not isinstance(text, str):
+        return expression
+    parser = _Parser(expression.argument, expression.codec, trained)
+    tree = parser.condition(text) if gives is None else parser.formula(text, gives)
+    return replace(expression, tree=tree)
 
 
 def _named(argument: str, given: str | Callable[..., Any]) -> str:

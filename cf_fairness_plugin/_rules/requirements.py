@@ -88,7 +88,7 @@ class DerivedLimit:
 
     @property
     def words(self) -> str:
-        return f"{self.feature.name} has {'an upper' if self.side > 0 else 'a lower'} limit"
+        return f"{self.feature.name} may not pass its {'upper' if self.side > 0 else 'lower'} limit"
 
     def obeyed(self, people: FloatArray, points: FloatArray) -> BoolArray:
         return ~(self.gap(people, points) > 0)

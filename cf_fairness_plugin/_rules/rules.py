@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_plugin._core.checks import as_names, check_choice, check_number, check_whole
-from cf_fairness_plugin._rules.words import Rule, as_text, expression_words
-from cf_fairness_plugin._table.labels import in_order
+from cf_fairness_plugin._rules.kinds import (
+    ARGUMENTS,
+    FeatureArguments,
+    as_ends,
+    as_expression,
+    as_values,
+    is_list,
+)
+from cf_fairness_plugin._rules.words import Rule, as_text
 
-_LISTS = "immutable increase_only decrease_only".split()
-_DICTS = (
-    "ordinal bounds allowed_values max_change max_relative_change steps special_values derived "
-    "weights"
-).split()
+__all__ = ["Rules", "as_ends", "as_values", "checked_rules"]
+
 _SETTINGS = "max_features min_probability cost max_burden overshoot".split()
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Rules:
+class Rules(FeatureArguments):
     """The rules that every counterfactual obeys, and the scale on which it is measured.
 
     Parameters
@@ -77,59 +80,25 @@ class Rules:
     hours: from 10 to 60
     """
 
-    immutable: Sequence[str] = ()
-    increase_only: Sequence[str] = ()
-    decrease_only: Sequence[str] = ()
-    ordinal: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    bounds: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    allowed_values: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    max_change: Mapping[str, float] = field(default_factory=dict)
     one_hot: Sequence[Sequence[str]] = ()
-    weights: Mapping[str, float] = field(default_factory=dict)
+    require: Sequence[str | Callable[..., Any]] = ()
+    max_features: int | None = None
+    min_probability: float | None = None
     cost: Literal["percentile", "range"] = "percentile"
     overshoot: float = 1
     max_burden: float = 2
-    min_probability: float | None = None
-    steps: Mapping[str, float] = field(default_factory=dict)
-    special_values: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    max_relative_change: Mapping[str, float] = field(default_factory=dict)
-    max_features: int | None = None
-    derived: Mapping[str, str | Callable[..., Any]] = field(default_factory=dict)
-    require: Sequence[str | Callable[..., Any]] = ()
 
     def __post_init__(self) -> None:
-        copies: dict[str, Any] = {}
-        for name in _LISTS:
-            copies[name] = as_names(f"rules.{name}", getattr(self, name))
-        readers = {
-            "ordinal": _as_order,
-            "bounds": as_ends,
-            "allowed_values": as_values,
-            "special_values": as_values,
-        }
-        for name, read in readers.items():
-            given = _mapping(name, getattr(self, name))
-            copies[name] = {k: read(f"rules.{name}[{k!r}]", v) for k, v in given.items()}
-        for name, least in (
-            ("max_change", 0.0),
-            ("max_relative_change", 0.0),
-            ("weights", 1e-9),
-            ("steps", 1e-100),
-        ):
-            copies[name] = _mapping(name, getattr(self, name))
-            for feature, number in copies[name].items():
-                check_number(f"rules.{name}[{feature!r}]", number, least, 1e100)
-        if not _is_list(self.one_hot):
+        copies = {name: _checked(name, getattr(self, name)) for name in ARGUMENTS}
+        if not is_list(self.one_hot):
             raise InputError(
                 f"rules.one_hot={self.one_hot!r} cannot be used. "
                 "Give a list of groups of columns, or leave it out."
             )
         copies["one_hot"] = tuple(as_values("A group of rules.one_hot", g) for g in self.one_hot)
-        copies["derived"] = _mapping("derived", self.derived)
-        lone = isinstance(self.require, str) or not _is_list(self.require)
-        copies["require"] = (self.require,) if lone else tuple(self.require)
-        for name in ("overshoot", "max_burden", "min_probability", "max_features"):
-            copies[name] = plain(getattr(self, name))
+        conditions = self.require if is_list(self.require) else [self.require]
+        copies["require"] = tuple(as_expression("rules.require", one) for one in conditions)
+        copies |= {name: plain(getattr(self, name)) for name in _SETTINGS}
         for name, value in copies.items():
             object.__setattr__(self, name, value)
         self._check_options()
@@ -143,13 +112,6 @@ class Rules:
             check_number("rules.min_probability", self.min_probability, 0, 1)
         if self.max_features is not None:
             check_whole("rules.max_features", self.max_features, 1)
-        for name, given in (("derived", self.derived.values()), ("require", self.require)):
-            for expression in given:
-                if not isinstance(expression, str) and not callable(expression):
-                    raise InputError(
-                        f"rules.{name} holds {expression!r}. Give text in the features' names, "
-                        "or a function of frames."
-                    )
 
     def _check_contradictions(self) -> None:
         for name in self.increase_only:
@@ -169,29 +131,27 @@ class Rules:
                     f"rules gives {name!r} a step or a weight, but it is derived, so it follows "
                     "its parts and costs nothing. Give those to its parts."
                 )
-        for name, order in self.ordinal.items():
-            if len(set(order)) != len(order):
-                raise InputError(
-                    f"rules.ordinal[{name!r}]={list(order)} repeats a value. List each once."
-                )
         dummies = [name for group in self.one_hot for name in group]
         for name in dummies:
+            if name in self.derived:
+                raise InputError(f"rules lists {name!r} in both derived and one_hot. Keep one.")
             if dummies.count(name) > 1 or name in self.ordinal:
                 raise InputError(
                     f"rules.one_hot lists {name!r} twice, or rules.ordinal lists it too. Keep one."
                 )
 
+    def on_features(self) -> Iterator[tuple[str, str, Any]]:
+        """Each rule on one feature: the feature's name, the argument, and the value if any."""
+        for kind in ARGUMENTS:
+            given = getattr(self, kind)
+            for name in given:
+                yield name, kind, given[name] if isinstance(given, Mapping) else None
+
     def listed(self) -> list[Rule]:
         """Each rule as data, without the settings that are at their defaults."""
-        listed = [Rule(str(name), kind) for kind in _LISTS for name in getattr(self, kind)]
-        for kind in _DICTS:
-            for name, value in getattr(self, kind).items():
-                said = expression_words(value) if kind == "derived" else value
-                if isinstance(value, tuple):
-                    said = [_in_json(one) for one in said]
-                listed.append(Rule(str(name), kind, said))
+        listed = [Rule.of(str(name), kind, value) for name, kind, value in self.on_features()]
         listed += [Rule(", ".join(map(str, group)), "one_hot") for group in self.one_hot]
-        listed += [Rule(None, "require", expression_words(given)) for given in self.require]
+        listed += [Rule.of(None, "require", given) for given in self.require]
         changed = (kind for kind in _SETTINGS if getattr(self, kind) != getattr(Rules, kind))
         return listed + [Rule(None, kind, getattr(self, kind)) for kind in changed]
 
@@ -211,39 +171,11 @@ def checked_rules(rules: Rules | None) -> Rules:
     return rules or Rules()
 
 
-def _in_json(value: Any) -> Any:
-    is_plain = value is None or (isinstance(value, int | float) and math.isfinite(value))
-    return value if is_plain else str(value)
-
-
-def as_values(argument: str, value: Any) -> tuple[Any, ...]:
-    """A list of values as a tuple of plain Python values."""
-    if not _is_list(value) or not (values := tuple(map(plain, value))):
-        raise InputError(f"{argument} is {value!r}. Give a list of values.")
-    return tuple(in_order(values)) if isinstance(value, set | frozenset) else values
-
-
-def as_ends(argument: str, value: Any) -> tuple[Any, ...]:
-    """The low and the high end of a range."""
-    ends = _as_order(argument, value) if _is_list(value) else ()
-    if len(ends) != 2:
-        raise InputError(f"{argument}={value!r} cannot be used. Give a list of two: [low, high].")
-    return ends
-
-
-def _as_order(argument: str, value: Any) -> tuple[Any, ...]:
-    if isinstance(value, set | frozenset):
-        raise InputError(
-            f"{argument}={value!r} is a set, with no order. Give a list, lowest first."
-        )
-    return as_values(argument, value)
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-
-
-def _mapping(name: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        raise InputError(f"rules.{name}={value!r} cannot be used. Give a dict keyed by feature.")
-    return {feature: plain(entry) for feature, entry in value.items()}
+def _checked(kind: str, given: Any) -> Any:
+    """A copy of an argument that names features, in plain Python values."""
+    argument, check = f"rules.{kind}", ARGUMENTS[kind].check
+    if check is None:
+        return as_names(argument, given)
+    if not isinstance(given, Mapping):
+        raise InputError(f"{argument}={given!r} cannot be used. Give a dict keyed by feature.")
+    return {name: check(f"{argument}[{name!r}]", plain(value)) for name, value in given.items()}

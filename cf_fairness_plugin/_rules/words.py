@@ -1,11 +1,12 @@
-"""A rule as data, and the one table of its words."""
+"""A rule as data, and its words."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from cf_fairness_plugin._core.words import listed
+from cf_fairness_plugin._rules.kinds import KINDS
 
 
 class Rule(NamedTuple):
@@ -14,19 +15,29 @@ class Rule(NamedTuple):
     feature: str | None
     """None for a rule on the advice as a whole."""
     kind: str
-    """An argument of `Rules`, or else ``permitted_range``, ``permitted_values`` or ``discrete``."""
+    """A key of `KINDS`, another argument of `Rules`, or ``discrete``."""
     value: Any = None
+
+    @classmethod
+    def of(cls, feature: str | None, kind: str, value: Any) -> Rule:
+        """From a checked value, which may be a function or hold labels of any type."""
+        if isinstance(value, tuple):
+            return cls(feature, kind, [_in_json(one) for one in value])
+        is_expression = isinstance(value, str) or callable(value)
+        return cls(feature, kind, expression_words(value) if is_expression else value)
 
     @property
     def words(self) -> str:
         """What a feature does, as in "only increases", or else a whole sentence."""
-        return _WORDS[self.kind](self.value)
+        return (KINDS[self.kind].words if self.kind in KINDS else _WORDS[self.kind])(self.value)
 
     @property
     def obstacle(self) -> str:
         """The rule as the reason that someone has no recourse."""
-        words = _AS_OBSTACLE[self.kind](self.value)
-        return words if self.feature is None else f"{self.feature} {words}"
+        if self.feature is None:
+            return _AS_OBSTACLE[self.kind].format(self.value)
+        words = KINDS[self.kind].obstacle or KINDS[self.kind].words
+        return f"{self.feature} {words(self.value)}"
 
 
 def by_feature(rules: Iterable[Rule]) -> dict[str, str]:
@@ -54,16 +65,9 @@ def expression_words(expression: str | Callable[..., Any]) -> str:
     return "a function without a name" if name == "<lambda>" else f"the function {name}"
 
 
-def _either(values: Sequence[Any]) -> str:
-    *first, last = map(str, values)
-    return f"{', '.join(first)} or {last}" if first else last
-
-
-def _between(ends: Sequence[Any]) -> str:
-    low, high = ends
-    if low is None:
-        return "any value" if high is None else f"at most {high}"
-    return f"at least {low}" if high is None else f"from {low} to {high}"
+def _in_json(value: Any) -> Any:
+    is_plain = value is None or (isinstance(value, int | float) and math.isfinite(value))
+    return value if is_plain else str(value)
 
 
 def _overshoot(times: float) -> str:
@@ -73,21 +77,7 @@ def _overshoot(times: float) -> str:
 
 
 _WORDS: dict[str, Callable[[Any], str]] = {
-    "immutable": lambda _: "never changes",
-    "increase_only": lambda _: "only increases",
-    "decrease_only": lambda _: "only decreases",
-    "ordinal": lambda order: f"ordered {' < '.join(map(str, order))}",
-    "bounds": _between,
-    "allowed_values": lambda values: f"changes only to {_either(values)}",
-    "max_change": lambda far: f"moves by at most {far}",
-    "max_relative_change": lambda share: f"moves by at most {100 * share:g}% of its value",
-    "steps": lambda step: f"changes to a multiple of {step}",
-    "special_values": lambda codes: f"never changes to {_either(codes)}",
-    "derived": lambda formula: f"follows {formula}",
     "one_hot": lambda _: "one category",
-    "weights": lambda weight: f"weight {weight}",
-    "permitted_range": lambda ends: f"changes to values from {ends[0]} to {ends[-1]}",
-    "permitted_values": lambda values: f"changes only to one of {listed(values)}",
     "discrete": lambda count: f"changes only to one of its {count:,} training values",
     "require": lambda condition: f"Required: {condition}",
     "max_features": lambda most: f"At most {most} of the features may change at once.",
@@ -96,15 +86,5 @@ _WORDS: dict[str, Callable[[Any], str]] = {
     "max_burden": lambda most: f"AWB counts each burden up to {most:g}.",
     "overshoot": _overshoot,
 }
-_AS_OBSTACLE: dict[str, Callable[[Any], str]] = {
-    "immutable": lambda _: "may not change",
-    "increase_only": lambda _: "may only increase",
-    "decrease_only": lambda _: "may only decrease",
-    "bounds": lambda _: "must lie within its bounds",
-    "allowed_values": lambda _: "must take one of its allowed values",
-    "max_change": lambda far: f"may change by at most {far:,g}",
-    "max_relative_change": lambda share: f"may change by at most {100 * share:g}%",
-    "steps": lambda step: f"must be a multiple of {step:,g}",
-    "require": lambda condition: f"{condition} is required",
-    "max_features": lambda most: f"max_features is {most}",
-}
+"""The words of the rules that are not among `KINDS`."""
+_AS_OBSTACLE = {"require": "{} is required", "max_features": "max_features is {}"}

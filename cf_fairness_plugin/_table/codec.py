@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class Codec:
             else field
             for j, field in enumerate(self.fields)
         ]
-        return replace(self, fields=tuple(fields))
+        return self if all(map(is_, fields, self.fields)) else replace(self, fields=tuple(fields))
 
     def in_training_types(self) -> Codec | None:
         """The codec that gives floats the training data's width, if this one does not."""

@@ -96,6 +96,7 @@ class OneHot:
     columns: tuple[str, ...]
     dtypes: tuple[Any, ...]
     is_flag = False
+    ranked = False
 
     @property
     def labels(self) -> tuple[str, ...]:

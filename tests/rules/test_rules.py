@@ -442,3 +442,32 @@ def test_every_argument_of_rules_is_listed_and_has_words():
     listed = [*rules.listed(), *cfp.Rules(cost="range").listed()]
     assert sorted(rule.kind for rule in listed) == sorted(vars(rules))
     assert all(rule.words for rule in listed)
+
+
+def test_reading_people_checks_a_derived_column_on_their_rows_alone():
+    asked = []
+
+    def total(rows):
+        asked.append(len(rows))
+        return rows.age + 1
+
+    table = TABLE.assign(total=TABLE.age + 1)
+    data = wrap(table, object(), [*NUMBERS, "total"])[0]
+    prepared = prepare(data, table, cfp.Rules(derived={"total": total}), argument="rows")
+    asked.clear()
+    prepared.read("rows", table[:3])
+    assert asked == [3]
+    with pytest.raises(cfp.InputError, match="disagrees with rows in 3 of its 3 rows"):
+        prepared.read("rows", table[:3].assign(total=0))
+
+
+def test_a_kept_explainer_applies_a_requirement_to_a_category_that_a_later_query_brings():
+    rules = cfp.Rules(require=["job != 'pilot' or age >= 50"], immutable=["job"])
+    dice = explainer("counterfair", TABLE, Formula("age > 39"), rules=rules)
+    people = [PERSON.assign(job=job) for job in ("clerk", "pilot", "baker", "clerk")]
+    assert [found(dice.generate_counterfactuals(one, 1)).age[0] for one in people] == [
+        40,
+        50,
+        40,
+        40,
+    ]

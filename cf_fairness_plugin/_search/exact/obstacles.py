@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ import numpy as np
 from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray
 from cf_fairness_plugin._rules.cost import CategoryCost, Interval
-from cf_fairness_plugin._rules.feature import Feature
+from cf_fairness_plugin._rules.feature import Feature, Limits
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._rules.words import Rule
 from cf_fairness_plugin._search.exact.kernel.holding import HOLDS
@@ -131,18 +132,11 @@ def _lifted(feature: Feature) -> Feature:
         return feature
     regular = feature.trained[~np.isin(feature.trained, feature.special)]
     listed = feature.values if feature.mutable and feature.values is not None else regular
-    return Feature(
-        name=feature.name,
-        categorical=feature.categorical,
+    return feature.under(
+        Limits(values=np.union1d(regular, listed) if feature.discrete else None),
         low=float(regular.min(initial=feature.low)),
         high=float(regular.max(initial=feature.high)),
         pricing=CategoryCost(1.0),
-        trained=feature.trained,
-        coded=feature.coded,
-        values=np.union1d(regular, listed) if feature.discrete else None,
-        decimals=feature.decimals,
-        unrounded=feature.unrounded,
-        special=feature.special,
     )
 
 
@@ -167,9 +161,9 @@ def _broken(solver: Solver, people: FloatArray, points: FloatArray) -> list[list
     """The words of each rule that each point breaks."""
     space, rules = solver.space, [list[str]() for _ in people]
     for j in np.flatnonzero(~space.derived):
-        feature = space.features[j]
-        for at in np.flatnonzero(~feature.allows(people[:, j], points[:, j])):
-            rules[at] += _rules_against(feature, people[at, j], points[at, j])
+        for words, breaks in _rules_against(space.features[j], people[:, j], points[:, j]):
+            for at in np.flatnonzero(breaks):
+                rules[at].append(words)
     if len(points):
         broken = [knockout.values(points) == 1 for knockout in solver.structure.knockouts.values()]
         broken += [~rule.obeyed(people, points) for rule in space.requirements]
@@ -182,26 +176,18 @@ def _broken(solver: Solver, people: FloatArray, points: FloatArray) -> list[list
     return rules
 
 
-def _rules_against(feature: Feature, own: float, new: float) -> list[str]:
+def _rules_against(
+    feature: Feature, own: FloatArray, new: FloatArray
+) -> Iterator[tuple[str, BoolArray]]:
+    """The words of each of a feature's rules, and whose new value it alone would forbid."""
+    forbidden, named = ~feature.allows(own, new), np.zeros(len(own), dtype=bool)
     if not feature.mutable:
-        return [Rule(feature.name, "immutable").obstacle]
-    change = 0.0 if own in feature.special else new - own
-    share, outside = (
-        feature.max_relative_change,
-        not feature.required[0] <= new <= feature.required[1],
-    )
-    broken = {
-        ("increase_only" if feature.direction > 0 else "decrease_only", None): change
-        * feature.direction
-        < 0,
-        ("max_change", feature.max_change): abs(change) > feature.max_change,
-        ("max_relative_change", share): share < np.inf and abs(change) > share * abs(own),
-        ("bounds", None): outside,
-        ("allowed_values", None): feature.values is not None
-        and new not in feature.values
-        and not outside,
-    }
-    rules = [rule for rule, breaks in broken.items() if breaks]
-    if not rules and feature.step is not None:
-        rules = [("steps", float(feature.step))]
-    return [Rule(feature.name, *rule).obstacle for rule in rules]
+        yield Rule(feature.name, "immutable").obstacle, forbidden
+        return
+    for words, limits in sorted(feature.rules, key=lambda rule: rule[1].step is not None):
+        low, high = limits.required
+        alone = feature.under(limits, low=low, high=high, unrounded=not limits.picks_values)
+        breaks = forbidden & ~alone.allows(own, new)
+        # These points were found without steps, so a step is named only where nothing else is.
+        yield words, breaks if limits.step is None else breaks & ~named
+        named |= breaks
