@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from cf_fairness_adapters.errors import InputError, some
 from cf_fairness_adapters.model import dice_model, own_columns
 from cf_fairness_adapters.refitting import Weighting, fitted_copy, weighted_copy
 from cf_fairness_adapters.seeding import borrowed_global_state
+from cf_fairness_plugin._advice.advice import favoring_label
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, sorted_order
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem
@@ -151,7 +152,7 @@ class Trainer:
     first: Any
     """The fitted model to start from."""
     problem: Problem
-    """Some people, with the answers of `first`."""
+    """Some people, with the answers of `first`, which is aimed at the favourable outcome."""
     rows: FloatArray
     """The training rows."""
     labels: IntArray
@@ -163,7 +164,9 @@ class Trainer:
     """The argument that holds the training rows, for messages."""
 
     @classmethod
-    def of(cls, recipe: Recipe, data: Any, problem: Problem, seed: int) -> Trainer:
+    def of(
+        cls, recipe: Recipe, data: Any, problem: Problem, favorable_label: Any, seed: int
+    ) -> Trainer:
         """Train on the rows of `data`. An estimator that is not fitted is fitted on them first."""
         training = problem.training
         if training.labels is None:
@@ -173,6 +176,7 @@ class Trainer:
         else:
             first = recipe.fit(training.frame.copy(), training.labels.copy(), seed)
         problem = problem.with_model(dice_model("estimator", first), data)
+        problem = favoring_label(problem, favorable_label)
         labels = read_labels("data's dataframe", training.labels, problem.model.classes)
         spelling = tuple(getattr(first, "classes_", problem.model.classes))
         return cls(recipe, data, first, problem, problem.training_rows, labels, spelling, seed)
@@ -199,7 +203,7 @@ class Trainer:
         return self.fit(self.rows[taken], self.labels[taken], draw)[1]
 
     def as_model(self, fitted: Any) -> Model:
-        """A new copy, ready to be asked about encoded rows. It must have the first's classes."""
+        """A new copy, aimed as the first is. It must have the first's classes."""
         problem, classes = self.problem, self.problem.model.classes
         wrapped = dice_model("What refit returned", fitted)
         model = Model(wrapped, self.data, problem.codec, problem.training.labels, self.rows[:2])
@@ -209,7 +213,9 @@ class Trainer:
                 f"{self.recipe.argument} has [{some(classes)}]. Give {self.source} rows of every "
                 "class, and keep refit's labels as they come."
             )
-        return model
+        return (
+            replace(problem, optional_model=model).aimed_at(problem.model.target).declining_others()
+        )
 
     def shuffled(self, rng: np.random.Generator) -> IntArray:
         """The training rows' positions in a random order, whatever order they came in."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -12,7 +12,7 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray
-from cf_fairness_plugin._core.words import listed
+from cf_fairness_plugin._core.words import checked_labels, listed
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._table.fields import Number
 
@@ -52,6 +52,23 @@ class Wording:
         return cls(
             numeric_in(problem), [str(one.name) for one in problem.codec.fields if one.is_flag]
         )
+
+
+def labels_among(given: Any, names: Iterable[Any]) -> dict[str, str]:
+    """The user's `labels`, which may also name columns that only an audit's table has."""
+    return checked_labels(given, [*names, *(given if isinstance(given, Mapping) else ())])
+
+
+def favoring_label(problem: Problem, favorable_label: Any) -> Problem:
+    """The same people, with the model aimed at the user's `favorable_label`."""
+    target = problem.model.target_of("favorable_label", favorable_label, problem.class_of)
+    problem = problem.favoring(target)
+    if problem.model.knockouts and problem.model.declined in problem.model.favorable:
+        raise InputError(
+            f"favorable_label={favorable_label!r} is the class that as_model was given as "
+            "declined. Correct one of the two."
+        )
+    return problem
 
 
 def numeric_in(problem: Problem) -> Numeric:

@@ -14,7 +14,7 @@ from dice_ml.utils.serialize import DummyDataInterface
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.results import read_explanations, shown_counterfactuals
 from cf_fairness_plugin._advice import advice
-from cf_fairness_plugin._advice.advice import Wording, readable
+from cf_fairness_plugin._advice.advice import Wording, labels_among, readable
 from cf_fairness_plugin._advice.counterfactuals import (
     encode_result,
     is_exact,
@@ -22,7 +22,6 @@ from cf_fairness_plugin._advice.counterfactuals import (
     without_rounding,
 )
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray, in_32_bits
-from cf_fairness_plugin._core.words import checked_labels
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._rules.space import FeatureSpace
@@ -81,7 +80,8 @@ def advice_for(
     person
         A query's label, as in the `person` column of `changes`.
     labels
-        The words to use for a column, such as ``{"dti": "debt to income"}``.
+        The words to use for a column, such as ``{"dti": "debt to income"}``. Names that the
+        result does not have are passed over, so an audit's labels can be given as they are.
 
     Returns
     -------
@@ -103,7 +103,7 @@ def advice_for(
     columns = {name for one in examples[:1] for name in one.test_instance_df}
     columns |= {one.data_interface.outcome_name for one in examples[:1]}
     one_hot = set(table["feature"]) - columns
-    wording = replace(wording, labels=checked_labels(labels, columns | one_hot), one_hot=one_hot)
+    wording = replace(wording, labels=labels_among(labels, columns | one_hot), one_hot=one_hot)
     edges = _firsts(examples)
     lines = []
     for query in advice.rows_of(person, query_index(result), "the result's queries"):

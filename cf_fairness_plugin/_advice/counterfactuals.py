@@ -13,6 +13,7 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.results import Examples, read_explanations
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, in_32_bits
 from cf_fairness_plugin._model.model import Model
+from cf_fairness_plugin._model.policy import check_declined_is_named
 from cf_fairness_plugin._prepare import Problem, prepare
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.recourse import Recourse
@@ -91,15 +92,18 @@ def read_dice_result(
         raise InputError("result aims at several outcomes. Explain one desired_class at a time.")
     label, *ends = wanted[0]
     if label == "opposite" and label not in problem.model.classes and not ends:
+        check_declined_is_named(model, "A result for desired_class='opposite'")
         label = problem.model.classes[1 - problem.predicted[0]]
-    target = tuple(ends) or problem.model.target_of("result", label, problem.class_of)
+    problem = problem.favoring(
+        tuple(ends) or problem.model.target_of("result", label, problem.class_of)
+    )
 
     points = problem.rows.copy()
     points[found] = answers[: found.sum()]
     if not is_exact(result):
         points = without_rounding(points, problem.rows)
     recourse = Recourse.unproven(problem.rows, points, found)
-    return queries, problem, problem.aimed_at(target), recourse
+    return queries, problem, problem.model, recourse
 
 
 def _matched_to_table(argument: str, problem: Problem, result: Any) -> tuple[IntArray, FloatArray]:

@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._advice.advice import readable, yes_or_no
+from cf_fairness_plugin._advice.advice import favoring_label, labels_among, readable, yes_or_no
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray, row_keys
 from cf_fairness_plugin._core.checks import check_flag, check_whole
-from cf_fairness_plugin._core.words import checked_labels
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem, prepare
 from cf_fairness_plugin._rules.rules import Rules
@@ -60,7 +59,8 @@ def reasons(
     top
         The most reasons for one person.
     labels
-        The words for each column, such as ``{"dti": "Debt to income"}``.
+        The words for each column, such as ``{"dti": "Debt to income"}``. Names that are not
+        columns here are passed over, so an audit's labels can be given as they are.
     rules
         Its `one_hot` groups and `special_values` shape the reasons. What may change has no part.
     progress
@@ -84,14 +84,10 @@ def reasons(
     rows = read_table("rows", rows)
     prepared = prepare(data, rows, rules, argument="rows", features_to_vary=[])
     names = [*prepared.codec.columns, *(field.name for field in prepared.codec.fields)]
-    words = checked_labels(labels, [*names, *rows.columns, prepared.training.outcome])
-    problem = prepared.with_model(model, data).read("rows", rows)
-    target = problem.model.target_of("favorable_label", favorable_label, problem.class_of)
-    problem = problem.favoring(target)
+    words = labels_among(labels, [*names, *rows.columns, prepared.training.outcome])
+    problem = favoring_label(prepared.with_model(model, data).read("rows", rows), favorable_label)
     who = np.flatnonzero(~problem.model.is_favorable(problem.predicted))
-    ranked = Causes.of(problem, who, progress).ranked(top, words)
-    people = readable(problem, problem.rows[who], problem.table.index[who])
-    return with_values(ranked, people, problem.table.iloc[who])
+    return Causes.of(problem, who, progress).table(top, words)
 
 
 @dataclass(frozen=True)
@@ -100,7 +96,8 @@ class Causes:
 
     problem: Problem
     model: Model
-    people: FloatArray
+    who: IntArray
+    """The people's positions in the problem's rows."""
     knocked_out: BoolArray
     """A column for each of the model's knock-outs."""
     effects: FloatArray
@@ -126,10 +123,16 @@ class Causes:
             effects = ShapleyValues(scoring, np.vstack([background, spread])).against(
                 people, background, _MIXTURES if few else _MIXTURES_OF_MORE, bar.update
             )
-        return cls(problem, model, people, model.knocked_out(people), effects, background)
+        return cls(problem, model, who, model.knocked_out(people), effects, background)
+
+    def table(self, top: int, labels: Mapping[str, str]) -> pd.DataFrame:
+        """Each person's first reasons, as users get them."""
+        problem, own = self.problem, self.problem.table.iloc[self.who]
+        people = readable(problem, problem.rows[self.who], own.index)
+        return with_values(self.ranked(top, labels), people, own)
 
     def ranked(self, top: int, labels: Mapping[str, str]) -> pd.DataFrame:
-        """Each person's first reasons. `person` is a position in `people`."""
+        """Each person's first reasons. `person` is a position in `who`."""
         count, fields = self.knocked_out.shape[1], self.problem.codec.fields
         # Rounding lets equal effects keep the order of the features.
         against = np.where(self.effects < -_NO_EFFECT, self.effects.round(_SCORE_DIGITS), np.inf)
@@ -145,7 +148,9 @@ class Causes:
             reason[cause == at] = name
         for j, field in enumerate(fields):
             own = np.flatnonzero(cause == count + j)
-            values, inverse = np.unique(self.people[person[own], j], return_inverse=True)
+            values, inverse = np.unique(
+                self.problem.rows[self.who[person[own]], j], return_inverse=True
+            )
             said = self._words(j, values, labels.get(str(field.name), str(field.name)))
             feature[own], effect[own] = field.name, self.effects[person[own], j]
             reason[own] = np.array(said, dtype=object)[inverse]

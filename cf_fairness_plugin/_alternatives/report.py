@@ -76,7 +76,7 @@ def _withheld(result: ModelTables, records: list[Record]) -> ModelTables:
     audits = [Levels(record) for record in records]
     gaps = result.gaps.copy()
     keys = [key[1:] for key in gaps.index]
-    hidden = np.any([one.withholds(keys, adjusted=False) for one in audits], axis=0)
+    hidden = np.any([one.withholds(keys) for one in audits], axis=0)
     figures = ["first_gap", "gap", "difference", "low", "high", "matched_gap"]
     gaps.loc[hidden, figures] = np.nan
     columns = [] if all(one.totals for one in audits) else [*_TOTALS, *_SWAPS, "swapped_unlabelled"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -27,7 +26,6 @@ from cf_fairness_plugin._alternatives.compare import (
 from cf_fairness_plugin._alternatives.trials import Trials, choose
 from cf_fairness_plugin._alternatives.variants import Refitter
 from cf_fairness_plugin._audit.population import Population, read_population
-from cf_fairness_plugin._core.arrays import BoolArray
 from cf_fairness_plugin._core.checks import as_names, check_choice
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin._core.words import counted
@@ -36,6 +34,7 @@ from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.methods import Method, Search, searcher_for
 from cf_fairness_plugin._selection.options import checked_effort
 from cf_fairness_plugin._stats.measures import MEASURES
+from cf_fairness_plugin._stats.overlap import copies_of
 from cf_fairness_plugin._table.tables import read_table
 
 Move = Literal["weights", "features", "settings"]
@@ -43,10 +42,6 @@ Move = Literal["weights", "features", "settings"]
 MAX_SETTINGS = 200
 _LEAST_OF_A_CLASS = 30
 """With fewer, a fold has too few of a class to learn from or to measure an AUC on."""
-_BY_CHANCE = 1e-4
-"""Equal rows are taken for an overlap only if chance gives so many less often than this."""
-_DEPENDENCE = 1_000
-"""Related columns are taken to make equal rows at most this many times as likely."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -314,7 +309,7 @@ def _check_apart(
                 f"People are in both train and holdout: {shared:,} by person_id={name!r}. {way_out}"
             )
         return
-    copies = _copies(_comparable(people), _comparable(held))
+    copies = copies_of(_comparable(people), _comparable(held))
     if copies.any():
         raise InputError(
             f"Rows are in both train and holdout: {copies.sum():,} have the same features, groups "
@@ -334,30 +329,3 @@ def _comparable(people: Population) -> pd.DataFrame:
         pd.DataFrame({"groups": names[groups.member].sum(axis=1), "label": people.labels}),
     ]
     return pd.concat(parts, axis=1, ignore_index=True).set_axis(people.table.index)
-
-
-def _copies(train: pd.DataFrame, holdout: pd.DataFrame) -> BoolArray:
-    """Which of the holdout's rows are train's.
-
-    Different people can have equal rows. So equal rows count only if they also share an index label
-    that no other row of train has, or if there are more of them than chance explains.
-    """
-    from scipy.stats import nbinom
-
-    ours, theirs = (pd.util.hash_pandas_object(one, index=False) for one in (train, holdout))
-    distinct = dict.fromkeys(ours.items())
-    rows_of = Counter(label for label, _ in distinct)
-    known = {label: row for label, row in distinct if rows_of[label] == 1}
-    same: BoolArray = np.array([known.get(label) == row for label, row in theirs.items()])
-    # Where most shared labels hold other values, both tables just count from zero.
-    if 2 * same.sum() > len(set(holdout.index).intersection(known)):
-        return same
-    # Each pair of equal rows in train shows how often chance makes one. Half a pair more is allowed
-    # for, unless the columns have so many values that chance could make none.
-    size, equal = len(train), theirs.isin(ours).to_numpy()
-    counts = (train[name].value_counts(dropna=False) for name in train)
-    if_unrelated = size**2 * np.prod([(own * (own - 1) / size**2).sum() for own in counts])
-    pairs = ours.duplicated(keep=False).sum() / 2 + np.clip(_DEPENDENCE * if_unrelated, 1e-9, 0.5)
-    by_chance = nbinom.sf(equal.sum() - 1, pairs, size / (size + 2 * len(holdout)))
-    copies: BoolArray = equal & (by_chance < _BY_CHANCE)
-    return copies

@@ -331,7 +331,7 @@ def _answer(
     for (fitting, set_aside), as_many in zip(trials.folds, approved, strict=True):
         scorer = refitter.fit(variant, fitting)
         deciding, scores = refitter.approving_as_many(scorer, people, set_aside, as_many)
-        model = refitter.as_model(deciding)
+        model = refitter.trainer.as_model(deciding)
         predicted, charged = people.predicted.copy(), np.zeros(len(people.rows))
         predicted[set_aside] = model.predict(people.rows[set_aside])
         accepted = people.model.is_favorable(predicted[set_aside])

@@ -79,7 +79,10 @@ class Refitter:
         needs_weights: bool,
     ) -> Refitter:
         """Check that copies of the champion can be fitted, can learn, and are like it."""
-        owner = champion.owner if isinstance(champion, Policy) else champion
+        owner = champion
+        if isinstance(champion, Policy):
+            # The model that is found must also decide outside any call that names a class.
+            champion, owner = champion.declining(people.model.declined), champion.owner
         if owner is None and refit is None:
             raise InputError(
                 "model is a function, so there is no estimator to fit again. Give cfp.as_model a "
@@ -177,18 +180,15 @@ class Refitter:
         deciding = scorer.at(sign * cutoff, frame, self.trainer.spelt(labels))
         return deciding, np.where(barred, -np.inf, scores)
 
-    def as_model(self, deciding: Any) -> Model:
-        """A candidate, aimed at the favourable outcome as the champion is."""
-        asked = replace(self.people, optional_model=self.trainer.as_model(deciding))
-        return asked.aimed_at(self.people.model.favorable[0]).declining_others()
-
     def plain_refit(self, taken: IntArray, draw: int = 0) -> Model:
         """A copy of the champion, fitted on these rows, which approves as many of them."""
         if len(taken) == len(self.order):
             # The user's order of rows must not reach the fit.
             taken = self.order
         scorer, approved = self.fit(Variant(), taken, draw), self.people.accepted[taken]
-        return self.as_model(self.approving_as_many(scorer, self.people, taken, approved)[0])
+        return self.trainer.as_model(
+            self.approving_as_many(scorer, self.people, taken, approved)[0]
+        )
 
     def proxies(self, shifts: tuple[float, ...]) -> list[int]:
         """The inputs through which the champion's scores carry the gap, the strongest first."""

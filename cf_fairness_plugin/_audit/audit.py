@@ -60,8 +60,8 @@ def audit(
         whom the model rejects, as for a table in which declined people have no label.
     reference
         For a sensitive feature, the group to set the others against, as in ``{"race": "White"}``.
-        Only pairs with that group are then tested. By default the reference is the largest group,
-        and every pair is tested.
+        Only pairs with that group are then tested. By default every pair is tested, and the
+        reference is the largest group other than ``"(missing)"`` and ``"(other)"``.
     sample_weight
         The column of `table` that says how many people each row stands for. Estimates are
         weighted, and the evidence comes from the effective number of people.

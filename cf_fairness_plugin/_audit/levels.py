@@ -74,7 +74,17 @@ class Levels:
         }
         return {name: (own & has_enough)[:-1] for name, own in released.items()}
 
-    def withholds(self, keys: Sequence[tuple[Any, ...]], *, adjusted: bool) -> BoolArray:
+    def knockouts(self) -> BoolArray:
+        """For each knock-out rule and then each group, whether its counts may be shown."""
+        people, rules = self.groups["people"], self._record.row_knockouts.to_numpy(dtype=bool).T
+        if not self._sets.too_small(FEWEST).any():
+            return np.tile(people, len(rules))
+        # The table of obstacles can give a rule's count over everybody, so that is taken as known.
+        order = [*[len(people)] * self.totals, *self._in_turn(people)]
+        released = [release(self._sets, order, FEWEST, [applies])[:-1] for applies in rules]
+        return np.array(released, dtype=bool).ravel()
+
+    def withholds(self, keys: Sequence[tuple[Any, ...]], *, adjusted: bool = True) -> BoolArray:
         """For each (feature, group, other, measure), whether its figures are withheld.
 
         With controls, those that are `adjusted` can be withheld while the plain ones are shown.

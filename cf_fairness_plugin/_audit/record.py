@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._advice.advice import Numeric
-from cf_fairness_plugin._core.arrays import row_keys
+from cf_fairness_plugin._core.arrays import BoolArray, row_keys
 from cf_fairness_plugin._core.groups import Groups, comparable
 from cf_fairness_plugin._selection.options import Goal, Objective, Share
 from cf_fairness_plugin._stats.sample import Sample
@@ -176,6 +176,8 @@ class Record:
     row_groups: pd.DataFrame
     row_chances: pd.DataFrame
     """The `member` and any `chance` of each of `rows`. `groups_of` reads them."""
+    row_knockouts: pd.DataFrame
+    """Whether each knock-out applies to each of `rows`, for the check of what a report tells."""
     people: pd.DataFrame
     groups: pd.DataFrame
     """A position in `by_group`, or `NOT_KNOWN`, with a column for each sensitive feature."""
@@ -202,10 +204,11 @@ def origin_of(info: AuditInfo) -> Origin:
     return info.model_fingerprint, info.table_fingerprint, info.rules
 
 
-def row_tables(sample: Sample) -> dict[str, pd.DataFrame]:
-    """A record's `rows`, `row_groups` and `row_chances`."""
+def row_tables(sample: Sample, knocked_out: BoolArray | None = None) -> dict[str, pd.DataFrame]:
+    """A record's `rows`, `row_groups`, `row_chances` and `row_knockouts`."""
     groups, size = sample.groups, len(sample.accepted)
-    keys = sample.accepted, sample.eligible, groups.rows, sample.person, sample.stratum
+    knocked_out = np.zeros((size, 0), dtype=bool) if knocked_out is None else knocked_out
+    keys = sample.accepted, sample.eligible, groups.rows, sample.person, sample.stratum, knocked_out
     order = np.argsort(row_keys(np.column_stack([k for k in keys if k is not None]).astype(float)))
     order = np.append(np.flatnonzero(sample.affected), order[~sample.affected[order]])
     groups = groups.take(order)
@@ -222,6 +225,7 @@ def row_tables(sample: Sample) -> dict[str, pd.DataFrame]:
         "row_chances": pd.DataFrame(
             np.zeros((size, 0)) if groups.chance is None else groups.chance
         ),
+        "row_knockouts": pd.DataFrame(knocked_out[order]),
     }
 
 

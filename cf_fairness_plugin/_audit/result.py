@@ -171,13 +171,16 @@ class Audit(AuditTables):
         run, recourse, _ = live_parts(self, "match")
         return matching.match(run.searched, recourse, self._record, rows)
 
-    def reasons(self, *, top: int = USUAL_TOP) -> pd.DataFrame:
-        """Why each of `people` was declined, as `cfp.reasons` gives it.
+    def reasons(self, *, top: int = USUAL_TOP, affected_only: bool = False) -> pd.DataFrame:
+        """Why each declined person in the table was declined, as `cfp.reasons` gives it.
 
         Parameters
         ----------
         top
             The most reasons for one person. A saved audit keeps four.
+        affected_only
+            Cover only `people`, who in a table with labels are the wrongly declined. A saved audit
+            keeps no one else's reasons.
 
         Returns
         -------
@@ -189,19 +192,25 @@ class Audit(AuditTables):
         >>> import cf_fairness_plugin as cfp
         >>> lending = cfp.datasets.make_lending(600)
         >>> audit = cfp.audit(*lending.fit(), sensitive_features=["sex"], favorable_label="yes")
-        >>> len(audit.reasons(top=1)) == len(audit.people)
+        >>> len(audit.reasons(top=1, affected_only=True)) == len(audit.people)
         True
         """
         check_whole("top", top, 1)
+        check_flag("affected_only", affected_only)
+        if (run := self._run) is not None:
+            causes = run.causes if affected_only else run.causes_of_declined
+            return causes.table(top, self.info.labels)
         record, again = self._record, "Run cfp.audit again with the same random_state."
-        if self._run is not None:
-            ranked = self._run.causes.ranked(top, self.info.labels)
-        elif record.reasons.empty and len(record.people):
+        if record.reasons.empty and len(record.people):
             raise InputError(f"This audit was saved with no reasons. {again}")
-        elif top > USUAL_TOP:
+        if top > USUAL_TOP:
             raise InputError(f"top={top} is more than the {USUAL_TOP} that were saved. {again}")
-        else:
-            ranked = record.reasons[record.reasons["rank"] <= top]
+        if not affected_only and (~record.rows["accepted"]).sum() > len(record.people):
+            raise InputError(
+                "A saved audit keeps only the reasons of the wrongly declined. Give "
+                "affected_only=True for those, or call cfp.reasons on the table for everyone's."
+            )
+        ranked = record.reasons[record.reasons["rank"] <= top]
         return with_values(ranked, record.before, record.queries)
 
     def sensitivity(self, *, leading_features: int = 3) -> Sensitivity:

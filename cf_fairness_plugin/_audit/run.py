@@ -101,9 +101,17 @@ class AuditRun:
     @cached_property
     def causes(self) -> Causes:
         """What counts against each affected person."""
-        population, searched = self.population, self.searched
-        searched.verify(searched.least)
-        return Causes.of(population, searched.who, searched.task.effort.progress)
+        return self._causes_of(self.searched.who)
+
+    @cached_property
+    def causes_of_declined(self) -> Causes:
+        """The same for everyone who is declined, whatever their label."""
+        who = np.flatnonzero(~self.population.accepted)
+        return self.causes if len(who) == len(self.searched.who) else self._causes_of(who)
+
+    def _causes_of(self, who: IntArray) -> Causes:
+        self.searched.verify(self.searched.least)
+        return Causes.of(self.population, who, self.searched.task.effort.progress)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -186,7 +194,8 @@ class AuditRun:
 
     @cached_property
     def _row_tables(self) -> dict[str, pd.DataFrame]:
-        return row_tables(self.population.sample())
+        population = self.population
+        return row_tables(population.sample(), population.model.knocked_out(population.rows))
 
     def _own_groups(self) -> pd.DataFrame:
         """Each affected person's position in `by_group`, for each sensitive feature."""

@@ -169,7 +169,9 @@ def withhold(record: Record, smallest: int, largest: int | None = None) -> Shown
         least_gaps=_of_pairs(record.least_gaps, gaps, levels),
         disparities=_of_pairs(record.disparities, disparities, levels),
         common_changes=changes.assign(n_people=changes["n_people"] if totals else np.nan),
-        knockouts=record.knockouts.where(_allowed(record.knockouts, groups["people"]), axis=0),
+        knockouts=record.knockouts.where(
+            pd.Series(levels.knockouts(), record.knockouts.index), axis=0
+        ),
         actions=record.actions[record.actions.index.isin(subgroups.index, level="subgroup")],
         action_effects=_of_action_effects(record, groups, subgroups.index, smallest),
     )
@@ -179,7 +181,7 @@ def withhold(record: Record, smallest: int, largest: int | None = None) -> Shown
 def withheld_comparisons(record: Record) -> BoolArray:
     """Which rows of `disparities`, and then of `least_gaps`, a report withholds."""
     keys = [*record.disparities.index, *_gap_keys(record)]
-    return Levels(record).withholds(keys, adjusted=True)
+    return Levels(record).withholds(keys)
 
 
 def _gap_keys(record: Record) -> list[tuple[Any, ...]]:

@@ -16,7 +16,7 @@ from cf_fairness_plugin._debias.flips import (
     sensitive_values,
     with_sensitive_free,
 )
-from cf_fairness_plugin._debias.holdout import Holdout, copies_of, without_holdout
+from cf_fairness_plugin._debias.holdout import Holdout, held_out, without_holdout
 from cf_fairness_plugin._debias.rounds import Debiasing, FlipSearch, Rounds
 from cf_fairness_plugin._debias.twins import TwinRule, Twins
 from cf_fairness_plugin._prepare import Problem, prepare
@@ -119,11 +119,9 @@ def debias(
     values = sensitive_values(problem, sensitive)
     batches = _batches(problem, holdout, held_rows, rounds, batch_size, rng, notes)
 
-    trainer = Trainer.of(recipe, data, problem, effort.seed)
-    target = trainer.problem.model.target_of(
-        "favorable_label", favorable_label, trainer.problem.class_of
-    )
-    if not isinstance(target, int):
+    trainer = Trainer.of(recipe, data, problem, favorable_label, effort.seed)
+    target, *others = trainer.problem.model.favorable
+    if others:
         raise InputError(
             f"favorable_label={favorable_label!r} names several classes, and debias holds the "
             "approval rate of one. Name the class whose rate matters most."
@@ -210,7 +208,7 @@ def _batches(
     notes: list[str],
 ) -> list[IntArray]:
     """Random batches of the pool's rows, less any that are held out."""
-    shared = copies_of(problem.rows, problem.table.index, held, holdout.index)
+    shared = held_out(problem.rows, problem.table.index, held, holdout.index)
     if shared.any():
         notes.append(
             f"{shared.sum():,} rows of pool are also in holdout, judging by their values, and were "

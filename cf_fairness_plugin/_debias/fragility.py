@@ -24,6 +24,7 @@ from cf_fairness_plugin._debias.flips import (
     sensitive_values,
     with_sensitive_free,
 )
+from cf_fairness_plugin._model.policy import check_declined_is_named
 from cf_fairness_plugin._prepare import Problem, prepare
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.methods import Method, searcher_for
@@ -91,6 +92,7 @@ def fragility(
         sensitive_values(problem, sensitive),
     )
     problem = problem.with_model(model, data)
+    check_declined_is_named(model, "fragility")
     if problem.model.is_regressor:
         raise InputError("model has model_type='regressor', which makes no decision to flip.")
     alone = {j: flips_alone(problem, j, own) for j, own in values.items()}

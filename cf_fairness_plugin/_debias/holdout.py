@@ -9,17 +9,12 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._core.arrays import (
-    BoolArray,
-    FloatArray,
-    IntArray,
-    distinct_rows,
-    in_32_bits,
-)
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, in_32_bits
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._debias.twins import Twins
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem
+from cf_fairness_plugin._stats.overlap import copies_of
 from cf_fairness_plugin._table.codec import Codec
 from cf_fairness_plugin._table.labels import positions
 from cf_fairness_plugin._table.outcomes import read_labels
@@ -30,29 +25,12 @@ _RARE_REPEATS = 0.05
 by chance. Up to this share, dropping those people does less harm than training on a copy."""
 
 
-def copies_of(
+def held_out(
     rows: FloatArray, index: pd.Index, held: FloatArray, held_index: pd.Index
 ) -> BoolArray:
-    """Which rows are copies of `held` rows.
-
-    Every equal row counts as a copy, unless held-out rows often equal each other. Then a copy must
-    also have the same index label, or be in a table that has all the held-out rows.
-    """
-    first, kinds = distinct_rows(in_32_bits(np.vstack([rows, held])))
-    kind, held_kind = kinds[: len(rows)], kinds[len(rows) :]
-    in_holdout = np.bincount(held_kind, minlength=len(first))
-    if np.mean(in_holdout[held_kind] > 1) <= _RARE_REPEATS:
-        equal: BoolArray = in_holdout[kind] > 0
-        return equal
-    pairs, labels = set(zip(held_index, held_kind.tolist(), strict=True)), set(held_index)
-    same = np.array([pair in pairs for pair in zip(index, kind.tolist(), strict=True)])
-    # Where most shared labels hold other values, both tables just count from zero.
-    if 2 * same.sum() > sum(label in labels for label in index):
-        return same
-    has_all = (np.bincount(kind, minlength=len(first)) >= in_holdout).all()
-    turn = pd.Series(kind).groupby(kind).cumcount().to_numpy()
-    copies: BoolArray = has_all & (turn < in_holdout[kind])
-    return copies
+    """Which rows are copies of the `held` rows."""
+    theirs, ours = pd.DataFrame(in_32_bits(held), held_index), pd.DataFrame(in_32_bits(rows), index)
+    return copies_of(theirs, ours, rare=_RARE_REPEATS)
 
 
 def without_holdout(
@@ -64,7 +42,7 @@ def without_holdout(
         return problem
     classes = list(training.labels.dropna().unique())
     labels = positions(training.labels, classes)
-    shared = copies_of(
+    shared = held_out(
         np.column_stack([problem.training_rows, labels]),
         training.frame.index,
         np.column_stack([held, positions(holdout[training.outcome], classes)]),

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cf_fairness_adapters.errors import InputError, plain
+from cf_fairness_adapters.errors import InputError, ModelError, plain
 from cf_fairness_adapters.function import FunctionModel
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
 from cf_fairness_plugin._rules.expression import (
@@ -62,8 +62,8 @@ def as_model(
         undecided does not apply.
     declined : label, optional
         The class that a knock-out gives. By default, it is the one that is not the call's
-        `favorable_label` or `desired_class`. Where neither is named, as in the model's own
-        `predict`, it is the class of low scores.
+        `favorable_label` or `desired_class`. A call that names neither, such as the model's own
+        `predict`, needs `declined`.
 
     Returns
     -------
@@ -72,9 +72,8 @@ def as_model(
 
     Examples
     --------
-    >>> model = as_model(
-    ...     lambda rows: 600 + rows.income / 1_000, 650, decline_if={"Arrears": "late > 0"}
-    ... )
+    >>> model = as_model(lambda rows: 600 + rows.income / 1_000, 650,
+    ...                  decline_if={"Arrears": "late > 0"}, declined=0)
     >>> model.predict(pd.DataFrame({"income": [40_000, 50_000, 90_000], "late": [0, 0, 1]}))
     array([0, 1, 0])
     """
@@ -141,24 +140,36 @@ class Policy(FunctionModel):
         other.model, other.function, other.cutoff = other, function, cutoff
         return other
 
+    def declining(self, declined: int) -> Policy:
+        """The same policy, whose knock-outs give the class at this position."""
+        other = self.with_scores(self.function, self.cutoff)
+        other.declined = declined
+        return other
+
     def without_knockouts(self) -> FunctionModel:
         return FunctionModel(self.function, self.cutoff, self.classes)
 
     def predict(self, rows: pd.DataFrame) -> NDArray[Any]:
         """Each row's class."""
         labels = super().predict(rows)
-        labels[self._knocked_out(rows)] = self.classes_[self.declined or 0]
+        labels[self._knocked_out(rows)] = self.classes_[self._decline]
         return labels
 
     def decision_function(self, rows: pd.DataFrame) -> FloatArray:
         """How far each score is above the cut-off. A knock-out puts it on the declined side."""
         lead = super().decision_function(rows)
-        declining = (np.abs(lead) + 1) * (1 if self.declined else -1)
+        declining = (np.abs(lead) + 1) * (1 if self._decline else -1)
         return np.where(self._knocked_out(rows), declining, lead)
 
     def _probabilities(self, rows: pd.DataFrame) -> FloatArray:
-        certain = np.eye(2)[self.declined or 0]
+        certain = np.eye(2)[self._decline]
         return np.where(self._knocked_out(rows)[:, None], certain, super()._probabilities(rows))
+
+    @property
+    def _decline(self) -> int:
+        """The position of the class that a knock-out gives. Without knock-outs, either will do."""
+        check_declined_is_named(self, "The policy's own prediction")
+        return self.declined or 0
 
     def _knocked_out(self, rows: pd.DataFrame) -> BoolArray:
         if not self.decline_if or not len(rows):
@@ -171,6 +182,21 @@ class Policy(FunctionModel):
                 points[:, j] = condition.codec.fields[j].encode("rows", rows, strict=True)
         knocked: BoolArray = applying(conditions, points).any(axis=1)
         return knocked
+
+
+def check_declined_is_named(model: Any, call: str) -> None:
+    """Refuse knock-outs whose class is not known, in a `call` that is told no favourable class.
+
+    `model` is any `dice_ml.Model`. High scores may be good or bad, so the class is never guessed.
+    """
+    policy = model.model
+    if isinstance(policy, Policy) and policy.decline_if and policy.declined is None:
+        low, high = policy.classes or (0, 1)
+        raise ModelError(
+            f"{call} needs to know which class a knock-out gives, but as_model was given "
+            f"decline_if without declined. Add declined={low!r} if low scores are the bad ones, or "
+            f"declined={high!r} if high scores are."
+        )
 
 
 def parse_knockouts(

@@ -102,7 +102,7 @@ def test_knockouts_come_first_and_reasons_speak_the_users_words():
     rows = pd.DataFrame(
         {"age": [22, 50, 30], "income": [10.5, 99, 90], "job": "clerk", "sex": "f"}, list("pqr")
     )
-    data, labels = wrap(TABLE, object())[0], {"income": "Yearly pay"}
+    data, labels = wrap(TABLE, object())[0], {"income": "Yearly pay", "race": "Not a column here"}
     found = cfp.reasons(data, policy, rows, favorable_label=1, labels=labels)
     assert found.reason.to_dict() == {
         ("p", 1): "Too young",
@@ -160,11 +160,17 @@ def test_a_one_hot_group_is_one_reason():
 def test_an_audit_gives_the_same_reasons_and_saves_them(tmp_path):
     fitted = pipeline(TABLE)
     result = audit(TABLE, fitted, TABLE[:80], rules=cfp.Rules(min_probability=0.7))
-    own = cfp.reasons(*wrap(TABLE, fitted), TABLE.loc[result.people.index], favorable_label=1)
+    own = cfp.reasons(*wrap(TABLE, fitted), TABLE[:80], favorable_label=1)
     pd.testing.assert_frame_equal(result.reasons(), own)
+    declined = TABLE.index[:80][fitted.predict(TABLE[:80]) == 0]
+    assert own.index.unique("person").tolist() == declined.tolist() != result.people.index.tolist()
+    affected = own[own.index.isin(result.people.index, level="person")]
+    pd.testing.assert_frame_equal(result.reasons(affected_only=True), affected)
     result.save(tmp_path / "audit.json")
     loaded = cfp.Audit.load(tmp_path / "audit.json")
-    pd.testing.assert_frame_equal(loaded.reasons(top=2), result.reasons(top=2))
+    pd.testing.assert_frame_equal(*(a.reasons(top=2, affected_only=True) for a in (loaded, result)))
+    with pytest.raises(cfp.InputError, match="affected_only=True"):
+        loaded.reasons()
     with pytest.raises(cfp.InputError, match="top=5"):
         loaded.reasons(top=5)
 

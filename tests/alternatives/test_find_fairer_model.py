@@ -197,11 +197,11 @@ def test_knockouts_and_monotone_constraints_are_kept_where_low_scores_are_good()
         max_iter=6, learning_rate=0.5, max_depth=3, max_bins=16, monotonic_cst=[-1, 1, 0]
     )
     risk = booster.fit(X, 1 - Y).predict_proba
-    policy = cfp.as_model(risk, 0.5, classes=[1, 0], decline_if={"Debt": "debt > 27"}, declined=0)
+    policy = cfp.as_model(risk, 0.5, classes=[1, 0], decline_if={"Debt": "debt > 27"})
     found = find(policy, moves=["weights"], accuracy_tolerance=0.03, auc_tolerance=0.03).estimator
     assert not found.predict(FRESH[FEATURES][FRESH.debt > 27]).any()
     assert (found.scores(X.assign(income=X.income + 5)) <= found.scores(X)).all()
-    assert gap(found) < gap(policy)
+    assert gap(found) < gap(policy.declining(1))
 
 
 @pytest.mark.usefixtures("short_path")

@@ -1,6 +1,7 @@
 """A lender's policy: several favourable classes, cut-offs in points, and knock-out rules."""
 
 import pickle
+from functools import partial
 
 import dice_ml
 import numpy as np
@@ -139,6 +140,50 @@ def test_a_knockout_declines_also_where_low_scores_are_good(applicants):
         audited(data, named, rows, 0)
 
 
+@pytest.fixture(scope="module")
+def risky(applicants):
+    """A policy on the chance of a default, whose class 0 is the good one, and its table."""
+    rows = applicants.assign(bad=1 - applicants.good)
+
+    def refit(X, y, sample_weight=None):
+        fitted = LogisticRegression().fit(X[FEATURES], y, sample_weight)
+        return cfp.as_model(fitted.predict_proba, decline_if={"Too many loans": "loans >= 5"})
+
+    return rows, refit(rows, rows.bad), refit
+
+
+@pytest.mark.parametrize("call", ["predict", "predict_proba", "decision_function", "fragility"])
+def test_a_call_that_is_told_no_favourable_class_never_guesses_the_decline(risky, call):
+    rows, policy, _ = risky
+    ask = getattr(policy, call, None) or partial(cfp.fragility, as_data(rows, "bad"), policy)
+    with pytest.raises(cfp.InputError, match=r"Add declined=0 if low .* declined=1 if high"):
+        ask(rows[FEATURES][:5])
+
+
+def test_reasons_refuse_a_favourable_label_that_is_the_decline(risky):
+    rows, policy, _ = risky
+    named = cfp.as_model(policy.function, decline_if=KNOCKOUTS, declined=1)
+    with pytest.raises(cfp.InputError, match=r"favorable_label=1 is the class .* declined"):
+        cfp.reasons(as_data(rows, "bad"), named, rows, favorable_label=1)
+
+
+def test_models_that_are_refitted_decline_with_the_unfavourable_class(risky):
+    rows, _, refit = risky
+    train, held = rows[:140], rows[140:]
+    policy, data = refit(train, train.bad), as_data(train, "bad")
+    options = {"holdout": held, "sensitive_features": ["sex"], "favorable_label": 0, "refit": refit}
+    approved = (policy.scores(held[FEATURES]) < 0.5) & (held.loans < 5)
+    history = cfp.debias(policy, data, pool=train[:9], **options).history
+    assert history.approval_rate[0] == approved.mean()
+    search = cfp.find_fairer_model(
+        data, policy, train=train, moves=["features"], min_group_size=5, **options
+    )
+    assert search.comparison.table.approval_rate["champion"] == approved.mean()
+    assert set(held.index[held.loans >= 5]) <= set(
+        search.comparison.audits["chosen"].reasons().index.unique("person")
+    )
+
+
 def test_a_black_box_search_is_guided_past_several_knockouts_at_once(applicants):
     narrow = {"Income": "income < 88", "Debt": "not (debt <= 1 and loans < 1)"}
     policy = cfp.as_model(lambda rows: rows.income - rows.debt, 20, decline_if=narrow)
@@ -161,7 +206,7 @@ def test_a_black_box_still_proves_whom_its_knockouts_bar(applicants):
 def test_a_policys_own_methods_apply_knockouts_where_they_are_true():
     rules = {"Thin file": "months < 6 and home != 'own'", "Fraud": "flagged"}
     policy = cfp.as_model(
-        lambda rows: np.full(len(rows), 0.9), classes=["no", "yes"], decline_if=rules
+        lambda rows: np.full(len(rows), 0.9), classes=["no", "yes"], decline_if=rules, declined="no"
     )
     rows = pd.DataFrame(
         {

@@ -92,7 +92,9 @@ def test_a_comment_hides_only_the_rest_of_its_line():
 
 
 def test_a_policy_decides_a_row_whose_label_is_the_only_word_among_numbers():
-    policy = cfp.as_model(lambda rows: rows.pay, 5, decline_if={"None": "children == 0"})
+    policy = cfp.as_model(
+        lambda rows: rows.pay, 5, decline_if={"None": "children == 0"}, declined=0
+    )
     rows = pd.DataFrame({"pay": 9, "children": ["3+", "0"]})
     assert [policy.predict(part).tolist() for part in (rows, rows[:1])] == [[1, 0], [1]]
 

@@ -139,10 +139,10 @@ def knockouts(shown: Shown) -> list[pd.DataFrame]:
         for name in names[first : first + _RULES_ACROSS]:
             own = table[table.index.get_level_values("rule") == name]
             counts = zip(own["n_declined"], own["share"], strict=True)
-            cells = ["-" if pd.isna(n) else f"{whole(n)} ({share:.1%})" for n, share in counts]
-            columns += [(name, cells), ("by it alone", [whole(n) for n in own["n_only"]])]
-        part = pd.concat([pd.Series(own, name=heading) for heading, own in columns], axis=1)
-        parts.append(_marked(part, shown))
+            cells = [WITHHELD if pd.isna(n) else f"{whole(n)} ({share:.1%})" for n, share in counts]
+            alone = [_or_withheld(whole, n) for n in own["n_only"]]
+            columns += [(name, cells), ("by it alone", alone)]
+        parts.append(pd.concat([pd.Series(own, name=heading) for heading, own in columns], axis=1))
     return parts
 
 

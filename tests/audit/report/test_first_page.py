@@ -147,10 +147,9 @@ def test_no_sentence_table_or_plot_has_a_columns_own_name(result, page):
 
 def test_advice_is_in_the_same_words(result):
     person = result.advice.query("feature == 'unver'").person.iloc[0]
-    labels = {name: LABELS[name] for name in ("unver", "y")}
     for said in (
         result.advice_for(person),
-        cfp.advice_for(result.explanations, person, labels=labels),
+        cfp.advice_for(result.explanations, person, labels=LABELS),
     ):
         assert said.startswith("To get Loan repaid = ")
         assert "change Income unverified from yes to no" in said

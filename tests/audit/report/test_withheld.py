@@ -124,6 +124,23 @@ def test_no_knock_out_count_or_reason_follows_from_the_others():
     assert reasons.index.tolist() == ["sex = f", "sex = m", "town = a", "town = b"]
 
 
+@pytest.mark.parametrize("limit", [800, 400])
+def test_a_knock_out_count_of_none_tells_nothing_of_a_group_of_one(limit):
+    """The one person in town c is a woman, and the rule applies to no woman, or to nobody."""
+    rows = crowd(sex={"f": 80, "m": 70}, town={"a": 80, "b": 70})
+    rows.loc[rows.sex == "f", "x"] = rows.x.clip(lower=800)
+    rows.loc[rows.sex.eq("f").idxmax(), "town"] = "c"
+    page = audited(rows, ["sex", "town"], {"Too low": f"x < {limit}"}).to_html()
+    counts = next(one for one in page_tables(page) if "by it alone" in one).set_index("group")
+    assert page_tables(page)[0]["approved"][0] != "*"
+    if limit == 400:
+        # What is true of the whole table singles nobody out.
+        assert counts["Too low"]["sex = f"] == "0 (0.0%)"
+    else:
+        assert counts.loc["sex = f"].tolist() == ["*", "*"]
+        assert_nothing_follows(page, rows)
+
+
 def test_a_feature_that_nearly_repeats_another_gives_nobody_away():
     rows = crowd(sex={"f": 60, "m": 70})
     rows["title"] = rows.sex.map({"f": "Ms", "m": "Mr"}).mask(

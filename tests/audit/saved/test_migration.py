@@ -72,8 +72,8 @@ def test_version_3_keeps_its_policy_weights_and_reasons():
     loaded, fresh = cfp.Audit.load(FIXTURES / "audit_v3_policy.json"), policy_audit()
     for name in ("by_group", "knockouts"):
         pd.testing.assert_frame_equal(getattr(loaded, name), getattr(fresh, name))
-    pd.testing.assert_frame_equal(loaded.reasons(), fresh.reasons())
-    assert "Too low" in set(loaded.reasons().reason)
+    pd.testing.assert_frame_equal(*(one.reasons(affected_only=True) for one in (loaded, fresh)))
+    assert "Too low" in set(loaded.reasons(affected_only=True).reason)
 
 
 @pytest.fixture(scope="module")

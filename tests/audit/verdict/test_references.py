@@ -37,6 +37,18 @@ def six():
     return audited(table(SIX))
 
 
+def test_people_whose_group_is_not_known_are_never_the_default_reference():
+    rows = table({None: (90, 100), "f": (20, 40), "m": (45, 50)})
+    rows = rows.assign(
+        town=np.resize(["a", "a", "b"], len(rows)), p=np.resize([0.1, 0.4], len(rows))
+    )
+    crossed = audited(rows, sensitive_features=["sex", "town"], intersections=True).by_group
+    assert crossed.index[crossed.is_reference].get_level_values(1).tolist() == ["m", "a", "m & a"]
+    probable = audited(rows, group_probabilities={"sex": {"f": "p"}}).by_group
+    assert probable.is_reference["sex"].to_dict() == {"f": True, "(other)": False}
+    assert audited(rows.assign(sex=None)).by_group.is_reference.tolist() == [True]
+
+
 def test_a_group_under_four_fifths_is_open_where_the_correction_hides_it(six):
     birch = six.by_group.loc["sex", "birch"]
     assert (birch.adverse_impact_ratio, birch.shortfall) == pytest.approx((0.775, 9))
