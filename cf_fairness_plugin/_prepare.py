@@ -26,7 +26,7 @@ from cf_fairness_plugin._rules.words import Rule
 from cf_fairness_plugin._table.categories import Category
 from cf_fairness_plugin._table.codec import Codec, check_categories, fit_codec
 from cf_fairness_plugin._table.dummies import find_dummies, named_after
-from cf_fairness_plugin._table.fields import is_short_float
+from cf_fairness_plugin._table.fields import decoded_like, is_short_float
 from cf_fairness_plugin._table.labels import cell, position_of, positions
 from cf_fairness_plugin._table.tables import read_table
 from cf_fairness_plugin._table.training import Training, read_training
@@ -78,9 +78,9 @@ class Prepared:
         Categories that training lacks get codes of their own.
         """
         columns = list(self.codec.columns)
-        table = read_table(argument, table, columns)[columns].copy()
-        codec = self.codec.including(argument, table, self.space.movable)
-        rows = codec.encode(argument, table)
+        table = read_table(argument, table, columns)
+        table = (table if table.columns.tolist() == columns else table[columns]).copy()
+        codec, rows = self.codec.read(argument, table, self.space.movable)
         parts = {part.name: getattr(self, part.name) for part in fields(Prepared)}
         parts |= {"codec": codec, "space": checked_on(self.space, codec, argument, rows)}
         problem = Problem(**parts, argument=argument, table=table, rows=rows, predicted=None)
@@ -246,19 +246,16 @@ class Problem(Prepared):
 
     def frame(self, points: FloatArray, owner: IntArray) -> pd.DataFrame:
         """Points in the table's own types, indexed by the rows that they belong to."""
-        frame = self.codec.restore(points, self.table, self.table.index[owner])
-        types = self.table.dtypes.to_dict()
-        for j, field in enumerate(self.codec.fields):
-            dtype = types[field.columns[0]]
-            if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-                continue
-            kept = points[:, j] == self.rows[owner, j]
-            for name in field.columns:
-                # Coding loses how a cell is written, as with "2.50" or a Decimal.
-                if frame[name].dtype == self.table[name].dtype:
-                    cells = frame[name].array.copy()
-                    cells[kept] = self.table[name].array.take(owner[kept])
-                    frame[name] = pd.Series(cells, index=frame.index, dtype=frame[name].dtype)
+        frame, kept = self.table.take(owner), points == self.rows[owner]
+        for j in np.flatnonzero(~kept.all(axis=0)):
+            for name, new in decoded_like(self.codec.fields[j], points[:, j], self.table).items():
+                cells = new.array
+                if new.dtype == frame[name].dtype and kept[:, j].any():
+                    # Coding loses how a cell is written, as with "2.50" or a Decimal.
+                    cells = cells.copy()
+                    cells[kept[:, j]] = frame[name].array[kept[:, j]]
+                column = pd.Series(cells, index=frame.index, dtype=new.dtype)
+                frame.isetitem(self.codec.columns.index(name), column)
         return frame
 
     def _asking(self, model: Model) -> Self:

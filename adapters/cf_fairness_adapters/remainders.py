@@ -74,7 +74,7 @@ def only_for(lost: Lost, kept: Any) -> Lost:
         kept = pd.DataFrame()
     at = _places(lost, kept)
     labels = {
-        name: known[known.index.isin(kept[name] if name in kept and len(known) else [])].copy()
+        name: known[known.index.isin(kept.get(name, []))].copy() if len(known) else known
         for name, known in lost["labels"].items()
     }
     remainders = lost["remainders"].take(np.unique(at[at >= 0]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import reduce
+from functools import cached_property, reduce
 from operator import and_
 from typing import Any, NamedTuple
 
@@ -53,6 +53,10 @@ class ValueCounts:
             return self
         kept = ~np.isin(self.values, values)
         return ValueCounts(self.values[kept], self.counts[kept])
+
+    @cached_property
+    def precision(self) -> tuple[int, bool]:
+        return precision_of(self.values, self.counts)
 
 
 class _Applied(NamedTuple):
@@ -214,8 +218,8 @@ def _feature(
     stated = training.decimals.get(field.name)
     decimals, unrounded, discrete = stated or 0, False, not is_number
     if is_number and stated is None:
-        written = as_written(seen) if limits.derived else seen
-        decimals, unrounded = precision_of(written, known.counts)
+        written = ValueCounts(as_written(seen), known.counts) if limits.derived else known
+        decimals, unrounded = written.precision
         if training.has_rows and not limits.picks_values and not limits.derived:
             discrete = is_discrete(seen, known.counts, decimals)
     if not is_number:

@@ -61,7 +61,7 @@ class Category:
         return are_flags(self.labels)
 
     def encode(self, argument: str, frame: pd.DataFrame, *, strict: bool) -> FloatArray:
-        column, known = frame[self.name], [*self.typed.index, *self.unseen]
+        column, known = frame[self.name], self._known
         found = positions(column, [self.labels[code] for code in known])
         codes = np.array([*known, UNKNOWN, ABSENT])[found]
         if strict and (codes == UNKNOWN).any():
@@ -71,8 +71,8 @@ class Category:
 
     def decode(self, values: FloatArray) -> dict[str, Any]:
         codes = np.maximum(values, ABSENT).astype(np.intp)
-        if self._plain is not None and ((codes >= 0) & (codes < len(self._plain))).all():
-            return {self.name: self._plain[codes]}
+        if self._by_code is not None and ((codes >= 0) & (codes < len(self._by_code))).all():
+            return {self.name: self._by_code.take(codes)}
         typed, at = self.typed, self.typed.index.get_indexer(codes)
         if (at[codes != ABSENT] < 0).any():
             typed, at = self._with_unseen, self._with_unseen.index.get_indexer(codes)
@@ -143,6 +143,11 @@ class Category:
         return len(self.labels) if self.ranked else len(self.typed)
 
     @cached_property
+    def _known(self) -> list[int]:
+        """The codes that a table's cell may have."""
+        return [*self.typed.index, *self.unseen]
+
+    @cached_property
     def _kind(self) -> type | None:
         """`Real` or `str`, if every training label is one."""
         trained = [self.labels[code] for code in self.typed.index]
@@ -150,11 +155,12 @@ class Category:
         return next(kinds, None) if trained else None
 
     @cached_property
-    def _plain(self) -> Any:
-        """`typed` as an array that codes index, if it holds NumPy's numbers and lacks no code."""
+    def _by_code(self) -> Any:
+        """`typed` as an array that codes index, unless it lacks a code or holds objects."""
         dtype, codes = self.typed.dtype, self.typed.index
-        is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
-        return self.typed.to_numpy() if is_plain and list(codes) == [*range(len(codes))] else None
+        if dtype == np.dtype(object) or list(codes) != [*range(len(codes))]:
+            return None
+        return self.typed.to_numpy() if isinstance(dtype, np.dtype) else self.typed.array
 
     @cached_property
     def _with_unseen(self) -> pd.Series:

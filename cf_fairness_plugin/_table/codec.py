@@ -4,18 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from operator import is_
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, some
-from cf_fairness_plugin._core.arrays import FloatArray
+from cf_fairness_plugin._core.arrays import MISSING, FloatArray
 from cf_fairness_plugin._core.checks import suggestion
 from cf_fairness_plugin._table.categories import Category
-from cf_fairness_plugin._table.fields import Field, Number, OneHot, as_float64, is_short_float
-from cf_fairness_plugin._table.labels import are_flags, in_order, positions
+from cf_fairness_plugin._table.fields import (
+    LARGEST_WHOLE,
+    Field,
+    Number,
+    OneHot,
+    decoded_like,
+    is_short_float,
+)
+from cf_fairness_plugin._table.labels import UNKNOWN, are_flags, in_order, positions
 from cf_fairness_plugin._table.tables import cast, read_table
 from cf_fairness_plugin._table.training import Training
 
@@ -34,7 +41,29 @@ class Codec:
 
     def encode(self, argument: str, frame: pd.DataFrame, *, strict: bool = True) -> FloatArray:
         """Encode a frame. Unless `strict`, an unseen category gets a negative code."""
-        frame = read_table(argument, frame, self.columns)
+        return self._encoded(argument, read_table(argument, frame, self.columns), strict)
+
+    def read(
+        self, argument: str, frame: pd.DataFrame, movable: Sequence[int]
+    ) -> tuple[Codec, FloatArray]:
+        """A codec `including` the categories of a frame from `read_table`, and the frame's rows."""
+        rows = self._encoded(argument, frame, strict=False)
+        coded = [j for j, field in enumerate(self.fields) if not isinstance(field, Number)]
+        if not (rows[:, coded] == UNKNOWN).any():
+            return self, rows
+        codec = self.including(argument, frame, movable)
+        return codec, codec._encoded(argument, frame, strict=True)
+
+    def _encoded(self, argument: str, frame: pd.DataFrame, strict: bool) -> FloatArray:
+        if all(isinstance(field, Number) for field in self.fields) and all(
+            isinstance(dtype, np.dtype) and (dtype.kind in "iu" or dtype == np.float64)
+            for dtype in frame.dtypes.tolist()
+        ):
+            # Taking columns out one by one would be most of the time for a few rows.
+            at = frame.columns.get_indexer_for(self._index)
+            rows: FloatArray = frame.to_numpy(np.float64).take(at, axis=1)
+            if not (np.abs(rows) >= LARGEST_WHOLE).any():
+                return np.where(np.isnan(rows), MISSING, rows)
         return np.column_stack([f.encode(argument, frame, strict=strict) for f in self.fields])
 
     def including(self, argument: str, frame: pd.DataFrame, movable: Sequence[int]) -> Codec:
@@ -45,7 +74,7 @@ class Codec:
             else field
             for j, field in enumerate(self.fields)
         ]
-        return self if all(map(is_, fields, self.fields)) else replace(self, fields=tuple(fields))
+        return replace(self, fields=tuple(fields))
 
     def in_training_types(self) -> Codec | None:
         """The codec that gives floats the training data's width, if this one does not."""
@@ -62,28 +91,22 @@ class Codec:
         columns: dict[str, Any] = {}
         for field, values in zip(self.fields, np.ascontiguousarray(points.T), strict=True):
             columns |= field.decode(values)
-        return pd.DataFrame({name: columns[name] for name in self.columns}, copy=False)
+        cells = [columns[name] for name in self.columns]
+        if all(isinstance(one, np.ndarray) and one.dtype == cells[0].dtype for one in cells):
+            # One array is much quicker for pandas to wrap, and for a model to take out again.
+            return pd.DataFrame(np.array(cells).T, columns=self._index.copy(), copy=False)
+        return pd.DataFrame(dict(zip(self.columns, cells, strict=True)), copy=False)
 
     def restore(self, points: FloatArray, like: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
         """A frame in the types of `like`, wherever those can hold the values."""
-        frame = self.decode(points)
-        ours, theirs = (
-            dict(zip(f.columns.tolist(), f.dtypes.tolist(), strict=True)) for f in (frame, like)
-        )
+        columns: dict[str, pd.Series] = {}
         for field, values in zip(self.fields, points.T, strict=True):
-            if all(ours[name] == theirs[name] for name in field.columns):
-                continue
-            if isinstance(field, Number) and is_short_float(field.dtype):
-                # Widened, the model's float32 would gain digits that the point does not have.
-                frame[field.name] = as_float64(frame[field.name])
-            try:
-                retyped = pd.DataFrame({n: cast(frame[n], like[n].dtype) for n in field.columns})
-            except (TypeError, ValueError, OverflowError):
-                continue
-            if np.array_equal(field.encode("", retyped, strict=False), values):
-                frame[list(field.columns)] = retyped
-        frame.index = index
-        return frame
+            columns |= decoded_like(field, values, like)
+        return pd.DataFrame({name: columns[name] for name in self.columns}).set_axis(index)
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.columns)
 
     def field_of(self, argument: str, name: str) -> int:
         """The position of the field that has this name, or holds this column."""

@@ -12,6 +12,7 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import MISSING, FloatArray
 from cf_fairness_plugin._table.categories import Category
 from cf_fairness_plugin._table.labels import ABSENT, UNKNOWN, cell, positions
+from cf_fairness_plugin._table.tables import cast
 
 LARGEST = 1e100
 LARGEST_WHOLE = 2**53
@@ -127,3 +128,20 @@ class OneHot:
 
 
 Field = Number | Category | OneHot
+
+
+def decoded_like(field: Field, values: FloatArray, like: pd.DataFrame) -> dict[str, pd.Series]:
+    """A field's columns in the types of `like` if those hold the values, or else the model's."""
+    columns = {name: pd.Series(cells) for name, cells in field.decode(values).items()}
+    types = {name: like[name].dtype for name in columns}
+    if all(column.dtype == types[name] for name, column in columns.items()):
+        return columns
+    if isinstance(field, Number) and is_short_float(field.dtype):
+        # Widened, the model's float32 would gain digits that the point does not have.
+        columns = {field.name: pd.Series(as_float64(columns[field.name]))}
+    try:
+        retyped = {name: cast(column, types[name]) for name, column in columns.items()}
+    except (TypeError, ValueError, OverflowError):
+        return columns
+    is_exact = np.array_equal(field.encode("", pd.DataFrame(retyped), strict=False), values)
+    return retyped if is_exact else columns
