@@ -137,7 +137,7 @@ class Feature(Limits):
         return (same & self.may_stay(own)) | ((new >= low) & (new <= high) & self.possible(new))
 
     def overshot(self, own: FloatArray, new: FloatArray, times: float) -> FloatArray:
-        """The furthest value within limits, when each change is made `times` over again."""
+        """Where each person ends up, within their limits, by making a change `times` more."""
         fine, change = self.without_step, new - own
         low, high = fine.limits(own)
         # The margin lets twice 0.1 from 0.1 reach 0.3.
@@ -157,6 +157,7 @@ class Feature(Limits):
         # The margin lets 0.7 + 0.1 reach 0.8.
         low = own if self.direction > 0 else own - (fall + 1e-15 * (np.abs(own) + fall))
         high = own if self.direction < 0 else own + (rise + 1e-15 * (np.abs(own) + rise))
+        # A code may be left for any value, unless nothing may move at all.
         if self.special and self.max_change:
             is_code = self.is_special(own)
             return np.where(is_code, -np.inf, low), np.where(is_code, np.inf, high)

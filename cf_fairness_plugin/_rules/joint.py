@@ -101,7 +101,7 @@ def _depends_on(
 ) -> list[int]:
     """The fields that a text names, or that change a function's answer on mixtures of rows.
 
-    That only tells a search what to move. A function may read more, so no bound rests on it.
+    This only tells a search what to move. A function may read more, so no proof relies on it.
     """
     if expression.tree is not None:
         return expression.reads
@@ -115,5 +115,6 @@ def _depends_on(
     for j in range(len(space.features)):
         changed = rows.copy()
         changed[:, j] = np.resize(other[:, j], len(rows))
-        used += [j] * bool((answer(changed) != before).any())
+        if (answer(changed) != before).any():
+            used.append(j)
     return used

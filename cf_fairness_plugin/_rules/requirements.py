@@ -9,11 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray
-from cf_fairness_plugin._rules.expression import (
-    Apply,
-    Expression,
-    evaluate,
-)
+from cf_fairness_plugin._rules.expression import Apply, Expression, evaluate
 from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.words import Rule
 
@@ -27,7 +23,7 @@ class Requirement(Protocol):
 
     @property
     def features(self) -> tuple[int, ...]:
-        """Those that a search moves to meet it. No proof rests on this."""
+        """The features that a search moves to meet it. No proof relies on this list."""
 
     def obeyed(self, people: FloatArray, points: FloatArray) -> BoolArray:
         """Whether each point meets it."""
@@ -56,7 +52,7 @@ class Condition:
         return met
 
     def waived(self, people: FloatArray) -> BoolArray:
-        """Whether it counts as met for each person where it is unknown."""
+        """Who may leave it unknown: people who lack a cell that it reads, or start so."""
         lacks: BoolArray = (people[:, self.expression.reads] == MISSING).any(axis=1)
         return lacks | np.isnan(self.expression.values(people, people))
 

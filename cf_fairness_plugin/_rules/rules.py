@@ -67,7 +67,7 @@ class Rules(FeatureArguments):
         ``"percentile"`` measures a change by the share of training rows that it passes.
         ``"range"``, as CounterFair's authors do, measures it by the feature's range.
     overshoot
-        Advice must hold when each change is made up to this many times over again.
+        Advice must hold when a person goes beyond it by up to this many times each change.
     max_burden
         Under the percentile cost, the most that AWB counts for one person, and what it charges
         for no recourse.

@@ -31,13 +31,13 @@ class FeatureSpace:
 
     features: tuple[Feature, ...]
     overshoot: float = 0.0
-    """Advice must hold when each change is made this many times over again."""
+    """Advice must hold when a person goes beyond it by up to this many times each change."""
     max_burden: float | None = None
     """The most that AWB counts for one person."""
     max_features: int | None = None
     requirements: tuple[Requirement, ...] = ()
     derivations: tuple[Derived, ...] = ()
-    """In an order in which each follows those that it reads."""
+    """Each comes after the derived columns that it reads."""
 
     @cached_property
     def categorical(self) -> BoolArray:
@@ -113,7 +113,10 @@ class FeatureSpace:
         return np.minimum(points, far), np.maximum(points, far)
 
     def complete(self, people: FloatArray, points: FloatArray) -> FloatArray:
-        """The points with their derived columns worked out. One that comes out as before stays."""
+        """The points with their derived columns worked out.
+
+        Where a formula gives the same result as for the person, their own cell is kept.
+        """
         points = points.copy() if self.derivations else points
         for rule in self.derivations if len(points) else ():
             before, after = np.split(rule.values(np.vstack([people, points])), 2)

@@ -27,8 +27,8 @@ from cf_fairness_plugin._table.labels import (
 )
 from cf_fairness_plugin._table.tables import cast
 
-_MOST_KINDS = 100
-"""A column that may not change and has more values than this is text with no one spelling."""
+_FREE_TEXT_VALUES = 100
+"""A column that may not change and has more values than this is not checked for misspellings."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class Category:
         """The misspellings, and any text among numbers or number among words."""
         if self._kind is Real:
             return [label for label in new if isinstance(meaning(label), str)]
-        free_text = not mutable and len(self.typed) > _MOST_KINDS
+        free_text = not mutable and len(self.typed) > _FREE_TEXT_VALUES
         if free_text or self.like_identifier or not len(self.typed):
             return []
         wrong: list[Any] = misspelt(new, self.labels[: self._listed])

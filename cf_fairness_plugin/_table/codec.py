@@ -29,7 +29,7 @@ from cf_fairness_plugin._table.training import Training
 MAX_CATEGORIES = 10_000
 """For a feature that may change. Any other is only carried, and may have any number."""
 _IDENTIFIER_VALUES, _IDENTIFIER_SHARE = 50, 0.9
-"""A column with more values than this, and than this share of its rows, names rows, not kinds."""
+"""A column with more values than this, and than this share of its rows, is an identifier."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from cf_fairness_plugin._table.training import Training
 _ROWS_A_VALUE = 10
 """With this many rows for each value, a column does not decide a flag by chance."""
 _SEXES = ("f", "m", "female", "male", "woman", "man")
-"""Values that one person's row cannot show: hers says "f", and the only dummy is `sex_m`."""
+"""Endings that always count as values. A lone woman's row has no "m" to explain `sex_m`."""
 
 
 def find_dummies(
@@ -90,20 +90,24 @@ def _encodes_hidden(
     """Whether a flag encodes a column that only the user's table has.
 
     No answer may depend on who else is in that table, so too few rows to tell are an error.
-    `exclusive` says that training never has two of the column's flags set together.
+    `exclusive` says that training never has two of the column's flags set together, and
+    `is_fixed` that the flag is immutable anyway.
     """
     pairs = _pairs(column, flag)
     if _is_among(ending, [*pairs["value"], *getattr(column.dtype, "categories", ()), *_SEXES]):
         return True
     # The values of numbers and bands have digits, so `age_verified` is no dummy of `age`.
-    could_be_value = _has_digit(ending) or not all(map(_has_digit, pairs["value"]))
-    if could_be_value and exclusive:
+    name_fits = _has_digit(ending) or not all(map(_has_digit, pairs["value"]))
+    if name_fits and exclusive:
         return True
     if not pairs["value"].is_unique:
+        # Two rows with one value differ in the flag, so the column does not decide it.
         return False
-    is_sure = pairs["flag"].nunique() == 2 and len(column) >= _ROWS_A_VALUE * len(pairs)
-    if is_sure == could_be_value or is_fixed:
-        return is_sure or could_be_value
+    rows_show_it = pairs["flag"].nunique() == 2 and len(column) >= _ROWS_A_VALUE * len(pairs)
+    if not name_fits and not rows_show_it:
+        return False
+    if (name_fits and rows_show_it) or is_fixed:
+        return True
     raise InputError(
         f"The feature {flag.name!r} may be a dummy of the column {column.name!r}: its name starts "
         "alike, and no row says otherwise. If it is, list it in rules.immutable. If it is not, "

@@ -44,6 +44,11 @@ def in_order(labels: Iterable[Any]) -> list[Any]:
     return sorted(map(plain, labels), key=key)
 
 
+def as_key(label: Any) -> str | int | float:
+    """A group's label as a number or as text, so that it can be saved."""
+    return label if isinstance(label, str | int | float) else str(label)
+
+
 def positions(values: Any, known: Sequence[Any]) -> NDArray[np.intp]:
     """Each value's position in `known`, ABSENT where it is missing, or else UNKNOWN."""
     codes, distinct = pd.factorize(values)
@@ -85,7 +90,7 @@ def misspelt(new: Sequence[Any], known: Sequence[Any]) -> list[str]:
     texts = [label for label in known if isinstance(label, str)]
     folded = set(map(_folded, texts))
     if len(folded) < len(texts):
-        # The training data has no one spelling itself, as with text that people typed.
+        # The known labels already spell one value in two ways, as text that people typed does.
         return []
     return [label for label in new if isinstance(label, str) and _folded(label) in folded]
 

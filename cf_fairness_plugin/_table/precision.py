@@ -9,9 +9,13 @@ from cf_fairness_plugin._core.arrays import FloatArray, IntArray, bulk_of, in_32
 from cf_fairness_plugin._table.fields import as_float64
 
 _STRAY_ROWS = 0.02
+"""The share of the rows that may have more decimal places than the column is taken to have."""
 _IMPUTED_VALUES = 10
+"""Filling gaps with a mean, or with one for each group, adds about this many finer values."""
 _MOST_PLACES = 22
+"""Higher powers of ten are not exact as floats."""
 _UNROUNDED = 99
+"""Stands for the places of a value that has too many digits to count."""
 _ROWS_A_VALUE, _STEPS_APART, _MOST_VALUES = 5, 3, 1_000
 
 

@@ -16,7 +16,7 @@ from cf_fairness_plugin._core.checks import as_names, suggestion
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._table.categories import Category
 from cf_fairness_plugin._table.codec import Codec
-from cf_fairness_plugin._table.labels import in_order, position_of, positions
+from cf_fairness_plugin._table.labels import as_key, in_order, position_of, positions
 from cf_fairness_plugin._table.tables import check_table, read_table
 from cf_fairness_plugin._table.weights import Probabilities, read_chances
 
@@ -208,7 +208,7 @@ def _own_labels(argument: str, column: pd.Series) -> list[Any]:
     whole = numbers and all(isinstance(label, float) and label.is_integer() for label in labels)
     # One missing value turns a column of codes into floats.
     labels = [int(label) for label in labels] if whole else labels
-    return [label if isinstance(label, str | int | float) else str(label) for label in labels]
+    return list(map(as_key, labels))
 
 
 def _told_apart(keys: Sequence[tuple[str, Any]]) -> tuple[tuple[str, Any], ...]:

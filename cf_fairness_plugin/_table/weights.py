@@ -11,7 +11,7 @@ import pandas as pd
 from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_plugin._core.arrays import FloatArray
 from cf_fairness_plugin._core.checks import suggestion
-from cf_fairness_plugin._table.labels import cell, in_order
+from cf_fairness_plugin._table.labels import as_key, cell, in_order
 from cf_fairness_plugin._table.tables import check_table, read_table
 
 Probabilities = Mapping[str, Mapping[Any, str]]
@@ -85,8 +85,7 @@ def read_chances(
         labels, chance = [*labels, OTHER_GROUP], np.column_stack([chance, left_over])
     chance /= chance.sum(axis=1, keepdims=True)
     used = np.flatnonzero(chance.any(axis=0))
-    labels = [label if isinstance(label, str | int | float) else str(label) for label in labels]
-    return [labels[at] for at in used], chance[:, used]
+    return [as_key(labels[at]) for at in used], chance[:, used]
 
 
 def _rounding(chance: FloatArray) -> float:

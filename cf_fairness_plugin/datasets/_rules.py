@@ -51,7 +51,7 @@ def _adult(education: str, gain: str, hours: str, work: str) -> Rules:
         allowed_values={hours: _WORKING_HOURS, work: _PAID_WORK},
         special_values={gain: [_TOP_CODED_GAIN]},
         steps={gain: 100},
-        # The code is also the most that anyone gains, so its holders stay.
+        # Someone with the top code keeps it: every ordinary value is lower.
         require=[f"{gain} >= @before.{gain}"],
     )
 
@@ -115,6 +115,7 @@ _RULES = {
         ).split(),
         increase_only=["EducationLevel"],
         ordinal=_as_coded("dutch", "EducationLevel"),
+        max_change={"EducationLevel": 3},
     ),
     "german": replace(
         _german("Credit", "InstallmentRate Housing", [], ["Unemployed"]),
@@ -145,16 +146,16 @@ _RULES = {
         ],
         increase_only=["payment_sep"],
         decrease_only=["months_late_sep", "bill_sep"],
-        # Like 0, these mean "not late". They are no fewer months than none.
+        # Like 0, these codes mean "not late". They are not numbers of months.
         special_values={"months_late_sep": [-2, -1]},
-        # A bill can fall to nothing, and no further.
+        # A bill can fall by at most its own size.
         max_relative_change={"bill_sep": 1},
         steps={"bill_sep": 100, "payment_sep": 100},
         require=[
             # No one can find more money than the bank itself would lend them.
             "payment_sep <= @before.payment_sep + credit_limit",
-            # Someone with a code is not late, and is never told to be.
-            "months_late_sep <= max(@before.months_late_sep, 0)",
+            # Someone with a code is not late, and keeps it: every ordinary value is higher.
+            "months_late_sep <= @before.months_late_sep",
         ],
     ),
 }

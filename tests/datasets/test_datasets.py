@@ -184,6 +184,17 @@ def test_each_published_sets_advice_is_something_a_person_could_do(data_folder, 
     assert new.eval(SENSE[name], local_dict={"old": old}, engine="python").all()
 
 
+def test_nobody_in_taiwan_is_told_to_trade_one_way_of_not_being_late_for_another(data_folder):
+    taiwan = cfp.datasets.load("taiwan", folder=data_folder)
+    table = taiwan.table[:2_000]
+    data = replace(taiwan, table=table).fit()[0]
+    model = cfp.as_model(lambda rows: 1.0 * (rows.months_late_sep == 0), 0.5, classes=[0, 1])
+    rows = table[:3].drop(columns=taiwan.outcome).assign(months_late_sep=[-2, -1, 2])
+    options = {"sensitive_features": ["sex"], "favorable_label": 1, "budget": 2_000}
+    audit = cfp.audit(data, model, rows, rules=taiwan.rules, **options)
+    assert audit.counterfactuals.months_late_sep.to_dict() == {2: 0}
+
+
 @pytest.mark.parametrize("name", ["adult", "german_raw", "student"])
 def test_codes_and_labels_have_the_same_rules(data_folder, name):
     audit, old, new = advice_on(name, data_folder)

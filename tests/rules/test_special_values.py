@@ -64,3 +64,19 @@ def test_an_ordinals_code_needs_no_rank(order):
     result = audit(table, model, table[:4].assign(sex="f"), [], rules=rules)
     assert result.people.status.tolist() == ["found", "impossible", "found"]
     assert result.people.burden.dropna().tolist() == pytest.approx([1 / 3, 0.5])
+
+
+@pytest.mark.parametrize("search", ["exact", "batched"])
+@pytest.mark.parametrize("code", [-9, 999])
+def test_a_requirement_makes_the_holders_of_a_code_keep_it(search, code):
+    table = late(code)[["late"]].assign(y=lambda t: (t.late == 2) * 1)
+    fitted = DecisionTreeClassifier().fit(table[["late"]], table.y)
+    rules = cfp.Rules(
+        special_values={"late": [code]},
+        require=[f"late == @before.late or @before.late not in [{code}]"],
+    )
+    result = audit(
+        table, fitted, table[4:6].assign(sex="f", y=1), ["late"], rules=rules, search=search
+    )
+    assert result.people.status.tolist() == ["found", "impossible"]
+    assert result.counterfactuals.late.tolist() == [2]

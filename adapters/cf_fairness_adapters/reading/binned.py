@@ -16,7 +16,6 @@ import pandas as pd
 
 from cf_fairness_adapters.reading import scikit
 from cf_fairness_adapters.reading.forms import (
-    DOUBLE,
     Estimator,
     Floats,
     Link,
@@ -197,7 +196,7 @@ def _boosting_machine(model: Any, example: Any) -> Estimator:
 
     sums = sums_by_class(Trees.of(trees), model.intercept_)
     tabulated = dict.fromkeys(categories)
-    return Estimator(sums, _LINKS[model.link_], numbers, DOUBLE, 1, sources, tabulated)
+    return Estimator(sums, _LINKS[model.link_], numbers, sources=sources, tabulated=tabulated)
 
 
 READERS: dict[str, Reader] = {

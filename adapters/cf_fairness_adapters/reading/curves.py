@@ -96,7 +96,7 @@ class Curve:
             return (-np.inf if accepted < 0 else accepted), 0.0
         if _FAR in (-rejected, accepted):
             raise Unreadable("its cut-off is within rounding of its lowest or highest output")
-        # The plainest number in between is the true one, such as a cut-off of 600 points.
+        # The number in between with the fewest digits is the true one, such as 600 points.
         middle = (rejected + accepted) / 2
         plain = (round(middle, digits) for digits in range(18))
         threshold = next((one for one in plain if rejected <= one <= accepted), middle) + 0.0
@@ -112,7 +112,7 @@ def _crossing(passes: Callable[[Floats], NDArray[np.bool_]]) -> tuple[float, flo
     """The last number that fails a test and the first that passes, or else twice the same end."""
 
     def numbers(ranks: NDArray[np.int64]) -> Floats:
-        # In the order of their bits, doubles of any size are a few rounds of sections apart.
+        # Doubles are searched in the order of their bits, so a few rounds cover every size.
         values: Floats = np.sign(ranks) * np.abs(ranks).view(np.float64)
         return values
 

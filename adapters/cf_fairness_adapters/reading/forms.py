@@ -217,7 +217,7 @@ class Estimator:
     sources: Sequence[int] | None = None
     """The given column behind each input, where they differ."""
     tabulated: Mapping[int, Floats | None] = field(default_factory=dict)
-    """The inputs that follow no order of their column, with any numbers that are its categories."""
+    """The inputs that treat their column as categories, and the categories if numeric."""
 
 
 Reader = Callable[[Any, Any], Estimator]
@@ -287,7 +287,7 @@ def set_bits(words: Any) -> Ints:
 
 @contextmanager
 def any_doubt() -> Iterator[None]:
-    """Another version of a library may differ in any way, and then its model is a black box."""
+    """Turn any error into `Unreadable`, since another version of a library may differ anywhere."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yield

@@ -34,8 +34,9 @@ class Obstacles:
     def name(self, solver: Solver, people: FloatArray) -> list[str]:
         """The rules in each person's way. `solver` is the same one, covering these people.
 
-        First come knock-outs and requirements that no change can meet. Failing those, it is the
-        fewest rules that link features, and failing those the limits on single features.
+        A barrier is a knock-out or a requirement. Those that no change can get past are named
+        first. If there are none, the fewest barriers that would have to be lifted are named, with
+        `max_features` if need be. If lifting them all does not help, limits on single features are.
         """
         barriers, most = solver.program.barriers, solver.space.max_features
         question = Question(people, max_features=most, effort=_EFFORT)
@@ -46,13 +47,17 @@ class Obstacles:
             blamed[:, at] = solver.solve(alone).bound == np.inf
         words = [[barriers[at].words for at in np.flatnonzero(row)] for row in blamed]
         todo = np.flatnonzero(~blamed.any(axis=1))
-        for limit in ([most] if barriers else []) + ([] if most is None else [None]):
+        limits = [most] if barriers else []
+        if most is not None:
+            limits.append(None)
+        for limit in limits:
             found, blamed = _fewest_barriers(
                 solver, replace(question.take(todo), max_features=limit)
             )
             for person, row in zip(todo[found], blamed[found], strict=True):
                 words[person] = [barriers[at].words for at in np.flatnonzero(row)]
-                words[person] += [Rule(None, "max_features", most).obstacle] * (limit != most)
+                if limit != most:
+                    words[person].append(Rule(None, "max_features", most).obstacle)
             todo = todo[~found]
         if len(todo):
             with suppress(Unreadable):
@@ -61,7 +66,7 @@ class Obstacles:
         return ["; ".join(some) or TOGETHER for some in words]
 
     def unseen(self) -> str:
-        """For people whom only rules that are functions keep from recourse."""
+        """The rules given as functions, for people whose every accepted point breaks one."""
         barriers = self.solver.program.barriers
         return "; ".join(barrier.words for barrier in barriers if not barrier.steps) or TOGETHER
 
@@ -79,11 +84,12 @@ class Obstacles:
         words: list[list[str]] = [[] for _ in people]
         question = Question(people, free=_within_limits(space, people), effort=_EFFORT)
         todo = np.arange(len(people))
-        stages = [
-            (most, False),
-            *[(None, False)] * (most is not None),
-            *[(None, True)] * bool(barriers),
-        ]
+        # Each stage lifts more: single features' limits, then `max_features`, then the barriers.
+        stages = [(most, False)]
+        if most is not None:
+            stages.append((None, False))
+        if barriers:
+            stages.append((None, True))
         for stage, (limit, is_lifted) in enumerate(stages, 1):
             lifted = np.full((len(people), len(barriers)), is_lifted)
             asked = replace(question, max_features=limit, lifted=lifted).take(todo)
@@ -104,7 +110,7 @@ class Obstacles:
 
 
 def _fewest_barriers(solver: Solver, question: Question) -> tuple[BoolArray, BoolArray]:
-    """Who has a point once all barriers are lifted, and those that none can be put back of."""
+    """Who has a point once all barriers are lifted, and which must stay lifted for each."""
     lifted = np.ones((len(question.people), len(solver.program.barriers)), dtype=bool)
     found = solver.solve(replace(question, lifted=lifted)).found
     who = np.flatnonzero(found)
