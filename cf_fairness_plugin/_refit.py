@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from cf_fairness_adapters.errors import InputError, some
 from cf_fairness_adapters.model import dice_model, own_columns
-from cf_fairness_adapters.refitting import Weighting, fitted_copy, weighted_copy
+from cf_fairness_adapters.refitting import Weighting, fitted_copy
 from cf_fairness_adapters.seeding import borrowed_global_state
 from cf_fairness_plugin._advice.advice import favoring_label
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, sorted_order
@@ -109,10 +109,8 @@ class Recipe:
     ) -> Any:
         """A new model, which nothing else holds. `settings` replace the estimator's own."""
         try:
-            if self.refit is None and weighting is None and not settings:
-                return fitted_copy(self.estimator, rows, labels, seed)
             if self.refit is None:
-                return weighted_copy(self.estimator, rows, labels, seed, weighting, settings or {})
+                return fitted_copy(self.estimator, rows, labels, seed, weighting, settings)
             options = dict(settings or {})
             if weighting is not None:
                 labels, options["sample_weight"] = weighting.labels, weighting.weights.copy()
@@ -244,6 +242,20 @@ def class_scores(model: Model, points: FloatArray) -> FloatArray:
         return model.probabilities(points)
     scores: FloatArray = softmax(model.class_scores(points), axis=1)
     return scores
+
+
+def cutoff_for(scores: FloatArray, weight: FloatArray, wanted: float) -> float:
+    """A short number between two scores, with as near as can be to `wanted` weight from it up."""
+    levels, level = np.unique(scores, return_inverse=True)
+    if not len(levels):
+        return 0.5
+    if len(levels) == 1:
+        return float(levels[0] if 2 * wanted >= weight.sum() else np.nextafter(levels[0], np.inf))
+    above = weight.sum() - np.cumsum(np.bincount(level, weight))[:-1]
+    at = int(np.abs(above - wanted).round(6).argmin())
+    low, high = levels[at : at + 2].tolist()
+    middle: float = (low + high) / 2
+    return next((c for digits in range(17) if low < (c := round(middle, digits)) < high), middle)
 
 
 def check_refit_is_alike(

@@ -66,22 +66,32 @@ class LeaveOut(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return pd.DataFrame(columns, index=rows.index)
 
 
-def fitted_copy(estimator: Any, rows: pd.DataFrame, labels: pd.Series, seed: int) -> Any:
-    """A copy that `seed` alone decides, fitted without a trace in the global random state."""
+def fitted_copy(
+    estimator: Any,
+    rows: pd.DataFrame,
+    labels: pd.Series,
+    seed: int,
+    weighting: Weighting | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Any:
+    """A copy with these settings, and with `seed` wherever the estimator sets none.
+
+    Only its classifier is fitted under `weighting`. Encoders and calibration get the true labels
+    and no weights, so they keep their meaning. The global random state is left as it was.
+    """
     # Some parts, such as a shuffling splitter, have a seed that is no parameter.
     with borrowed_global_state(seed):
-        copy = seeded_copy(estimator, seed)
-        copy.fit(rows, labels)
+        copy = unfitted(estimator)
+        if settings:
+            copy.set_params(**{name: unfitted(value) for name, value in settings.items()})
+        for name, value in copy.get_params().items():
+            if name.split("__")[-1] == "random_state" and value is None:
+                copy.set_params(**{name: seed})
+        if weighting is None:
+            copy.fit(rows, labels)
+        else:
+            _fit(copy, rows, labels, weighting)
         return copy
-
-
-def seeded_copy(estimator: Any, seed: int) -> Any:
-    """An unfitted copy that has `seed` wherever the estimator sets none."""
-    copy = unfitted(estimator)
-    for name, value in copy.get_params().items():
-        if name.split("__")[-1] == "random_state" and value is None:
-            copy.set_params(**{name: seed})
-    return copy
 
 
 def unfitted(part: Any) -> Any:
@@ -119,29 +129,6 @@ def trainable(fitted: Any) -> Any:
 
 def _thawed(estimator: Any) -> Any:
     return estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
-
-
-def weighted_copy(
-    estimator: Any,
-    rows: pd.DataFrame,
-    labels: pd.Series,
-    seed: int,
-    weighting: Weighting | None,
-    settings: Mapping[str, Any],
-) -> Any:
-    """A seeded copy with these settings, whose classifier alone is fitted under `weighting`.
-
-    Encoders and calibration get the true labels and no weights, so they keep their meaning.
-    """
-    with borrowed_global_state(seed):
-        variant = unfitted(estimator)
-        variant.set_params(**{name: unfitted(value) for name, value in settings.items()})
-        variant = seeded_copy(variant, seed)
-        if weighting is None:
-            variant.fit(rows, labels)
-        else:
-            _fit(variant, rows, labels, weighting)
-        return variant
 
 
 def _fit(estimator: Any, rows: Any, labels: pd.Series, weighting: Weighting) -> None:

@@ -11,7 +11,14 @@ import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._advice.advice import favoring_label, labels_among, readable, yes_or_no
-from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray, row_keys
+from cf_fairness_plugin._core.arrays import (
+    MISSING,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    merge_equal,
+    row_keys,
+)
 from cf_fairness_plugin._core.checks import check_flag, check_whole
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem, prepare
@@ -222,8 +229,10 @@ def _just_accepted(model: Model, training: FloatArray) -> FloatArray:
     """The accepted training rows with the lowest scores, or the best rows if none is accepted."""
     allowed = training[~model.knocked_out(training).any(axis=1)]
     rows, scoring = allowed if len(allowed) else training, model.without_knockouts()
+    distinct, place = merge_equal(rows)
+    margins = scoring.margin(rows[distinct]).round(_SCORE_DIGITS)[place]
     # Among equal scores, a hash chooses, so that neither the rows' order nor their values do.
-    rows = rows[np.lexsort((row_keys(rows), scoring.margin(rows).round(_SCORE_DIGITS)))]
+    rows = rows[np.lexsort((row_keys(rows), margins))]
     step = len(rows) // _ROWS_AT_ONCE + 1
     start, accepted = max(int(scoring.accepts(rows[::step]).argmax()) - 1, 0) * step, rows[:0]
     for at in range(start, len(rows), _ROWS_AT_ONCE):

@@ -108,7 +108,7 @@ def _page(
     """Fill in what both pages say of the models that were compared."""
     if details is not None:
         check_details(details)
-    infos = [record.info for record in records]
+    infos = [info_in_users_words(record.info) for record in records]
     gaps = shown.gaps[~shown.gaps["small"]]
     strongest = np.sort(np.argsort(gaps["p_value"].to_numpy(), kind="stable")[:_MOST_ROWS])
     models = {
@@ -122,7 +122,7 @@ def _page(
     page = render(
         template,
         details=details or {},
-        info=info_in_users_words(infos[0]),
+        info=infos[0],
         rules=tables.rules(infos[0]),
         legend=[
             *findings.legend(shown),

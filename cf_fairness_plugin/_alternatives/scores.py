@@ -91,15 +91,3 @@ def trained_labels(policy: Policy, rows: pd.DataFrame) -> tuple[Any, ...]:
     labels, own = classes_of(policy.owner) or (0, 1), UncutModel.of(policy.owner, None)
     falls = own is not None and np.cov(policy.scores(rows), own.scores(rows))[0, 1] < 0
     return labels[::-1] if falls else labels
-
-
-def cutoff_for(scores: FloatArray, weight: FloatArray, wanted: float) -> float:
-    """A short number between two scores, with as near as can be to `wanted` weight above it."""
-    levels, level = np.unique(scores, return_inverse=True)
-    if len(levels) < 2:
-        return float(levels[0]) if len(levels) else 0.5
-    above = weight.sum() - np.cumsum(np.bincount(level, weight))[:-1]
-    at = int(np.abs(above - wanted).round(6).argmin())
-    low, high = levels[at : at + 2].tolist()
-    middle: float = (low + high) / 2
-    return next((c for digits in range(17) if low < (c := round(middle, digits)) < high), middle)

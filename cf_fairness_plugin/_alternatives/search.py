@@ -24,7 +24,7 @@ from cf_fairness_plugin._alternatives.compare import (
     compared,
 )
 from cf_fairness_plugin._alternatives.trials import Trials, choose
-from cf_fairness_plugin._alternatives.variants import Refitter
+from cf_fairness_plugin._alternatives.variants import Refitter, approving_as_many
 from cf_fairness_plugin._audit.population import Population, read_population
 from cf_fairness_plugin._core.checks import as_names, check_choice
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
@@ -214,11 +214,9 @@ def find_fairer_model(
     chosen = choose(tried)
     # The cut-off is set on the holdout's features, which the champion has not been fitted on.
     # Their labels and groups play no part in it.
-    scorer, everyone = (
-        refitter.fit(tried[chosen].variant, refitter.order),
-        np.arange(len(held.rows)),
-    )
-    estimator = refitter.approving_as_many(scorer, held, everyone, held.accepted)[0]
+    scorer = refitter.fit(tried[chosen].variant, refitter.order)
+    cut = approving_as_many(scorer, held, np.arange(len(held.rows)), held.accepted)
+    estimator = refitter.deciding(scorer, cut.cutoff)
     challenger = read(dice_model("estimator", estimator), holdout, argument="holdout")
     comparison = compared(
         {"champion": held, "chosen": challenger}, narrow, tolerances, searcher, effort

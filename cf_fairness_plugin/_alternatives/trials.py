@@ -5,9 +5,9 @@ Nothing here sees the holdout. Only its size is known, to judge what it could co
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,8 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._alternatives import paired
 from cf_fairness_plugin._alternatives.findings import Tolerances, approves_far_from
 from cf_fairness_plugin._alternatives.paired import Decisions
-from cf_fairness_plugin._alternatives.variants import Refitter, Variant
+from cf_fairness_plugin._alternatives.scores import UncutModel
+from cf_fairness_plugin._alternatives.variants import Refitter, Variant, approving_as_many
 from cf_fairness_plugin._audit.population import search_affected
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio
 from cf_fairness_plugin._search.metrics import charged_burden
@@ -169,20 +170,21 @@ class Trials:
         return shares
 
     @cached_property
+    def _plain_fits(self) -> list[UncutModel]:
+        return [self.refitter.fit(Variant(), fold.fitting) for fold in self.folds]
+
+    @cached_property
     def _approved(self) -> list[BoolArray]:
         """Whom a plain refit approves in each fold. The champion has seen those rows already."""
         people, approved = self.refitter.people, []
-        for fitting, set_aside in self.folds:
-            decided = self.refitter.plain_refit(fitting).predict(people.rows[set_aside])
+        for scorer, (fitting, set_aside) in zip(self._plain_fits, self.folds, strict=True):
+            decided = self.refitter.like_champion(scorer, fitting).predict(people.rows[set_aside])
             approved.append(people.model.is_favorable(decided))
         return approved
 
     @cached_property
     def _plain(self) -> Trial:
-        weights = self._pair_weights
-        decisions = self._decisions(_answer(self, Variant(), self._approved, None))
-        gaps = np.nan_to_num(self._gaps(self._values(decisions))[0]) * (weights > 0)
-        return Trial(Variant(), 0.0, decisions, gaps, float(weights @ np.abs(gaps)), {})
+        return self._measured(Variant(), self._answers(self._plain_fits, self._approved))
 
     @property
     def _reach(self) -> float:
@@ -202,8 +204,8 @@ class Trials:
         return shifts / (self._strength(tuple(shifts)) or 1)
 
     def _strength(self, shifts: tuple[float, ...]) -> float:
-        counted = self.refitter.people.eligible | (self.refitter.measure.among == "people")
-        return float(np.sqrt(np.sort(self.refitter.row_shifts(shifts)[counted] ** 2).mean()))
+        own = self.refitter.row_shifts(shifts)[self.refitter.counted]
+        return float(np.sqrt(np.sort(own**2).mean()))
 
     def _path(self, origin: Trial, steps: Sequence[float]) -> list[Variant]:
         """Variants of `origin` whose weights lean further against the gaps that it leaves."""
@@ -229,16 +231,57 @@ class Trials:
     def _try(self, variants: Sequence[Variant], task: str) -> list[Trial]:
         # Workers are sent the folds and the refitter, and none of the trials so far.
         bare = replace(self, effort=replace(self.effort, n_jobs=1, progress=False))
-        run = partial(_answer, bare)
         jobs = [(variant, self._approved) for variant in variants]
-        answers = in_parallel(task, run, jobs, [1] * len(jobs), self.effort, "candidates")
-        return [self._judge(*pair) for pair in zip(variants, answers, strict=True)]
+        answers = in_parallel(
+            task, bare._fit_and_ask, jobs, [1] * len(jobs), self.effort, "candidates"
+        )
+        return [self._judged(self._measured(*pair)) for pair in zip(variants, answers, strict=True)]
 
-    def _decisions(self, answers: Answers) -> Decisions:
+    def _fit_and_ask(
+        self, variant: Variant, approved: Sequence[BoolArray], heartbeat: Heartbeat | None
+    ) -> Answers:
+        fits = (self.refitter.fit(variant, fold.fitting) for fold in self.folds)
+        return self._answers(fits, approved, heartbeat)
+
+    def _answers(
+        self,
+        fits: Iterable[UncutModel],
+        approved: Sequence[BoolArray],
+        heartbeat: Heartbeat | None = None,
+    ) -> Answers:
+        """Ask each fold's model, at the cut-off that approves as many as `approved`."""
+        parts = []
+        for scorer, (_, set_aside), as_many in zip(fits, self.folds, approved, strict=True):
+            cut = approving_as_many(scorer, self.refitter.people, set_aside, as_many)
+            rank = pd.Series(cut.scores).rank(pct=True).to_numpy()
+            parts.append((cut.accepted, rank, self._charged(scorer, cut.cutoff, set_aside)))
+            if heartbeat is not None:
+                heartbeat(len(parts) / len(approved))
+        return Answers(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _charged(self, scorer: UncutModel, cutoff: float, rows: IntArray) -> FloatArray:
+        """The burden that AWB counts for each of these rows, if the search is to narrow AWB."""
+        refitter, people = self.refitter, self.refitter.people
+        charged = np.zeros(len(people.rows))
+        if refitter.measure.depends_on_rules:
+            model = refitter.trainer.as_model(refitter.deciding(scorer, cutoff))
+            predicted = people.predicted.copy()
+            predicted[rows] = model.predict(people.rows[rows])
+            who = rows[people.eligible[rows] & ~model.is_favorable(predicted[rows])]
+            own = replace(people, optional_model=model, predicted=predicted, affected=who)
+            least = search_affected(own, self.searcher, self.effort).least
+            charged[who] = charged_burden(own.space, own.rows[who], least)
+        return charged[rows]
+
+    def _measured(self, variant: Variant, answers: Answers) -> Trial:
+        """A candidate's own figures, with no `chances` yet."""
         accepted, rank, charged = answers
         sample = replace(self.sample, accepted=accepted, burden=charged, charged=charged)
-        correct = accepted == sample.eligible
-        return Decisions(sample, rank, correct.astype(float), sample.eligible.astype(float))
+        correct, weights = accepted == sample.eligible, self._pair_weights
+        own = Decisions(sample, rank, correct.astype(float), sample.eligible.astype(float))
+        gaps = np.nan_to_num(self._gaps(self._values(own))[0]) * (weights > 0)
+        strength = self._strength(variant.shifts)
+        return Trial(variant, strength, own, gaps, float(weights @ np.abs(gaps)), {})
 
     def _values(self, decisions: Decisions) -> FloatArray:
         return decisions.sample.values(self.refitter.measure).values
@@ -248,13 +291,11 @@ class Trials:
         gap, low, high = paired.gaps_in(self.sample, values).difference
         return gap, (high - low) / (2 * z_for(self.sample.confidence))
 
-    def _judge(self, variant: Variant, answers: Answers) -> Trial:
-        """Measure a candidate against the plain refit, as the holdout will against the champion."""
-        own, weights = self._decisions(answers), self._pair_weights
-        gaps = np.nan_to_num(self._gaps(self._values(own))[0]) * (weights > 0)
-        chances = self._chances_of_no_cost(own) | self._chances_of_fairer(own, gaps)
-        strength = self._strength(variant.shifts)
-        return Trial(variant, strength, own, gaps, float(weights @ np.abs(gaps)), chances)
+    def _judged(self, trial: Trial) -> Trial:
+        """Set a candidate against the plain refit, as the holdout will against the champion."""
+        chances = self._chances_of_no_cost(trial.decisions)
+        chances |= self._chances_of_fairer(trial.decisions, trial.pair_gaps)
+        return replace(trial, chances=chances)
 
     def _chances_of_no_cost(self, own: Decisions) -> dict[str, float]:
         first, sample, z = self._plain.decisions, self.sample, z_for(self.sample.confidence)
@@ -321,26 +362,3 @@ def _log_chance(margin: Any, noise: Any) -> FloatArray:
     """The logarithm of the chance that normal noise leaves a margin above zero."""
     chance: FloatArray = log_ndtr((margin + _ROUNDING / 2) / np.maximum(noise, _ROUNDING**2))
     return np.where(np.isnan(chance), -np.inf, chance)
-
-
-def _answer(
-    trials: Trials, variant: Variant, approved: Sequence[BoolArray], heartbeat: Heartbeat | None
-) -> Answers:
-    """Fit a variant on each fold, at the cut-off that approves as many as `approved`."""
-    refitter, people, parts = trials.refitter, trials.refitter.people, []
-    for (fitting, set_aside), as_many in zip(trials.folds, approved, strict=True):
-        scorer = refitter.fit(variant, fitting)
-        deciding, scores = refitter.approving_as_many(scorer, people, set_aside, as_many)
-        model = refitter.trainer.as_model(deciding)
-        predicted, charged = people.predicted.copy(), np.zeros(len(people.rows))
-        predicted[set_aside] = model.predict(people.rows[set_aside])
-        accepted = people.model.is_favorable(predicted[set_aside])
-        if refitter.measure.depends_on_rules:
-            who = set_aside[people.eligible[set_aside] & ~accepted]
-            own = replace(people, optional_model=model, predicted=predicted, affected=who)
-            least = search_affected(own, trials.searcher, trials.effort).least
-            charged[who] = charged_burden(own.space, own.rows[who], least)
-        parts.append((accepted, pd.Series(scores).rank(pct=True).to_numpy(), charged[set_aside]))
-        if heartbeat is not None:
-            heartbeat(len(parts) / len(approved))
-    return Answers(*map(np.concatenate, zip(*parts, strict=True)))

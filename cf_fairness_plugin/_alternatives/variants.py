@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.refitting import LeaveOut, Weighting, break_ties, trainable
-from cf_fairness_plugin._alternatives.scores import UncutModel, cutoff_for, trained_labels
+from cf_fairness_plugin._alternatives.scores import UncutModel, trained_labels
 from cf_fairness_plugin._audit.population import Population
 from cf_fairness_plugin._core.arrays import (
     MISSING,
@@ -30,6 +30,7 @@ from cf_fairness_plugin._refit import (
     Trainer,
     check_refit_is_alike,
     check_refit_learns_from_labels,
+    cutoff_for,
 )
 from cf_fairness_plugin._stats.measures import Measure
 
@@ -46,6 +47,29 @@ class Variant:
     left_out: tuple[int, ...] = ()
     """The positions of the features that it does not use."""
     settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Cut(NamedTuple):
+    """A cut-off, and what it makes of some rows."""
+
+    cutoff: float
+    scores: FloatArray
+    """They rise with the model's favour, and are lowest where a knock-out applies."""
+    accepted: BoolArray
+
+
+def approving_as_many(
+    scorer: UncutModel, people: Population, rows: IntArray, approved: BoolArray
+) -> Cut:
+    """The cut-off at which the scores approve as many of these `rows` as `approved` does."""
+    points, weight = people.rows[rows], people.groups.weight
+    weight = np.ones(len(rows)) if weight is None else weight[rows]
+    sign = 1 if people.model.favorable == (1,) else -1
+    scores = scorer.scores(people.codec.decode(points))
+    barred = people.model.knocked_out(points).any(axis=1)
+    cutoff = sign * cutoff_for(sign * scores[~barred], weight[~barred], weight[approved].sum())
+    accepted = people.model.is_favorable(scores >= cutoff) & ~barred
+    return Cut(cutoff, np.where(barred, -np.inf, sign * scores), accepted)
 
 
 @dataclass(frozen=True)
@@ -140,12 +164,17 @@ class Refitter:
             row.append(values[np.argmax(np.where(values == MISSING, 0, counts))])
         return np.array(row)
 
+    @property
+    def counted(self) -> BoolArray:
+        """The rows that the measure counts."""
+        return self.people.eligible | (self.measure.among == "people")
+
     def row_shifts(self, shifts: tuple[float, ...]) -> FloatArray:
-        """Each row's shift of gain. Only the people whom the measure counts have one."""
-        counted = self.people.eligible | (self.measure.among == "people")
+        """Each row's shift of gain. Only those who are `counted` have one."""
         if not shifts:
-            return np.zeros(len(counted))
-        shift: FloatArray = counted * (self.people.compared.unweighted.matrix @ np.array(shifts))
+            return np.zeros(len(self.order))
+        members = self.people.compared.unweighted.matrix
+        shift: FloatArray = self.counted * (members @ np.array(shifts))
         return shift
 
     def fit(self, variant: Variant, taken: IntArray, draw: int = 0) -> UncutModel:
@@ -162,33 +191,23 @@ class Refitter:
             weighting = Weighting(signs, weights / weights.mean())
         return self._fit(variant, taken, labels, weighting, draw)
 
-    def approving_as_many(
-        self, scorer: UncutModel, people: Population, rows: IntArray, approved: BoolArray
-    ) -> tuple[Any, FloatArray]:
-        """The model that approves as many of these `rows` as `approved` does, and their scores.
-
-        The scores rise with the model's favour, and are lowest where a knock-out applies.
-        """
-        points, weight = people.rows[rows], people.groups.weight
-        weight = np.ones(len(rows)) if weight is None else weight[rows]
-        sign = 1 if people.model.favorable == (1,) else -1
-        scores = sign * scorer.scores(people.codec.decode(points))
-        barred = people.model.knocked_out(points).any(axis=1)
-        cutoff = cutoff_for(scores[~barred], weight[~barred], weight[approved].sum())
+    def deciding(self, scorer: UncutModel, cutoff: float) -> Any:
+        """The estimator or policy that decides by these scores and this cut-off."""
         few = self.order[np.unique(self.people.labels[self.order], return_index=True)[1]]
         frame, labels = self.trainer.frame(self.people.rows[few]), self.people.labels[few]
-        deciding = scorer.at(sign * cutoff, frame, self.trainer.spelt(labels))
-        return deciding, np.where(barred, -np.inf, scores)
+        return scorer.at(cutoff, frame, self.trainer.spelt(labels))
+
+    def like_champion(self, scorer: UncutModel, taken: IntArray) -> Model:
+        """The model with these scores that approves as many of these rows as the champion."""
+        cut = approving_as_many(scorer, self.people, taken, self.people.accepted[taken])
+        return self.trainer.as_model(self.deciding(scorer, cut.cutoff))
 
     def plain_refit(self, taken: IntArray, draw: int = 0) -> Model:
         """A copy of the champion, fitted on these rows, which approves as many of them."""
         if len(taken) == len(self.order):
             # The user's order of rows must not reach the fit.
             taken = self.order
-        scorer, approved = self.fit(Variant(), taken, draw), self.people.accepted[taken]
-        return self.trainer.as_model(
-            self.approving_as_many(scorer, self.people, taken, approved)[0]
-        )
+        return self.like_champion(self.fit(Variant(), taken, draw), taken)
 
     def proxies(self, shifts: tuple[float, ...]) -> list[int]:
         """The inputs through which the champion's scores carry the gap, the strongest first."""

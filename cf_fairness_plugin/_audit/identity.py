@@ -1,4 +1,4 @@
-"""Say which model and which data an audit was of, without showing either."""
+"""Say which model, policy and data an audit was of, without showing any row."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cf_fairness_plugin._advice.advice import readable
-from cf_fairness_plugin._audit.knockouts import describe_policy
 from cf_fairness_plugin._audit.population import Population
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray, row_keys
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, row_keys
+from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._stats.uncertainty import Statistic
 
 # Enough rows to tell two models apart and to check a cut-off, and few enough to cost nothing.
@@ -21,6 +21,8 @@ _SCORED_ROWS = 2_000
 _SCORE_DIGITS = 5
 # The digits of a weight that scaling all weights leaves alone.
 _CELL_DIGITS = 7
+# How far a probability may move with the size of the batch.
+_SCORE_NOISE = 1e-5
 
 
 def identify(population: Population) -> dict[str, Any]:
@@ -39,7 +41,7 @@ def identify(population: Population) -> dict[str, Any]:
     accuracy = Statistic.mean(right, groups.weight).value
     training = _row_hashes(population, population.training_rows)
     return {
-        **describe_policy(model, population.rows[scored], scores, accepted[scored]),
+        **_describe_policy(model, population.rows[scored], scores, accepted[scored]),
         "accuracy": None if np.isnan(accuracy) else accuracy,
         "n_labelled": int(known.sum()),
         "n_labelled_rejected": int((known & ~accepted).sum()),
@@ -48,6 +50,36 @@ def identify(population: Population) -> dict[str, Any]:
         "table_fingerprint": _digest(np.sort(pd.util.hash_pandas_object(whole, index=False))),
         "training_fingerprint": _digest(np.sort(training)) if len(training) else None,
     }
+
+
+def _describe_policy(
+    model: Model, rows: FloatArray, scores: FloatArray, accepted: BoolArray
+) -> dict[str, Any]:
+    """The fields of `AuditInfo` that state the policy, checked on some rows and their scores."""
+    by_score = ~model.knocked_out(rows).any(axis=1)
+    cutoff, kind = _cutoff(model, scores[by_score], accepted[by_score])
+    return {
+        "model": model.name,
+        "cutoff": cutoff,
+        "cutoff_kind": None if cutoff is None else kind,
+        "knockouts": dict(model.knockouts),
+        "unfavorable_labels": [
+            label for at, label in enumerate(model.classes) if at not in model.favorable
+        ],
+    }
+
+
+def _cutoff(model: Model, scores: FloatArray, accepted: BoolArray) -> tuple[float | None, str]:
+    """The model's own cut-off, or else a probability of one half if its decisions agree."""
+    high_is_good = model.favorable == (1,)
+    if not model.has_probabilities or len(model.classes) != 2:
+        return model.cutoff, "score at least" if high_is_good else "score below"
+    own = 0.5 if model.cutoff is None else model.cutoff
+    below, above = scores[~accepted].max(initial=0), scores[accepted].min(initial=1)
+    # A model's cut-off is on one class, which need not be the favourable one.
+    cutoffs = (own, 1 - own) if high_is_good else (1 - own, own)
+    fitting = (c for c in cutoffs if below - _SCORE_NOISE <= c <= above + _SCORE_NOISE)
+    return next((round(cutoff, 12) for cutoff in fitting), None), "probability"
 
 
 def has_changed(population: Population, fingerprint: str | None) -> bool:

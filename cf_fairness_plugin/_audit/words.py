@@ -151,7 +151,7 @@ def group_names(by_group: pd.DataFrame) -> list[str]:
     return [group_name(*key) + " (small)" * bool(small) for key, small in by_group["small"].items()]
 
 
-def group_table(info: AuditInfo, by_group: pd.DataFrame, added: bool = False) -> pd.DataFrame:
+def group_table(info: AuditInfo, by_group: pd.DataFrame) -> pd.DataFrame:
     """`by_group` for reading."""
     labelled, measure, approved = info.measure == AWB.name, info.measure, by_group[APPROVAL.column]
     affected = by_group[["n_affected", FNR.column if labelled else "rejection_rate"]]
@@ -171,10 +171,20 @@ def group_table(info: AuditInfo, by_group: pd.DataFrame, added: bool = False) ->
         ],
         "no recourse": map(whole, by_group["n_no_recourse"]),
         "mean burden": map(number, by_group["mean_burden"]),
-        **({"of it added": map(number, by_group["added_burden"])} if added else {}),
         measure_name(measure): map(number, by_group[measure]),
     }
     return pd.DataFrame({name: list(values) for name, values in columns.items()})
+
+
+def selection_table(info: AuditInfo, by_group: pd.DataFrame) -> pd.DataFrame:
+    """The figures of `by_group` that a selection changes, for reading."""
+    names = {
+        "mean burden": "mean_burden",
+        "of it added": "added_burden",
+        measure_name(info.measure): info.measure,
+    }
+    figures = {heading: list(map(number, by_group[name])) for heading, name in names.items()}
+    return pd.DataFrame({"group": group_names(by_group), **figures})
 
 
 def spans(table: pd.DataFrame, prefix: str, show: Any = number) -> list[str]:

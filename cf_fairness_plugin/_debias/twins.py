@@ -17,7 +17,7 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, sorted_order
 from cf_fairness_plugin._debias.flips import twins_of
 from cf_fairness_plugin._model.model import Model
-from cf_fairness_plugin._refit import Trainer, class_scores
+from cf_fairness_plugin._refit import Trainer, class_scores, cutoff_for
 from cf_fairness_plugin._rules.space import FeatureSpace
 
 MAX_TWINS = 100
@@ -79,13 +79,6 @@ def scores_over_twins(
     return own - mean.max(axis=1), mean.argmax(axis=1)
 
 
-def cutoff_for(scores: FloatArray, weight: FloatArray, rate: float) -> float:
-    """The cut-off above which the scores' weight, out of 1, is nearest to `rate`."""
-    values, place = np.unique(scores, return_inverse=True)
-    above = 1 - np.append(0, np.cumsum(np.bincount(place, weight)))
-    return float(np.append(-np.inf, values)[np.abs(above - rate).argmin()])
-
-
 def is_representative(pool: FloatArray, training: FloatArray) -> bool:
     """Whether each column's values have at least half the share that they have in training."""
     return all(
@@ -136,7 +129,7 @@ class TwinRule:
         self._labelled_rate -= _CORRECTION * drift
         cutoff = cutoff_for(score, self._weight, self._labelled_rate)
         rows = self.rows[: self._seen]
-        label = np.where(score > cutoff, self._target, other)[: self._seen]
+        label = np.where(score >= cutoff, self._target, other)[: self._seen]
         wrong = (self._twins.decisions(model, rows) != label[:, None]).any(axis=1)
         return self._twins.of_rows(rows[wrong]), np.repeat(label[wrong], len(self._twins))
 

@@ -21,7 +21,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import cf_fairness_plugin as cfp
 from builders import global_random_state, picture_text
-from cf_fairness_adapters.refitting import Weighting, trainable, weighted_copy
+from cf_fairness_adapters.refitting import Weighting, fitted_copy, trainable
 from cf_fairness_plugin._alternatives import trials
 
 FEATURES = ["income", "debt", "area"]
@@ -219,7 +219,7 @@ def test_a_frozen_model_under_a_calibration_and_a_cutoff_approves_as_many():
 def test_weights_reach_the_classifier_in_a_calibrated_pipeline_and_spare_the_calibration():
     champion = CalibratedClassifierCV(make_pipeline(StandardScaler(), logistic()), cv=2).fit(X, Y)
     weights = np.where((TRAIN.g == "b") == (Y == 1), 4.0, 1.0) * (1 + Y.to_numpy())
-    fitted = weighted_copy(trainable(champion), X, Y, 0, Weighting(Y, weights), {})
+    fitted = fitted_copy(trainable(champion), X, Y, 0, Weighting(Y, weights))
     assert all(
         own.estimator.estimator[-1].coef_[0, 2] > 0 for own in fitted.calibrated_classifiers_
     )
@@ -279,6 +279,7 @@ def test_the_plot_and_the_report_show_every_candidate_and_keep_names_as_text(sea
     assert (tmp_path / "search.html").read_text("utf-8") == page
     assert "champion, refitted" in picture_text(page)
     assert escape("<i>Period") in page
+    assert escape("income, debt and <b>$Area^$: never change") in page
     for text in (page, search._repr_html_()):
         assert "<b>$" not in text
         assert all(escape(made) in text for made in table.made)

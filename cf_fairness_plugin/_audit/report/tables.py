@@ -11,7 +11,11 @@ import pandas as pd
 from cf_fairness_plugin._audit import words
 from cf_fairness_plugin._audit.record import AuditInfo, Record
 from cf_fairness_plugin._audit.shap_tables import ShapTables
-from cf_fairness_plugin._audit.verdict.findings import comparisons, strongest_first
+from cf_fairness_plugin._audit.verdict.findings import (
+    comparisons,
+    strongest_first,
+    tested_but_withheld,
+)
 from cf_fairness_plugin._audit.withheld import Shown
 from cf_fairness_plugin._core.words import counted, listed, number, percent, whole
 from cf_fairness_plugin._rules.words import Rule, as_text, by_feature
@@ -60,7 +64,7 @@ def against_references(shown: Shown) -> pd.DataFrame:
 def _with_references(record: Record) -> pd.DataFrame:
     """The comparisons with a reference, each with the `key` of the group that is not one."""
     table = comparisons(record)
-    table = table[table["group_is_reference"] | table["other_is_reference"]]
+    table = table[table["with_reference"]]
     labels = table["group"].mask(table["group_is_reference"], table["other"])
     keys = pd.Series(list(zip(table["feature"], labels, strict=True)), table.index, object)
     return table.assign(key=keys)
@@ -98,10 +102,7 @@ def groups(shown: Shown) -> pd.DataFrame:
 
 def selected(shown: Shown) -> pd.DataFrame:
     """Each group's burdens in a selection."""
-    info = shown.record.info
-    table = words.group_table(info, shown.record.by_group, added=True)
-    burdens = ["mean burden", "of it added", words.measure_name(info.measure)]
-    return _marked(table[["group", *burdens]], shown)
+    return _marked(words.selection_table(shown.record.info, shown.record.by_group), shown)
 
 
 def intervals(shown: Shown) -> pd.DataFrame:
@@ -224,8 +225,7 @@ def _figures(
 
 def _tested(table: pd.DataFrame) -> pd.Series:
     """Which comparisons were tested, with or without controls, even if their p is withheld."""
-    withheld = table.get("withheld", False) & ~table["small"]
-    return table.filter(regex="p_value$").notna().any(axis=1) | withheld
+    return table.filter(regex="p_value$").notna().any(axis=1) | tested_but_withheld(table)
 
 
 def changes(record: Record) -> pd.DataFrame:

@@ -32,7 +32,7 @@ PAIR = ["feature", "group", "other"]
 def comparisons(record: Record) -> pd.DataFrame:
     """`disparities` and then `gaps` at the least burden, in one table with a plain index.
 
-    `pair` numbers the pairs, and two more columns say whether either side is a reference.
+    `pair` numbers the pairs, and three more columns say which sides are references.
     """
     parts, gaps, groups = record.disparities, record.least_gaps, record.by_group
     keys = [*parts.index, *((*pair, record.info.measure) for pair in gaps.index)]
@@ -52,6 +52,7 @@ def comparisons(record: Record) -> pd.DataFrame:
             [(key[0], key[2]) in references for key in keys], dtype=bool
         ),
     }
+    marks["with_reference"] = marks["group_is_reference"] | marks["other_is_reference"]
     return pd.concat([pd.DataFrame(columns), figures[parts.columns], pd.DataFrame(marks)], axis=1)
 
 
@@ -61,7 +62,7 @@ def strongest_first(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     Features take turns, and within them the worse-off groups, so that a short list leaves few out.
     """
     rows = table.sort_values("p_value", kind="stable").drop_duplicates(by)
-    rows = rows.iloc[np.argsort(~_with_reference(rows).to_numpy(), kind="stable")]
+    rows = rows.iloc[np.argsort(~rows["with_reference"].to_numpy(), kind="stable")]
     worse = rows["group"].where(rows["group_worse_off"], rows["other"])
     for turns in (["significant", "feature", worse], ["significant", "feature"]):
         turn = rows.groupby(turns, sort=False).cumcount()
@@ -110,18 +111,14 @@ def _among_alike(info: AuditInfo, word: str) -> str:
     return word.capitalize()
 
 
-def _with_reference(table: pd.DataFrame) -> pd.Series:
-    return table["group_is_reference"] | table["other_is_reference"]
-
-
-def _withheld(table: pd.DataFrame) -> pd.Series:
+def tested_but_withheld(table: pd.DataFrame) -> pd.Series:
     """The pairs that are large enough to test, but whose figures a report may not show."""
     return ~table["small"] & table.get("withheld", False)
 
 
 def _lost_to_controls(info: AuditInfo, rows: pd.DataFrame) -> str:
     """What became of the findings that only the comparison without controls has."""
-    compared = rows["p_value"].notna() & rows["difference"].notna() | _withheld(rows)
+    compared = rows["p_value"].notna() & rows["difference"].notna() | tested_but_withheld(rows)
     alike = f"among people alike in {listed(info.controls)}"
     fate = f"is not found {alike}"
     if not compared.all():
@@ -294,7 +291,7 @@ def _doubt(info: AuditInfo, row: Any) -> str:
 
 def _ratios_with_references(rows: pd.DataFrame) -> list[str]:
     """The gaps in approval with a reference among these rows, so that no group is passed over."""
-    rows = rows[(rows["measure"] == APPROVAL.name) & _with_reference(rows) & (rows["ratio"] >= 0)]
+    rows = rows[(rows["measure"] == APPROVAL.name) & rows["with_reference"] & (rows["ratio"] >= 0)]
     turned = rows["group_is_reference"]
     rows = rows.assign(
         group=rows["group"].mask(turned, rows["other"]),
@@ -316,7 +313,7 @@ def _no_finding(info: AuditInfo, feature: str, table: pd.DataFrame, *, has_open:
     """What can be said of a feature with no finding, and how large a gap could still be there."""
     large = table[~table["small"]]
     tested = large[large["p_value"].notna()]
-    withheld = table[_withheld(table)]
+    withheld = table[tested_but_withheld(table)]
     if tested.empty and withheld.empty:
         alike = f" alike in {listed(info.controls)}" if info.controls else ""
         reason = (

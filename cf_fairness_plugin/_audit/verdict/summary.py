@@ -54,9 +54,8 @@ def _tables(record: Record) -> dict[str, pd.DataFrame]:
     least = words.group_table(record.info, record.least_by_group)
     if record.info.is_least_burden:
         return {"": least}
-    selected = words.group_table(record.info, record.by_group, added=True)
-    changing = ["group", "mean burden", "of it added", words.measure_name(record.info.measure)]
-    return {"At the least burden": least, "In this selection": selected[changing]}
+    selected = words.selection_table(record.info, record.by_group)
+    return {"At the least burden": least, "In this selection": selected}
 
 
 def bullets(lines: list[str]) -> str:
