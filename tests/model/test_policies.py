@@ -266,7 +266,9 @@ def test_every_call_obeys_a_policy_on_categories_and_missing_values(applicants, 
     assert audit.people.index.equals(rows.index[~is_accepted(rows)])
     assert audit.people.proven_minimal.all()
     explainer = dice_ml.Dice(data, policy, method="counterfair", rules=rules)
-    ways = explainer.generate_counterfactuals(rows.loc[audit.people.index[:3], columns], 2)
+    ways = explainer.generate_counterfactuals(
+        rows.loc[audit.people.index[:3], columns], 2, desired_class=1
+    )
     for points in (
         audit.counterfactuals,
         audit.select(alpha=0.3).counterfactuals,
