@@ -191,6 +191,17 @@ def test_a_figure_among_people_alike_less_the_plain_one_is_not_one_persons():
     assert (alike, plain) == ("*", f"{(rows.x[rows.sex == 'f'] >= 1_000).mean():.1%}")
 
 
+def test_a_comparison_of_models_withholds_that_figure_too():
+    rows = crowd(sex={"f": 60, "m": 70}).assign(band="a")
+    rows.loc[rows.sex.eq("f").idxmax(), "band"] = "b"
+    models = {cutoff: cfp.as_model(lambda rows: rows.x, cutoff) for cutoff in (1_000, 1_100)}
+    options = {"sensitive_features": ["sex"], "favorable_label": 1, "budget": 3_000}
+    data = wrap(TRAIN, Formula(""), ["x"])[0]
+    page = cfp.compare_models(data, models, rows, controls=["band"], **options).to_html()
+    gaps = next(one for one in page_tables(page) if "in this model" in one).set_index("gap")
+    assert gaps["in this model"]["approval rate, sex = f less m"] == "-"
+
+
 @pytest.mark.parametrize(("heavy", "is_withheld"), [(60, True), (5, False)])
 def test_a_group_is_withheld_if_one_person_has_half_of_its_weight(heavy, is_withheld):
     rows = crowd(sex={"f": 60, "m": 70}).assign(w=1.0)
