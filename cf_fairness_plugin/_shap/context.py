@@ -126,8 +126,7 @@ def shap_context(
         subject = _dice_subject(result, data, model, sensitive_features, rules)
     if not len(subject.who):
         raise InputError("result has no affected people, so there is nothing to explain.")
-    quick = subject.model.with_quick_steps(subject.model.estimator_frame(subject.model.example))
-    score, scale = scale_of(quick, output, subject.problem)
+    score, scale = scale_of(subject.model.with_quick_steps(), output, subject.problem)
     chosen = _chosen(subject, score, people, max_people)
     with progress_bar("SHAP", len(chosen) * 2, "steps", progress) as bar:
         return _explain(subject, score, scale, chosen, people is None, seed, bar.update)
