@@ -107,7 +107,7 @@ def test_the_choice_is_the_best_of_every_action(small, alpha, most):
 
 
 def test_proposals_alone_reach_the_optimum_too(small, monkeypatch):
-    monkeypatch.setattr(f"{SEARCH}._LISTED_ACTIONS", 0)
+    monkeypatch.setattr(f"{SEARCH}._MOST_LISTED_ACTIONS", 0)
     result = small.least.select(share="actions", max_subgroups=2, max_changes=2)
     best, least = small.minimum(1, 2), small.weight @ small.least.people.burden
     assert result.info.objective_value == pytest.approx(best)
@@ -118,10 +118,10 @@ def test_proposals_alone_reach_the_optimum_too(small, monkeypatch):
 @pytest.fixture(scope="module")
 def quick():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(f"{SEARCH}._ROUNDS", 4)
+        patch.setattr(f"{SEARCH}._DESIGN_ROUNDS", 4)
         patch.setattr(f"{SEARCH}._ADJUSTING_ROUNDS", 1)
-        patch.setattr(f"{SEARCH}._PROPOSALS", 60)
-        patch.setattr(f"{SEARCH}._SAMPLE", 30)
+        patch.setattr(f"{SEARCH}._MOST_PROPOSALS", 60)
+        patch.setattr(f"{SEARCH}._SAMPLE_SIZE", 30)
         yield
 
 

@@ -54,6 +54,7 @@ class Proposer:
         }
         self._values: dict[int, list[float]] = {j: v for j, v in listed.items() if v}
         self._features = list(self._values)
+        self._costs = space.feature_burden(people, own)
         self._advice: dict[int, list[Change]] = {}
         self._seen: set[Action] = {()}
 
@@ -88,8 +89,7 @@ class Proposer:
         """The person's dearest changes first, rounded outwards, and some taken further."""
         if person not in self._advice:
             row, point = self._demand.people[person], self._demand.own[person]
-            changes = changes_between(self._space, row, point)
-            cost = self._space.feature_burden(row, point)
+            changes, cost = changes_between(self._space, row, point), self._costs[person]
             usable = (change for change in changes if change.feature in self._values)
             self._advice[person] = sorted(usable, key=lambda change: -cost[change.feature])
         return [self._moved(change, self._random.choice([0, 1])) for change in self._advice[person]]

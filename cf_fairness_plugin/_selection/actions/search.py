@@ -14,31 +14,50 @@ from cf_fairness_plugin._selection.actions.proposals import Proposer, every_acti
 from cf_fairness_plugin._selection.actions.trials import CheckedPairs, as_candidates
 from cf_fairness_plugin._selection.master import Demand, RestrictedMaster
 
-# Within both limits, trying every action costs less than searching.
-_LISTED_ACTIONS, _LISTED_PAIRS = 10_000, 300_000
-# The solver settles this many pairs within seconds.
+# Within both of these limits, trying every action costs less than searching.
+_MOST_LISTED_ACTIONS = 10_000
+_MOST_LISTED_PAIRS = 300_000
 _SOLVER_PAIRS = 6_000
-# Actions are designed on this many people, in this many rounds of so many proposals. Without a
-# limit on the actions there are twice the rounds, since their number must be found too.
-_SAMPLE, _ROUNDS, _PROPOSALS = 600, 15, 300
-# At first nearly every pair would help and so must be asked. Rounds start small, and then grow.
-_FIRST_PROPOSALS, _GROWTH = 40, 1.6
-# The actions are then adjusted on everyone, in a few rounds of about this many pairs.
-_ADJUSTING_ROUNDS, _ADJUSTING_PAIRS = 6, 300_000
-# The search ends after this many rounds in a row that each gain less than this share.
-_PATIENCE, _WORTHWHILE = 10, 1e-3
-# This share of a round's proposals stays in play, after a trial on those whom they would help.
+"""The solver settles this many pairs within seconds."""
+
+_SAMPLE_SIZE = 600
+"""Actions are designed on this many people, and then adjusted on everyone."""
+_DESIGN_ROUNDS = 15
+"""Without a limit on the actions there are twice as many, since their number must be found too."""
+_ADJUSTING_ROUNDS = 6
+_PAIRS_AN_ADJUSTING_ROUND = 300_000
+_PATIENCE = 10
+"""The rounds end after this many in a row without a worthwhile gain."""
+_WORTHWHILE_GAIN = 1e-3
+"""A share of the objective."""
+
+_FEWEST_PROPOSALS = 8
+_MOST_PROPOSALS = 300
+_FIRST_PROPOSALS = 40
+"""At first nearly every pair would help and so must be asked. That is why rounds start small."""
+_PROPOSALS_GROWTH = 1.6
+"""Each round has this many times the proposals of the one before."""
 _KEPT_SHARE = 0.2
-# Failed checks may change the choice this many times in a round, and in the final choice.
-_REVISIONS, _FINAL_REVISIONS = 2, 6
-# Beside the open actions, this many stay in play, and the best few of them are built on too.
-_SPARE, _SPARE_PARENTS = 120, 6
-# This many spare actions are kept to the end, or fewer where they would make too many pairs.
-_FINALISTS, _FINALIST_PAIRS = 30, 50_000
-# A round proposes no more than could be tried on everyone with this share of the rows left.
-_ROUND_SHARE, _FEWEST_PROPOSALS = 0.1, 8
-# No round starts once this share of the budget is spent, since the final choice needs rows too.
+"""This share of a round's proposals stays in play, after a trial on those whom they would help."""
+
+_SPARE_ACTIONS = 120
+"""This many actions stay in play beside the open ones."""
+_SPARE_PARENTS = 6
+"""Proposals are edits of the open actions, and of this many spare ones."""
+_LARGE_SAVING = 4
+"""A person's saving is large if it is this many times what people pay on average."""
+_MOST_FINALISTS = 30
+"""This many spare actions are kept for the final choice, within `_MOST_FINALIST_PAIRS`."""
+_MOST_FINALIST_PAIRS = 50_000
+
+# Failed checks may change a choice this many times.
+_REVISIONS_A_ROUND = 2
+_FINAL_REVISIONS = 6
+
+_ROUND_SHARE = 0.1
+"""A round proposes no more than could be tried on everyone with this share of the rows left."""
 _SEARCH_SHARE = 0.8
+"""No round starts once this share of the budget is spent, since the final choice needs rows too."""
 
 
 def search_actions(
@@ -53,7 +72,8 @@ def search_actions(
     space, meter, count = trials.gate.space, trials.gate.meter, len(demand.people)
     # No choice beats one action that gives everyone their least burden, or else opening none.
     floor = float(min(demand.opening + np.minimum(demand.alone, 0).sum(), demand.alone.sum()))
-    listed = every_action(space, max_changes, min(_LISTED_ACTIONS, _LISTED_PAIRS // count))
+    most = min(_MOST_LISTED_ACTIONS, _MOST_LISTED_PAIRS // count)
+    listed = every_action(space, max_changes, most)
     if listed is None:
         master = _generated(trials, demand, max_changes, rng, heartbeat)
         # Being the best of a shortlist says nothing of the actions that were never proposed, so
@@ -79,44 +99,46 @@ def _generated(
 ) -> RestrictedMaster:
     """A master for everyone, with the best actions that rounds of proposals find."""
     meter, count = trials.gate.meter, len(demand.people)
-    budget, finalists = _SEARCH_SHARE * meter.budget, min(_FINALISTS, _FINALIST_PAIRS // count)
+    budget = _SEARCH_SHARE * meter.budget
+    finalists = min(_MOST_FINALISTS, _MOST_FINALIST_PAIRS // count)
     proposer = Proposer(trials.gate.space, demand, max_changes, rng)
 
-    def improve(master: RestrictedMaster, who: IntArray, widths: list[int], limit: float) -> None:
+    def improve(master: RestrictedMaster, who: IntArray, sizes: list[int], limit: float) -> None:
+        """Run rounds with these numbers of proposals, until `limit` rows are spent."""
         idle = 0
-        for done, width in enumerate(widths):
+        for done, size in enumerate(sizes):
             if idle == _PATIENCE or meter.spent >= limit:
                 break
-            width = min(width, max(int(_ROUND_SHARE * meter.left / len(who)), _FEWEST_PROPOSALS))
+            afforded = max(int(_ROUND_SHARE * meter.left / len(who)), _FEWEST_PROPOSALS)
             # Half of the advice comes from anyone, and half from the few who pay the most.
             before, need = master.value, np.maximum(master.assignment.cost, 0) ** 3
             need = np.bincount(who, need + (need.mean() or 1), count)
-            new = proposer.propose(_parents(master), master.candidates.tolist(), need, width)
-            _consider(master, new)
-            master.choose(master.opened, _REVISIONS)
-            _keep_best(master, min(_SPARE, max(widths)))
-            idle = 0 if master.value < before * (1 - _WORTHWHILE) else idle + 1
+            parents, in_play = _parents(master), master.candidates.tolist()
+            _consider(master, proposer.propose(parents, in_play, need, min(size, afforded)))
+            master.choose(master.opened, _REVISIONS_A_ROUND)
+            _keep_best(master, min(_SPARE_ACTIONS, max(sizes)))
+            idle = 0 if master.value < before * (1 - _WORTHWHILE_GAIN) else idle + 1
             if not idle:
                 proposer.forget()
             if heartbeat is not None:
-                heartbeat(done / len(widths) * len(who) / count)
+                heartbeat(done / len(sizes) * len(who) / count)
         _keep_best(master, finalists)
 
-    sample = np.sort(rng.permutation(count)[:_SAMPLE])
+    sample = np.sort(rng.permutation(count)[:_SAMPLE_SIZE])
     # The sample stands for everyone, so an opening costs it only its share of the price.
     master = trials.master(
         replace(demand.take(sample), opening=demand.opening * len(sample) / count)
     )
-    rounds = range(_ROUNDS * (1 if demand.most else 2))
-    widths = [int(min(_FIRST_PROPOSALS * _GROWTH**done, _PROPOSALS)) for done in rounds]
-    improve(master, sample, widths, budget if count == len(sample) else budget / 2)
+    rounds = range(_DESIGN_ROUNDS * (1 if demand.most else 2))
+    sizes = [int(min(_FIRST_PROPOSALS * _PROPOSALS_GROWTH**n, _MOST_PROPOSALS)) for n in rounds]
+    improve(master, sample, sizes, budget if count == len(sample) else budget / 2)
     if count > len(sample):
         opened, master = master.opened, trials.master(demand, master.candidates.tolist())
         master.screen(True)
         master.choose(opened, _FINAL_REVISIONS)
         _keep_best(master, finalists)
-        width = int(np.clip(_ADJUSTING_PAIRS // count, _FEWEST_PROPOSALS, _PROPOSALS))
-        improve(master, np.arange(count), [width] * _ADJUSTING_ROUNDS, budget)
+        size = int(np.clip(_PAIRS_AN_ADJUSTING_ROUND // count, _FEWEST_PROPOSALS, _MOST_PROPOSALS))
+        improve(master, np.arange(count), [size] * _ADJUSTING_ROUNDS, budget)
     master.choose(master.opened, _FINAL_REVISIONS)
     return master
 
@@ -127,7 +149,10 @@ def _parents(master: RestrictedMaster) -> list[Action]:
     The spare actions that come nearest to being opened are mostly copies of open ones. Those that
     gain most if they are simply added are the ones that serve someone new.
     """
-    pairs, paid = master.pairs, master.assignment.cost
+    paid = master.assignment.cost
+    # People who pay much are hard to serve, so most actions that promise it turn out not to hold.
+    master.confirm(paid[master.pairs.person] - master.pairs.cost > _LARGE_SAVING * paid.mean())
+    pairs = master.pairs
     gain = pairs.per_candidate(np.maximum(paid[pairs.person] - pairs.cost, 0))
     best_of_kind: dict[tuple[tuple[int, int], ...], Action] = {}
     for at in np.argsort(-gain, kind="stable"):
@@ -157,24 +182,23 @@ def _keep_best(master: RestrictedMaster, spare: int) -> None:
 
 
 def _shortened(master: RestrictedMaster) -> list[Action]:
-    """The open actions, without any change that does not lower the objective."""
-    _keep_best(master, 0)
-    todo: list[Action] = master.candidates.tolist()
-    while todo := [action for action in todo if len(action) > 1]:
-        longer = [action for action in todo for _ in action]
-        shorter = [tuple(c for c in action if c != left) for action in todo for left in action]
-        places, todo = np.flatnonzero(master.add(as_candidates(shorter))), []
+    """The open actions, without any change that does not lower the objective.
+
+    A shorter action may draw people from another, so all are tried again after any is shortened.
+    """
+    while True:
+        _keep_best(master, 0)
+        actions: list[Action] = master.candidates.tolist()
+        cuts = [(at, cut) for at, action in enumerate(actions) if len(action) > 1 for cut in action]
+        shorter = [tuple(change for change in actions[at] if change != cut) for at, cut in cuts]
+        master.add(as_candidates(shorter))
         master.screen(True)
-        for old, new, place in zip(longer, shorter, places, strict=True):
-            trial = master.opened & [action != old for action in master.candidates]
-            if (trial == master.opened).all():
-                continue
-            trial[place] = True
-            if master.screened.value(trial) <= master.value:
+        for new, (old, _) in enumerate(cuts, len(actions)):
+            trial = master.opened.copy()
+            trial[[old, new]] = False, True
+            if master.opened[old] and master.screened.value(trial) <= master.value:
                 master.confirm(trial[master.pairs.candidate])
                 if master.confirmed.value(trial) <= master.value:
                     master.opened = trial
-                    todo.append(new)
-        _keep_best(master, 0)
-    actions: list[Action] = master.candidates.tolist()
-    return actions
+        if master.opened[: len(actions)].all():
+            return actions
