@@ -39,11 +39,13 @@ from cf_fairness_plugin._selection.task import (
 # In a large problem, the solver chooses again among this many pairs, up to so many times.
 _PAIRS_A_PASS, _PASSES = 600, 6
 # Where sharing has put a group beyond the others' reach, its burdens count this many times over.
-_STRESSES = (4.0, 20.0, 1e6)
+_STRESSES = (2.0, 4.0, 20.0, 1e6)
 # Burden comes in lumps, so the even spread aims for this share of the tolerance.
 _AIM = 0.95
 # A solver may overstep a constraint by this much.
 _SLACK = 2e-6
+# A gap beyond the tolerance is first tried at this price, where the dearest choice costs 1.
+_PENALTY = 1e4
 
 
 def select_parity(
@@ -159,7 +161,7 @@ def _resolve(
     opening: float,
     tolerance: float,
 ) -> tuple[IntArray, float]:
-    """Choose again among the `free` pairs: first for the gap, then for Z1 within that gap."""
+    """The choice among the `free` pairs with the least excess gap and then Z1, and Z1's bound."""
     pairs = np.flatnonzero(free)
     who, person = np.unique(options.person[pairs], return_inverse=True)
     paid_for = np.isin(options.point[pairs], options.point[np.delete(choice, who)]) | (opening == 0)
@@ -173,40 +175,43 @@ def _resolve(
     factor = burdens.factor[:, who[person]] @ sparse.diags_array(options.burden[pairs])
     factor = sparse.hstack([factor, sparse.csc_array((factor.shape[0], len(points)))])
     gaps, gaps_low = gap_rows(factor, burdens.at(others))
+    # The last variable is the excess of the gap over the tolerance.
+    gaps_low[len(gaps_low) // 2 :] -= tolerance
     size = gaps.shape[1]
-    only_gap = np.eye(1, size, size - 1)[0]
     assignment.resize((assignment.shape[0], size))
-    matrix = sparse.vstack([assignment, gaps, sparse.csr_array(only_gap[None])], format="csr")
-
-    def start() -> FloatArray:
-        now = burdens.at(options.burden[choice])
-        taken = np.isin(pairs, choice[who]), np.isin(points, options.point[choice[who]])
-        return np.concatenate([*taken, [now.min(), max(np.ptp(now), tolerance)]])
-
-    def chosen(values: FloatArray) -> IntArray:
-        updated = choice.copy()
-        updated[who] = pairs[lowest_per_owner(person, -values[: len(pairs)])]
-        return updated
-
-    program = Program(
-        cost=only_gap,
-        high=np.append(np.ones(size - 2), [np.inf, np.inf]),
-        integer=np.arange(size) < size - 2,
-        matrix=matrix,
-        row_low=np.concatenate([low, gaps_low, [tolerance]]),
-        row_high=np.concatenate([high, np.full(len(gaps_low) + 1, np.inf)]),
-        start=start(),
-        tolerance=OPTIMAL_WITHIN / 10,
-        nested_searches=True,
-    )
-    closest = True
-    if program.start[-1] > tolerance:
-        solution = solve(program, task.solver)
-        choice = chosen(solution.values)
-        closest = start()[-1] <= max(tolerance, solution.bound * (1 + OPTIMAL_WITHIN)) + _SLACK
-
     z1 = np.concatenate([cost[pairs], np.full(len(points), opening), [0, 0]])
-    scale = z1.max() or 1.0
-    limits = np.append(program.high[:-1], start()[-1])
-    solution = solve(replace(program, cost=z1 / scale, high=limits, start=start()), task.solver)
-    return chosen(solution.values), solution.bound * scale if closest else -np.inf
+    scale, only_excess = z1.max() or 1.0, np.eye(1, size, size - 1)[0]
+
+    def excess(choice: IntArray) -> float:
+        return max(burdens.gap(options.burden[choice]) - tolerance, 0)
+
+    def improved(
+        choice: IntArray, objective: FloatArray, most_excess: float
+    ) -> tuple[IntArray, float]:
+        """The solver's choice, starting from this one, and its bound on the objective."""
+        taken = np.isin(pairs, choice[who]), np.isin(points, options.point[choice[who]])
+        program = Program(
+            cost=objective,
+            high=np.append(np.ones(size - 2), [np.inf, most_excess]),
+            integer=np.arange(size) < size - 2,
+            matrix=sparse.vstack([assignment, gaps], format="csr"),
+            row_low=np.concatenate([low, gaps_low]),
+            row_high=np.concatenate([high, np.full(len(gaps_low), np.inf)]),
+            start=np.hstack([*taken, burdens.at(options.burden[choice]).min(), excess(choice)]),
+            tolerance=OPTIMAL_WITHIN / 10,
+            nested_searches=True,
+        )
+        solution, choice = solve(program, task.solver), choice.copy()
+        choice[who] = pairs[lowest_per_owner(person, -solution.values[: len(pairs)])]
+        return choice, solution.bound
+
+    is_closest = True
+    if excess(choice):
+        # Closing the gap with no regard for Z1 would leave the solver a very poor start.
+        choice, bound = improved(choice, z1 / scale + _PENALTY * only_excess, np.inf)
+        if excess(choice) <= _SLACK:
+            return choice, bound * scale
+        choice, bound = improved(choice, only_excess, np.inf)
+        is_closest = excess(choice) <= max(bound, 0) * (1 + OPTIMAL_WITHIN) + _SLACK
+    choice, bound = improved(choice, z1 / scale, excess(choice))
+    return choice, bound * scale if is_closest else -np.inf
