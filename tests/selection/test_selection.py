@@ -15,8 +15,10 @@ from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.cloud import recourse_among
 from cf_fairness_plugin._selection import partition
+from cf_fairness_plugin._selection.master import Demand
 from cf_fairness_plugin._selection.parity.select import select_parity
 from cf_fairness_plugin._selection.points.effectiveness import select_effective
+from cf_fairness_plugin._selection.points.idle import without_idle_changes
 from cf_fairness_plugin._selection.points.sharing import select_shared
 from cf_fairness_plugin._selection.task import Task
 from oracle import Oracle
@@ -262,3 +264,36 @@ def test_each_selection_keeps_to_the_budget():
 def test_a_bad_goal_is_refused(least, goal, message):
     with pytest.raises(cfp.InputError, match=message):
         least.select(**goal)
+
+
+@pytest.mark.parametrize(
+    "goal",
+    [{"alpha": 0}, {"alpha": 0.3}, {"share": "actions", "max_subgroups": 4}],
+    ids=str,
+)
+def test_no_change_is_idle_for_a_whole_subgroup(goal):
+    rng, names = np.random.default_rng(0), list("abcdef")
+    table = pd.DataFrame(rng.integers(0, 4, (300, 6)), columns=names)
+    model = Formula("(a * b + c >= 10) | ((d == 3) & (e + f >= 6))")
+    table = table.assign(y=model.predict(table))
+    rows = table[table.y == 0][:60].assign(y=1, sex=list("fm") * 30)
+    rules = cfp.Rules(immutable=["f"], increase_only=["a", "e"], **AUTHORS)
+    result = audit(table, model, rows, names, rules=rules).select(**goal)
+    assert result.subgroups["size"].max() > 2
+    for members in result.people.groupby("subgroup").groups.values():
+        old, new = rows.loc[members, names], result.counterfactuals.loc[members, names]
+        for name in names:
+            undone = new.assign(**{name: old[name]})
+            still_shared = "share" in goal or len(undone.drop_duplicates()) == 1
+            if still_shared and not undone.equals(new):
+                assert not model.predict(undone).all()
+
+
+def test_a_shared_point_gives_back_only_what_all_its_members_have_and_none_needs():
+    train = pd.DataFrame({"a": [0, 9], "b": [0, 9], "c": [0, 9], "y": [0, 1]})
+    rows = pd.DataFrame({"a": [1, 2], "b": [3, 3], "c": [4, 5], "sex": list("fm"), "y": 1})
+    least = audit(train, Formula("a >= 8"), rows, list("abc"), rules=cfp.Rules(**AUTHORS))
+    task = least._run.searched.task
+    given = np.array([[8.0, 7, 7]] * 2)
+    points = without_idle_changes(task.gate(100), Demand.of(task, 0.5)[0], given)
+    assert points.tolist() == [[8, 3, 7]] * 2

@@ -26,15 +26,19 @@ _CLUSTERS, _FAVOURITES, _VARIATIONS = 100, 80, 1_000
 _WHOLE_SUBGROUP = 0.7
 # After each change, a variation makes one more with this chance.
 _ANOTHER_CHANGE = 0.4
-# The descent takes this many clusters at once, each up to so many times, and measures this many
-# values of each number.
-_DESCENTS, _REPEATS, _WIDTH = 150, 4, 12
+# A cluster that is unlikely to pay is drawn this often, relative to the others.
+_SELDOM = 0.1
+# The descent takes this many clusters at once, and measures this many values of each number.
+_DESCENTS, _WIDTH = 150, 12
+# These are its chances to start from the cluster's centre, from a member's own point, and from the
+# point that a member now takes. Only the centre leads to regions that nobody's advice lies in yet.
+_STARTS = 0.7, 0.15, 0.15
 # It holds about this many rows for each cluster, beside those of the members.
 _ROWS_A_DESCENT = 50
 
 
 class Proposer:
-    """Three ways to find points for some people. They differ in cost and in what they can find."""
+    """The ways to find points for some people. They differ in cost and in what they can find."""
 
     def __init__(self, gate: Gate, demand: Demand, rng: np.random.Generator) -> None:
         self._gate, self._space, self._demand, self._rng = gate, gate.space, demand, rng
@@ -44,7 +48,7 @@ class Proposer:
 
     def first(self, taken: IntArray, worth: FloatArray) -> FloatArray:
         """Points for each whole block, and for each subgroup of the assignment `taken`."""
-        centres = self._centres([*members_of(self._block), *members_of(taken + 1)[1:]])
+        centres = self._centres([*members_of(self._block), *_subgroups(taken)])
         centres = np.vstack([centres, centres])
         return self._pricer.improved(centres, np.tile(worth, (len(centres), 1)))
 
@@ -54,7 +58,8 @@ class Proposer:
         `liking` is the chance of drawing each point in play.
         """
         favourites = self._rng.choice(len(liking), _FAVOURITES, p=liking)
-        new = np.vstack([master.candidates[favourites], self._centres(self._clusters(master))])
+        clusters = self._clusters(master, self._by_subgroup(master))
+        new = np.vstack([master.candidates[favourites], self._centres(clusters)])
         # A point that replaces an open one is worth what its members would lose without that.
         opened, now = np.flatnonzero(master.opened), master.screened.assign(master.opened)
         replacing = np.where(now.candidate == opened[:, None], now.next_cost, now.cost)
@@ -98,45 +103,54 @@ class Proposer:
         demand, taken = self._demand, master.assignment.candidate
         willing = _willing(master)
         customers = [np.sort(willing.person[at]) for at in members_of(willing.candidate)]
-        everything = *members_of(taken + 1)[1:], *self._clusters(master), *customers
-        distinct = {who.tobytes(): who for who in everything}
-        clusters = [
-            who for key, who in distinct.items() if len(who) > 1 and self._descents[key] < _REPEATS
-        ]
-        if not clusters:
+        # A new point is most likely to help those who now pay most above their least burden.
+        paid = np.where(taken == ALONE, 0, np.maximum(master.assignment.cost, 0))
+        chance = paid + _SELDOM * demand.opening * self._by_subgroup(master)
+        everything = *_subgroups(taken), *self._clusters(master, chance), *customers
+        distinct = {who.tobytes(): who for who in everything if len(who) > 1}
+        if not (clusters := list(distinct.values())):
             return demand.own[:0]
         regions, who = self._regions(clusters), np.concatenate(clusters)
         at_centre = self._space.burden(regions.members, regions.start.repeat(regions.size, axis=0))
         gain = master.duals[who] - np.maximum(demand.cost(who, at_centre), 0)
         hope = np.add.reduceat(gain, np.cumsum(regions.size) - regions.size) - demand.opening
+        # The more often a cluster was searched, the less is hoped of it.
+        hope /= [1 + self._descents[key] for key in distinct]
         best = np.argsort(-hope, kind="stable")[: min(_DESCENTS, int((hope > 0).sum()))]
         self._descents.update(clusters[at].tobytes() for at in best)
 
         someone = np.array([self._rng.choice(cluster) for cluster in clusters])
-        # A search starts from a member's shared point or, for a fresh start, from their own.
-        anchors, shared = demand.own[someone], taken[someone] != ALONE
-        shared &= self._rng.random(len(shared)) < 0.5
-        anchors[shared] = master.candidates[taken[someone[shared]]]
-        found = [demand.own[:0]]
-        for part in slices(len(best), (regions.size.max() + _ROWS_A_DESCENT) * anchors.shape[1]):
-            found.append(self._descend(regions.take(best[part]), anchors[best[part]]))
+        starts = np.stack([regions.start, demand.own[someone], points_taken(master)[someone]])
+        anchors = starts[self._rng.choice(len(starts), len(best), p=_STARTS), best]
+        return self._descend(regions.take(best), anchors)
+
+    def polished(self, master: RestrictedMaster) -> FloatArray:
+        """The batched search's best point for each subgroup, starting from the one that it has."""
+        if not (subgroups := _subgroups(master.assignment.candidate)):
+            return self._demand.own[:0]
+        anchors = points_taken(master)[[who[0] for who in subgroups]]
+        return self._descend(self._regions(subgroups), anchors)
+
+    def _descend(self, clusters: Regions, anchors: FloatArray) -> FloatArray:
+        found = [anchors[:0]]
+        for part in slices(len(clusters), (clusters.size + _ROWS_A_DESCENT) * anchors.shape[1]):
+            regions = clusters.take(np.arange(len(clusters))[part])
+            each, best = np.arange(len(regions)), Incumbents.none(regions)
+            start = regions.snap(each, anchors[part])
+            self._gate.offer(regions, best, np.tile(each, 2), np.vstack([regions.start, start]))
+            improve(regions, self._gate, best, start, self._rng, width=_WIDTH, rounds=2)
+            found.append(regions.complete(each, best.points)[best.found])
         return np.vstack(found)
 
-    def _descend(self, regions: Regions, anchors: FloatArray) -> FloatArray:
-        each, best = np.arange(len(regions)), Incumbents.none(regions)
-        anchors = regions.snap(each, anchors)
-        self._gate.offer(regions, best, np.tile(each, 2), np.vstack([regions.start, anchors]))
-        improve(regions, self._gate, best, anchors, self._rng, width=_WIDTH, rounds=2)
-        return regions.complete(each, best.points)[best.found]
+    def _by_subgroup(self, master: RestrictedMaster) -> FloatArray:
+        """Chances that make each subgroup as likely as any other, unless it is its whole block."""
+        label = _labels(master.assignment.candidate)
+        size = np.bincount(label)[label]
+        return np.where(size == np.bincount(self._block)[self._block], _SELDOM, 1) / size
 
-    def _clusters(self, master: RestrictedMaster) -> list[IntArray]:
-        """Around random people: their nearest neighbours, or their subgroup and a near one."""
-        rng, people, taken = self._rng, self._demand.people, master.assignment.candidate
-        label = np.where(taken == ALONE, -1 - np.arange(len(taken)), taken)
-        _, subgroup, size = np.unique(label, return_inverse=True, return_counts=True)
-        # Each subgroup is as likely as any other, unless it has nobody left to join.
-        is_whole_block = size[subgroup] == np.bincount(self._block)[self._block]
-        chance = np.where(is_whole_block, 0.1, 1) / size[subgroup]
+    def _clusters(self, master: RestrictedMaster, chance: FloatArray) -> list[IntArray]:
+        """Around people drawn by `chance`: their neighbours, or their subgroup and a near one."""
+        rng, people, label = self._rng, self._demand.people, _labels(master.assignment.candidate)
         centres = rng.choice(len(people), _CLUSTERS, p=chance / chance.sum())
         distances, clusters = distance_matrix(self._space, people[centres], people), []
         for centre, distance in zip(centres, distances, strict=True):
@@ -164,6 +178,23 @@ class Proposer:
         who, sizes = np.concatenate(clusters), np.array([len(who) for who in clusters])
         demand = self._demand
         return Regions.together(self._space, demand.people[who], demand.weight[who], sizes)
+
+
+def points_taken(master: RestrictedMaster) -> FloatArray:
+    """Each person's cheapest open point, or their own where they go alone."""
+    taken, points = master.assignment.candidate, master.demand.own.copy()
+    points[taken != ALONE] = master.candidates[taken[taken != ALONE]]
+    return points
+
+
+def _labels(taken: IntArray) -> IntArray:
+    """A number for each person's subgroup. Someone who goes alone has a number of their own."""
+    return np.where(taken == ALONE, taken.max() + 1 + np.arange(len(taken)), taken)
+
+
+def _subgroups(taken: IntArray) -> list[IntArray]:
+    """The members of each point that more than one person takes."""
+    return [who for who in members_of(taken + 1)[1:] if len(who) > 1]
 
 
 def _willing(master: RestrictedMaster) -> Pairs:

@@ -20,10 +20,11 @@ from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.parallel import in_parallel
 from cf_fairness_plugin._search.recourse import Boundary, Scorer
-from cf_fairness_plugin._selection.facility import ALONE, ascend
+from cf_fairness_plugin._selection.facility import ascend
 from cf_fairness_plugin._selection.master import Demand, RestrictedMaster
 from cf_fairness_plugin._selection.partition import Part, partition
-from cf_fairness_plugin._selection.points.proposals import Proposer
+from cf_fairness_plugin._selection.points.idle import without_idle_changes
+from cf_fairness_plugin._selection.points.proposals import Proposer, points_taken
 from cf_fairness_plugin._selection.points.steps import (
     add,
     allowed_pairs,
@@ -104,13 +105,18 @@ def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) 
         outcomes.append(search.rejoin(demand.take(who), chosen[who], left))
         chosen[who], bound = outcomes[-1].points, bound + outcomes[-1].bound
 
+    rows = sum(outcome.model_rows for outcome in outcomes)
+    if task.proposes:
+        gate = task.gate(task.effort.after(rows).rows_for(count))
+        chosen = without_idle_changes(gate, demand, chosen)
+        rows += gate.meter.spent
     points[served] = chosen[inverse]
     ran_out = any(outcome.ran_out for outcome in outcomes)
     return Selection(
         points,
         burden_and_sharing(task, points, alpha),
         floor_of(task, alpha) if ran_out else bound * demand.unit,
-        sum(outcome.model_rows for outcome in outcomes),
+        rows,
     )
 
 
@@ -152,7 +158,7 @@ class _Search:
         start(master, proposer, gate)
         liking, _ = settle(master)
 
-        rounds, idle = self.most_rounds, 0
+        rounds, idle, stalled = self.most_rounds, 0, False
         if proposer is not None:
             typical = block_sizes @ block_sizes / len(demand.people)
             rounds = min(rounds, int(_ROUNDS_FACTOR * typical / len(space.movable)))
@@ -162,8 +168,9 @@ class _Search:
             if proposer is not None and gate is not None and gate.meter.left > 0:
                 new = [proposer.priced(master, liking), proposer.varied(master, liking)]
                 # The descent is dear, so it runs only after every second round without a gain.
-                if idle and idle % 2 == 0:
+                if idle % 2:
                     new.append(proposer.descended(master))
+                    stalled = True
                 add(master, np.vstack(new), gate)
             if proposer is None or len(pool):
                 recall(master, reserve)
@@ -180,6 +187,8 @@ class _Search:
             if heartbeat is not None:
                 heartbeat((done + 1) / (rounds + 1))
 
+        if proposer is not None and stalled:
+            add(master, proposer.polished(master), gate)
         if part.block is not None:
             # The parts of a block are revised when they are joined, so they need no proof.
             master.choose(master.opened, _REVISIONS)
@@ -226,7 +235,7 @@ class _Search:
 def _outcome(
     master: RestrictedMaster, bound: float, gate: Gate | None, checker: Gate | None
 ) -> _Outcome:
-    taken, points = master.assignment.candidate, master.demand.own.copy()
-    points[taken != ALONE] = master.candidates[taken[taken != ALONE]]
     rows = sum(one.meter.spent for one in (gate, checker) if one is not None)
-    return _Outcome(points, bound, rows, checker is not None and checker.meter.ran_out)
+    return _Outcome(
+        points_taken(master), bound, rows, checker is not None and checker.meter.ran_out
+    )
