@@ -35,6 +35,7 @@ from cf_fairness_plugin._search.exact.kernel.arrays import (
     Record,
     Records,
 )
+from cf_fairness_plugin._search.exact.kernel.lines import link_knots
 from cf_fairness_plugin._search.exact.program import Program
 from cf_fairness_plugin._table.fields import LARGEST
 
@@ -184,6 +185,8 @@ def lay_out(
         hurdles.hurdles,
         hurdles.outcomes,
     )
+    if len(layout.knots):
+        link_knots(layout.knots)
     return layout, axes
 
 
@@ -271,9 +274,6 @@ def _knots(axis: Record, feature: Feature, cells: Cells, table: Records) -> Reco
         _positions(feature, values),
         axis.cells_from + at,
     )
-    terms = cells.gains[at, :, 0] + cells.gains[at, :, 1] * (values - cells.anchors[at])[:, None]
-    rises = np.diff(terms + cells.gains[at, :, 2], axis=0)
-    axis.is_monotone = ((rises >= 0).all(axis=0) | (rises <= 0).all(axis=0)).all()
     return knots
 
 

@@ -20,14 +20,12 @@ Record = Any
 
 LEVELS = 32
 """The bound on trees splits what may still be spent into this many parts."""
-BLOCKS = 48
-"""A feature with more knots than this on one side has them taken together, in this many blocks."""
 MOST_ROWS = 16
 """The linear program leaves out any further constraints, which only weakens its bound."""
 MOST_TIES = 16
 """The most ties that one answer may rest on."""
-LESSONS = 4
-"""How many witnesses are remembered beside the one that each box is shifted to."""
+LESSONS = 32
+"""How many witnesses are remembered, to be tried on other boxes."""
 _DEPTH = 1_024
 
 
@@ -56,6 +54,9 @@ KNOT = _record(
     value=float,
     position=float,
     cell=int,
+    # The next corner of the lower and of the upper convex hull of position against value.
+    next_below=np.int32,
+    next_above=np.int32,
 )
 NODE = _record(
     # Cells from `first` to `last` go left. With a `table`, only those do that are marked in
@@ -95,7 +96,6 @@ AXIS = _record(
     in_trees=bool,
     in_lines=bool,
     is_sloped=bool,  # A linear score changes within its cells.
-    is_monotone=bool,  # No linear score both rises and falls with it.
     is_scattered=bool,  # One side of some split has cells both above and below the other side.
     # The person's own value, whether it may stay, and the interval that it may change to.
     own=float,
@@ -192,6 +192,7 @@ SIDE = _record(
     floor=float,
     ceiling=float,
     shift_cell=int,
+    lessons=int,  # How many lessons have been tried on the present corner.
 )
 PROGRESS = _record(
     # For one score in one box: how many trees can still give several leaves, and the sum of the
@@ -227,7 +228,8 @@ MOVE = _record(
     tree=int,  # The last tree that credited it with a gain, or -1.
     touched=int,  # A list of the moves that the present tree has credited.
     seen=int,  # The last turn that has counted its credit.
-    # All the credit that it has got, and its most promising leaf's merit and cell.
+    has_gains=bool,  # Whether its row of `TreeScratch.gains` is of this scan.
+    # All the credit that it has got, the most that one leaf gave it, and that leaf's cell.
     weight=float,
     heaviest=float,
     cell=int,
@@ -261,6 +263,7 @@ STATE = _record(
     work_at_start=int,
     limit=float,  # Only cheaper points are looked for.
     dearest=float,  # A limit that every point is below.
+    is_pruned=bool,  # Whether `TreeScratch.nodes` is filled in for this limit.
     top=int,  # The top of the stack.
     left_open=float,  # A bound on the boxes that there was no work or room left for.
     # How the top box is to be split: on a feature or else a score, each -1 if not, and from which
@@ -343,6 +346,10 @@ class Stack(NamedTuple):
 class TreeScratch(NamedTuple):
     """Working memory for the bound on trees. A move is a feature and a direction."""
 
+    nodes: Records
+    """(nodes,) of NODE: the layout's, without the splits that are out of the person's reach."""
+    extremes: FloatArray
+    """(nodes, 2): as in the layout, for the leaves that remain."""
     prices: FloatArray
     """(2, cells): what each cell costs the person, and then what it costs in going further."""
     gains: FloatArray
@@ -389,7 +396,7 @@ class Scratch(NamedTuple):
     points: FloatArray
     """(3, features): the answer, a candidate for it, and a rejected point beyond the candidate."""
     lessons: FloatArray
-    """(LESSONS, features): the last few witnesses, with NaN where they did not go further."""
+    """(LESSONS, features): values of the last witnesses, with NaN where they showed nothing new."""
     ties: FloatArray
     """(2, MOST_TIES, 1 + features): the key and the point of each tie that the answer rests on,
     and the same for the candidate."""
@@ -399,7 +406,7 @@ def scratch_for(layout: Layout, width: int, scores: int) -> Scratch:
     """Working memory for a table of this width. Pages that are never used take no room."""
     depth, lines = 2 * (_DEPTH + width), layout.gains.shape[1]
     largest = int(np.diff(layout.roots, append=len(layout.nodes)).max(initial=0))
-    options = min(2 * len(layout.knots), width * 8 * (BLOCKS + 1)) + 16 * width
+    options = len(layout.knots) + 16 * width
     return Scratch(
         np.zeros(1, STATE),
         Stack(
@@ -409,6 +416,8 @@ def scratch_for(layout: Layout, width: int, scores: int) -> Scratch:
             np.empty((depth, len(layout.roots)), np.int32),
         ),
         TreeScratch(
+            np.empty_like(layout.nodes),
+            np.empty_like(layout.extremes),
             np.empty((2, len(layout.cells))),
             np.zeros((2 * width, LEVELS)),
             np.zeros((2 * width, LEVELS)),

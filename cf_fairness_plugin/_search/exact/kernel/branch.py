@@ -16,7 +16,6 @@ from cf_fairness_plugin._search.exact.kernel.arrays import (
     LEVELS,
     TRIAL,
     VIEW,
-    WITNESS,
     Layout,
     Person,
     Record,
@@ -47,13 +46,8 @@ from cf_fairness_plugin._search.exact.kernel.holding import (
     is_refused,
 )
 from cf_fairness_plugin._search.exact.kernel.ranges import (
-    DERIVED_ONLY,
     KNOCKOUT,
     REQUIREMENT,
-    is_possible,
-    read_box,
-    undefined_by_shift,
-    widest_part,
 )
 from cf_fairness_plugin._search.exact.kernel.relaxation import relax
 from cf_fairness_plugin._search.exact.kernel.scores import (
@@ -64,15 +58,24 @@ from cf_fairness_plugin._search.exact.kernel.scores import (
     total,
     verdict_on,
 )
-from cf_fairness_plugin._search.exact.kernel.trees import most_gain, scan
+from cf_fairness_plugin._search.exact.kernel.shifts import (
+    learn,
+    mind_undefined,
+    recall,
+    remember,
+    shift,
+    shifted_part,
+)
+from cf_fairness_plugin._search.exact.kernel.trees import most_gain, prune, scan
 from cf_fairness_plugin._search.exact.kernel.values import (
-    allowed,
     cell_of,
     converted,
     cost_at,
     cost_of,
     open_up,
     overshot,
+    reach,
+    restrict,
 )
 
 SOLVE, RESUME, CHECK = range(3)
@@ -88,8 +91,12 @@ _TOLERANCES = 1e-12, 1e-5, 1e-4, 8e-4
 """The share of the best cost that is not worth looking for: for trees alone, where values between
 cells matter too, and once each amount of `_LONG_SEARCH` work has been done."""
 _LONG_SEARCH = 300_000, 2_000_000
+_BEFORE_PRUNING = 40
+"""After this much work for each tree, it pays to prune the trees for the person."""
 _MOST_WAITING = 700
 """With more boxes than this on the stack, the newest goes first, which adds the fewest."""
+_REFUTATIONS = 4
+"""How many of the latest lessons are tried whole on a box at a ratio's edge."""
 _NOTHING, _PROPOSAL, _CORNER = range(3)
 """What the examination of a box gives as a candidate."""
 
@@ -151,56 +158,6 @@ def _try_candidate(layout: Layout, person: Person, scratch: Scratch) -> tuple[in
             for column in range(1 + len(axes)):
                 scratch.ties[0, at, column] = scratch.ties[1, at, column]
     return result, -1
-
-
-@inner
-def _shift(
-    layout: Layout, person: Person, scratch: Scratch, top: int, j: int, floor: float, ceiling: float
-) -> bool:
-    """Change one feature's shift, and forget what was known under the old one."""
-    axes, box = person.axes, scratch.stack.boxes[top]
-    side = box[j]
-    if side.floor == floor and side.ceiling == ceiling:
-        return False
-    side.floor, side.ceiling = floor, ceiling
-    side.shift_cell = cell_of(axes[j], layout.cells, floor if floor > -np.inf else ceiling)
-    restart(scratch.stack, top, person.scores, layout.roots, len(layout.outcomes) - 1)
-    for other in range(len(axes) if axes[j].is_part else 0):
-        if axes[other].is_derived:
-            open_up(box[other], axes[other], layout.cells, layout.scale)
-    return True
-
-
-@inner
-def _learn(layout: Layout, person: Person, scratch: Scratch, top: int) -> int:
-    """Split off the part of a box from which going further leads to the witness, and shift it.
-
-    Returns the new top of the stack, or -1 if the box already knew all that.
-    """
-    axes, state, has_learnt = person.axes, scratch.state[0], False
-    for j in range(len(axes)):
-        axis, side, floor, ceiling = axes[j], scratch.stack.boxes[top, j], -np.inf, np.inf
-        target, value = scratch.points[WITNESS, j], scratch.points[CANDIDATE, j]
-        if target != value and not axis.is_derived:
-            way = 1.0 if target > axis.own else -1.0
-            start = axis.own + (target - axis.own) / (1 + axis.overshoot)
-            start = allowed(axis, layout.cells, start, way)
-            if (start - value) * way > 0 or (overshot(axis, start) - target) * way < 0:
-                start = value
-            # What is left behind must be much less than before, or the next witness is the same.
-            near = side.at if (side.at - axis.own) * way > 0 else axis.own
-            middle = allowed(axis, layout.cells, (near + value) / 2, way)
-            if (start - middle) * way > 0 and middle != axis.own:
-                start, target = middle, allowed(axis, layout.cells, overshot(axis, middle), -way)
-            if (start - (side.low if way > 0 else side.high)) * way > 0:
-                set_split(state, j, start, way)
-                top, has_learnt = (
-                    split(layout, axes, person.scores, scratch.stack, top, state),
-                    True,
-                )
-            floor, ceiling = (target, np.inf) if way > 0 else (-np.inf, target)
-        has_learnt = _shift(layout, person, scratch, top, j, floor, ceiling) or has_learnt
-    return top if has_learnt else -1
 
 
 @inner
@@ -297,46 +254,6 @@ def _examine(
 
 
 @inner
-def _mind_undefined(layout: Layout, person: Person, scratch: Scratch, top: int) -> bool:
-    """Whether a box must first be split, since its shift may leave a derived column undefined.
-
-    A shift that surely does so says nothing about the box, and is dropped.
-    """
-    axes, steps, box, view = (
-        person.axes,
-        person.steps,
-        scratch.stack.boxes[top],
-        scratch.views[VIEW],
-    )
-    if not is_shifted(axes, box):
-        return False
-    read_box(steps, box, False)
-    is_possible(steps, layout.lookups, box, DERIVED_ONLY, True)
-    step = undefined_by_shift(steps)
-    if step < 0:
-        return False
-    look(layout, axes, steps, box, view, KNOCKOUT)
-    part = widest_part(steps, axes, view, step)
-    halve(scratch.state[0], axes, layout.scale, view, part)
-    for j in range(len(axes) if part < 0 else 0):
-        _shift(layout, person, scratch, top, j, -np.inf, np.inf)
-    return part >= 0
-
-
-@inner
-def _shifted_part(axes: Records, steps: Records, box: Records, step: int) -> int:
-    """The feature to halve where a step is met in the view, but not in the box itself."""
-    widest = widest_part(steps, axes, box, step)
-    for j in range(len(axes)):
-        side = box[j]
-        if axes[j].is_part and axes[j].step <= step and steps[axes[j].step].weight:
-            widest = (
-                j if side.low < side.high and not side.floor <= side.at <= side.ceiling else widest
-            )
-    return widest
-
-
-@inner
 def _lower_limit(state: Record, values_matter: bool) -> None:
     """Look only for what beats the answer by enough to be worth the work."""
     done = state.work_at_start - state.allowance
@@ -357,18 +274,6 @@ def _lowest_on_top(stack: Stack, scores: Records, top: int) -> None:
 
 
 @inner
-def _remember(axes: Records, scratch: Scratch) -> None:
-    """Keep the witness as a lesson, if it went further than the candidate."""
-    state, points, went_further = scratch.state[0], scratch.points, False
-    for j in range(len(axes)):
-        went_further |= points[WITNESS, j] != points[CANDIDATE, j] and not axes[j].is_derived
-    for j in range(len(axes) if went_further else 0):
-        is_new = points[WITNESS, j] != points[CANDIDATE, j] and not axes[j].is_derived
-        scratch.lessons[state.lessons % LESSONS, j] = points[WITNESS, j] if is_new else np.nan
-    state.lessons += went_further
-
-
-@inner
 def _is_refuted(layout: Layout, person: Person, scratch: Scratch, top: int) -> bool:
     """Whether the top box has nothing cheaper when it is not shifted, or shifted to a lesson.
 
@@ -376,22 +281,26 @@ def _is_refuted(layout: Layout, person: Person, scratch: Scratch, top: int) -> b
     of them without end, though one of them rejects all of a small box.
     """
     stack, state, axes = scratch.stack, scratch.state[0], person.axes
-    for lesson in range(-1, min(state.lessons, LESSONS) if len(layout.outcomes) == 2 else -1):
+    for lesson in range(-1, min(state.lessons, _REFUTATIONS) if len(layout.outcomes) == 2 else -1):
         copy_box(stack, person.scores, top, top + 1)
         box, differs = stack.boxes[top + 1], False
         for j in range(len(axes)):
-            target = scratch.lessons[lesson, j] if lesson >= 0 else np.nan
+            target = (
+                scratch.lessons[(state.lessons - 1 - lesson) % LESSONS, j]
+                if lesson >= 0
+                else np.nan
+            )
             at, far = box[j].at, overshot(axes[j], box[j].at)
             floor = target if at == box[j].low and at < target <= far else -np.inf
             ceiling = target if at == box[j].high and far <= target < at else np.inf
-            differs = _shift(layout, person, scratch, top + 1, j, floor, ceiling) or differs
+            differs = shift(layout, person, scratch, top + 1, j, floor, ceiling) or differs
         if not differs:
             continue
         spent, spare = narrow(layout, axes, person.steps, box, state, REQUIREMENT)
         if spent == np.inf:
             return True
         set_split(state, -1, 0.0, 0.0)
-        if not _mind_undefined(layout, person, scratch, top + 1):
+        if not mind_undefined(layout, person, scratch, top + 1):
             candidate, _ = _examine(layout, person, scratch, top + 1, spent, spare)
             if candidate == _NOTHING and max(state.split_feature, state.split_score) < 0:
                 return True
@@ -410,9 +319,11 @@ def _visit(layout: Layout, person: Person, scratch: Scratch, top: int) -> int:
     if spent == np.inf or is_stuck or top + len(axes) + 3 >= len(stack.boxes) // 2:
         state.left_open = min(state.left_open, note.bound)
         return top - 1
+    if state.lessons:
+        recall(layout, person, scratch, top)
     set_split(state, -1, 0.0, 0.0)
     candidate, has_trees_left = _NOTHING, False
-    if not _mind_undefined(layout, person, scratch, top):
+    if not mind_undefined(layout, person, scratch, top):
         if note.first_outcome < note.last_outcome:
             copy_box(stack, person.scores, top, top + 1)
             stack.notes[top + 1].last_outcome = note.first_outcome
@@ -427,8 +338,8 @@ def _visit(layout: Layout, person: Person, scratch: Scratch, top: int) -> int:
     if result == FAILS and not has_trees_left:
         if candidate == _CORNER and len(steps):
             deepen(layout, person, scratch)
-        _remember(axes, scratch)
-        learnt = _learn(layout, person, scratch, top)
+        remember(axes, scratch)
+        learnt = learn(layout, person, scratch, top)
         if learnt >= 0 and not is_split:
             return learnt
         top = max(top, learnt)
@@ -439,7 +350,7 @@ def _visit(layout: Layout, person: Person, scratch: Scratch, top: int) -> int:
         return top - 1
     state.split_feature, state.split_score, state.split_value, state.split_way = plan
     # Only under a shift can a candidate that was viewed as sound break a condition.
-    part = _shifted_part(axes, steps, box, culprit) if culprit >= 0 else -1
+    part = shifted_part(axes, steps, box, culprit) if culprit >= 0 else -1
     if part >= 0:
         halve(state, axes, layout.scale, box, part)
     elif candidate == _CORNER and result != HOLDS and culprit < 0:
@@ -455,7 +366,26 @@ def _start_below(layout: Layout, person: Person, scratch: Scratch, limit: float)
         open_up(stack.boxes[0, j], person.axes[j], layout.cells, layout.scale)
     restart(stack, 0, person.scores, layout.roots, len(layout.outcomes) - 1)
     stack.notes[0].bound, stack.notes[0].refinements = 0.0, 0
-    state.top, state.limit = 0, min(limit, state.dearest)
+    state.top, state.limit, state.is_pruned = 0, min(limit, state.dearest), False
+
+
+@inner
+def _prune(layout: Layout, person: Person, scratch: Scratch) -> None:
+    """Prune the trees to what points below the limit, and going further than them, can reach."""
+    axes, state, reached = person.axes, scratch.state[0], scratch.views[TRIAL]
+    for j in range(len(axes)):
+        axis, side = axes[j], reached[j]
+        open_up(side, axis, layout.cells, layout.scale)
+        if not axis.is_derived:
+            low = min(side.at, reach(axis, layout.scale, state.limit, -1.0))
+            high = max(side.at, reach(axis, layout.scale, state.limit, 1.0))
+            restrict(side, axis, layout.cells, layout.scale, low, high)
+            side.low_cell = cell_of(axis, layout.cells, min(side.low, overshot(axis, side.low)))
+            side.high_cell = cell_of(axis, layout.cells, max(side.high, overshot(axis, side.high)))
+    prune(layout, axes, reached, scratch)
+    state.is_pruned = True
+    for top in range(state.top + 1):
+        restart(scratch.stack, top, person.scores, layout.roots, len(layout.outcomes) - 1)
 
 
 @compiled
@@ -470,6 +400,7 @@ def search(layout: Layout, person: Person, scratch: Scratch, task: int) -> int:
         state.dearest = _price_cells(layout, person.axes, scratch.trees.prices) * (1 + 1e-9) + 1e-12
         state.cost, state.left_open, state.limit = np.inf, np.inf, np.inf
         state.answer_ties, state.lessons, state.work_at_start = 0, 0, state.allowance
+        state.is_pruned = False
         if task == CHECK:
             return _try_candidate(layout, person, scratch)[0]
         least = max(state.bound, state.least_saving)
@@ -484,8 +415,17 @@ def search(layout: Layout, person: Person, scratch: Scratch, task: int) -> int:
         _lower_limit(state, has_lines or len(person.steps) > 0)
         top = state.top
         if top >= 0:
+            if (
+                not state.is_pruned
+                and state.work_at_start - state.allowance > _BEFORE_PRUNING * len(layout.roots)
+            ):
+                _prune(layout, person, scratch)
             # Among trees, a box's parts are followed until one is dropped, to find points sooner.
-            if (has_lines or was_dropped) and top < _MOST_WAITING and state.allowance > 0:
+            if (
+                (has_lines or (was_dropped and state.cost == np.inf))
+                and top < _MOST_WAITING
+                and state.allowance > 0
+            ):
                 _lowest_on_top(scratch.stack, person.scores, top)
             state.top = _visit(layout, person, scratch, top)
             was_dropped = state.top < top

@@ -29,15 +29,13 @@ from cf_fairness_plugin._search.exact.kernel.boxes import (
 from cf_fairness_plugin._search.exact.kernel.lines import (
     INSIDE_A_STEP,
     MULTIPLIERS,
-    below_height,
-    line_above,
     list_options,
     maximise,
     read_solution,
     trim,
-    write_rows,
 )
 from cf_fairness_plugin._search.exact.kernel.ranges import COLUMN, read_box, unmet, widest_part
+from cf_fairness_plugin._search.exact.kernel.rows import below_height, line_above, write_rows
 from cf_fairness_plugin._search.exact.kernel.scores import (
     ACCEPTED,
     TIED,
@@ -54,8 +52,6 @@ from cf_fairness_plugin._search.exact.kernel.values import (
     reach,
 )
 
-_MANY_OPTIONS = 3_000
-"""With this many, most of a bound's weakness comes from its blocks."""
 _FAR_END = 0.05
 _HAIR = 1e-9
 """As a share of a feature's range, this is far more than the program's rounding."""
@@ -311,7 +307,7 @@ def relax(
     view, trial = scratch.views[VIEW], scratch.views[TRIAL]
     read_box(steps, view, False)
     unmet(steps, layout.lookups, box, kind, False, True)
-    options = list_options(layout, axes, view, work)
+    options = list_options(layout, axes, view, work, state)
     state.allowance -= 4 * options + 10 * BOX_WORK
     with_hurdles, rows = write_rows(layout, person, scratch, top, hurdles, kind)
     bound = -maximise(work, view, state, rows, -state.limit)
@@ -329,8 +325,5 @@ def relax(
     _choose_split(layout, person, scratch, hurdles, with_hurdles, culprit, passes)
     proposes = _propose(layout, person, scratch, box, hurdles, kind, passes)
     is_limited = state.most_changes < len(axes)
-    trimmed = trim(layout, axes, box, view, work, state.limit - bound, is_limited)
-    if options > _MANY_OPTIONS and trimmed > options // 8:
-        # The same box, split nowhere, now has finer blocks.
-        set_split(state, 0, np.inf, 1.0)
+    trim(layout, axes, box, view, work, state.limit - bound, is_limited)
     return proposes

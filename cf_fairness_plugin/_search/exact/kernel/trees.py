@@ -15,6 +15,9 @@ from cf_fairness_plugin._search.exact.kernel.arrays import (
     TreeScratch,
 )
 
+_FIXED_LEVELS = 12
+"""Is added to each move's price when moves are ranked, so that a trifle does not come first."""
+
 
 @inlined
 def _goes_left(node: Record, members: BoolArray, cell: int) -> bool:
@@ -62,6 +65,64 @@ def _cheapest_across(
 
 
 @inner
+def prune(layout: Layout, axes: Records, reached: Records, scratch: Scratch) -> None:
+    """Copy the trees to `TreeScratch`, without the splits that all `reached` cells pass alike.
+
+    The first split that remains below a node takes that node's place.
+    """
+    nodes, extremes, queue = scratch.trees.nodes, scratch.trees.extremes, scratch.trees.turns
+    for root in layout.roots:
+        queue[0].node, done, count = root, 0, 1
+        while done < count:
+            place = at = queue[done].node
+            while layout.nodes[at].left >= 0:
+                node = layout.nodes[at]
+                axis, side = axes[node.feature], reached[node.feature]
+                left = _goes_left(node, layout.members, side.low_cell)
+                if (
+                    axis.is_derived
+                    or (axis.is_scattered and side.low_cell < side.high_cell)
+                    or left != _goes_left(node, layout.members, side.high_cell)
+                ):
+                    queue[count].node, queue[count + 1].node = node.left, node.right
+                    count += 2
+                    break
+                at = node.left if left else node.right
+            nodes[place], done = layout.nodes[at], done + 1
+            extremes[place, 0], extremes[place, 1] = layout.extremes[at, 0], layout.extremes[at, 1]
+        for done in range(count - 1, -1, -1):
+            place = queue[done].node
+            left, right = nodes[place].left, nodes[place].right
+            for column in range(2 if left >= 0 else 0):
+                extremes[place, column] = max(extremes[left, column], extremes[right, column])
+        scratch.state[0].allowance -= count
+
+
+@inlined
+def _open_gains(work: TreeScratch, move: int) -> None:
+    """Clear a move's row of gains when a scan first needs it."""
+    if not work.moves[move].has_gains:
+        work.moves[move].has_gains = True
+        for level in range(LEVELS):
+            work.gains[move, level] = 0.0
+
+
+@inner
+def _best_split(work: TreeScratch, score: Record, downwards: int) -> None:
+    """Pick the move that can lose most or, going upwards, that gains most for its price."""
+    score.merit, score.split_feature = 0.0, -1
+    for index in range(len(work.moves)):
+        move = work.moves[index]
+        merit = move.weight
+        if move.weight and not downwards:
+            merit = 1e-300
+            for level in range(LEVELS):
+                merit = max(merit, work.gains[index, level] / (_FIXED_LEVELS + level))
+        if merit > score.merit:
+            score.merit, score.split_feature, score.split_cell = merit, index // 2, move.cell
+
+
+@inner
 def scan(
     layout: Layout,
     axes: Records,
@@ -80,17 +141,13 @@ def scan(
     score. This fills in the score's results and `TreeScratch.gains`.
     """
     nodes, extremes, members, work = layout.nodes, layout.extremes, layout.members, scratch.trees
+    if scratch.state[0].is_pruned:
+        nodes, extremes = work.nodes, work.extremes
     progress, live = scratch.stack.progress[place], scratch.stack.live[place[0]]
-    prices, gains, credits, moves, turns = (
-        work.prices[downwards],
-        work.gains,
-        work.credits,
-        work.moves,
-        work.turns,
-    )
+    prices, credits, moves, turns = work.prices[downwards], work.credits, work.moves, work.turns
     for index in range(len(moves)):
         move = moves[index]
-        move.tree, move.seen, move.weight, move.heaviest = -1, -1, 0.0, 0.0
+        move.tree, move.seen, move.weight, move.heaviest, move.has_gains = -1, -1, 0.0, 0.0, False
     value, change, per_level = progress.settled, 0.0, LEVELS / room
     kept, visits, stamp = score.roots_from, 0, 0
     for tree in range(score.roots_from, score.roots_from + progress.live):
@@ -158,29 +215,31 @@ def scan(
             if lacking <= 0:
                 continue
             move, level = moves[dearest.move], dearest.level
-            if move.tree < 0 and not downwards:
-                for index in range(LEVELS):
-                    gains[dearest.move, index] = 0.0
             if move.tree != tree:
                 move.tree, moves[touched].touched, touched = tree, dearest.move, touched + 1
-            # A far leaf is a slightly better place to split, since it leaves less to spend.
-            merit = (own + lacking + others) * (1 + level / LEVELS)
             move.weight += lacking
-            if merit > move.heaviest:
-                move.heaviest, move.cell = merit, dearest.cell
+            if lacking > move.heaviest:
+                move.heaviest, move.cell = lacking, dearest.cell
             for index in range(level, 0 if downwards else LEVELS):
                 credits[dearest.move, index] = max(credits[dearest.move, index], own + lacking)
         change += most
-        for position in range(0 if downwards else touched):
+        if downwards or count == 1:
+            continue
+        for position in range(touched):
             row = moves[position].touched
+            _open_gains(work, row)
             for index in range(LEVELS):
-                gains[row, index] += credits[row, index]
+                work.gains[row, index] += credits[row, index]
                 credits[row, index] = 0.0
-    progress.live, score.merit, score.split_feature = kept - score.roots_from, 0.0, -1
-    for index in range(len(moves)):
-        move = moves[index]
-        if move.weight > score.merit:
-            score.merit, score.split_feature, score.split_cell = move.weight, index // 2, move.cell
+        # Whoever spends more on a move than the tree's first turn costs has taken that turn.
+        turn = turns[1]
+        loss, axis = here - extremes[turn.node, 0], axes[turn.feature]
+        if loss > 0 and not (axis.is_scattered or axis.is_derived):
+            _open_gains(work, turn.move)
+            for index in range(turn.level + 1, LEVELS):
+                work.gains[turn.move, index] -= loss
+    progress.live = kept - score.roots_from
+    _best_split(work, score, downwards)
     score.value, score.error, score.change = score.bias + value, 0.0, change
     scratch.state[0].allowance -= visits
 
@@ -200,7 +259,7 @@ def most_gain(
     changed, largest = 0.0, 0.0
     for stage in range(3):
         for j in range(len(axes)):
-            axis, up, down = axes[j], work.moves[2 * j].tree >= 0, work.moves[2 * j + 1].tree >= 0
+            axis, up, down = axes[j], work.moves[2 * j].has_gains, work.moves[2 * j + 1].has_gains
             if stage != (0 if axis.is_part else 1 if axis.is_derived else 2) or not (up or down):
                 continue
             for level in range(LEVELS):
@@ -215,7 +274,7 @@ def most_gain(
                 elif gain > most:
                     for rest in range(LEVELS - given):
                         best[given + rest] = max(best[given + rest], before[rest] + gain)
-                most = gain
+                most = max(most, gain)
             if view[j].at == axis.own and stage != 1:
                 largest = max(largest, most)
             else:
