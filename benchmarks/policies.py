@@ -64,7 +64,9 @@ def _scorecard(rows: pd.DataFrame, repaid: pd.Series, *, as_filed: bool = False)
     rows = _with_ratios(rows) if as_filed else rows
     card = _fitted_card(rows, repaid)
     cutoff = round(np.quantile(card.score(rows), 0.2))
-    policy = cfp.as_model(card.score, cutoff, decline_if=KNOCKOUTS if as_filed else None)
+    policy = cfp.as_model(
+        card.score, cutoff, decline_if=KNOCKOUTS if as_filed else None, declined=0
+    )
     return System(policy, repaid, rules={"derived": RATIOS} if as_filed else {})
 
 
@@ -83,7 +85,7 @@ def _calibrated_once(rows: pd.DataFrame, repaid: pd.Series) -> System:
 
 def _knockouts(rows: pd.DataFrame, repaid: pd.Series) -> System:
     chance = booster().fit(rows, repaid).predict_proba
-    return System(cfp.as_model(chance, 0.7, decline_if=KNOCKOUTS), repaid)
+    return System(cfp.as_model(chance, 0.7, decline_if=KNOCKOUTS, declined=0), repaid)
 
 
 def _price(rows: pd.DataFrame, repaid: pd.Series) -> System:

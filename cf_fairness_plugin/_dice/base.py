@@ -24,6 +24,7 @@ from cf_fairness_plugin._dice.kept import Kept
 from cf_fairness_plugin._dice.options import check_options, read_range, read_targets, weighted
 from cf_fairness_plugin._dice.results import build_result, report_unserved
 from cf_fairness_plugin._model.model import Model
+from cf_fairness_plugin._model.policy import check_declined_is_named
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.constraints import varied_names
 from cf_fairness_plugin._rules.rules import Rules, checked_rules
@@ -118,6 +119,8 @@ class Explainer(ImportanceExplainer):
             "verbose": verbose,
         }
         check_options(options, self._warned)
+        if isinstance(desired_class, str) and desired_class == "opposite":
+            check_declined_is_named(self.model, "desired_class='opposite'")
         features_to_vary = varied_names(features_to_vary)
         self._validate_counterfactual_configuration(
             None,

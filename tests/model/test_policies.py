@@ -160,6 +160,18 @@ def test_a_call_that_is_told_no_favourable_class_never_guesses_the_decline(risky
         ask(rows[FEATURES][:5])
 
 
+def test_the_opposite_class_needs_to_know_the_decline(risky, method):
+    rows, policy, _ = risky
+    data, barred = as_data(rows, "bad"), rows[FEATURES][rows.loans >= 5][:2]
+    with pytest.raises(cfp.InputError, match=r"desired_class='opposite' .* declined=1 if high"):
+        dice_ml.Dice(data, policy, method=method).generate_counterfactuals(barred, 1)
+    named = cfp.as_model(policy.function, decline_if=policy.decline_if, declined=1)
+    result = dice_ml.Dice(data, named, method=method).generate_counterfactuals(barred, 1)
+    for one in result.cf_examples_list:
+        assert (one.test_instance_df.bad.item(), one.final_cfs_df.bad.item()) == (1, 0)
+        assert one.final_cfs_df.loans.item() < 5
+
+
 def test_reasons_refuse_a_favourable_label_that_is_the_decline(risky):
     rows, policy, _ = risky
     named = cfp.as_model(policy.function, decline_if=KNOCKOUTS, declined=1)
