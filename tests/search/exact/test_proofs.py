@@ -57,6 +57,39 @@ def test_a_cost_that_counts_steps(family):
     assert check_against_enumeration(world, space).recourse.proven.all()
 
 
+@pytest.mark.parametrize("rules", [{}, {"cost": "range"}, {"overshoot": 2, "max_features": 2}])
+def test_a_noisy_booster_under_which_most_accepted_points_do_not_hold(rules):
+    """These searches are long enough to prune the trees, and to try witnesses on other boxes."""
+    rng, names = np.random.default_rng(0), list("abc")
+    rows = pd.DataFrame(rng.integers(0, 22, (1_500, 3)), columns=names)
+    table = rows.assign(y=(rows.sum(axis=1) + rng.normal(0, 25, len(rows)) > 45) * 1)
+    model = LGBMClassifier(n_estimators=40, learning_rate=0.4, **LIGHT | {"num_leaves": 12})
+    world = World.of(table, model.fit(rows, table.y), rows[:25], rules, numbers=names)
+    assert check_against_enumeration(world).recourse.proven.all()
+
+
+def test_a_linear_model_on_amounts_with_hundreds_of_distinct_values():
+    """The percentile cost bends at each value, and the bound skips those off its convex hull."""
+    rng, names = np.random.default_rng(0), list("ab")
+    amounts = np.column_stack([rng.beta(2, 3, 900) * 700, rng.beta(3, 2, 900) * 90])
+    rows = pd.DataFrame(amounts.astype(int), columns=names)
+    table = rows.assign(y=(rows.a / 140 - rows.b / 18 + rng.normal(size=900) > -0.5) * 1)
+    model = LogisticRegression().fit(rows, table.y)
+    for target in (0, 1):
+        world = World.of(table, model, rows[:12], {"overshoot": 0}, target, numbers=names)
+        assert check_against_enumeration(world).recourse.proven.all()
+
+
+def test_a_linear_model_on_hundreds_of_unrounded_features_is_proven():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(1_500, 200))).add_prefix("x")
+    table = rows.assign(y=(rows @ (1 / np.sqrt(np.arange(1, 201))) > 1) * 1)
+    model = LogisticRegression().fit(rows, table.y)
+    found = World.of(table, model, rows[:5], numbers=list(rows)).search()
+    assert len(found.recourse.proven) and found.recourse.proven.all()
+    assert "left open" not in found.reason
+
+
 CAPS = [
     ["a <= @before.a + 2", "b > @before.c / 10 - 0.2"],
     ["@before.b * 20 + 6 > a", "`c` >= @before.c"],
