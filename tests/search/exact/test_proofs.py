@@ -86,7 +86,8 @@ def test_a_linear_model_on_hundreds_of_unrounded_features_is_proven():
     table = rows.assign(y=(rows @ (1 / np.sqrt(np.arange(1, 201))) > 1) * 1)
     model = LogisticRegression().fit(rows, table.y)
     found = World.of(table, model, rows[:5], numbers=list(rows)).search()
-    assert len(found.recourse.proven) and found.recourse.proven.all()
+    assert len(found.recourse.proven)
+    assert found.recourse.proven.all()
     assert "left open" not in found.reason
 
 
