@@ -26,7 +26,7 @@ from cf_fairness_adapters.estimators import (
     name_of,
 )
 from cf_fairness_adapters.function import FunctionModel
-from cf_fairness_adapters.quick_steps import Columns, with_quick_steps
+from cf_fairness_adapters.quick_steps import Columns, QuickPipeline, with_quick_steps
 from cf_fairness_adapters.reading.fitted import Reading, read_fitted, read_method
 from cf_fairness_adapters.reading.forms import Unreadable, any_doubt
 
@@ -77,7 +77,7 @@ def dice_model(argument: str, model: Any) -> Any:
 class HostModel:
     """A loaded copy of a `dice_ml.Model`. Whatever it raises becomes a `ModelError`."""
 
-    quick: Any = None
+    quick: QuickPipeline | None = None
     """If set, this `quick_pipeline` answers in the estimator's place, and calls take `Columns`."""
 
     def __init__(self, model: Any, data: Any):
@@ -105,7 +105,7 @@ class HostModel:
         """Whether the estimator is asked directly, with no `func` before it."""
         return self.is_direct and self._model.transformer.func is None
 
-    def quick_pipeline(self, example: pd.DataFrame) -> Any:
+    def quick_pipeline(self, example: pd.DataFrame) -> QuickPipeline | None:
         """A pipeline that gives the estimator's answers sooner, or None if there is none."""
         is_plain = self.gets_frames and self._function is None
         return with_quick_steps(self.estimator, example) if is_plain else None
@@ -192,7 +192,7 @@ class HostModel:
     def _output(self, method: str, frame: pd.DataFrame | Columns) -> Any:
         model = self._model
         if self.quick is not None:
-            return getattr(self.quick, method)(frame)
+            return self.quick.ask(method, frame)
         if not self.is_direct:
             if method == "predict":
                 return model.get_output(frame, model_score=False)

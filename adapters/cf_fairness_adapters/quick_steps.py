@@ -7,7 +7,6 @@ many small questions. The quick steps take a dict of columns in place of the fra
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +15,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import (
@@ -43,29 +41,36 @@ class Coded(NamedTuple):
     positions: NDArray[np.intp]
 
 
-def with_quick_steps(estimator: Any, example: pd.DataFrame) -> Any:
-    """A pipeline that answers about `Columns` as this one does about a frame, or else None."""
-    if type(estimator) is not Pipeline:
+class QuickPipeline(NamedTuple):
+    """Answers about `Columns` as a pipeline does about a frame."""
+
+    steps: Sequence[Transform]
+    last: Any
+
+    def ask(self, method: str, columns: Columns) -> Any:
+        """The answer of `predict`, or of another of the last step's methods."""
+        return getattr(self.last, method)(_in_turn(self.steps, columns))
+
+
+def with_quick_steps(estimator: Any, example: pd.DataFrame) -> QuickPipeline | None:
+    """The quicker form of an estimator that takes frames like `example`, if it has one."""
+    if type(estimator) is not Pipeline or len(estimator.steps) < 2:
         return None
-    name, first = estimator.steps[0]
+    first, *middle, last = (step for _, step in estimator.steps)
     if type(first) not in (ColumnTransformer, *_SCALERS):
         return None
     try:
-        step = _Step(partial(_on_columns, _quick(first), first.feature_names_in_.tolist()))
-        theirs, ours = first.transform(example), step.transform(dict(example.items()))
+        step = partial(_on_columns, _quick(first), first.feature_names_in_.tolist())
+        theirs, ours = first.transform(example), step(dict(example.items()))
         is_same = type(theirs) is type(ours) and theirs.dtype == ours.dtype
         is_same = is_same and np.array_equal(_dense(theirs), _dense(ours), equal_nan=True)
     except Exception:
         # Whatever this cannot do, such as a step that takes one column of text, is left alone.
         return None
-    quick = copy.copy(estimator)
-    quick.steps = [(name, step), *estimator.steps[1:]]
-    return quick if is_same and not getattr(first, "transformer_weights", None) else None
-
-
-class _Step(BaseEstimator):  # type: ignore[misc]
-    def __init__(self, transform: Transform) -> None:
-        self.transform = transform
+    if not is_same or getattr(first, "transformer_weights", None):
+        return None
+    rest = [one.transform for one in middle if one not in (None, "passthrough")]
+    return QuickPipeline([step, *rest], last)
 
 
 def _quick(step: Any) -> Transform:

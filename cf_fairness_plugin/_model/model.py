@@ -15,7 +15,7 @@ from scipy.special import softmax
 
 from cf_fairness_adapters.errors import InputError, ModelError, plain, some
 from cf_fairness_adapters.model import USE_AS_MODEL, HostModel
-from cf_fairness_adapters.quick_steps import Coded, Columns
+from cf_fairness_adapters.quick_steps import Coded, Columns, QuickPipeline
 from cf_fairness_adapters.reading.fitted import Reading
 from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
@@ -97,7 +97,8 @@ class Model(HostModel):
 
     def is_favorable(self, positions: Any) -> BoolArray:
         """Whether each position in `classes`, such as an answer of `predict`, is a desired one."""
-        return np.isin(positions, self.favorable)
+        matches: BoolArray = np.equal.outer(positions, self.favorable).any(axis=-1)
+        return matches
 
     @property
     def target(self) -> Target:
@@ -230,7 +231,7 @@ class Model(HostModel):
         except Unreadable as doubt:
             return str(doubt)
 
-    def _quick_pipeline(self) -> Any:
+    def _quick_pipeline(self) -> QuickPipeline | None:
         return self.quick_pipeline(self.estimator_frame(self.example))
 
     def _take_over_knockouts(self, policy: Policy) -> None:
@@ -266,8 +267,8 @@ class Model(HostModel):
 
     def _lead(self, scores: FloatArray) -> FloatArray:
         """The best score of a desired class less the best of the other classes."""
-        others = np.delete(scores, self.favorable, axis=1)
-        lead: FloatArray = scores[:, self.favorable].max(axis=1) - others.max(axis=1)
+        others = [at for at in range(scores.shape[1]) if at not in self.favorable]
+        lead: FloatArray = scores.T[list(self.favorable)].max(axis=0) - scores.T[others].max(axis=0)
         return lead
 
     def _target_probability(self, points: FloatArray) -> FloatArray:

@@ -37,7 +37,7 @@ _FURTHER = 1 + np.geomspace(0.02, 30, 16)
 class ChunkSearch(Protocol):
     """Improves `best` for one chunk of distinct people, and returns for whom that is proven.
 
-    `accepted` are rows to start from. Unless `spend_all`, it stops when more rows gain little.
+    Unless `effort.spends_all`, it stops when more rows gain little.
     """
 
     def __call__(
@@ -45,10 +45,9 @@ class ChunkSearch(Protocol):
         regions: Regions,
         gate: Gate,
         best: Incumbents,
-        accepted: FloatArray,
+        known: Survey,
         rng: np.random.Generator,
-        *,
-        spend_all: bool,
+        effort: Effort,
     ) -> BoolArray: ...
 
 
@@ -119,7 +118,7 @@ def _search_chunk(
     unmetered = Meter(scorer, boundary=known.boundary)
 
     def run(regions: Regions, gate: Gate, best: Incumbents) -> Recourse:
-        proven = search(regions, gate, best, known.accepted, rng, spend_all=effort.spends_all)
+        proven = search(regions, gate, best, known, rng, effort)
         points = regions.complete(np.arange(len(regions)), best.points)
         unproven = best.found & ~proven
         points[unproven] = Gate(gate.space, unmetered).without_idle_changes(

@@ -52,11 +52,13 @@ class Meter:
         return self.budget - self.spent
 
     def accepts(self, points: FloatArray) -> BoolArray:
+        if not len(points):
+            return np.zeros(0, dtype=bool)
         first, inverse = merge_equal(points)
         accepted, paid = np.zeros(len(first), dtype=bool), self._pay(len(first))
         accepted[paid] = self.scorer.accepts(points[first[paid]])
-        if self.boundary.clearance:
-            margin = self.margin(points[first[accepted]])
+        if self.boundary.clearance and accepted.any():
+            margin = self._margin(points[first[accepted]])
             accepted[accepted] = (margin >= 0) | (
                 (margin < -2 * self.boundary.clearance) & (margin > UNSCORED)
             )
@@ -64,10 +66,13 @@ class Meter:
 
     def margin(self, points: FloatArray) -> FloatArray:
         first, inverse = merge_equal(points)
-        margin, paid = np.full(len(first), UNSCORED), self._pay(len(first))
-        measured = self.scorer.margin(points[first[paid]])
+        return self._margin(points[first])[inverse]
+
+    def _margin(self, distinct: FloatArray) -> FloatArray:
+        margin, paid = np.full(len(distinct), UNSCORED), self._pay(len(distinct))
+        measured = self.scorer.margin(distinct[paid])
         margin[paid] = measured - self.boundary.offset - self.boundary.clearance
-        return margin[inverse]
+        return margin
 
     def _pay(self, rows: int) -> slice | IntArray:
         if self.heartbeat is not None:
@@ -213,6 +218,8 @@ class Gate:
             owner = owner[source]
         cost = regions.cost(owner, points)
         left = np.flatnonzero(cost < best.cost[owner] * CHEAPER)
+        if not len(left):
+            return
         owner, points, cost = owner[left], points[left], cost[left]
         complete = regions.complete(owner, points)
         left, turn = np.flatnonzero(self._accepted(regions, owner, complete)), 0
@@ -222,7 +229,8 @@ class Gate:
             now, turn = left[lowest_per_owner(owner[left], cost[left], count)], turn + 1
             held = now[self._held(regions, owner[now], complete[now])]
             best.keep(owner[held], points[held], cost[held])
-            left = np.setdiff1d(left[cost[left] < best.cost[owner[left]]], now)
+            cost[now] = np.inf
+            left = left[cost[left] < best.cost[owner[left]]]
 
     def margin(self, regions: Regions, owner: IntArray, points: FloatArray) -> FloatArray:
         """A guide that rises as each point nears passing. With overshoot, it looks beyond too."""

@@ -23,7 +23,7 @@ from cf_fairness_plugin._search.regions import CHEAPER
 
 INNER_PROBES = 24
 """A box with no more points than this is tried whole."""
-_FEW_POINTS = 4
+_FEW_POINTS = 16
 """For so few, another call to the model costs more than the rows that it could save."""
 
 

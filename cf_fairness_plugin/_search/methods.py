@@ -30,6 +30,8 @@ Search = Literal["auto", "exact", "batched", "paper"] | Cloud
 
 _ROWS_A_BRANCH = 6_000
 """What a black box may be shown for each set of frozen features, in looking for further ways."""
+_ROWS_A_SECOND_LOOK = 15_000
+"""The same, for the few sets that give a way or come close."""
 
 
 def _batched(request: Request) -> Found:
@@ -172,6 +174,11 @@ class FollowUp:
     def is_exact(self) -> bool:
         return self.search == "exact"
 
+    @property
+    def is_batched(self) -> bool:
+        """Whether `solve` only descends, so that its best results deserve a `second_look`."""
+        return self.search not in ("exact", "pymoo")
+
     def without_overshoot(self) -> FollowUp:
         """The same search, for advice that need not hold."""
         space = replace(self.request.space, overshoot=0)
@@ -190,7 +197,7 @@ class FollowUp:
         Nothing falls back on a point that does not hold.
         """
         if not self.is_exact:
-            return self._as_black_box(people, frozen)
+            return self._as_black_box(people, frozen, explores=not self.is_batched)
         space, exact = self.request.space, _exact_search(self.request)
         result = self._only_holding(people, exact.solve(people, frozen))
         if space.overshoot == exact.space.overshoot:
@@ -209,9 +216,20 @@ class FollowUp:
         bound = np.maximum(ours.lower_bound, theirs.lower_bound)
         return result.updated(who, Recourse.bounded(space, own, points, ours.found | better, bound))
 
-    def _as_black_box(self, people: FloatArray, frozen: BoolArray) -> Recourse:
-        rows = min(_ROWS_A_BRANCH, self.request.effort.budget or _ROWS_A_BRANCH)
-        effort = replace(self.request.effort, progress=False, rows_a_person=rows)
+    def second_look(self, people: FloatArray, frozen: BoolArray) -> Recourse:
+        """As `solve`, by the whole batched search."""
+        return self._as_black_box(people, frozen, _ROWS_A_SECOND_LOOK)
+
+    def _as_black_box(
+        self,
+        people: FloatArray,
+        frozen: BoolArray,
+        rows: int = _ROWS_A_BRANCH,
+        explores: bool = True,
+    ) -> Recourse:
+        effort = self.request.effort
+        rows = min(rows, effort.budget or rows)
+        effort = replace(effort, progress=False, rows_a_person=rows, explores=explores)
         request = replace(self.request, people=people, frozen=frozen, effort=effort)
         search = _genetic if self.search == "pymoo" else _batched
         return self._only_holding(people, search(request).recourse)

@@ -180,6 +180,8 @@ class Effort:
     progress: bool = False
     rows_a_person: int | None = None
     """If set, it replaces the `budget`, and a search stops sooner when more rows gain little."""
+    explores: bool = True
+    """Whether the batched search walks and probes for people who have a point already."""
 
     @property
     def spends_all(self) -> bool:

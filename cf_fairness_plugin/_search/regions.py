@@ -92,6 +92,9 @@ class Regions:
 
     def take(self, who: IntArray) -> Regions:
         """These regions, in this order."""
+        if len(who) == len(self) and (who == np.arange(len(who))).all():
+            # What has been worked out about them is then kept.
+            return self
         run, place = runs(self.size[who])
         rows = self._first[who][run] + place
         limits = self.start[who], self.low[who], self.high[who]
@@ -177,10 +180,18 @@ class Regions:
             total[at] += np.maximum(burden - self._least[owner[at], j], 0)
         return total
 
+    def changeable(self, owner: IntArray, budget: FloatArray) -> BoolArray:
+        """For each owner, the cells that are not frozen, less categories beyond the `budget`."""
+        free, start = (self.low <= self.high)[owner], self.start[owner]
+        for j in np.flatnonzero(self.space.categorical & free.any(axis=0)):
+            low, high = self.space.features[j].reach(start[:, j], budget)
+            free[:, j] &= (low < high) | self.forced[owner, j]
+        return free
+
     def within(self, j: int, bound: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The values of feature `j` that may cost less than `bound`: for one person, all such."""
         feature, low, high = self.space.features[j], self.low[:, j], self.high[:, j]
-        if feature.categorical:
+        if feature.categorical and self.are_shared:
             return low, high
         ends = feature.reach(self.members[:, j], np.repeat(bound + self._least[:, j], self.size))
         if self.are_shared:

@@ -15,7 +15,6 @@ from cf_fairness_plugin._core.arrays import (
     slices,
     unique_rows,
 )
-from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.similarity import distance_matrix
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.holding import probe_rows
@@ -26,6 +25,9 @@ from cf_fairness_plugin._search.regions import Regions
 _SMALL_BATCHES = np.cumsum([1, 1, 1, 1, 7])
 _CLEARANCE = 20
 """The least distance from the boundary, in multiples of the rounding that was seen."""
+_NUDGED_FEATURES = 8
+_SMOOTH_ROWS, _SLIGHT = 8, 0.005
+"""Smoothness is tried on so many rows near the boundary, by this share of each number's spread."""
 
 
 def sample_rows(rows: FloatArray, size: int, rng: np.random.Generator) -> FloatArray:
@@ -54,9 +56,7 @@ def random_points(
     An infinite radius draws from everything reachable.
     """
     space, points = regions.space, regions.start[owner]
-    free = (regions.low <= regions.high)[owner]
-    free &= affordable(space, points, radius)
-    free |= space.categorical & (regions.start != regions.members)[owner]
+    free = regions.changeable(owner, radius)
     # From a couple of changes to all of them, with few more likely than many.
     available = np.maximum(free.sum(axis=1, keepdims=True), 2)
     chance = (2 / available) ** rng.random((len(owner), 1))
@@ -68,8 +68,8 @@ def random_points(
     left = radius.copy()
     for j in rng.permutation(np.flatnonzero(space.categorical & chosen.any(axis=0))):
         feature = space.features[j]
-        forced = (regions.start[:, j] != regions.members[:, j])[owner]
-        at = np.flatnonzero(chosen[:, j] & (forced | _can_move(feature, points[:, j], left)))
+        forced, (down, up) = regions.forced[owner, j], feature.reach(points[:, j], left)
+        at = np.flatnonzero(chosen[:, j] & (forced | (down < up)))
         first, last = feature.index_span(regions.low[owner[at], j], regions.high[owner[at], j])
         new = feature.value_among(first, last, rng.random(len(at)))
         new = np.where(first <= last, new, points[at, j])
@@ -95,25 +95,14 @@ def random_points(
     return points
 
 
-def affordable(space: FeatureSpace, rows: FloatArray, budget: FloatArray) -> BoolArray:
-    """Whether each row's budget pays for any change of each cell."""
-    enough = np.ones(rows.shape, dtype=bool)
-    for j in np.intersect1d(np.flatnonzero(space.categorical), space.movable).astype(np.intp):
-        enough[:, j] = _can_move(space.features[j], rows[:, j], budget)
-    return enough
-
-
-def _can_move(feature: Feature, own: FloatArray, budget: FloatArray) -> BoolArray:
-    low, high = feature.reach(own, budget)
-    return low < high
-
-
 @dataclass(frozen=True)
 class Survey:
     """What a sample of rows tells about the model: some that it accepts, and its boundary."""
 
     accepted: FloatArray
     boundary: Boundary
+    is_smooth: bool
+    """Whether every slight change of a number moved the margin, as it does not in trees."""
 
 
 def survey(
@@ -126,7 +115,7 @@ def survey(
 ) -> Survey:
     """Ask about `size` training rows, or about random points where there are none.
 
-    That shows the model from two to five times as many rows.
+    That shows the model from two to six times as many rows.
     """
     rows = sample_rows(training[(training != MISSING).all(axis=1)], size, rng)
     if not len(rows):
@@ -135,7 +124,32 @@ def survey(
         rows = probe_rows(space, people[owner], rows)
     accepted, margin = scorer.accepts(rows), scorer.margin(rows)
     offset = _offset(space, scorer, rows, accepted, margin)
-    return Survey(rows[accepted], Boundary(offset, _clearance(scorer, rows, margin, offset)))
+    boundary = Boundary(offset, _clearance(scorer, rows, margin, offset))
+    nearest = rows[np.argsort(np.abs(margin - offset), kind="stable")[:_SMOOTH_ROWS]]
+    return Survey(rows[accepted], boundary, _is_smooth(space, scorer, nearest, len(rows)))
+
+
+def _is_smooth(space: FeatureSpace, scorer: Scorer, rows: FloatArray, most: int) -> bool:
+    """Whether each of at most `most` slight changes to these rows moves the margin."""
+    origin = np.repeat(rows, 2, axis=0)
+    nudged = _nudged(space, origin, np.tile([-_SLIGHT, _SLIGHT], len(rows)))
+    source = np.resize(np.arange(len(origin)) // 2, len(nudged))
+    asked = np.flatnonzero((nudged != rows[source]).any(axis=1))[:most]
+    if not len(asked):
+        return False
+    margin = scorer.margin(np.vstack([rows, nudged[asked]]))
+    return bool((margin[len(rows) :] != margin[source[asked]]).all())
+
+
+def _nudged(space: FeatureSpace, rows: FloatArray, shares: FloatArray) -> FloatArray:
+    """For each of a few numbers in turn, the rows with it moved by these shares of its spread."""
+    nudged = [rows[:0]]
+    for j in [j for j in space.movable if not space.categorical[j]][:_NUDGED_FEATURES]:
+        feature, own = space.features[j], rows.copy()
+        wanted = own[:, j] + shares * np.ptp(bulk_of(feature.trained))
+        own[:, j] = feature.snap(wanted, *feature.limits(own[:, j]), own[:, j])
+        nudged.append(own)
+    return np.vstack(nudged)
 
 
 def _clearance(scorer: Scorer, rows: FloatArray, margin: FloatArray, offset: float) -> float:
@@ -163,13 +177,8 @@ def _offset(
     below, above = np.where(accepted, -np.inf, margin), np.where(accepted, margin, np.inf)
     pair = rows[[below.argmax(), above.argmin()]]
     nudges = np.tile(np.outer([-1, 1], np.geomspace(1e-4, 0.1, 16)).ravel(), 2)
-    nudged = [pair]
-    for j in [j for j in space.movable if not space.categorical[j]][:8]:
-        feature, own = space.features[j], np.repeat(pair, len(nudges) // 2, axis=0)
-        wanted = own[:, j] + nudges * np.ptp(bulk_of(feature.trained))
-        own[:, j] = feature.snap(wanted, *feature.limits(own[:, j]), own[:, j])
-        nudged.append(own)
-    near = unique_rows(np.vstack(nudged))[: len(rows)]
+    nudged = _nudged(space, np.repeat(pair, len(nudges) // 2, axis=0), nudges)
+    near = unique_rows(np.vstack([pair, nudged]))[: len(rows)]
     passed, margin = scorer.accepts(near), scorer.margin(near)
     ends = margin[~passed].max(initial=below.max()), margin[passed].min(initial=above.min())
     return float(np.mean(ends))

@@ -30,12 +30,20 @@ from cf_fairness_plugin._search.recourse import PROVEN_WITHIN, Recourse
 from cf_fairness_plugin._search.regions import Regions
 from cf_fairness_plugin._search.seeds import random_points
 
-_EXACT_BRANCHES, _BLACK_BOX_BRANCHES = 50, 8
-"""The most branches that are searched for each way that is wanted."""
+_EXACT_BRANCHES = 50
+"""The most branches that the exact search takes for each way that is wanted."""
+_BLACK_BOX_BRANCHES = 8
+"""The same for any other search."""
+_SECOND_LOOKS = 10
+"""The most branches of one person that get a second look, unless more ways than this are wanted."""
+_CLOSE = 1.5
+"""A branch gets a second look if its point costs at most this many times the last way."""
 _STRIDE = 0.1
 """Points along a way first lie this share of its change apart."""
-_LISTED_A_POINT, _DRAWN_A_POINT = 50, 10
-"""For each point that is wanted: the most points beyond a way to list, or else to draw."""
+_LISTED_A_POINT = 50
+"""The most points beyond a way that are listed, for each that is wanted."""
+_DRAWN_A_POINT = 10
+"""Where there are too many to list, so many are drawn at each distance, for each that is wanted."""
 _DISTANCES = (1, 0.1, 0.01, 0.001, 10, np.inf)
 """How far random points lie beyond a way, as multiples of its burden, in the order of trying."""
 _CELLS_AT_ONCE = 4_000_000
@@ -88,6 +96,8 @@ class _Branch:
     """No point in this branch is cheaper."""
     ruled_out_by: Features | None = None
     """The features of a way that was taken, if this point changes all of them."""
+    is_final: bool = False
+    """Whether no second look is to come."""
 
 
 class _Tree:
@@ -96,6 +106,7 @@ class _Tree:
     def __init__(self, root: _Branch, count: int, most_branches: int) -> None:
         self.count, self.most_branches = count, most_branches
         self.searched: dict[Features, _Branch] = {frozenset(): root}
+        self.looks_left = max(count, _SECOND_LOOKS)
         self._start_again()
 
     def wanted(self) -> list[Features]:
@@ -116,6 +127,28 @@ class _Tree:
                 if best.changed <= branch.changed:
                     branch.ruled_out_by = best.changed
         return []
+
+    def doubtful(self) -> list[Features]:
+        """The branches worth a second look: those of the ways, and the closest runners-up."""
+        ways = [way for way, _ in self.ways]
+        limit = _CLOSE * ways[-1].cost if len(ways) == self.count else np.inf
+        doubted = [(frozen, one) for frozen, one in self.searched.items() if not one.is_final]
+        doubted.sort(key=lambda item: item[1].cost)
+        taken = [frozen for frozen, one in doubted if one in ways]
+        close = [
+            frozen
+            for frozen, one in doubted
+            if frozen in self.leaves and one not in ways and one.cost <= limit
+        ]
+        return (taken + close[: self.count // 2])[: self.looks_left]
+
+    def revise(self, frozen: Features, branch: _Branch) -> None:
+        """Note the result of a second look, and take the ways afresh."""
+        both = self.searched[frozen], branch
+        better, bound = min(both, key=lambda one: one.cost), max(one.bound for one in both)
+        self.looks_left -= 1
+        self.searched[frozen] = replace(better, bound=min(bound, better.cost), is_final=True)
+        self._start_again()
 
     def add(self, frozen: Features, branch: _Branch) -> None:
         """Note the result for a branch that was `wanted`."""
@@ -163,22 +196,29 @@ def _ways(
         changed, cost = (result.points != own) & ~space.derived, result.burden(space, own)
         for at, point in enumerate(result.points):
             features = frozenset(np.flatnonzero(changed[at]).tolist())
-            yield _Branch(point, features, cost[at], result.lower_bound[at])
+            is_final = bool(result.proven[at]) or not search.is_batched
+            yield _Branch(point, features, cost[at], result.lower_bound[at], is_final=is_final)
 
-    roots = list(branches(people, first))
-    if is_shared:
-        roots = [replace(root, cost=0.0) for root in roots]
+    roots = [
+        replace(root, cost=0.0 if is_shared else root.cost, is_final=True)
+        for root in branches(people, first)
+    ]
     most = count * (_EXACT_BRANCHES if search.is_exact else _BLACK_BOX_BRANCHES)
     trees = [_Tree(root, count, most) for root in roots]
-    while asked := [(at, one) for at, tree in enumerate(trees) for one in tree.wanted()]:
+    while True:
+        asked = [(at, one) for at, tree in enumerate(trees) for one in tree.wanted()]
+        solve, note = search.solve, _Tree.add
+        if not asked:
+            asked = [(at, one) for at, tree in enumerate(trees) for one in tree.doubtful()]
+            solve, note = search.second_look, _Tree.revise
+        if not asked:
+            break
         own = people[[at for at, _ in asked]]
         frozen = np.zeros(own.shape, dtype=bool)
         for row, (_, features) in zip(frozen, asked, strict=True):
             row[list(features)] = True
-        for (at, features), branch in zip(
-            asked, branches(own, search.solve(own, frozen)), strict=True
-        ):
-            trees[at].add(features, branch)
+        for (at, features), branch in zip(asked, branches(own, solve(own, frozen)), strict=True):
+            note(trees[at], features, branch)
 
     owner = np.repeat(np.arange(len(people)), [len(tree.ways) for tree in trees])
     ways, bounds = zip(*(way for tree in trees for way in tree.ways), strict=True)

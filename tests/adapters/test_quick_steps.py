@@ -57,8 +57,10 @@ def test_known_missing_and_unseen_categories_give_the_same_scores(encoder, spars
     quick = pickle.loads(pickle.dumps(with_quick_steps(fitted, ROWS[:2])))
     for rows in (ROWS.dropna(), ROWS, ROWS[:1], ROWS.assign(code=9), ROWS.astype({"code": float})):
         expected = fitted.predict_proba(rows)
-        np.testing.assert_array_equal(quick.predict_proba(columns(rows)), expected)
-        np.testing.assert_array_equal(quick.predict_proba(columns(rows, "sex", "code")), expected)
+        np.testing.assert_array_equal(quick.ask("predict_proba", columns(rows)), expected)
+        np.testing.assert_array_equal(
+            quick.ask("predict_proba", columns(rows, "sex", "code")), expected
+        )
     assert pickle.dumps(fitted) == before
 
 
@@ -80,7 +82,9 @@ def test_scalers_give_the_same_scores_beyond_the_training_range_too(scaler, dtyp
     quick = with_quick_steps(fitted, rows[:2])
     for asked in (rows, rows - 40, rows + 40):
         given = columns(asked, "code")
-        np.testing.assert_array_equal(quick.predict_proba(given), fitted.predict_proba(asked))
+        np.testing.assert_array_equal(
+            quick.ask("predict_proba", given), fitted.predict_proba(asked)
+        )
 
 
 @pytest.mark.parametrize(

@@ -15,11 +15,13 @@ from cf_fairness_plugin._search.batched.effects import Options, measure_effects
 from cf_fairness_plugin._search.batched.knapsack import Plans, combine, trim
 from cf_fairness_plugin._search.batched.shrink import shrink_some
 from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._search.regions import Incumbents, Regions
+from cf_fairness_plugin._search.regions import CHEAPER, Incumbents, Regions
 
 WORTHWHILE = 0.999
 """A cost must fall below this share of itself for another round to be worth its rows."""
 
+_NEARBY = 0.01
+"""Two points are alike if the burden between them is within this share of their cost."""
 _BUCKETS = 24, 96
 """The fewest and the most buckets of cost in the knapsack."""
 _PATIENCE = 3
@@ -73,7 +75,7 @@ def _descend(
     who = np.flatnonzero(best.cost > 0)
     failures = np.zeros(len(regions), dtype=np.intp)
     for _ in range(rounds):
-        if not len(who) or not regions.space.movable or gate.meter.left <= 0:
+        if not len(who) or gate.meter.left <= 0:
             return
         part, before = best.take(who), best.take(who)
         was_at_best = (anchor[who] == part.points).all(axis=1)
@@ -85,9 +87,13 @@ def _descend(
         retry = hopeful & ~improved & (proposal != anchor[who]).any(axis=1)
         anchor[who] = np.where(retry[:, None], proposal, part.points)
         again = improved | retry | (part.found & ~was_at_best & (failures[who] == 1))
-        # A restart that has led back to the point already known has nothing more to find.
-        again &= ~(improved & before.found & (part.points == before.points).all(axis=1))
+        # A round that has led back to the point already known leaves the rest to shrinking.
+        again &= ~(improved & _are_alike(regions, part, before))
         who = who[again & (failures[who] < _PATIENCE) & (part.cost > 0)]
+
+
+def _are_alike(regions: Regions, best: Incumbents, known: Incumbents) -> BoolArray:
+    return known.found & (regions.space.burden(known.points, best.points) <= _NEARBY * best.cost)
 
 
 def improve(
@@ -101,10 +107,11 @@ def improve(
     rounds: int = 3,
 ) -> None:
     """Descend from `anchor`, then shrink what is new. This proves nothing, and is quick."""
-    before, had_none = best.points.copy(), ~best.found
+    known = best.take(np.arange(len(regions)))
     descend(regions, gate, best, anchor, rounds=rounds, width=width, rng=rng)
-    moved = (best.points != before).any(axis=1) | had_none
-    shrink_some(regions, gate, best, np.flatnonzero(moved & best.found), width)
+    cheaper = best.cost < regions.cost(np.arange(len(regions)), known.points) * CHEAPER
+    is_new = best.found & (cheaper | ~_are_alike(regions, best, known))
+    shrink_some(regions, gate, best, np.flatnonzero(is_new), width)
 
 
 def _step(
@@ -117,6 +124,8 @@ def _step(
 ) -> tuple[FloatArray, BoolArray]:
     """Run one round. Return the most promising point, and whether it promised an improvement."""
     options, at_start = measure_effects(regions, gate, anchor, best.cost, width, rng)
+    if not options:
+        return anchor, np.zeros(len(regions), dtype=bool)
     bound = np.minimum(best.cost, _enough(options, at_start, regions.space.max_features))
     plans = combine(regions, options, at_start, bound, _buckets(width))
     everyone = np.arange(len(regions))

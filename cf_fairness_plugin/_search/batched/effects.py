@@ -37,11 +37,17 @@ def measure_effects(
     width: int,
     rng: np.random.Generator,
 ) -> tuple[list[Options], FloatArray]:
-    """Each feature's options, and the margin at `start` if the features' effects add up."""
-    movable = regions.space.movable
+    """Each feature's options, and the margin at `start` if the features' effects add up.
+
+    A feature that no region can afford to change has none.
+    """
+    movable = _worth_measuring(regions, anchor, bound)
+    if not movable:
+        return [], np.zeros(len(regions))
     tables = [_values(regions, j, anchor[:, j], bound, width, rng) for j in movable]
     values, cost = (np.hstack(part) for part in zip(*tables, strict=True))
-    feature = np.repeat(movable, [table[0].shape[1] for table in tables])
+    widths = [table[0].shape[1] for table in tables]
+    feature = np.repeat(movable, widths)
     owner, place = np.nonzero(np.isfinite(cost) & (values != anchor[:, feature]))
 
     # The anchors go first, as moves to their own value, to save a call.
@@ -63,14 +69,22 @@ def measure_effects(
     margin = np.repeat(at_anchor[:, None], values.shape[1], axis=1)
     margin[owner, place] = measured[len(regions) :]
 
-    options, at_start = [], at_anchor.copy()
-    edges = np.flatnonzero(np.diff(feature)) + 1
-    by_feature = (np.split(table, edges, axis=1) for table in (values, cost, margin))
-    for j, own_values, own_cost, own in zip(movable, *by_feature, strict=True):
-        unchanged = own[everyone, (own_values == regions.start[:, j, None]).argmax(axis=1)]
-        at_start += unchanged - at_anchor
-        options.append(Options(j, own_values, own_cost, own - unchanged[:, None]))
-    return options, at_start
+    # Each feature's starting value is among its options exactly once at a finite cost.
+    at_own = (values == regions.start[:, feature]) & np.isfinite(cost)
+    unchanged = margin[at_own].reshape(len(regions), len(movable))
+    gain, edges = margin - np.repeat(unchanged, widths, axis=1), np.cumsum([0, *widths]).tolist()
+    options = [
+        Options(j, values[:, first:end], cost[:, first:end], gain[:, first:end])
+        for j, first, end in zip(movable, edges[:-1], edges[1:], strict=True)
+    ]
+    return options, at_anchor + (unchanged - at_anchor[:, None]).sum(axis=1)
+
+
+def _worth_measuring(regions: Regions, anchor: FloatArray, bound: FloatArray) -> list[int]:
+    """The features that differ at some anchor, or that some region may afford to change."""
+    free = regions.changeable(np.arange(len(regions)), bound * HEADROOM)
+    wanted = (free | (anchor != regions.start)).any(axis=0) | regions.are_shared
+    return [j for j in regions.space.movable if wanted[j]]
 
 
 def _values(
@@ -101,11 +115,11 @@ def _values(
     snapped = feature.snap(wanted, regions.low[:, j, None], regions.high[:, j, None], start)
     values = np.sort(np.hstack([start, anchor, np.where(wanted == start, start, snapped)]), axis=1)
     cost = regions.feature_cost(j, values)
-    spare = cost > bound[:, None] * HEADROOM * 1.001
+    spare = (cost > bound[:, None] * HEADROOM * 1.001) & (values != start)
     spare[:, 1:] |= values[:, 1:] == values[:, :-1]
     order = np.argsort(spare, axis=1, kind="stable")[:, : (~spare).sum(axis=1).max()]
-    cost[spare] = np.inf
-    return np.take_along_axis(values, order, axis=1), np.take_along_axis(cost, order, axis=1)
+    cost[spare], row = np.inf, np.arange(len(regions))[:, None]
+    return values[row, order], cost[row, order]
 
 
 def _even_shares(count: int, rng: np.random.Generator) -> FloatArray:

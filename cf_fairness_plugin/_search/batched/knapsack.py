@@ -21,10 +21,10 @@ class Plans:
 
     cost: FloatArray
     margin: FloatArray
-    choice: list[IntArray]
-    """For each feature, each plan's position among the options."""
+    choice: IntArray
+    """By feature, region and bucket: the plan's position among the options."""
     changed: BoolArray
-    """By feature, region and bucket: whether that option is a change."""
+    """In the same shape, whether that option is a change."""
 
     def points(
         self, regions: Regions, options: list[Options], owner: IntArray, bucket: IntArray
@@ -33,7 +33,7 @@ class Plans:
         points = regions.start[owner]
         for at in np.flatnonzero(self.changed.any(axis=(1, 2))):
             option = options[at]
-            points[:, option.feature] = option.values[owner, self.choice[at][owner, bucket]]
+            points[:, option.feature] = option.values[owner, self.choice[at, owner, bucket]]
         return points
 
 
@@ -48,51 +48,53 @@ def combine(
     layers = 1 + min(regions.space.max_features or 0, len(options))
     states, spare, trail = layers * buckets, regions.spare_changes, []
     cost, margin = np.full((n, states), np.inf), np.zeros((n, states))
-    cost[:, 0], margin[:, 0] = 0, at_start
-    for option in options:
-        stay = (option.values == regions.start[:, option.feature, None]).argmax(axis=1)
-        parent, choice = np.tile(np.arange(states), n), np.repeat(stay, states)
+    merit = np.full(n * states, -np.inf)
+    cost[:, 0], margin[:, 0], merit[::states] = 0, at_start, at_start
+    for at, option in enumerate(options):
         owner, place = _efficient(option)
+        if not len(owner):
+            continue
         total = cost[owner] + option.cost[owner, place, None]
         fits, adds = total <= top[owner, None], ~regions.forced[:, option.feature] & (layers > 1)
         if layers > 1:
             fits &= np.arange(states) // buckets + adds[owner, None] <= spare[owner, None]
-        pair, source = np.nonzero(fits)
+        pair, source = fits.nonzero()
         owner, place, total = owner[pair], place[pair], total[pair, source]
         reached = margin[owner, source] + option.gain[owner, place]
-        slot = owner * states + (source // buckets + adds[owner]) * buckets
-        slot += np.ceil(total / top[owner] * (buckets - 1)).astype(np.intp)
-        merit = reached - rate[owner] * total
-        filled = np.isfinite(cost)
-        held = np.where(filled, margin - rate[:, None] * np.where(filled, cost, 0), -np.inf).ravel()
-        most = held.copy()
-        np.maximum.at(most, slot, merit)
+        slot = owner * states + np.ceil(total / top[owner] * (buckets - 1)).astype(np.intp)
+        if layers > 1:
+            slot += (source // buckets + adds[owner]) * buckets
+        offered = reached - rate[owner] * total
+        wins = (offered > merit[slot]).nonzero()[0]
+        np.maximum.at(merit, slot[wins], offered[wins])
+        wins = wins[offered[wins] == merit[slot[wins]]]
         winner = np.full(n * states, -1)
-        wins = np.flatnonzero((merit == most[slot]) & (merit > held[slot]))
         np.maximum.at(winner, slot[wins], wins)
-        slot, wins = np.flatnonzero(winner >= 0), winner[winner >= 0]
+        slot = (winner >= 0).nonzero()[0]
+        wins = winner[slot]
         cost.flat[slot], margin.flat[slot] = total[wins], reached[wins]
-        parent[slot], choice[slot] = source[wins], place[wins]
-        trail.append((parent.reshape(n, states), choice.reshape(n, states)))
+        winner[slot] = np.arange(len(slot))
+        trail.append((at, winner, owner[wins] * states + source[wins], place[wins]))
 
-    at, choices = np.tile(np.arange(states), (n, 1)), []
-    for parents, chosen in reversed(trail):
-        choices.append(np.take_along_axis(chosen, at, axis=1))
-        at = np.take_along_axis(parents, at, axis=1)
-    choices.reverse()
-    changed = [
-        np.take_along_axis(option.values, choice, axis=1) != regions.start[:, option.feature, None]
-        for option, choice in zip(options, choices, strict=True)
-    ]
-    return Plans(cost, margin, choices, np.array(changed))
+    # Each plan is traced back through the features, to find the options that it took.
+    start = regions.start[:, [option.feature for option in options]]
+    stay = [(one.values == start[:, at, None]).argmax(axis=1) for at, one in enumerate(options)]
+    choice = np.repeat(stay, states, axis=1)
+    changed, state = np.zeros(choice.shape, dtype=bool), np.arange(n * states)
+    for at, winner, parent, place in reversed(trail):
+        changed[at] = winner[state] >= 0
+        wins = winner[state[changed[at]]]
+        choice[at, changed[at]], state[changed[at]] = place[wins], parent[wins]
+    return Plans(cost, margin, choice.reshape(-1, n, states), changed.reshape(-1, n, states))
 
 
 def _efficient(option: Options) -> tuple[IntArray, IntArray]:
-    """The options that gain more than every cheaper one."""
-    order = np.argsort(option.cost, axis=1, kind="stable")
-    gain = np.take_along_axis(np.where(np.isfinite(option.cost), option.gain, 0), order, axis=1)
-    record = np.maximum.accumulate(np.hstack([np.zeros((len(gain), 1)), gain[:, :-1]]), axis=1)
-    owner, rank = np.nonzero(gain > record)
+    """The options that gain more than every cheaper one, and than no change."""
+    order, row = option.cost.argsort(axis=1, kind="stable"), np.arange(len(option.cost))[:, None]
+    gain = np.where(np.isfinite(option.cost), option.gain, 0)[row, order]
+    record = np.zeros(gain.shape)
+    record[:, 1:] = gain[:, :-1]
+    owner, rank = (gain > np.maximum.accumulate(record, axis=1)).nonzero()
     return owner, order[owner, rank]
 
 
@@ -107,39 +109,46 @@ def trim(
     lacking = aims[:, :, None] - plans.margin
     cost = np.where(lacking <= 0, plans.cost, np.inf)
     moved, value = np.full(cost.shape, -1), np.zeros(cost.shape)
-    filled, direction = np.isfinite(plans.cost), np.sign(lacking)
     room = plans.changed.sum(axis=0) < regions.spare_changes[:, None]
+    filled, sides = np.isfinite(plans.cost), np.array([[-1], [1]])
     # A feature that no plan finds worth changing is not worth a part of a change either.
-    for at in np.flatnonzero(plans.changed.any(axis=(1, 2))):
-        option, choice = options[at], plans.choice[at]
+    worth = plans.changed.any(axis=2)
+    for at in np.flatnonzero(worth.any(axis=1)):
+        option = options[at]
         j, feature = option.feature, regions.space.features[option.feature]
-        if feature.categorical or option.values.shape[1] < 2:
+        if feature.categorical:
             continue
-        gain = np.take_along_axis(option.gain, choice, axis=1)
         # Leaving a special value costs the same however far one goes.
-        usable = filled & (room | plans.changed[at]) & ~regions.flat[:, j, None]
-        for side in (-1, 1):
-            beside = np.clip(choice + side, 0, option.values.shape[1] - 1)
-            rise = np.take_along_axis(option.gain, beside, axis=1) - gain
-            fits = usable & np.isfinite(np.take_along_axis(option.cost, beside, axis=1))
-            fits = fits & (np.sign(rise) == direction) & (np.abs(lacking) < np.abs(rise))
-            aim, owner, plan = np.nonzero(fits)
-            if not len(aim):
-                continue
-            here, there = choice[owner, plan], beside[owner, plan]
-            origin, end = option.values[owner, here], option.values[owner, there]
-            wanted = origin + lacking[aim, owner, plan] / rise[owner, plan] * (end - origin)
-            above, below = feature.index_span(wanted, wanted)
-            # Round towards the side with more margin.
-            new = feature.value_at(np.where((rise[owner, plan] > 0) == (side > 0), above, below))
-            extra = option.cost[owner, there] - option.cost[owner, here]
-            # A cost may be far from linear between two values, so the share is taken in cost.
-            own = origin if regions.are_shared else regions.members[owner, j]
-            paid, far, near = feature.cost(own, np.array([new, end, origin]))
-            share = (paid - near) / np.where(far == near, 1, far - near)
-            total = plans.cost[owner, plan] + extra * share
-            better = (total < cost[aim, owner, plan]) & ~feature.is_special(new)
-            better &= (new >= regions.low[owner, j]) & (new <= regions.high[owner, j])
-            cell = aim[better], owner[better], plan[better]
-            cost[cell], moved[cell], value[cell] = total[better], j, new[better]
+        usable = filled & (room | plans.changed[at]) & (worth[at] & ~regions.flat[:, j])[:, None]
+        owner, plan = usable.nonzero()
+        here = plans.choice[at, owner, plan]
+        there = np.minimum(np.maximum(here + sides, 0), option.values.shape[1] - 1)
+        rise = option.gain[owner, there] - option.gain[owner, here]
+        rise[np.isinf(option.cost[owner, there])] = 0
+        lacks = lacking[:, None, owner, plan]
+        aim, side, cell = np.where(lacks > 0, lacks < rise, (rise < lacks) & (lacks < 0)).nonzero()
+        if not len(aim):
+            continue
+        owner, plan, here, there = owner[cell], plan[cell], here[cell], there[side, cell]
+        origin, end, rise = (
+            option.values[owner, here],
+            option.values[owner, there],
+            rise[side, cell],
+        )
+        wanted = origin + lacking[aim, owner, plan] / rise * (end - origin)
+        above, below = feature.index_span(wanted, wanted)
+        # Round towards the side with more margin.
+        new = feature.value_at(np.where((rise > 0) == (side > 0), above, below))
+        extra = option.cost[owner, there] - option.cost[owner, here]
+        # A cost may be far from linear between two values, so the share is taken in cost.
+        own = origin if regions.are_shared else regions.members[owner, j]
+        paid, far, near = feature.cost(own, np.array([new, end, origin]))
+        share = (paid - near) / np.where(far == near, 1, far - near)
+        total = plans.cost[owner, plan] + extra * share
+        allowed = (new >= regions.low[owner, j]) & (new <= regions.high[owner, j])
+        allowed &= ~feature.is_special(new)
+        for one in (0, 1):
+            better = (allowed & (side == one) & (total < cost[aim, owner, plan])).nonzero()[0]
+            won = aim[better], owner[better], plan[better]
+            cost[won], moved[won], value[won] = total[better], j, new[better]
     return cost, moved, value

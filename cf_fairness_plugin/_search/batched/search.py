@@ -13,8 +13,9 @@ from cf_fairness_plugin._search.batched.shrink import shrink_some
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep, widths
 from cf_fairness_plugin._search.batched.walk import walk
 from cf_fairness_plugin._search.gate import Gate
+from cf_fairness_plugin._search.recourse import Effort
 from cf_fairness_plugin._search.regions import Incumbents, Regions
-from cf_fairness_plugin._search.seeds import nearest_rows
+from cf_fairness_plugin._search.seeds import Survey, nearest_rows
 
 _NARROW = 128
 """A sweep is worth any share of the budget only where no feature has more values than this."""
@@ -49,14 +50,13 @@ def least_burden(
     regions: Regions,
     gate: Gate,
     best: Incumbents,
-    accepted: FloatArray,
+    known: Survey,
     rng: np.random.Generator,
-    *,
-    spend_all: bool,
+    effort: Effort,
 ) -> BoolArray:
     """The `ChunkSearch` that treats the model as a black box."""
-    search = _Search(regions, gate, best, regions.hopeless, accepted, rng)
-    search.run(spend_all)
+    search = _Search(regions, gate, best, regions.hopeless, known, rng, effort)
+    search.run()
     return search.proven
 
 
@@ -93,10 +93,12 @@ class _Search:
     gate: Gate
     best: Incumbents
     proven: BoolArray
-    accepted: FloatArray
+    known: Survey
     rng: np.random.Generator
+    effort: Effort
 
-    def run(self, spend_all: bool) -> None:
+    def run(self) -> None:
+        spend_all = self.effort.spends_all
         allowance = self.gate.meter.left / len(self.regions)
         numeric = sum(not self.regions.space.categorical[j] for j in self.regions.space.movable)
         width = int(np.clip(allowance / (_ROWS_A_VALUE * max(numeric, 1)), *_WIDTH))
@@ -108,21 +110,25 @@ class _Search:
         shrink_some(self.regions, self.gate, self.best, self._open(), width)
         self._sweep(allowance * _SWEEP_SHARE, narrow_too=True)
 
+        before = self.best.cost.copy()
         self._explore(allowance, width, spend_all)
-        self._sweep(np.inf if spend_all else 0, narrow_too=True)
+        if spend_all or (self.best.cost < before).any() or not self.best.found.all():
+            self._sweep(np.inf if spend_all else 0, narrow_too=True)
 
     def _explore(self, allowance: float, width: int, spend_all: bool) -> None:
         """Walk or probe for those not yet proven, by whichever gained more, while either gains."""
         best = self.best
         probes, walks = _Returns(patience=_IDLE_PROBES), _Returns(patience=1)
         # Among many people one idle round is telling. Among a few it may be bad luck, but rounds
-        # in which points must hold are too dear to wait for better.
+        # for further ways, or in which points must hold, are too dear to wait for better.
         few = _FEW_PEOPLE[0] <= len(self.regions) <= _FEW_PEOPLE[1]
-        few &= not self.gate.space.overshoot
+        few &= not (self.gate.space.overshoot or self.effort.rows_a_person)
         for turn in range(_MOST_ROUNDS):
             who = self._open()
+            who = who if self.effort.explores else who[~best.found[who]]
             live = [one for one in (probes, walks) if spend_all or not one.exhausted(few)]
-            if not best.found[who].any() and walks in live:
+            is_plain = not (probes.has_paid or spend_all) and self._has_no_steps(who)
+            if walks in live and (is_plain or not best.found[who].any()):
                 live.remove(walks)
             if not best.found[who].all() and turn < _ROUNDS_FOR_THE_UNSERVED:
                 who, live = who if probes in live else who[~best.found[who]], [probes]
@@ -133,7 +139,7 @@ class _Search:
             before, spent = best.cost.copy(), self.gate.meter.spent
             if chosen is walks:
                 who = who[best.found[who]]
-                # Smooth models gain nothing from a walk, which a sample of people can tell.
+                # Many models gain nothing from a walk, which a sample of people can tell.
                 who = who if walks.rounds or spend_all else who[:: 1 + len(who) // _PILOT]
                 wanted = max(_LEAST_WALK, share / 5) if walks.has_paid else _TRIAL_WALK
                 rows = int(min(wanted, share * 0.95))
@@ -146,6 +152,11 @@ class _Search:
             if spend_all or not chosen.idle:
                 self._sweep(share / (2 if spend_all else 8))
 
+    def _has_no_steps(self, who: IntArray) -> bool:
+        """Whether the margin is smooth and no category is within reach, so that a walk is idle."""
+        free = self.regions.changeable(who, self.best.cost[who])
+        return self.known.is_smooth and not free[:, self.regions.space.categorical].any()
+
     def _open(self) -> IntArray:
         self.proven |= self.best.cost <= 0
         return np.flatnonzero(~self.proven)
@@ -153,7 +164,7 @@ class _Search:
     def _seed(self, count: int) -> None:
         who = self._open()
         part = self.regions.take(who)
-        owner, points = nearest_rows(part, self.accepted, count)
+        owner, points = nearest_rows(part, self.known.accepted, count)
         owner, points = np.concatenate([who, who[owner]]), np.vstack([part.start, points])
         self.gate.offer(self.regions, self.best, owner, points)
 
@@ -172,14 +183,14 @@ class _Search:
         if not len(who := self._open()):
             return
         part, best = self.regions.take(who), self.best.take(who)
-        count = count_points(part, best.cost, min(most, self.gate.meter.left))
-        if narrow_too:
-            # For someone with nothing yet, only a sweep can tell impossible from not found.
-            narrow = (widths(part, best.cost).max(axis=1) <= _NARROW) | ~best.found
-            more = np.flatnonzero(narrow & np.isinf(count))
-            count[more] = count_points(part.take(more), best.cost[more], self.gate.meter.left / 2)
-            # Leave rows for probes if the sweep could not serve most of these people anyway.
-            if np.median(np.append(count[more], 0)) * len(more) > 4 * self.gate.meter.left:
-                count[more] = np.inf
+        left, width = self.gate.meter.left, widths(part, best.cost)
+        # For someone with nothing yet, only a sweep can tell impossible from not found.
+        narrow = narrow_too & ((width.max(axis=1) <= _NARROW) | ~best.found)
+        limit = np.maximum(min(most, left), np.where(narrow, left / 2, 0))
+        count = count_points(part, best.cost, limit, width)
+        # Leave rows for probes if the sweep could not serve most of these people anyway.
+        more = np.flatnonzero(narrow & (count > min(most, left)))
+        if len(more) and np.median(np.append(count[more], 0)) * len(more) > 4 * left:
+            count[more] = np.inf
         self.proven[who] = sweep(part, self.gate, best, count)
         self.best.keep(who, best.points, best.cost)

@@ -15,13 +15,15 @@ from cf_fairness_plugin._search.repair import cheapest_repair
 # A change is settled once what is left to gain is below this share of the region's cost.
 _SETTLED = 2e-4
 _CHANGES_A_ROUND = 32
-_ROUNDS, _LEAST_WIDTH = 6, 6
+_ROUNDS, _LEAST_WIDTH, _SHORT_STEPS = 6, 6, 5
 
 
 def shrink(regions: Regions, gate: Gate, best: Incumbents, *, width: int) -> None:
     """Improve `best` by a `width`-way bisection on every changed feature at once."""
     changes = min(int((best.points != regions.start).sum(axis=1).max(initial=1)), _CHANGES_A_ROUND)
-    for part in slices(len(regions), changes * width * best.points.shape[1], 4_000_000):
+    for part in slices(
+        len(regions), changes * (width + _SHORT_STEPS) * best.points.shape[1], 4_000_000
+    ):
         who = np.arange(len(regions))[part]
         own = best.take(who)
         _shrink(regions.take(who), gate, own, width)
@@ -32,8 +34,10 @@ def _shrink(regions: Regions, gate: Gate, best: Incumbents, width: int) -> None:
     space = regions.space
     # How far back from its present value each cell may still be worth moving.
     window = np.where(best.found[:, None], np.abs(best.points - regions.start), 0)
-    steps = np.arange(1, width + 1) / width
-    for _ in range(_ROUNDS):
+    even = np.arange(1, width + 1) / width
+    # Most points are at the boundary already, which a few very short steps show at once.
+    short = np.geomspace(_SETTLED / 2, even[0], _SHORT_STEPS, endpoint=False)
+    for steps in [np.append(short, even)] + [even] * (_ROUNDS - 1):
         back = best.points + np.sign(regions.start - best.points) * window
         saving = space.feature_burden(back, best.points)
         owner, feature = np.nonzero(saving > _SETTLED * best.cost[:, None])
@@ -60,10 +64,13 @@ def _shrink(regions: Regions, gate: Gate, best: Incumbents, width: int) -> None:
         accepted = np.flatnonzero(gate.passes(regions, owner[cell], points))
         accepted = accepted[lowest_per_owner(cell[accepted], -steps[place[accepted]])]
         cell, points = cell[accepted], points[accepted]
+        # What is left to try lies between the longest step that passed and the next one.
+        gap = np.full(len(owner), steps[0])
+        gap[cell] = np.diff(steps, append=1)[place[accepted]]
         _apply(regions, gate, best, owner[cell], feature[cell], points)
 
         left = np.abs(best.points[owner, feature] - start)
-        span = np.where(regions.flat[owner, feature], 0, np.minimum(span / width, left))
+        span = np.where(regions.flat[owner, feature], 0, np.minimum(span * gap, left))
         # A move that was accepted alone but not beside the others is tried again.
         wanted = points[np.arange(len(cell)), feature[cell]]
         passed_over = cell[best.points[owner[cell], feature[cell]] != wanted]

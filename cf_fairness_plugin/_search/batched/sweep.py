@@ -22,7 +22,7 @@ _CELLS_AT_ONCE = 6_000_000
 def widths(regions: Regions, bound: FloatArray) -> FloatArray:
     """The most values of each feature that cost less than `bound`, or infinity if unrounded."""
     width = np.zeros(regions.start.shape)
-    for j in regions.space.movable:
+    for j in _open_features(regions, bound):
         feature = regions.space.features[j]
         low, high = regions.within(j, bound)
         first, last = feature.index_span(low, high)
@@ -30,11 +30,16 @@ def widths(regions: Regions, bound: FloatArray) -> FloatArray:
     return width
 
 
-def count_points(regions: Regions, bound: FloatArray, most: float) -> FloatArray:
-    """The most points that cost each person less than `bound`, or infinity if over `most`."""
-    most = min(most, 4 * _CELLS_AT_ONCE / regions.start.shape[1])
-    count, listed = np.full(len(regions), np.inf), widths(regions, bound).sum(axis=1)
-    countable = np.flatnonzero(listed <= most)
+def count_points(
+    regions: Regions, bound: FloatArray, most: float | FloatArray, width: FloatArray | None = None
+) -> FloatArray:
+    """The most points that cost each person less than `bound`, or infinity if over `most`.
+
+    `width` is the result of `widths`, for a caller that has it already.
+    """
+    most = np.minimum(most, np.full(len(regions), 4 * _CELLS_AT_ONCE / regions.start.shape[1]))
+    listed = (widths(regions, bound) if width is None else width).sum(axis=1)
+    count, countable = np.full(len(regions), np.inf), np.flatnonzero(listed <= most)
     limit = regions.space.max_features
     layers = 1 + min(limit or 0, len(regions.space.movable))
     for batch in slices(len(countable), listed[countable] + layers * _BINS, _CELLS_AT_ONCE):
@@ -43,7 +48,7 @@ def count_points(regions: Regions, bound: FloatArray, most: float) -> FloatArray
         # changed features. Adding a feature is a convolution.
         part, ways = regions.take(who), np.zeros((layers, len(who), _BINS))
         ways[0, :, 0] = 1
-        for j in regions.space.movable:
+        for j in _open_features(part, bound[who]):
             owner, values, share = _options(part, j, bound[who])
             if len(owner) > len(who):
                 adds = (values != part.start[owner, j]) & ~part.forced[owner, j] & (layers > 1)
@@ -52,7 +57,7 @@ def count_points(regions: Regions, bound: FloatArray, most: float) -> FloatArray
                 before, (same, more) = np.fft.rfft(ways, 2 * _BINS), np.fft.rfft(own, 2 * _BINS)
                 product = before * same
                 product[1:] += before[:-1] * more
-                ways = np.minimum(np.rint(np.fft.irfft(product)[..., :_BINS]), most + 1)
+                ways = np.minimum(np.rint(np.fft.irfft(product)[..., :_BINS]), most[who, None] + 1)
         count[who] = ways.sum(axis=(0, 2))
     return np.where(count <= most, count, np.inf)
 
@@ -63,7 +68,8 @@ def sweep(regions: Regions, gate: Gate, best: Incumbents, count: FloatArray) -> 
     The result says for whom that was done.
     """
     proven, meter = np.zeros(len(regions), dtype=bool), gate.meter
-    todo = np.flatnonzero(np.isfinite(count))
+    if not len(todo := np.flatnonzero(np.isfinite(count))):
+        return proven
     cells = count * regions.start.shape[1]
     # People of one block share many points, which are scored once. If the budget may not cover
     # everyone, the quick ones go first.
@@ -86,7 +92,7 @@ def enumerate_points(regions: Regions, bound: FloatArray) -> tuple[IntArray, Flo
     """Every point within limits that costs its owner less than `bound`, which is above zero."""
     owner, spent = np.arange(len(regions)), np.zeros(len(regions))
     spare, trail = regions.spare_changes, []
-    for j in regions.space.movable:
+    for j in _open_features(regions, bound):
         holder, values, share = _options(regions, j, bound)
         if len(holder) == len(regions):
             continue
@@ -105,6 +111,12 @@ def enumerate_points(regions: Regions, bound: FloatArray) -> tuple[IntArray, Flo
     for j, parent, chosen in reversed(trail):
         points[:, j], at = chosen[at], parent[at]
     return owner, points
+
+
+def _open_features(regions: Regions, bound: FloatArray) -> list[int]:
+    """The features that anyone may change for less than `bound`."""
+    free = regions.changeable(np.arange(len(regions)), bound).any(axis=0)
+    return [j for j in regions.space.movable if free[j]]
 
 
 def _options(

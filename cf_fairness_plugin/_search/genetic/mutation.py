@@ -6,7 +6,6 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._search.regions import Regions
-from cf_fairness_plugin._search.seeds import affordable
 
 _SAVINGS, _SPENDINGS = (0.85, 0.3), (0.4, 0.85)
 """The chances of a first and a second saving, and likewise of spending."""
@@ -45,7 +44,7 @@ def mutate(
             np.isinf(bound), (spent + 0.05) * rng.standard_exponential(len(rows)), bound
         )
         left = np.maximum(left - spent * np.isfinite(bound), 0)
-        allowed = free & ((points != start) | affordable(space, start, left))
+        allowed = (free & (points != start)) | regions.changeable(owner, left)
         preferred = (points != start) & (rng.random(len(rows)) < _SAME_FEATURE)[:, None]
         j, does = _pick(allowed & (preferred | ~preferred.any(axis=1)[:, None]), rng)
         does &= rng.random(len(rows)) < chance

@@ -31,8 +31,9 @@ from cf_fairness_plugin._search.batched.shrink import shrink
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.genetic.mutation import mutate
+from cf_fairness_plugin._search.recourse import Effort
 from cf_fairness_plugin._search.regions import Incumbents, Regions
-from cf_fairness_plugin._search.seeds import nearest_rows, random_points
+from cf_fairness_plugin._search.seeds import Survey, nearest_rows, random_points
 
 _POPULATION = 8
 _GENERATIONS = 40
@@ -54,21 +55,21 @@ def evolve(
     regions: Regions,
     gate: Gate,
     best: Incumbents,
-    accepted: FloatArray,
+    known: Survey,
     rng: np.random.Generator,
-    *,
-    spend_all: bool,
+    effort: Effort,
 ) -> BoolArray:
     """The `ChunkSearch` that breeds each person's points."""
-    meter, proven = gate.meter, regions.hopeless
+    meter, proven, spend_all = gate.meter, regions.hopeless, effort.spends_all
     who = np.flatnonzero(~proven)
     gate.offer(regions, best, who, regions.start[who])
     who = who[best.cost[who] > 0]
     allowance = meter.left / max(len(who), 1)
     brood = int(np.clip(allowance / (_POPULATION * _GENERATIONS), 2, _BROOD[spend_all]))
+    patience = _PATIENCE[spend_all]
     for part in slices(len(who), 4 * _POPULATION * brood * regions.start.shape[1], 16_000_000):
         own = best.take(who[part])
-        _minimise(regions.take(who[part]), gate, own, accepted, brood, _PATIENCE[spend_all], rng)
+        _minimise(regions.take(who[part]), gate, own, known.accepted, brood, patience, rng)
         best.keep(who[part], own.points, own.cost)
     shrink(regions, gate, best, width=8)
 
