@@ -134,6 +134,7 @@ def limits(folder: str | None) -> Rows:
         "1,000 trees": (LGBMClassifier(n_estimators=1_000, learning_rate=0.02, **LIGHT), 20),
         "forest of depth 12": (RandomForestClassifier(100, max_depth=12, random_state=0), 20),
         "100 features": (LGBMClassifier(**LIGHT), 100),
+        "logistic, 600 features": (LogisticRegression(), 600),
     }
     return _against_batched(
         (name, rejected(synthetic(model, width, 200), 40))
