@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cf_fairness_adapters.errors import InputError, ModelError
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, distinct_rows, sorted_order
@@ -37,12 +36,13 @@ class Searched:
     scorer: Model
     who: IntArray
     """Positions in the table."""
-    task: Task
-    """In a fixed order of people, so that the order of the user's rows cannot matter."""
+    positives: FloatArray
+    """The weight of each group's actual positives."""
+    request: Request
+    """Its people are in a fixed order, so that the order of the user's rows cannot matter."""
     place_in_task: IntArray
-    """Each of `who`'s position in `task`."""
+    """Each of `who`'s position in that order, which `found` and `task` share."""
     found: Found
-    """In the order of `task`."""
 
     @property
     def space(self) -> FeatureSpace:
@@ -54,11 +54,29 @@ class Searched:
 
     @property
     def people(self) -> FloatArray:
-        return self.task.people[self.place_in_task]
+        return self.problem.rows[self.who]
 
     @property
     def least(self) -> Recourse:
-        return self.task.least.take(self.place_in_task)
+        return self.found.recourse.take(self.place_in_task)
+
+    @cached_property
+    def task(self) -> Task:
+        """What selection starts from. A query for its least burden never needs it."""
+        request, found = self.request, self.found
+        assert request.groups is not None
+        return Task(
+            request.space,
+            request.people,
+            found.recourse,
+            found.pool,
+            request.groups,
+            self.positives,
+            self.scorer,
+            found.boundary,
+            request.effort,
+            closed=found.closed,
+        )
 
     def select(self, goal: Goal) -> tuple[Recourse, Selection]:
         """The verified recourse for this goal, in the order of `who`."""
@@ -147,7 +165,7 @@ def search(
     scorer: Model,
     who: IntArray,
     groups: Groups,
-    positives: NDArray[Any],
+    positives: FloatArray,
     searcher: Searcher,
     effort: Effort,
     memo: Memo | None = None,
@@ -176,19 +194,7 @@ def search(
         memo=memo,
     )
     found = searcher(request) if len(people) else Found(Recourse.nobody(people), people, 0)
-    task = Task(
-        space,
-        people,
-        found.recourse,
-        found.pool,
-        groups,
-        positives,
-        scorer,
-        found.boundary,
-        effort,
-        closed=found.closed,
-    )
-    return Searched(problem, scorer, who, task, np.argsort(order), found)
+    return Searched(problem, scorer, who, positives, request, np.argsort(order), found)
 
 
 def _positive(problem: Problem, scorer: Model) -> IntArray | None:

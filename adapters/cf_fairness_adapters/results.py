@@ -105,7 +105,8 @@ def explanations(
     interface = DummyDataInterface(outcome, "dummy_data")
     edges = np.searchsorted(owner, np.arange(len(queries) + 1))
     holding, minimal = list(map(bool, holds)), list(map(bool, proven))
-    results = []
+    # A copy gathers the columns of each type, which makes every slice of it quicker.
+    counterfactuals, results = counterfactuals.copy(), []
     for query, (state, goal) in enumerate(zip(status, desired, strict=True)):
         # An empty frame stands for none, since DiCE's feature importance crashes on None.
         found = counterfactuals.iloc[edges[query] : edges[query + 1]].reset_index(drop=True)

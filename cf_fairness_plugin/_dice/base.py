@@ -29,7 +29,7 @@ from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.constraints import varied_names
 from cf_fairness_plugin._rules.rules import Rules, checked_rules
 from cf_fairness_plugin._search.methods import FollowUp, as_black_box
-from cf_fairness_plugin._search.recourse import Effort, Recourse, Request, Searcher
+from cf_fairness_plugin._search.recourse import Effort, Recourse, Searcher
 from cf_fairness_plugin._search.ways import counterfactuals
 from cf_fairness_plugin._selection.options import Goal, checked_seed
 from cf_fairness_plugin._solve import REPEATS, check_rules, search, verify
@@ -185,13 +185,12 @@ class Explainer(ImportanceExplainer):
         `kept` is None for a model that runs the user's own code.
         """
         space, people = problem.space, problem.rows[who]
-        memo = kept or Memo()
         # Someone who has the desired outcome, within any bounds, needs to change nothing.
         satisfied = scorer.is_favorable(problem.predicted[who]) | scorer.is_regressor
         satisfied[satisfied] = space.feasible(people[satisfied], people[satisfied])
         satisfied[satisfied] = scorer.accepts(people[satisfied])
         searched = search(
-            problem, scorer, who[~satisfied], groups, groups.sizes, self._searcher, effort, memo
+            problem, scorer, who[~satisfied], groups, groups.sizes, self._searcher, effort, kept
         )
         is_shared = not self._goal.is_least_burden
         first = Recourse.of(space, people, people, satisfied, satisfied).updated(
@@ -201,8 +200,7 @@ class Explainer(ImportanceExplainer):
         served = np.flatnonzero(first.found)
         owner, found = who[served], first.take(served)
         if count > 1 and len(served):
-            request = Request(space, scorer, people, problem.training_rows, effort, memo=memo)
-            again = FollowUp(request, searched.found.search, searched.found.boundary)
+            again = FollowUp(searched.request, searched.found)
             at, found = counterfactuals(again, people[served], found, count, is_shared=is_shared)
             owner = owner[at]
         is_read = searched.found.search == "exact"

@@ -20,7 +20,7 @@ from cf_fairness_plugin._search.chunks import search_in_chunks
 from cf_fairness_plugin._search.cloud import Cloud
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.holding import LowerBounds
-from cf_fairness_plugin._search.recourse import Boundary, Effort, Found, Recourse, Request, Searcher
+from cf_fairness_plugin._search.recourse import Effort, Found, Recourse, Request, Searcher
 
 if TYPE_CHECKING:
     from cf_fairness_plugin._search.exact.search import ExactSearch
@@ -166,18 +166,17 @@ class FollowUp:
     """Searches again, with some features frozen, by the search that found the first points."""
 
     request: Request
-    search: str
-    """As in `Found`. The paper's search is followed up by the batched one."""
-    boundary: Boundary
+    first: Found
+    """The answer to `request`. The paper's search is followed up by the batched one."""
 
     @property
     def is_exact(self) -> bool:
-        return self.search == "exact"
+        return self.first.search == "exact"
 
     @property
     def is_batched(self) -> bool:
         """Whether `solve` only descends, so that its best results deserve a `second_look`."""
-        return self.search not in ("exact", "pymoo")
+        return self.first.search not in ("exact", "pymoo")
 
     def without_overshoot(self) -> FollowUp:
         """The same search, for advice that need not hold."""
@@ -188,7 +187,7 @@ class FollowUp:
         """A gate with no budget, which tells whether points hold as surely as this search can."""
         if self.is_exact:
             return _exact_gate(_exact_search(self.request))
-        meter = Meter(_with_quick_model(self.request).scorer, boundary=self.boundary)
+        meter = Meter(_with_quick_model(self.request).scorer, boundary=self.first.boundary)
         return Gate(self.request.space, meter, lower_bounds)
 
     def solve(self, people: FloatArray, frozen: BoolArray) -> Recourse:
@@ -230,8 +229,8 @@ class FollowUp:
         effort = self.request.effort
         rows = min(rows, effort.budget or rows)
         effort = replace(effort, progress=False, rows_a_person=rows, explores=explores)
-        request = replace(self.request, people=people, frozen=frozen, effort=effort)
-        search = _genetic if self.search == "pymoo" else _batched
+        request = replace(self.request, people=people, groups=None, frozen=frozen, effort=effort)
+        search = _genetic if self.first.search == "pymoo" else _batched
         return self._only_holding(people, search(request).recourse)
 
     def _only_holding(self, people: FloatArray, result: Recourse) -> Recourse:

@@ -13,7 +13,7 @@ from cf_fairness_plugin._core.arrays import (
 )
 from cf_fairness_plugin._search.batched.effects import Options, measure_effects
 from cf_fairness_plugin._search.batched.knapsack import Plans, combine, trim
-from cf_fairness_plugin._search.batched.shrink import shrink_some
+from cf_fairness_plugin._search.batched.shrink import shrink
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.regions import CHEAPER, Incumbents, Regions
 
@@ -111,7 +111,7 @@ def improve(
     descend(regions, gate, best, anchor, rounds=rounds, width=width, rng=rng)
     cheaper = best.cost < regions.cost(np.arange(len(regions)), known.points) * CHEAPER
     is_new = best.found & (cheaper | ~_are_alike(regions, best, known))
-    shrink_some(regions, gate, best, np.flatnonzero(is_new), width)
+    shrink(regions, gate, best, np.flatnonzero(is_new), width)
 
 
 def _step(

@@ -12,7 +12,7 @@ from cf_fairness_plugin._core.arrays import (
     slices,
 )
 from cf_fairness_plugin._search.batched.descent import improve
-from cf_fairness_plugin._search.batched.shrink import shrink_some
+from cf_fairness_plugin._search.batched.shrink import shrink
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import random_points
@@ -60,7 +60,7 @@ def probe(
         hits += [(owner[likely], points[likely]), anchors[-1]]
     before = best.cost.copy()
     gate.offer(regions, best, *_joined(hits))
-    shrink_some(regions, gate, best, np.flatnonzero(best.cost < before), width)
+    shrink(regions, gate, best, np.flatnonzero(best.cost < before), width)
 
     owner, points = _joined(anchors)
     restarted = Incumbents(best.points[owner], best.cost[owner] * _LEEWAY)

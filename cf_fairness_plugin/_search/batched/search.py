@@ -9,7 +9,7 @@ import numpy as np
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._search.batched.descent import descend
 from cf_fairness_plugin._search.batched.probe import probe
-from cf_fairness_plugin._search.batched.shrink import shrink_some
+from cf_fairness_plugin._search.batched.shrink import shrink
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep, widths
 from cf_fairness_plugin._search.batched.walk import walk
 from cf_fairness_plugin._search.gate import Gate
@@ -107,7 +107,7 @@ class _Search:
         self._descend(width, rounds=1, from_best=False)
         self._sweep(allowance * _SWEEP_SHARE)
         self._descend(width, rounds=_DESCENT_ROUNDS, from_best=True)
-        shrink_some(self.regions, self.gate, self.best, self._open(), width)
+        shrink(self.regions, self.gate, self.best, self._open(), width)
         self._sweep(allowance * _SWEEP_SHARE, narrow_too=True)
 
         before = self.best.cost.copy()
@@ -144,7 +144,7 @@ class _Search:
                 wanted = max(_LEAST_WALK, share / 5) if walks.has_paid else _TRIAL_WALK
                 rows = int(min(wanted, share * 0.95))
                 walk(self.regions, self.gate, best, who, rows, self.rng)
-                shrink_some(self.regions, self.gate, best, np.flatnonzero(best.cost < before), 6)
+                shrink(self.regions, self.gate, best, np.flatnonzero(best.cost < before), 6)
             else:
                 rows = int(min(max(allowance / 25, share / 40), share / 2, _MOST_PROBE))
                 probe(self.regions, self.gate, best, who, rows, width, self.rng)

@@ -12,22 +12,23 @@ from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.repair import cheapest_repair
 
-# A change is settled once what is left to gain is below this share of the region's cost.
 _SETTLED = 2e-4
+"""A change is settled once what is left to gain is below this share of the region's cost."""
 _CHANGES_A_ROUND = 32
-_ROUNDS, _LEAST_WIDTH, _SHORT_STEPS = 6, 6, 5
+_ROUNDS = 6
+_LEAST_WIDTH = 6
+_SHORT_STEPS = 5
 
 
-def shrink(regions: Regions, gate: Gate, best: Incumbents, *, width: int) -> None:
-    """Improve `best` by a `width`-way bisection on every changed feature at once."""
-    changes = min(int((best.points != regions.start).sum(axis=1).max(initial=1)), _CHANGES_A_ROUND)
-    for part in slices(
-        len(regions), changes * (width + _SHORT_STEPS) * best.points.shape[1], 4_000_000
-    ):
-        who = np.arange(len(regions))[part]
-        own = best.take(who)
-        _shrink(regions.take(who), gate, own, width)
-        best.keep(who, own.points, own.cost)
+def shrink(regions: Regions, gate: Gate, best: Incumbents, who: IntArray, width: int) -> None:
+    """Improve `best` for `who`, by a `width`-way bisection on every changed feature at once."""
+    width, changed = max(width, _LEAST_WIDTH), best.points[who] != regions.start[who]
+    changes = min(int(changed.sum(axis=1).max(initial=1)), _CHANGES_A_ROUND)
+    cells = changes * (width + _SHORT_STEPS) * best.points.shape[1]
+    for part in slices(len(who), cells, 4_000_000):
+        own = best.take(who[part])
+        _shrink(regions.take(who[part]), gate, own, width)
+        best.keep(who[part], own.points, own.cost)
 
 
 def _shrink(regions: Regions, gate: Gate, best: Incumbents, width: int) -> None:
@@ -76,13 +77,6 @@ def _shrink(regions: Regions, gate: Gate, best: Incumbents, width: int) -> None:
         passed_over = cell[best.points[owner[cell], feature[cell]] != wanted]
         span[passed_over] = window[owner, feature][passed_over]
         window[owner, feature] = span
-
-
-def shrink_some(regions: Regions, gate: Gate, best: Incumbents, who: IntArray, width: int) -> None:
-    """Shrink these regions' points."""
-    part = best.take(who)
-    shrink(regions.take(who), gate, part, width=max(width, _LEAST_WIDTH))
-    best.keep(who, part.points, part.cost)
 
 
 def _apply(

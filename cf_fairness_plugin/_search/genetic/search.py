@@ -71,7 +71,7 @@ def evolve(
         own = best.take(who[part])
         _minimise(regions.take(who[part]), gate, own, known.accepted, brood, patience, rng)
         best.keep(who[part], own.points, own.cost)
-    shrink(regions, gate, best, width=8)
+    shrink(regions, gate, best, np.arange(len(regions)), width=8)
 
     # Breeding finds a good region, but seldom its cheapest corner, which descent does.
     numbers = max(int((~regions.space.categorical[regions.space.movable]).sum()), 1)
