@@ -1,8 +1,8 @@
-"""Run a scikit-learn pipeline's first steps with less overhead, and with the very same output.
+"""Ask a pipeline or a LightGBM classifier with less overhead, and with the very same output.
 
 A `ColumnTransformer` around a `OneHotEncoder` spends milliseconds on checks in each call, however
-few rows it gets, and so does building its frame. That is most of the time of a search that asks
-many small questions. The quick steps take a dict of columns in place of the frame.
+few rows it gets. So does LightGBM's wrapper, and so does building a frame. That is most of the time
+of a search that asks many small questions. The quick steps take a dict of columns instead.
 """
 
 from __future__ import annotations
@@ -25,6 +25,8 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 
+from cf_fairness_adapters.estimators import is_a
+
 Transform = Callable[[Any], Any]
 Columns = dict[Any, Any]
 """By name, an array, a series or a `Coded` column."""
@@ -42,7 +44,7 @@ class Coded(NamedTuple):
 
 
 class QuickPipeline(NamedTuple):
-    """Answers about `Columns` as a pipeline does about a frame."""
+    """Answers about `Columns` as an estimator does about a frame."""
 
     steps: Sequence[Transform]
     last: Any
@@ -54,23 +56,62 @@ class QuickPipeline(NamedTuple):
 
 def with_quick_steps(estimator: Any, example: pd.DataFrame) -> QuickPipeline | None:
     """The quicker form of an estimator that takes frames like `example`, if it has one."""
-    if type(estimator) is not Pipeline or len(estimator.steps) < 2:
-        return None
-    first, *middle, last = (step for _, step in estimator.steps)
-    if type(first) not in (ColumnTransformer, *_SCALERS):
-        return None
     try:
-        step = partial(_on_columns, _quick(first), first.feature_names_in_.tolist())
-        theirs, ours = first.transform(example), step(dict(example.items()))
-        is_same = type(theirs) is type(ours) and theirs.dtype == ours.dtype
-        is_same = is_same and np.array_equal(_dense(theirs), _dense(ours), equal_nan=True)
+        if type(estimator) is Pipeline:
+            return _of_pipeline(estimator, example)
+        if is_a(estimator, "lightgbm", "LGBMClassifier"):
+            return _of_lightgbm(estimator, example)
     except Exception:
         # Whatever this cannot do, such as a step that takes one column of text, is left alone.
         return None
+    return None
+
+
+def _of_pipeline(pipeline: Pipeline, example: pd.DataFrame) -> QuickPipeline | None:
+    first, *middle, last = (step for _, step in pipeline.steps)
+    if type(first) not in (ColumnTransformer, *_SCALERS):
+        return None
+    step = partial(_on_columns, _quick(first), first.feature_names_in_.tolist())
+    theirs, ours = first.transform(example), step(dict(example.items()))
+    is_same = type(theirs) is type(ours) and theirs.dtype == ours.dtype
+    is_same = is_same and np.array_equal(_dense(theirs), _dense(ours), equal_nan=True)
     if not is_same or getattr(first, "transformer_weights", None):
         return None
     rest = [one.transform for one in middle if one not in (None, "passthrough")]
     return QuickPipeline([step, *rest], last)
+
+
+def _of_lightgbm(estimator: Any, example: pd.DataFrame) -> QuickPipeline | None:
+    is_plain = type(estimator).__module__ == "lightgbm.sklearn"
+    # Settings such as `pred_early_stop` are passed on by the wrapper alone.
+    is_plain &= not any(name.startswith("pred") for name in estimator.get_params())
+    if not is_plain or not all(
+        isinstance(t, np.dtype) and t.kind in "biuf" for t in example.dtypes
+    ):
+        return None
+    step = partial(_on_columns, _matrix, list(example.columns))
+    threads = estimator._process_n_jobs(estimator.n_jobs)
+    quick = QuickPipeline([step], _Booster(estimator.booster_, estimator.classes_, threads))
+    ours = quick.ask("predict_proba", dict(example.items()))
+    return quick if np.array_equal(ours, estimator.predict_proba(example)) else None
+
+
+class _Booster(NamedTuple):
+    """Answers as the `LGBMClassifier` around this booster does."""
+
+    booster: Any
+    classes: NDArray[Any]
+    threads: int
+
+    def predict(self, rows: Any) -> Any:
+        return self.classes[self.predict_proba(rows).argmax(axis=1)]
+
+    def predict_proba(self, rows: Any) -> Any:
+        chance = self.booster.predict(rows, num_threads=self.threads)
+        return chance if chance.ndim == 2 else np.column_stack([1 - chance, chance])
+
+    def decision_function(self, rows: Any) -> Any:
+        return self.booster.predict(rows, raw_score=True, num_threads=self.threads)
 
 
 def _quick(step: Any) -> Transform:
@@ -119,15 +160,19 @@ def _cells(column: Any) -> Any:
     return column.values.take(column.positions).reset_index(drop=True)
 
 
+def _matrix(rows: Columns) -> NDArray[np.float64]:
+    """Cells lie column by column, as in a frame, since a matrix product rounds by their order."""
+    return np.array([_cells(column) for column in rows.values()], dtype=np.float64).T
+
+
 def _scaled(scaler: Any, rows: Any) -> Any:
     """The scaler's own arithmetic, without its checks, where it would work in 64 bits."""
     if not isinstance(rows, dict):
         return scaler.transform(rows)
-    columns = [np.asarray(_cells(column)) for column in rows.values()]
-    if not all(column.dtype.kind in "iu" or column.dtype == np.float64 for column in columns):
+    arrays = {name: np.asarray(_cells(column)) for name, column in rows.items()}
+    if not all(one.dtype.kind in "iu" or one.dtype == np.float64 for one in arrays.values()):
         return _as_usual(scaler, rows)
-    # A frame's cells lie column by column, and a matrix product rounds by their order.
-    cells = np.array(columns, dtype=np.float64).T
+    cells = _matrix(arrays)
     if type(scaler) is MinMaxScaler:
         cells *= scaler.scale_
         cells += scaler.min_

@@ -124,7 +124,7 @@ class Model(HostModel):
         return other
 
     def with_quick_steps(self, wanted: bool = True) -> Model:
-        """The same model, which answers sooner where its pipeline allows. Last checks do not."""
+        """The same model, which answers sooner where it can. No last check asks this one."""
         other = copy.copy(self)
         other.quick = self._shared.get("quick", self._quick_pipeline) if wanted else None
         return other

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from lightgbm import LGBMClassifier
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
@@ -100,3 +101,22 @@ def test_scalers_give_the_same_scores_beyond_the_training_range_too(scaler, dtyp
 def test_any_other_pipeline_is_left_alone(steps):
     fitted = make_pipeline(steps, LogisticRegression()).fit(ROWS, TABLE.y)
     assert with_quick_steps(fitted, ROWS[:2]) is None
+
+
+@pytest.mark.parametrize("labels", [TABLE.y, TABLE.sex, TABLE.code])
+def test_lightgbm_gives_the_same_answers_with_gaps_and_short_floats(labels):
+    rows = ROWS[["age", "code"]].assign(share=(ROWS.age / 7).mask(ROWS.age > 60).astype("f4"))
+    fitted = LGBMClassifier(n_estimators=10, verbose=-1).fit(rows, labels)
+    quick = with_quick_steps(fitted, rows[:2])
+    for method in ("predict", "predict_proba"):
+        expected = getattr(fitted, method)(rows)
+        np.testing.assert_array_equal(quick.ask(method, columns(rows, "code")), expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "settings"), [("category", {}), (int, {"pred_early_stop": True})]
+)
+def test_lightgbm_with_categories_or_settings_for_prediction_is_left_alone(dtype, settings):
+    rows = ROWS[["age", "code"]].astype({"code": dtype})
+    fitted = LGBMClassifier(n_estimators=3, verbose=-1, **settings).fit(rows, TABLE.y)
+    assert with_quick_steps(fitted, rows[:2]) is None
