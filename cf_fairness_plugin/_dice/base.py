@@ -206,12 +206,12 @@ class Explainer(ImportanceExplainer):
         is_read = searched.found.search == "exact"
         if kept is None:
             verify(problem, scorer, who, owner, found.points, 0 if is_read else REPEATS)
-        elif is_read:
+        elif is_read and found.proven.all():
             # The model has just accepted each of these points, and is known not to draw lots.
             check_rules(problem, owner, found.points)
         else:
             # A library's model that draws lots does so for each row, so one call shows that.
-            verify(problem, scorer, who[:0], owner, found.points, repeats=1)
+            verify(problem, scorer, who[:0], owner, found.points, repeats=0 if is_read else 1)
         return first.status, owner, found
 
     def _measured(self, problem: Problem) -> Problem:

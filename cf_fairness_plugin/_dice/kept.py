@@ -7,11 +7,10 @@ call that prepared them. Any edit or refit shows there, however small it is.
 from __future__ import annotations
 
 import copy
-import io
 import pickle
 from collections.abc import Sequence
 from dataclasses import replace
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import pandas as pd
@@ -83,8 +82,10 @@ class Kept:
 class _Pickler(pickle.Pickler):
     """Writes a placeholder for `skipped`, and for each class or function of the user's own."""
 
-    def __init__(self, file: io.BytesIO, skipped: Any) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+    def __init__(self, skipped: Any) -> None:
+        self.pieces: list[bytes] = []
+        """What was written. A file would copy a large table again each time that it grew."""
+        super().__init__(SimpleNamespace(write=self.pieces.append), pickle.HIGHEST_PROTOCOL)
         self.skipped = skipped
         self.own_code: list[Any] = []
 
@@ -100,14 +101,13 @@ class _Pickler(pickle.Pickler):
 
 def _state(thing: Any, skipped: Any = None) -> tuple[bytes, list[Any]] | None:
     """A key that changes whenever the thing does: its pickle, and the user's code in it."""
-    file = io.BytesIO()
-    pickler = _Pickler(file, skipped)
+    pickler = _Pickler(skipped)
     try:
         pickler.dump(thing)
+        return b"".join(pickler.pieces), pickler.own_code
     except Exception:
         # A lock, a session or a native handle can refuse with any kind of error.
         return None
-    return file.getvalue(), pickler.own_code
 
 
 def _model_state(model: Any, data: Any) -> tuple[int, bytes] | None:

@@ -16,10 +16,23 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 import cf_fairness_plugin as cfp
-from builders import AUTHORS, audit, black_box, explainer, found, jobs, pipeline, rejected, wrap
+from builders import (
+    AUTHORS,
+    Formula,
+    audit,
+    black_box,
+    explainer,
+    found,
+    jobs,
+    pipeline,
+    rejected,
+    wrap,
+)
 from cf_fairness_plugin._search import chunks
+from cf_fairness_plugin._search.seeds import survey
 from cf_fairness_plugin._selection.points import sharing
 from cf_fairness_plugin._selection.solvers import Program, solve
+from worlds import World
 
 BLACK_BOX = {"search": "batched", "rules": cfp.Rules(**AUTHORS)}
 
@@ -90,6 +103,28 @@ def test_a_point_that_ties_with_the_end_of_a_range_is_inside_it_alone_too(method
     rows = found(dice.generate_counterfactuals(x[table.y < 20][:8], 1, desired_range=[25, 40]))
     assert len(rows) == 8
     assert min(fitted.predict(rows[at : at + 1])[0] for at in range(8)) >= 25
+
+
+def test_a_further_way_is_found_in_a_pocket_that_no_single_change_leads_to():
+    rng, names = np.random.default_rng(0), list("abcd")
+    x = pd.DataFrame(rng.uniform(0, 100, (300, 4)), columns=names)
+    pocket = "(c > 10) & (c < 15) & (d > 10) & (d < 15)"
+    fitted, x = Formula(f"(a > 5) | (b > 25) | {pocket}"), x[~x.eval(pocket)]
+    rules = cfp.Rules(**AUTHORS)
+    dice = explainer("counterfair", x.assign(y=fitted.predict(x)), fitted, names, rules=rules)
+    ways = found(dice.generate_counterfactuals(pd.DataFrame([[2.0] * 4], columns=names), 3))
+    np.testing.assert_allclose(ways, [[5, 2, 2, 2], [2, 2, 10, 10], [2, 25, 2, 2]], atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "is_smooth"),
+    [(LogisticRegression(), True), (LGBMClassifier(n_estimators=50, verbose=-1), False)],
+)
+def test_the_survey_tells_a_smooth_margin_from_one_with_steps(estimator, is_smooth):
+    table = jobs()
+    world = World.of(table, black_box(table, estimator), table[:5], numbers=["age", "income"])
+    space, rows, rng = world.problem.space, world.problem.training_rows, np.random.default_rng(0)
+    assert survey(space, world.scorer, rows, world.people, 200, rng).is_smooth == is_smooth
 
 
 @pytest.fixture
