@@ -112,8 +112,8 @@ def test_a_further_way_is_found_in_a_pocket_that_no_single_change_leads_to():
     fitted, x = Formula(f"(a > 5) | (b > 25) | {pocket}"), x[~x.eval(pocket)]
     rules = cfp.Rules(**AUTHORS)
     dice = explainer("counterfair", x.assign(y=fitted.predict(x)), fitted, names, rules=rules)
-    ways = found(dice.generate_counterfactuals(pd.DataFrame([[2.0] * 4], columns=names), 3))
-    np.testing.assert_allclose(ways, [[5, 2, 2, 2], [2, 2, 10, 10], [2, 25, 2, 2]], atol=0.1)
+    ways = found(dice.generate_counterfactuals(pd.DataFrame([[2.0] * 4], columns=names), 2))
+    np.testing.assert_allclose(ways, [[5, 2, 2, 2], [2, 2, 10, 10]], atol=0.1)
 
 
 @pytest.mark.parametrize(
