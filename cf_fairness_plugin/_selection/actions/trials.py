@@ -84,10 +84,11 @@ class CheckedPairs:
         own_keys = row_keys(people) * _ODD
 
         def check(level: int, actions: Candidates, person: IntArray, action: IntArray) -> BoolArray:
+            used, action = np.unique(action, return_inverse=True)
             passed = np.zeros(len(person), dtype=bool)
             for part in slices(len(person), people.shape[1]):
                 own = people[person[part]]
-                points = carried_out(self.gate.space, actions.tolist(), own, action[part])
+                points = carried_out(self.gate.space, actions[used].tolist(), own, action[part])
                 keys = own_keys[person[part]] + row_keys(points)
                 passed[part] = self._reaches(level, keys, own, points)
             return passed
