@@ -24,11 +24,15 @@ _ROUNDED_UP = 0.4
 
 # The volume algorithm's step, as a share of the one that would just reach the target. It grows
 # after a better bound and shrinks otherwise, within the range in which subgradient steps converge.
-_FIRST_PACE, _FASTER, _SLOWER, _TOP_PACE = 0.05, 1.2, 0.82, 2.0
+_FIRST_PACE = 0.05
+_TOP_PACE = 2.0
+_FASTER = 1.2
+_SLOWER = 0.82
 # The newest subgradient has this weight in the direction, which so averages about a dozen.
 _BLEND = 0.08
 # A dual may rise by these shares of itself and of the mean dual before pairs are listed again.
-_OWN_HEADROOM, _MEAN_HEADROOM = 0.3, 0.1
+_OWN_HEADROOM = 0.3
+_MEAN_HEADROOM = 0.1
 
 
 class Assignment(NamedTuple):

@@ -14,7 +14,8 @@ from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 
 # A node's time grows with about the square of the variables, so this is a few seconds' work.
 _NODES_TIMES_SQUARED_VARIABLES = 2e7
-_FEWEST_NODES, _MOST_NODES = 60, 5_000
+_FEWEST_NODES = 60
+_MOST_NODES = 5_000
 # This is ten times the tolerance that solvers work to by default.
 _FEASIBLE_WITHIN = 1e-5
 # After Ctrl-C, HiGHS gets this many seconds to stop. A nested search does not hear the

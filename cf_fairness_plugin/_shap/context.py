@@ -36,8 +36,10 @@ _ROWS_A_QUESTION = 1_500_000
 """About how many rows each of the three questions may show to a model that cannot be read."""
 _MOST_MIXTURES = 1_024
 """Enough for ten features exactly. More would cost far more than they add."""
-_FEWEST, _BACKGROUND = 4, 32
-"""Background rows. They are spread by score, so a few have nearly the mean score of all."""
+_BACKGROUND_ROWS = 32
+"""They are spread by score, so a few have nearly the mean score of all."""
+_FEWEST_BACKGROUND_ROWS = 4
+"""A model that cannot be read gets fewer where there are many people, down to this."""
 _MOST_SCORED = 10_000
 """The training rows that are scored to choose the background from."""
 _FEWEST_OF_A_GROUP = 50
@@ -147,13 +149,14 @@ def _explain(
     known = problem.training_rows if len(problem.training_rows) else problem.rows
     known = known[np.argsort(row_keys(known))[:_MOST_SCORED]]
     known_scores = score(known)
-    spread = _representative(known, known_scores, _BACKGROUND)
-    shapley = ShapleyValues(subject.model, known[spread], score)
+    background = _representative(known, known_scores, _BACKGROUND_ROWS)
+    shapley = ShapleyValues(subject.model, known[background], score)
     if not shapley.is_read:
         afforded = _ROWS_A_QUESTION // (len(people) * 2 * len(names))
-        spread = _representative(known, known_scores, min(max(afforded, _FEWEST), _BACKGROUND))
+        count = int(np.clip(afforded, _FEWEST_BACKGROUND_ROWS, _BACKGROUND_ROWS))
+        background = _representative(known, known_scores, count)
 
-    why = shapley.against(people, known[spread], _mixtures(len(people) * len(spread)), tick)
+    why = shapley.against(people, known[background], _mixtures(len(people) * len(background)), tick)
     points = recourse.points[found]
     work = shapley.of_changes(problem.space, people[found], points, _mixtures(len(points)))
     tick(len(people) // 2)
@@ -185,7 +188,7 @@ def _explain(
         "Knock-out rules have no part in the score, so what they decline is not explained here.": (
             subject.has_knockouts
         ),
-        f"Rejection is measured against {len(spread)} background rows, spread by score.": True,
+        f"Rejection is measured against {len(background)} background rows, spread by score.": True,
         f"A sample of {part} is explained." if is_sample else f"Explained by name: {part}.": (
             len(chosen) < len(subject.who)
         ),
@@ -207,7 +210,7 @@ def _explain(
     def shown(rows: FloatArray) -> Any:
         return readable(problem, rows, pd.RangeIndex(len(rows))).to_numpy()
 
-    base = np.full(len(people), known_scores[spread].mean())
+    base = np.full(len(people), known_scores[background].mean())
     return ShapContext(
         answers={
             "rejection": Answer(why, base, shown(people), names, index),

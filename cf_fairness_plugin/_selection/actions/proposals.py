@@ -33,7 +33,8 @@ _EDITS = {"move one": 3, "move all": 2, "advice": 2, "any": 1, "other": 1, "drop
 # A feature with no more values than this, such as an age or a count, keeps them all as thresholds.
 _FEW_VALUES = 128
 # Rounding moves any other value by at most these shares of its size and of the feature's spread.
-_OF_SIZE, _OF_SPREAD = 1 / 20, 1 / 50
+_OF_SIZE = 1 / 20
+_OF_SPREAD = 1 / 50
 # Near zero, rounding stops getting finer at this share of the spread.
 _FINEST = 1 / 5_000
 

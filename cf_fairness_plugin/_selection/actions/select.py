@@ -28,8 +28,9 @@ from cf_fairness_plugin._selection.task import Selection, Task
 MAX_PAIRS = 10_000_000
 """The most people times actions, which keeps a selection within about a gigabyte."""
 
-# Where people's own advice becomes actions, only so many are also tried on everyone else.
-_MOST_TRIED, _MOST_TRIED_PAIRS = 100, 100_000
+# Where people's own advice becomes actions, these limit how many are tried on everyone else.
+_MOST_TRIED = 100
+_MOST_TRIED_PAIRS = 100_000
 # Without a limit, rows are held back to check this many actions on everyone.
 _USUAL_ACTIONS = 10
 _ROUNDING = 1e-12
@@ -98,10 +99,8 @@ def _choose(
     heartbeat: Callable[[float], object] | None,
 ) -> _Choice:
     """Search for shared actions, and then make actions of the advice of those who go alone."""
-    people, trials = (
-        demand.people,
-        CheckedPairs(task.gate(task.effort.rows_for(len(demand.people)))),
-    )
+    people = demand.people
+    trials = CheckedPairs(task.gate(task.effort.rows_for(len(people))))
     found, bound = list[Action](), 0.0
     if demand.opening or demand.most is not None:
         rng = np.random.default_rng([task.effort.seed, 6])

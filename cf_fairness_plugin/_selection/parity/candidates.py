@@ -14,17 +14,23 @@ from cf_fairness_plugin._search.seeds import random_points
 from cf_fairness_plugin._selection.partition import partition
 from cf_fairness_plugin._selection.task import Task
 
-SMALL = 3_000
+MOST_SOLVER_PAIRS = 3_000
 """With at most this many pairs, the solver gets the whole problem."""
 
-# In a larger problem, each person keeps this many of up to so many points of their part.
-_CANDIDATES_A_PERSON, _POINTS_A_PART = 20, 3_000
-# This many dearer points are drawn in all, within these limits for each point that they start from.
-_DRAWN, _DRAWN_A_POINT = 6_000, (6, 60)
-# Their distances lie between these powers of two of what each person would have to add.
+_MOST_UNTHINNED_PAIRS = 8 * MOST_SOLVER_PAIRS
+"""Up to this many pairs are all kept, since most of them break a rule."""
+_CANDIDATES_A_PERSON = 20
+"""In a larger problem, each person keeps this many points, out of `_POINTS_A_PART`."""
+_POINTS_A_PART = 3_000
+
+_DRAWN = 6_000
+"""This many dearer points are drawn in all, within the limits for each that they start from."""
+_FEWEST_DRAWN_A_POINT = 6
+_MOST_DRAWN_A_POINT = 60
 _OCTAVES = -3, 6
-# This share of them is drawn from everything that can be reached.
+"""Their distances lie between these powers of two, times the burden that each person must add."""
 _ANYWHERE = 0.15
+"""This share of them is drawn from everything that can be reached."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ def dearer_points(
         around = replace(
             around, low=low, high=np.where(trend < 0, np.minimum(around.high, origin), around.high)
         )
-    each = int(np.clip(_DRAWN / len(first), *_DRAWN_A_POINT))
+    each = int(np.clip(_DRAWN / len(first), _FEWEST_DRAWN_A_POINT, _MOST_DRAWN_A_POINT))
     found = []
     for batch in slices(len(first), each * people.shape[1]):
         owner = np.repeat(np.arange(len(first))[batch], each)
@@ -102,7 +108,7 @@ def candidates_of(
 
     pieces = []
     parts = partition(space, people, points)
-    keeps_all = sum(len(part.people) * len(part.points) for part in parts) <= 8 * SMALL
+    keeps_all = sum(len(part.people) * len(part.points) for part in parts) <= _MOST_UNTHINNED_PAIRS
     for part in parts:
         who, offered = part.people, part.points
         if shared and not keeps_all:

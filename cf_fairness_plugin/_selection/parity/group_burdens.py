@@ -20,8 +20,11 @@ from cf_fairness_plugin._selection.parity.candidates import Candidates
 from cf_fairness_plugin._selection.solvers import Program, solve
 from cf_fairness_plugin._selection.task import Task
 
-# Dearer points are opened one at a time at first, and then ever more at once.
-_ATTEMPTS, _SINGLE_OPENINGS, _GROWTH = 40, 8, 1.4
+_ATTEMPTS = 40
+"""Dearer points are opened up to this many times, until they can close the gap."""
+_SINGLE_OPENINGS = 8
+"""The first attempts open one point each. Each later one opens `_GROWTH` times as many."""
+_GROWTH = 1.4
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from scipy import sparse
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, lowest_per_owner
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin._selection.parity.candidates import (
-    SMALL,
+    MOST_SOLVER_PAIRS,
     Candidates,
     candidates_of,
     dearer_points,
@@ -36,9 +36,12 @@ from cf_fairness_plugin._selection.task import (
     floor_of,
 )
 
-# In a large problem, the solver chooses again among this many pairs, up to so many times.
-_PAIRS_A_PASS, _PASSES = 600, 6
-# Where sharing has put a group beyond the others' reach, its burdens count this many times over.
+# In a large problem, the solver chooses again for a few people at a time, until the gap is closed.
+_MOST_PASSES = 6
+_PEOPLE_A_PASS = 75
+_PAIRS_A_PASS = 600
+# Where sharing has put a group beyond the others' reach, it is solved again with its burdens
+# counted this many times over. The factors are tried in turn, until the gap closes.
 _STRESSES = (2.0, 4.0, 20.0, 1e6)
 # Burden comes in lumps, so the even spread aims for this share of the tolerance.
 _AIM = 0.95
@@ -96,7 +99,10 @@ def _level_up(
     tolerance: float,
     is_best: bool,
 ) -> Selection:
-    """Close the gap in `base`, mostly by giving the better-off groups dearer points."""
+    """Close the gap in `base`, mostly by giving the better-off groups dearer points.
+
+    If `base` `is_best` for Z1 and has no gap to close, nothing can improve on it.
+    """
     space, served = task.space, task.least.found
     people, start = task.people[served], base.points[served]
     if (gap := burdens.gap(space.burden(people, start))) <= tolerance and is_best:
@@ -116,8 +122,8 @@ def _level_up(
 
     cost = max(alpha, TRACE) * weight[options.person] * options.burden
     opening = (1 - alpha) / len(served)
-    whole = len(options.person) <= SMALL
-    for _ in range(1 if whole else _PASSES):
+    whole = len(options.person) <= MOST_SOLVER_PAIRS
+    for _ in range(1 if whole else _MOST_PASSES):
         free = np.ones(len(cost), dtype=bool) if whole else _neighbourhood(options, choice, rng)
         choice, bound = _resolve(task, burdens, options, choice, free, cost, opening, tolerance)
         if burdens.gap(options.burden[choice]) <= tolerance + _SLACK:
@@ -141,9 +147,10 @@ def _level_up(
 
 def _neighbourhood(options: Candidates, choice: IntArray, rng: np.random.Generator) -> BoolArray:
     """A few pairs for each of some people, drawn evenly from all theirs, and their choices."""
-    freed = rng.permutation(len(choice))[: _PAIRS_A_PASS // 8]
+    freed = rng.permutation(len(choice))[:_PEOPLE_A_PASS]
     theirs = np.flatnonzero(np.isin(options.person, freed))
     in_use = np.isin(options.point[theirs], options.point[choice])
+    # Each person's base pair is drawn first, and pairs with a point that is open are favoured.
     luck = rng.random(len(theirs)) - 0.3 * in_use - options.is_base[theirs]
     free = np.zeros(len(options.person), dtype=bool)
     free[theirs[lowest_per_owner(options.person[theirs], luck, _PAIRS_A_PASS // len(freed))]] = True

@@ -16,21 +16,31 @@ from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.holding import probe_rows
 from cf_fairness_plugin._selection.master import Demand
 
-# Effects are averaged over up to this many points, and over fewer in a wide table.
-_SAMPLE, _SAMPLE_CELLS = 16, 2_000
-# They are measured at these quantiles of the people's values and of the training values.
+_SAMPLE = 16
+"""Effects are averaged over this many points, or over fewer to keep within `_SAMPLE_CELLS`."""
+_SAMPLE_CELLS = 2_000
+_MOST_KNOTS = 24
+"""Knots are the values at which an effect is measured. With more than this, they are quantiles."""
 _PEOPLES_QUANTILES = np.linspace(0, 1, 12)
 _TRAINING_QUANTILES = 0, 0.03, 0.2, 0.5, 0.8, 0.97, 1
-_MOST_KNOTS = 24
+
 # Each point assumes its own error of the stand-in, between these shares of the largest effect. So
 # some results are bold and cheap, and others are safe and dear.
-_ERROR = 0.005, 0.1
-# A point is priced for this many times the people who now want a typical point, plus a few.
-_REACH, _SPARE_CUSTOMERS = 1.3, 6
-# One call moves a random choice of the points, with about this many customers in all.
-_MOST_PAIRS, _FEWEST_POINTS = 10_000, 16
-# A move tries this many values of customers, of their own points, of knots, and near the point.
-_FROM_PEOPLE, _FROM_ADVICE, _FROM_KNOTS, _NEARBY = 4, 2, 1, 3
+_LEAST_ERROR = 0.005
+_MOST_ERROR = 0.1
+
+_CUSTOMERS_FACTOR = 1.3
+"""A point is priced for this many times the people who now want a popular point, and a few more."""
+_SPARE_CUSTOMERS = 6
+_MOST_PAIRS = 10_000
+"""One call moves a random choice of the points, with about this many customers in all."""
+_FEWEST_POINTS = 16
+
+# A move tries these numbers of values: of customers, of their own points, of knots, and nearby.
+_FROM_PEOPLE = 4
+_FROM_ADVICE = 2
+_FROM_KNOTS = 1
+_NEARBY = 3
 _FORBIDDEN = 1e3
 """The cost of a value that a person's rules forbid. It is finite, so that it can be taken back."""
 
@@ -41,6 +51,7 @@ class Pricer:
     def __init__(self, gate: Gate, demand: Demand, rng: np.random.Generator) -> None:
         self._gate, self._space, self._demand, self._rng = gate, gate.space, demand, rng
         space, known = gate.space, np.vstack([demand.people, demand.own])
+        self._low, self._high, _ = space.limits(demand.people)
         self._knots = {j: _knots(space.features[j], known[:, j]) for j in space.movable}
         count = int(np.clip(_SAMPLE_CELLS / len(space.features), 2, _SAMPLE))
         sample = demand.own[:: len(demand.own) // count + 1]
@@ -76,12 +87,12 @@ class Pricer:
             surplus = surplus - cost[..., 0]
             margin = margin + effect[..., 0] - self._effect(j, points[:, j, None])
 
-        error = np.exp(rng.uniform(np.log(_ERROR[0]), np.log(_ERROR[1]), (len(points), 1, 1)))
+        error = np.exp(rng.uniform(np.log(_LEAST_ERROR), np.log(_MOST_ERROR), (len(points), 1, 1)))
         moved, each = points.copy(), np.arange(len(points))
         for j in rng.permutation(space.movable).tolist():
             values = self._values(j, who, points[:, j, None])
             cost, effect = self._terms(j, who, values)
-            # A value's first place is the present one, so these are the results of each move.
+            # The first value is the present one. Its terms are taken back, and each value's added.
             surpluses = (surplus + cost[..., 0])[..., None] - cost
             margins = (margin - effect[..., 0])[..., None] + effect
             # The chance of holding has heavy tails, so that even a far point knows which way to go.
@@ -101,7 +112,7 @@ class Pricer:
         together = block[len(everyone) :, None] == block[everyone]
         cost = demand.cost(everyone, self._space.cost_matrix(demand.people, points).T)
         gain = np.where(together, worth - cost, -np.inf)
-        wanted = _REACH * np.quantile((gain > 0).sum(axis=1), 0.8) + _SPARE_CUSTOMERS
+        wanted = _CUSTOMERS_FACTOR * np.quantile((gain > 0).sum(axis=1), 0.8) + _SPARE_CUSTOMERS
         count = int(min(wanted, together.sum(axis=1).max()))
         who = np.argpartition(-gain, count - 1, axis=1)[:, :count]
         who = np.take_along_axis(who, np.argsort(-np.take_along_axis(gain, who, 1), 1), 1)
@@ -140,7 +151,7 @@ class Pricer:
         effect = np.broadcast_to(self._effect(j, new), cost.shape)
         if feature.categorical or not self._space.overshoot:
             return cost, effect
-        low, high = feature.limits(own)
+        low, high = self._low[who, j, None], self._high[who, j, None]
         far = new + (new - own) * np.where(feature.is_special(own), 0, self._space.overshoot)
         far = np.clip(far, np.minimum(low, new), np.maximum(high, new))
         return cost, np.minimum(effect, self._effect(j, far))

@@ -1,6 +1,8 @@
 """Propose points that many people could share.
 
 A point that suits one person seldom suits many, so it is not enough to select among people's own.
+A point's customers are those for whom it costs less than their dual. A cluster is some people who
+might share a point.
 """
 
 from __future__ import annotations
@@ -19,22 +21,34 @@ from cf_fairness_plugin._selection.facility import ALONE, Pairs
 from cf_fairness_plugin._selection.master import Demand, RestrictedMaster
 from cf_fairness_plugin._selection.points.pricing import Pricer
 
-# A round draws about this many clusters, favourite points and variations. A small audit gets as
-# many as a large one, since its time goes to calls of the model and not to rows.
-_CLUSTERS, _FAVOURITES, _VARIATIONS = 100, 80, 1_000
-# This is the chance that a neighbour who joins a cluster brings their subgroup along.
+# A round draws these numbers of each. A small audit gets as many as a large one, since its time
+# goes to calls of the model and not to rows.
+_CLUSTERS = 100
+_FAVOURITES = 80
+_VARIATIONS = 1_000
 _WHOLE_SUBGROUP = 0.7
-# After each change, a variation makes one more with this chance.
-_ANOTHER_CHANGE = 0.4
-# A cluster that is unlikely to pay is drawn this often, relative to the others.
+"""The chance that a neighbour who joins a cluster brings their subgroup along."""
 _SELDOM = 0.1
-# The descent takes this many clusters at once, and measures this many values of each number.
-_DESCENTS, _WIDTH = 150, 12
-# These are its chances to start from the cluster's centre, from a member's own point, and from the
-# point that a member now takes. Only the centre leads to regions that nobody's advice lies in yet.
-_STARTS = 0.7, 0.15, 0.15
-# It holds about this many rows for each cluster, beside those of the members.
+"""A cluster that is unlikely to pay is drawn this often, relative to the others."""
+
+_ANOTHER_CHANGE = 0.4
+"""After each change, a variation makes one more with this chance."""
+_FROM_ADVICE = 0.4
+"""This share of the variations takes values from customers' own points, and not from their rows."""
+_SPREADS = 0.05, 0.15, 0.4
+"""A variation draws its values around the customers' median, with one of these deviations."""
+
+_DESCENTS = 150
+"""The descent takes this many clusters at once."""
+_DESCENT_VALUES = 12
+"""It measures this many values of each number."""
 _ROWS_A_DESCENT = 50
+"""It holds about this many rows for each cluster, beside those of the members."""
+_DESCENT_STARTS = 0.7, 0.15, 0.15
+"""Its chances to start from the cluster's centre, a member's own point and a member's shared one.
+
+Only the centre leads to accepted regions in which nobody's advice lies yet.
+"""
 
 
 class Proposer:
@@ -52,12 +66,31 @@ class Proposer:
         centres = np.vstack([centres, centres])
         return self._pricer.improved(centres, np.tile(worth, (len(centres), 1)))
 
-    def priced(self, master: RestrictedMaster, liking: FloatArray) -> FloatArray:
-        """Favourite points, new clusters' centres and the open points, each moved to gain more.
+    def for_round(self, master: RestrictedMaster, chance: FloatArray, idle: int) -> FloatArray:
+        """The points to try after `idle` rounds without a gain.
 
-        `liking` is the chance of drawing each point in play.
+        `chance` is that of drawing each point in play as a favourite, to build on. Pricing asks the
+        model least, so the other ways are used only while it gains nothing.
         """
-        favourites = self._rng.choice(len(liking), _FAVOURITES, p=liking)
+        if self._gate.meter.left <= 0:
+            return self._demand.own[:0]
+        points = [self._priced(master, chance)]
+        if idle:
+            points.append(self._varied(master, chance))
+        if idle % 2:
+            points.append(self._descended(master))
+        return np.vstack(points)
+
+    def polished(self, master: RestrictedMaster) -> FloatArray:
+        """The batched search's best point for each subgroup, starting from the one that it has."""
+        if not (subgroups := _subgroups(master.assignment.candidate)):
+            return self._demand.own[:0]
+        anchors = points_taken(master)[[who[0] for who in subgroups]]
+        return self._descend(self._regions(subgroups), anchors)
+
+    def _priced(self, master: RestrictedMaster, chance: FloatArray) -> FloatArray:
+        """Favourite points, new clusters' centres and the open points, each moved to gain more."""
+        favourites = self._rng.choice(len(chance), _FAVOURITES, p=chance)
         clusters = self._clusters(master, self._by_subgroup(master))
         new = np.vstack([master.candidates[favourites], self._centres(clusters)])
         # A point that replaces an open one is worth what its members would lose without that.
@@ -66,42 +99,42 @@ class Proposer:
         worth = np.vstack([np.tile(master.duals, (len(new), 1)), replacing])
         return self._pricer.improved(np.vstack([new, master.candidates[opened]]), worth)
 
-    def varied(self, master: RestrictedMaster, liking: FloatArray) -> FloatArray:
+    def _varied(self, master: RestrictedMaster, chance: FloatArray) -> FloatArray:
         """Favourite points with a few values from their customers, or from those people's points.
 
         They assume nothing of the model, so they find the pockets that an additive view misses.
         """
-        space, demand, rng, willing = self._space, self._demand, self._rng, _willing(master)
-        size = np.bincount(willing.candidate, minlength=len(liking))
-        chance = liking * (size > 1)
+        space, demand, rng, willing = self._space, self._demand, self._rng, _customer_pairs(master)
+        size = np.bincount(willing.candidate, minlength=len(chance))
+        chance = chance * (size > 1)
         if not chance.any():
             return demand.own[:0]
         chosen = rng.choice(len(chance), _VARIATIONS, p=chance / chance.sum())
         points, values = master.candidates[chosen], master.candidates[chosen]
-        # The cheapest value is the customers' median, so values are drawn from around that.
-        spread = rng.choice([0.05, 0.15, 0.4], (len(points), 1))
+        # The cheapest value is the customers' median, so quantiles are drawn from around a half.
+        spread = rng.choice(_SPREADS, (len(points), 1))
         quantile = np.clip(rng.normal(0.5, spread, points.shape), 0, 0.999)
-        at = (np.cumsum(size) - size)[chosen, None] + (quantile * size[chosen, None]).astype(
-            np.intp
-        )
-        from_advice = rng.random(len(points)) < 0.4
+        rank = (quantile * size[chosen, None]).astype(np.intp)
+        at = (np.cumsum(size) - size)[chosen, None] + rank
+        from_advice = rng.random(len(points)) < _FROM_ADVICE
         for j in space.movable:
             columns = demand.own[willing.person, j], demand.people[willing.person, j]
             ranked = [column[np.lexsort((column, willing.candidate))] for column in columns]
             drawn = np.where(from_advice, ranked[0][at[:, j]], ranked[1][at[:, j]])
             values[:, j] = np.where(space.features[j].possible(drawn), drawn, points[:, j])
+        # Of the new values, a random few are taken.
         luck = np.where(points != values, rng.random(points.shape), np.inf)
         last = (rng.geometric(1 - _ANOTHER_CHANGE, len(points)) - 1) % luck.shape[1]
         changed = luck <= np.sort(luck, axis=1)[np.arange(len(points)), last, None]
         return probe_rows(space, points, np.where(changed, values, points))
 
-    def descended(self, master: RestrictedMaster) -> FloatArray:
+    def _descended(self, master: RestrictedMaster) -> FloatArray:
         """The batched search's best point for those sets of people who could gain most.
 
         This takes many calls of the model, but it lands on the boundary and obeys joint rules.
         """
         demand, taken = self._demand, master.assignment.candidate
-        willing = _willing(master)
+        willing = _customer_pairs(master)
         customers = [np.sort(willing.person[at]) for at in members_of(willing.candidate)]
         # A new point is most likely to help those who now pay most above their least burden.
         paid = np.where(taken == ALONE, 0, np.maximum(master.assignment.cost, 0))
@@ -121,15 +154,8 @@ class Proposer:
 
         someone = np.array([self._rng.choice(cluster) for cluster in clusters])
         starts = np.stack([regions.start, demand.own[someone], points_taken(master)[someone]])
-        anchors = starts[self._rng.choice(len(starts), len(best), p=_STARTS), best]
+        anchors = starts[self._rng.choice(len(starts), len(best), p=_DESCENT_STARTS), best]
         return self._descend(regions.take(best), anchors)
-
-    def polished(self, master: RestrictedMaster) -> FloatArray:
-        """The batched search's best point for each subgroup, starting from the one that it has."""
-        if not (subgroups := _subgroups(master.assignment.candidate)):
-            return self._demand.own[:0]
-        anchors = points_taken(master)[[who[0] for who in subgroups]]
-        return self._descend(self._regions(subgroups), anchors)
 
     def _descend(self, clusters: Regions, anchors: FloatArray) -> FloatArray:
         found = [anchors[:0]]
@@ -138,7 +164,7 @@ class Proposer:
             each, best = np.arange(len(regions)), Incumbents.none(regions)
             start = regions.snap(each, anchors[part])
             self._gate.offer(regions, best, np.tile(each, 2), np.vstack([regions.start, start]))
-            improve(regions, self._gate, best, start, self._rng, width=_WIDTH, rounds=2)
+            improve(regions, self._gate, best, start, self._rng, width=_DESCENT_VALUES, rounds=2)
             found.append(regions.complete(each, best.points)[best.found])
         return np.vstack(found)
 
@@ -197,7 +223,7 @@ def _subgroups(taken: IntArray) -> list[IntArray]:
     return [who for who in members_of(taken + 1)[1:] if len(who) > 1]
 
 
-def _willing(master: RestrictedMaster) -> Pairs:
+def _customer_pairs(master: RestrictedMaster) -> Pairs:
     """The pairs in which the person is a customer, since the point costs less than their dual."""
     pairs = master.screened
     return pairs.only(pairs.cost < master.duals[pairs.person])

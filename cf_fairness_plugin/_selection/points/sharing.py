@@ -36,28 +36,34 @@ from cf_fairness_plugin._selection.points.steps import (
 )
 from cf_fairness_plugin._selection.task import Selection, Task, burden_and_sharing, floor_of
 
-# Whole blocks are solved together, up to this many people, so that they share calls of the model.
 _PEOPLE_A_BATCH = 1_280
-# With more features than this, the default budget is held in cells and not in rows.
+"""Whole blocks are solved together, up to this many people, so that they share model calls."""
 _WIDE_TABLE = 100
-# With overshoot, this share of the budget is kept for checking whether pairs hold.
+"""With more features than this, the default budget shrinks in proportion, to bound its cells."""
 _CHECKING_SHARE = 0.75
+"""With overshoot, this share of the budget is kept for checking whether pairs hold."""
 
-# Larger blocks can be grouped in more ways, and more features make a round dearer. So the rounds
-# are this factor times the people in a typical block, over the features, within these limits.
-_ROUNDS_FACTOR, _FEWEST_ROUNDS, _MOST_ROUNDS = 25, 5, 30
-# A large audit gets fewer, down to the second figure, so that people times rounds stays bounded.
-_PEOPLE_TIMES_ROUNDS, _LARGE_AUDIT_ROUNDS = 15_000, 10
-# The search ends after this many rounds in a row that each gain less than this share of Z1.
-_PATIENCE, _WORTHWHILE = 6, 1e-4
-# The parts of a block are closed and joined with this many revisions after failed checks.
-_REVISIONS = 4
-# The bound of a joined block comes from this many steps of its duals.
-_ASCENT_STEPS = 60
-# Retired points join the reserve while it has fewer cells than this.
+_FEWEST_ROUNDS = 5
+_MOST_ROUNDS = 30
+_ROUNDS_FACTOR = 25
+"""The rounds are this many times the people in a typical block, over the features."""
+_PEOPLE_TIMES_ROUNDS = 15_000
+"""A large audit gets fewer rounds, to keep within this, but may have `_LARGE_AUDIT_ROUNDS`."""
+_LARGE_AUDIT_ROUNDS = 10
+_PATIENCE = 6
+"""The rounds end after this many in a row without a worthwhile gain."""
+_WORTHWHILE_GAIN = 1e-4
+"""A share of Z1."""
 _RESERVE_CELLS = 1_000_000
-# When the parts of a block are joined, each person may choose among this many of their points.
+"""Points that leave play are kept in reserve, while it has fewer cells than this."""
+
+# A block that is too large is solved in parts, which are then joined.
 _CHOICES_ACROSS_PARTS = 12
+"""Each person may then choose among this many of the parts' points."""
+_REVISIONS = 4
+"""Failed checks may change the choice of a part, or of the joined block, this many times."""
+_ASCENT_STEPS = 60
+"""The bound of the joined block comes from this many steps of its duals."""
 
 
 class _Outcome(NamedTuple):
@@ -67,11 +73,14 @@ class _Outcome(NamedTuple):
     bound: float
     model_rows: int
     ran_out: bool
-    """Whether the budget left pairs unchecked, which then count as failing and bend the bound."""
+    """Whether the budget left pairs unchecked. They count as failing, so `bound` may be wrong."""
 
 
 def select_shared(task: Task, alpha: float, emphasis: FloatArray | float = 1.0) -> Selection:
-    """The points with the lowest Z1. With `emphasis` on people's burdens, the bound is void."""
+    """The points with the lowest Z1.
+
+    `emphasis` multiplies each person's burden during the search. The bound then means nothing.
+    """
     served, points = task.least.found, task.least.points.copy()
     if alpha == 1 or not served.any():
         value = burden_and_sharing(task, points, alpha)
@@ -156,37 +165,30 @@ class _Search:
             proposer = Proposer(gate, demand, np.random.default_rng(seed))
 
         start(master, proposer, gate)
-        liking, _ = settle(master)
+        chance, _ = settle(master)
 
-        rounds, idle, stalled = self.most_rounds, 0, False
-        if proposer is not None:
-            typical = block_sizes @ block_sizes / len(demand.people)
-            rounds = min(rounds, int(_ROUNDS_FACTOR * typical / len(space.movable)))
-            rounds = max(rounds, _FEWEST_ROUNDS)
+        rounds, idle, stalled = self._rounds(block_sizes, proposer is not None), 0, False
         for done in range(rounds):
             before = master.value
-            if proposer is not None and gate is not None and gate.meter.left > 0:
-                new = [proposer.priced(master, liking), proposer.varied(master, liking)]
-                # The descent is dear, so it runs only after every second round without a gain.
-                if idle % 2:
-                    new.append(proposer.descended(master))
-                    stalled = True
-                add(master, np.vstack(new), gate)
+            if proposer is not None:
+                add(master, proposer.for_round(master, chance, idle), gate)
             if proposer is None or len(pool):
                 recall(master, reserve)
-            liking, retired = settle(master)
+            chance, retired = settle(master)
             if checker is None:
                 # With checks, a point that came back would have lost what is known of its pairs.
                 room = max(_RESERVE_CELLS // reserve.shape[1] - len(reserve), 0)
                 reserve = np.vstack([reserve, retired[:room]])
             gain = before - master.value
-            idle = 0 if gain > _WORTHWHILE * (master.value + demand.base) else idle + 1
+            idle = 0 if gain > _WORTHWHILE_GAIN * (master.value + demand.base) else idle + 1
+            stalled |= idle > 0
             ran_out = checker is not None and checker.meter.ran_out
             if ran_out or idle == (_PATIENCE if proposer is not None else 1):
                 break
             if heartbeat is not None:
                 heartbeat((done + 1) / (rounds + 1))
 
+        # While rounds still gain much, the last digits of each point are not worth the rows.
         if proposer is not None and stalled:
             add(master, proposer.polished(master), gate)
         if part.block is not None:
@@ -225,6 +227,14 @@ class _Search:
             # A dual above the dearest of the nearest points would need pairs that were not listed.
             duals = np.minimum(duals, demand.cost(everyone, np.sort(burden)[:, max(count - 2, 0)]))
         return _outcome(master, pairs.bound(duals), None, checker)
+
+    def _rounds(self, block_sizes: IntArray, proposes: bool) -> int:
+        """Larger blocks can be grouped in more ways, and more features make a round dearer."""
+        if not proposes:
+            return self.most_rounds
+        typical = block_sizes @ block_sizes / block_sizes.sum()
+        rounds = int(_ROUNDS_FACTOR * typical / len(self.space.movable))
+        return max(min(rounds, self.most_rounds), _FEWEST_ROUNDS)
 
     def _gate(self, budget: float) -> Gate | None:
         if self.scorer is None:

@@ -21,22 +21,36 @@ from cf_fairness_plugin._selection.master import Check, Demand, RestrictedMaster
 from cf_fairness_plugin._selection.partition import burden_matrices
 from cf_fairness_plugin._selection.points.proposals import Proposer
 
-# In each round, the duals take this many steps, and failed checks change the choice this often.
-_ASCENT_STEPS, _REVISIONS = 60, 2
-# Rounding the relaxation leaves out the points that are less open in it than this.
+_ASCENT_STEPS = 60
+"""In each round, the duals take this many steps."""
+_REVISIONS = 2
+"""Failed checks may change a round's choice this many times."""
 _BARELY_OPEN = 0.01
-# A point that falls short of paying for itself by this share of an opening can still improve the
-# whole-number solution. So can a pair that costs this many times its person's dual.
-_NEARLY_PROFITABLE, _NEARLY_WILLING = 0.3, 1.2
-# This many new points join in one round, and this many stay in play beside twice the open ones.
-_NEW_POINTS, _SPARE_POINTS = 700, 250
-# At the start, this many of people's own points stay beside the best. People are taken to pay this
-# many times what those would cost them, since points that hold for many are dearer.
-_SPARE_OWN_POINTS, _FIRST_MARKUP = 20, 1.5
-# At the close, this many points may come back from the reserve, and that up to so many times.
-_MOST_RECALLED, _RECALLS = 2_000, 3
-# The solver gets this many pairs. Near copies of points make larger programs very slow.
+"""Rounding the relaxation leaves out the points that are less open in it than this."""
+
+# What the relaxation just leaves out can still improve the whole-number solution.
+_NEARLY_PROFITABLE = 0.3
+"""So a point is taken if it lacks at most this share of an opening to pay for itself."""
+_NEARLY_WILLING = 1.2
+"""And a pair is screened if it costs at most this many times its person's dual."""
+
+_NEW_POINTS = 700
+"""At most this many points join in one round."""
+_SPARE_POINTS = 250
+"""This many points stay in play, beside twice the number of open ones."""
+_SPARE_CHANCE = 0.1
+"""The points in play share evenly a chance of being built on, of this much for each open one."""
+
+_SPARE_OWN_POINTS = 20
+"""At the start, this many of people's own points stay in play beside the best ones."""
+_FIRST_MARKUP = 1.5
+"""The first duals are raised by this factor, since points that hold for many are dearer."""
+
+_RECALLS = 3
+"""At the close, points may come back from the reserve this many times."""
+_MOST_RECALLED = 2_000
 _SOLVER_PAIRS = 1_500
+"""The solver gets this many pairs. Near copies of points make larger programs very slow."""
 
 
 def allowed_pairs(
@@ -120,7 +134,7 @@ def start(master: RestrictedMaster, proposer: Proposer | None, gate: Gate | None
 def settle(master: RestrictedMaster) -> tuple[FloatArray, FloatArray]:
     """Choose among the points in play, renew the duals, and retire the least useful points.
 
-    Returns how much each remaining point deserves to be built on, and the retired points.
+    Returns each remaining point's chance of being built on, and the retired points.
     """
     master.screen(master.pairs.cost < _NEARLY_WILLING * master.duals[master.pairs.person])
     pairs = master.screened
@@ -136,8 +150,8 @@ def settle(master: RestrictedMaster) -> tuple[FloatArray, FloatArray]:
     kept, retired = np.split(order, [2 * int(master.opened.sum()) + _SPARE_POINTS])
     points = master.candidates[retired]
     master.keep(kept)
-    liking = openness[kept] + master.opened + 0.1 * (master.opened.sum() + 1) / len(kept)
-    return liking / liking.sum(), points
+    chance = openness[kept] + master.opened + _SPARE_CHANCE * (master.opened.sum() + 1) / len(kept)
+    return chance / chance.sum(), points
 
 
 def close(master: RestrictedMaster, reserve: FloatArray, solver: Any) -> float:
@@ -150,6 +164,7 @@ def close(master: RestrictedMaster, reserve: FloatArray, solver: Any) -> float:
         master.screen(master.pairs.cost < _NEARLY_WILLING * master.duals[master.pairs.person])
         bound = master.close(solver, _SOLVER_PAIRS)
         reserve, profit = _by_profit(master, reserve)
+        # This bounds any solution that opens a point which is still in the reserve.
         with_others = master.pairs.bound(master.duals) - np.maximum(profit, 0).sum()
         with_others += max(-profit.max(initial=-np.inf), 0)
         if with_others >= bound:
