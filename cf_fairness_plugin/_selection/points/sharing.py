@@ -43,7 +43,7 @@ _WIDE_TABLE = 100
 _CHECKING_SHARE = 0.75
 """With overshoot, this share of the budget is kept for checking whether pairs hold."""
 
-_FEWEST_ROUNDS = 5
+_FEWEST_ROUNDS = 6
 _MOST_ROUNDS = 30
 _ROUNDS_FACTOR = 25
 """The rounds are this many times the people in a typical block, over the features."""
