@@ -32,7 +32,7 @@ LIGHT = {
     "n_jobs": 1,
 }
 
-# By name: the classifier, the regressor, and whether it takes missing values and categories.
+# By name: the classifier, the regressor, and their settings.
 FAMILIES = {
     "tree": (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor, {"max_depth": 6}),
     "forest": (

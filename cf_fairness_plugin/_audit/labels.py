@@ -37,8 +37,8 @@ def in_users_words(record: Record) -> Record:
     if not labels:
         return record
     names = feature_labels(record)
-    obstacles = record.people["obstacles"]
-    in_words = {text: _obstacles(text, labels) for text in obstacles.unique()}
+    obstacles, features = record.people["obstacles"], [str(name) for name in record.before]
+    in_words = {text: _obstacles(text, labels, features) for text in obstacles.unique()}
     tables = {
         **{name: relabelled(getattr(record, name), names) for name in _BY_FEATURE},
         **{name: getattr(record, name).rename(columns=names) for name in _OF_FEATURES},
@@ -119,15 +119,16 @@ def _rule(rule: list[Any], labels: Mapping[str, str]) -> list[Any]:
     return [", ".join(labels.get(name, name) for name in parts) or None, kind, value]
 
 
-def _obstacles(text: str, labels: Mapping[str, str]) -> str:
-    """One person's obstacles. Each is a requirement, a feature's limit or a knock-out's name."""
+def _obstacles(text: str, labels: Mapping[str, str], features: list[str]) -> str:
+    """One person's obstacles. A limit on a feature starts with that feature's name."""
     said = []
     for obstacle in text.split("; "):
         condition = obstacle.removesuffix(" is required")
         if condition != obstacle:
             said.append(f"{in_expression(condition, labels)} is required")
-        elif (limit := re.fullmatch(r"(.+?)( (?:may|must) .*)", obstacle)) and limit[1] in labels:
-            said.append(labels[limit[1]] + limit[2])
+        elif names := [name for name in features if obstacle.startswith(f"{name} ")]:
+            name = max(names, key=len)
+            said.append(labels.get(name, name) + obstacle.removeprefix(name))
         else:
             said.append(obstacle)
     return "; ".join(said)

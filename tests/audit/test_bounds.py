@@ -24,6 +24,16 @@ def test_the_rules_that_make_recourse_impossible_are_named():
     assert f">{rule}</td><td>2<" in result.to_html()
 
 
+def test_an_obstacle_takes_the_label_of_a_column_whose_name_reads_like_a_rule():
+    name = "paid in may 2020"
+    train = pd.DataFrame({name: range(21), "paid": 1, "y": [0] * 10 + [1] * 11})
+    tree = DecisionTreeClassifier().fit(train[[name, "paid"]], train.y)
+    rows = pd.DataFrame({name: [1, 8, 2], "paid": 1, "sex": list("fmm"), "y": 1})
+    options = {"rules": cfp.Rules(max_change={name: 3}), "labels": {name: "May", "paid": "Ever"}}
+    result = audit(train, tree, rows, [name, "paid"], **options)
+    assert "2 people: May may change by at most 3." in " ".join(str(result).split())
+
+
 def test_no_rule_is_singled_out_that_stops_only_a_few():
     train = pd.DataFrame(list(product([0, 1], repeat=3)), columns=list("abc"))
     tree = DecisionTreeClassifier().fit(train, train.prod(axis=1))

@@ -39,7 +39,7 @@ class Obstacles:
         `max_features` if need be. If lifting them all does not help, limits on single features are.
         """
         barriers, most = solver.program.barriers, solver.space.max_features
-        question = Question(people, max_features=most, effort=_EFFORT)
+        question = Question(people, max_features=most, effort=_EFFORT, needs_cheapest=False)
         blamed = np.zeros((len(people), len(barriers)), dtype=bool)
         for at in range(len(barriers)):
             others = np.tile(np.arange(len(barriers)) != at, (len(people), 1))
@@ -65,7 +65,7 @@ class Obstacles:
                     words[person] = some
         return ["; ".join(some) or TOGETHER for some in words]
 
-    def unseen(self) -> str:
+    def function_rules(self) -> str:
         """The rules given as functions, for people whose every accepted point breaks one."""
         barriers = self.solver.program.barriers
         return "; ".join(barrier.words for barrier in barriers if not barrier.steps) or TOGETHER
@@ -82,7 +82,9 @@ class Obstacles:
         space, solver = self.solver.space, self._unlimited.covering(people)
         barriers, most = solver.program.barriers, space.max_features
         words: list[list[str]] = [[] for _ in people]
-        question = Question(people, free=_within_limits(space, people), effort=_EFFORT)
+        question = Question(
+            people, free=_within_limits(space, people), effort=_EFFORT, needs_cheapest=False
+        )
         todo = np.arange(len(people))
         # Each stage lifts more: single features' limits, then `max_features`, then the barriers.
         stages = [(most, False)]

@@ -93,11 +93,11 @@ class ExactSearch:
         parts = np.array_split(np.arange(len(people)), -(-len(people) // size))
         jobs = [(people[who], budget * len(who) / len(people)) for who in parts]
         results = in_parallel("Searching", self._chunk, jobs, [len(who) for who in parts], effort)
-        holding, accepted, words, rows = zip(*results, strict=True)
+        holding, accepted, named, rows = zip(*results, strict=True)
         both = Recourse.joined(holding), Recourse.joined(accepted)
         recourse, obstacles, spent = (
             with_fallback(space, people, *both),
-            np.concatenate(words),
+            np.concatenate(named),
             sum(rows),
         )
 
@@ -109,11 +109,10 @@ class ExactSearch:
                 people[who], both[0].take(who), both[1].take(who), other.recourse
             )
             recourse, spent = recourse.updated(who, better), spent + other.model_rows
-            obstacles[who[better.proven & ~better.found]] = self.obstacles.unseen()
+            obstacles[who[better.proven & ~better.found]] = self.obstacles.function_rules()
             reason += (
                 f", and the batched search went on for {np.isin(inverse, who).sum():,} left open"
             )
-        words = tuple(obstacles[inverse])
         return Found(
             recourse.take(inverse),
             people[:0],
@@ -121,10 +120,10 @@ class ExactSearch:
             self.boundary,
             "exact",
             reason,
-            obstacles=words,
+            obstacles=tuple(obstacles[inverse]),
         )
 
-    def _steady(self) -> Meter:
+    def _meter_with_clearance(self) -> Meter:
         """The model, for points that may lie so near its boundary that its answers vary."""
         return Meter(self.scorer, boundary=self.boundary)
 
@@ -217,7 +216,9 @@ class ExactSearch:
             np.repeat(list(ties), list(map(len, ties.values()))),
             np.vstack(list(ties.values())),
         )
-        rejected = ~self._steady().accepts(self.space.complete(people[owner], rows[:, 1:]))
+        rejected = ~self._meter_with_clearance().accepts(
+            self.space.complete(people[owner], rows[:, 1:])
+        )
         return {at: rows[rejected & (owner == at), 0] for at in np.unique(owner[rejected]).tolist()}
 
     def _holds(self, people: FloatArray, points: FloatArray) -> BoolArray:
@@ -231,7 +232,7 @@ class ExactSearch:
             holds = results == HOLDS
             holds[list(self._refusals(people, ties))] = False
         if len(at := np.flatnonzero(results == UNDECIDED)):
-            holds[at] = Gate(space, self._steady()).holds(people[at], points[at])
+            holds[at] = Gate(space, self._meter_with_clearance()).holds(people[at], points[at])
         return holds
 
     def _improved(
@@ -243,7 +244,8 @@ class ExactSearch:
         if self.boundary.clearance and self.solver.program.knows_all:
             # The other search takes for rejected the very ties that may have left this one open.
             other = Recourse.unproven(people, other.points, other.found)
-        # What fails the other search's probes does not hold, so its bounds stand.
+        # The other search only samples going further, so it takes every point that truly holds.
+        # Its lower bounds are therefore true here too.
         nothing_holds = other.proven & ~other.holds
         holding_bound = np.where(nothing_holds, np.inf, other.lower_bound)
         accepted_bound = np.where(other.holds & bool(space.overshoot), 0, other.lower_bound)

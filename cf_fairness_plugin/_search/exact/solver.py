@@ -37,12 +37,17 @@ _MANY_TREES = 250
 """A larger ensemble gets more work in proportion, as any other search of it takes longer too."""
 _MANY_FEATURES = 50
 """So does a linear model with more features, whose linear program has more options."""
-_STRETCH = 10_000_000
+_WORK_BEFORE_PAUSE = 10_000_000
 """The work that takes a fraction of a second, after which Python can hear Ctrl-C."""
 _FEW_REFINEMENTS = 3
-"""Those of a hasty search."""
-_TRIFLE = 0.01
+"""The most refinements of a box in the retry without proof."""
+_TINY = 0.01
 """A change that is less than this share of the burden is tiny."""
+_TIDYING_EFFORT = 0.05
+"""The share of the work that may go to taking out tiny changes."""
+_ROUNDING_COST, _TIDYING_COST, _STILL_PROVEN = (PROVEN_WITHIN * share for share in (0.1, 0.2, 0.9))
+"""The share of a burden that rounding may add, that all tidying may add, and that a proven point
+may then lie above its bound."""
 _DERIVED_HEADROOM = 100
 """The rounding of a linear score allows for a derived column this many times its usual size."""
 
@@ -68,6 +73,8 @@ class Question:
     conditions_only: bool = False
     """Whether the model's scores do not count."""
     effort: float = 1.0
+    needs_cheapest: bool = True
+    """Whether to try again, without proof, for those whose work runs out."""
     most_refinements: int = 10**9
     """A box is given up after this many splits and shifts that were not for the trees."""
 
@@ -157,11 +164,11 @@ class Solver:
             # A derived column that is free to move could gain anything, so nothing is known.
             return Solved(people.copy(), np.zeros(len(people), bool), np.zeros(len(people)), {})
         solved = self._run(question, tick)
-        if len(self.program.steps) and len(self.layout.roots) and question.effort == 1:
-            self._serve_the_rest(question, solved)
+        if len(self.program.steps) and len(self.layout.roots) and question.needs_cheapest:
+            self._retry_without_proof(question, solved)
         if question.free is None:
             if len(self.layout.knots):
-                self._drop_trifles(question, solved)
+                self._drop_tiny_changes(question, solved)
             if self.axes["is_unrounded"].any():
                 self._round(question, solved)
         return solved
@@ -207,31 +214,34 @@ class Solver:
             points, found, np.ceil(bound - 1e-9) if state["least_saving"] else bound, ties
         )
 
-    def _serve_the_rest(self, question: Question, solved: Solved) -> None:
+    def _retry_without_proof(self, question: Question, solved: Solved) -> None:
         """Look for cheaper points, without proof, for those whose work ran out.
 
         That happens at the edges of ratios, where a box can be refined almost without end.
         """
         burden = np.where(solved.found, self.space.burden(question.people, solved.points), np.inf)
         if len(who := np.flatnonzero(burden > solved.bound * (1 + PROVEN_WITHIN))):
-            hasty = replace(
+            retry = replace(
                 question,
                 known_bound=solved.bound,
                 most_refinements=_FEW_REFINEMENTS,
                 effort=question.effort / 2,
             )
-            other = self._run(hasty.take(who), None)
+            other = self._run(retry.take(who), None)
             cheaper = self.space.burden(question.people[who], other.points) < burden[who]
             self._replace(solved, who, other.points, other.found & cheaper, other.ties)
 
-    def _drop_trifles(self, question: Question, solved: Solved) -> None:
+    def _drop_tiny_changes(self, question: Question, solved: Solved) -> None:
         """Take out tiny changes that the larger ones can make up for at next to no cost."""
         parts = self.space.feature_burden(question.people, solved.points)
         burden = parts.sum(axis=1)
-        large = parts > _TRIFLE * burden[:, None]
+        large = parts > _TINY * burden[:, None]
         if len(at := np.flatnonzero(((parts > 0) & ~large).any(axis=1))):
             fewer = replace(
-                question, frozen=~large, known_bound=solved.bound, effort=question.effort / 20
+                question,
+                frozen=~large,
+                known_bound=solved.bound,
+                effort=question.effort * _TIDYING_EFFORT,
             )
             other = self._run(fewer.take(at), None)
             self._adopt(question, solved, at, other.points, other.found, other.ties)
@@ -240,7 +250,7 @@ class Solver:
         """Put values with few digits in place of a threshold's very edge, if they are as good."""
         people, points = question.people, solved.points.copy()
         changed = (people != points) & self.axes["is_unrounded"]
-        spare = self.space.burden(people, points) * PROVEN_WITHIN / 10 / (1 + changed.sum(axis=1))
+        spare = self.space.burden(people, points) * _ROUNDING_COST / (1 + changed.sum(axis=1))
         for j in np.flatnonzero(changed.any(axis=0)):
             feature, own, new = self.space.features[j], people[:, j], points[:, j]
             up, down = feature.index_span(new, new)
@@ -265,8 +275,8 @@ class Solver:
         old, new = (
             self.space.burden(question.people[who], x) for x in (solved.points[who], points)
         )
-        proven = solved.bound[who] * (1 + 0.9 * PROVEN_WITHIN)
-        most = np.minimum(old * (1 + PROVEN_WITHIN / 5), np.where(old <= proven, proven, np.inf))
+        proven = solved.bound[who] * (1 + _STILL_PROVEN)
+        most = np.minimum(old * (1 + _TIDYING_COST), np.where(old <= proven, proven, np.inf))
         self._replace(solved, who, points, good & (new <= most), ties)
 
     @staticmethod
@@ -301,7 +311,10 @@ class Solver:
         state["most_changes"] = (
             people.shape[1] if question.max_features is None else question.max_features
         )
-        state["ties_are_refused"], state["stretch"] = question.ties_are_refused, _STRETCH
+        state["ties_are_refused"], state["work_before_pause"] = (
+            question.ties_are_refused,
+            _WORK_BEFORE_PAUSE,
+        )
         if (
             ((axes["rate"] == 0) | axes["is_whole"]).all()
             and (self.axes["rate"] == 0)[~self.axes["is_whole"]].all()

@@ -1,7 +1,30 @@
 """The shape and meaning of every array in the kernel.
 
 Most are arrays of records. A pair of fields named `x_from` and `x_to` is a slice of the array `x`.
-A *box* gives each feature an interval of values, and its *corner* is its cheapest point.
+
+box, side, corner
+    A box gives each feature an interval of values, which is its side. The corner is the box's
+    cheapest point.
+going further
+    Making each change up to `overshoot` times again. A point *holds* if the model accepts all that.
+candidate, witness
+    A candidate is an accepted point. A witness is a rejected one that going further reaches.
+shift, view
+    A box may be shifted to a witness: each value that is nearer than the witness's is replaced by
+    it. The view is the box after that, and is what the model is asked about.
+move, turn, credit
+    A move is a feature and a direction. A turn leaves the corner's path through a tree, and needs a
+    move. A move's credit is the part of a tree's gain that the bound allows for it.
+bin, level
+    The bound on trees divides what may still be spent into bins. A price's level is its bin.
+step
+    One operation of a derived column, a knock-out or a requirement.
+hurdle
+    A cut-off on a sum of scores. An outcome is reached if all its hurdles are cleared.
+tie, key
+    A tie is a point within rounding of a cut-off. The model decides alike on ties with one key.
+refinement
+    A split or shift that is made for a linear score or a step, and not for the trees.
 """
 
 from __future__ import annotations
@@ -18,13 +41,13 @@ Records = Any
 Record = Any
 """One item of such an array. Writing to it changes the array."""
 
-LEVELS = 32
+COST_BINS = 32
 """The bound on trees splits what may still be spent into this many parts."""
 MOST_ROWS = 16
 """The linear program leaves out any further constraints, which only weakens its bound."""
 MOST_TIES = 16
 """The most ties that one answer may rest on."""
-LESSONS = 32
+RECENT_WITNESSES = 32
 """How many witnesses are remembered, to be tried on other boxes."""
 _DEPTH = 1_024
 
@@ -192,7 +215,7 @@ SIDE = _record(
     floor=float,
     ceiling=float,
     shift_cell=int,
-    lessons=int,  # How many lessons have been tried on the present corner.
+    witness_count=int,  # How many witnesses have been tried on the present corner.
 )
 PROGRESS = _record(
     # For one score in one box: how many trees can still give several leaves, and the sum of the
@@ -203,7 +226,7 @@ PROGRESS = _record(
     least=float,
     most=float,
 )
-NOTE = _record(
+BOX_STATE = _record(
     # For one box: the outcomes that are still to be tried, and a bound on the cost of its points.
     first_outcome=int,
     last_outcome=int,
@@ -250,7 +273,7 @@ STATE = _record(
     ties_are_refused=bool,
     allowance=int,  # The work that is left, in visits to a tree's node.
     most_refinements=int,  # A box that needs more is left open.
-    stretch=int,  # The work after which the search pauses.
+    work_before_pause=int,  # The work after which the search pauses.
     least_saving=float,  # No two costs differ by less.
     # What it gets: the cost of the answer, and a bound on every point that holds. The search
     # starts from the bound that it is given.
@@ -259,7 +282,7 @@ STATE = _record(
     answer_ties=int,
     # Working space.
     trial_ties=int,
-    lessons=int,  # How many have been written to `Scratch.lessons`, round and round.
+    witness_count=int,  # How many have been written to `Scratch.witnesses`, round and round.
     work_at_start=int,
     limit=float,  # Only cheaper points are looked for.
     dearest=float,  # A limit that every point is below.
@@ -335,8 +358,8 @@ class Stack(NamedTuple):
 
     boxes: Records
     """(depth, features) of SIDE."""
-    notes: Records
-    """(depth,) of NOTE."""
+    box_states: Records
+    """(depth,) of BOX_STATE."""
     progress: Records
     """(depth, scores) of PROGRESS."""
     live: NDArray[np.int32]
@@ -353,15 +376,15 @@ class TreeScratch(NamedTuple):
     prices: FloatArray
     """(2, cells): what each cell costs the person, and then what it costs in going further."""
     gains: FloatArray
-    """(moves, LEVELS): the most that all trees gain from each move at each level of spending."""
+    """(moves, COST_BINS): the most that all trees gain from each move at each level of spending."""
     credits: FloatArray
-    """(moves, LEVELS): the same for one tree."""
+    """(moves, COST_BINS): the same for one tree."""
     moves: Records
     """(moves,) of MOVE."""
     turns: Records
     """(nodes of the largest tree + 1,) of TURN."""
     best: FloatArray
-    """(2, LEVELS): the most that can be gained in all at each level, and a copy to work from."""
+    """(2, COST_BINS): the most that can be gained in all at each level, and a copy to work from."""
 
 
 class LineScratch(NamedTuple):
@@ -395,8 +418,8 @@ class Scratch(NamedTuple):
     """(features,) of AXIS: where going further than a point leads."""
     points: FloatArray
     """(3, features): the answer, a candidate for it, and a rejected point beyond the candidate."""
-    lessons: FloatArray
-    """(LESSONS, features): values of the last witnesses, with NaN where they showed nothing new."""
+    witnesses: FloatArray
+    """(RECENT_WITNESSES, features): their values, with NaN where they showed nothing new."""
     ties: FloatArray
     """(2, MOST_TIES, 1 + features): the key and the point of each tie that the answer rests on,
     and the same for the candidate."""
@@ -411,7 +434,7 @@ def scratch_for(layout: Layout, width: int, scores: int) -> Scratch:
         np.zeros(1, STATE),
         Stack(
             np.empty((depth, width), SIDE),
-            np.empty(depth, NOTE),
+            np.empty(depth, BOX_STATE),
             np.empty((depth, scores), PROGRESS),
             np.empty((depth, len(layout.roots)), np.int32),
         ),
@@ -419,11 +442,11 @@ def scratch_for(layout: Layout, width: int, scores: int) -> Scratch:
             np.empty_like(layout.nodes),
             np.empty_like(layout.extremes),
             np.empty((2, len(layout.cells))),
-            np.zeros((2 * width, LEVELS)),
-            np.zeros((2 * width, LEVELS)),
+            np.zeros((2 * width, COST_BINS)),
+            np.zeros((2 * width, COST_BINS)),
             np.zeros(2 * width, MOVE),
             np.zeros(largest + 1, TURN),
-            np.zeros((2, LEVELS)),
+            np.zeros((2, COST_BINS)),
         ),
         LineScratch(
             np.empty((options, GAINS + lines)),
@@ -435,6 +458,6 @@ def scratch_for(layout: Layout, width: int, scores: int) -> Scratch:
         np.zeros((3, width), SIDE),
         np.zeros(width, AXIS),
         np.zeros((3, width)),
-        np.zeros((LESSONS, width)),
+        np.zeros((RECENT_WITNESSES, width)),
         np.zeros((2, MOST_TIES, 1 + width)),
     )

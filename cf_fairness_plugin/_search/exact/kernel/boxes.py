@@ -34,14 +34,14 @@ _ROUNDS = 3
 """How often the conditions and the budget may narrow a box in turn."""
 _HALVINGS = 60, 10
 """The halvings that look for where a condition starts to be met: from the corner, and from afar."""
-DERIVED_LEVELS = 8
+DERIVED_BINS = 8
 """A derived column is priced in this many parts of what may still be spent."""
 
 
 @inner
 def restart(stack: Stack, top: int, scores: Records, roots: Records, outcomes: int) -> None:
     """Forget what was settled about the trees and the outcome in a box."""
-    stack.notes[top].first_outcome, stack.notes[top].last_outcome = 0, outcomes - 1
+    stack.box_states[top].first_outcome, stack.box_states[top].last_outcome = 0, outcomes - 1
     for at in range(len(scores)):
         progress = stack.progress[top, at]
         progress.live, progress.settled = scores[at].roots_to - scores[at].roots_from, 0.0
@@ -52,7 +52,7 @@ def restart(stack: Stack, top: int, scores: Records, roots: Records, outcomes: i
 
 @inner
 def copy_box(stack: Stack, scores: Records, source: int, target: int) -> None:
-    stack.notes[target] = stack.notes[source]
+    stack.box_states[target] = stack.box_states[source]
     for j in range(stack.boxes.shape[1]):
         stack.boxes[target, j] = stack.boxes[source, j]
     for at in range(len(scores)):
@@ -199,7 +199,7 @@ def narrow(
 
 
 @inner
-def look(
+def fill_view(
     layout: Layout, axes: Records, steps: Records, box: Records, view: Records, kind: int
 ) -> int:
     """Fill `view` with the box as the model is asked about it, and leave its ranges in `steps`.
@@ -218,7 +218,7 @@ def look(
                 side.high, side.high_cell = side.at, side.at_cell
     if not len(steps):
         return -1
-    culprit = place_derived(layout, axes, steps, box, view, kind)
+    unmet_step = place_derived(layout, axes, steps, box, view, kind)
     read_box(steps, view, False)
     unmet(steps, layout.lookups, box, kind, False, True)
     for j in range(len(box)):
@@ -228,7 +228,7 @@ def look(
             restrict(side, axes[j], layout.cells, layout.scale, low, max(step.high, MISSING))
             side.at = min(max(at, side.low), side.high)
             side.at_cell = cell_of(axes[j], layout.cells, side.at)
-    return culprit
+    return unmet_step
 
 
 @inner
@@ -237,13 +237,13 @@ def place_derived(
 ) -> int:
     """Work out a point's derived columns, and return the first step that it does not meet."""
     read_box(steps, point, True)
-    culprit = unmet(steps, layout.lookups, box, kind, False, True)
+    unmet_step = unmet(steps, layout.lookups, box, kind, False, True)
     for j in range(len(box)):
         if axes[j].is_derived:
             step = steps[axes[j].step]
             point[j].at = max(min(max(axes[j].own, step.low), step.high), MISSING)
             point[j].at_cell = cell_of(axes[j], layout.cells, point[j].at)
-    return culprit
+    return unmet_step
 
 
 @inner
@@ -265,21 +265,21 @@ def price_derived(
         if axes[j].is_derived and axes[j].in_trees:
             for cell in range(view[j].low_cell, view[j].high_cell + 1):
                 prices[cell] = np.inf
-    for level in range(DERIVED_LEVELS):
+    for level in range(DERIVED_BINS):
         for at in range(len(steps)):
             step = steps[at]
             if step.operation == COLUMN:
                 side, axis = box[step.feature], axes[step.feature]
-                budget = side.paid + room * (level + 1) / DERIVED_LEVELS
+                budget = side.paid + room * (level + 1) / DERIVED_BINS
                 step.read_low = max(side.low, min(side.at, reach(axis, layout.scale, budget, -1.0)))
                 step.read_high = min(
                     side.high, max(side.at, reach(axis, layout.scale, budget, 1.0))
                 )
         if not is_possible(steps, layout.lookups, box, REQUIREMENT, shifted):
-            least = (level + 1) / DERIVED_LEVELS
+            least = (level + 1) / DERIVED_BINS
             continue
         for j in range(len(box)):
-            axis, side, price = axes[j], view[j], room * level / DERIVED_LEVELS
+            axis, side, price = axes[j], view[j], room * level / DERIVED_BINS
             if axis.is_derived and axis.in_trees:
                 step = steps[axis.step]
                 if step.may_be_unknown:

@@ -12,8 +12,8 @@ from cf_fairness_plugin._core.compiled import compiled, inner
 from cf_fairness_plugin._search.exact.kernel.arrays import (
     ANSWER,
     CANDIDATE,
-    LESSONS,
-    LEVELS,
+    COST_BINS,
+    RECENT_WITNESSES,
     TRIAL,
     VIEW,
     Layout,
@@ -24,11 +24,11 @@ from cf_fairness_plugin._search.exact.kernel.arrays import (
     Stack,
 )
 from cf_fairness_plugin._search.exact.kernel.boxes import (
-    DERIVED_LEVELS,
+    DERIVED_BINS,
     copy_box,
+    fill_view,
     halve,
     is_shifted,
-    look,
     narrow,
     place_derived,
     price_derived,
@@ -60,11 +60,11 @@ from cf_fairness_plugin._search.exact.kernel.scores import (
 )
 from cf_fairness_plugin._search.exact.kernel.shifts import (
     learn,
-    mind_undefined,
     recall,
     remember,
     shift,
     shifted_part,
+    split_if_undefined,
 )
 from cf_fairness_plugin._search.exact.kernel.trees import most_gain, prune, scan
 from cf_fairness_plugin._search.exact.kernel.values import (
@@ -87,16 +87,16 @@ _GROWTH = 4.0, 2.0, 1.5
 """What the limit is multiplied by until a point is found: without trees, with them, and once more
 than `_CHEAP_SEARCH` work has been done, since the work rises steeply with the limit."""
 _CHEAP_SEARCH = 30_000
+_LONG_SEARCH, _VERY_LONG_SEARCH = 300_000, 2_000_000
 _TOLERANCES = 1e-12, 1e-5, 1e-4, 8e-4
 """The share of the best cost that is not worth looking for: for trees alone, where values between
-cells matter too, and once each amount of `_LONG_SEARCH` work has been done."""
-_LONG_SEARCH = 300_000, 2_000_000
+cells matter too, in a long search and in a very long one."""
 _BEFORE_PRUNING = 40
 """After this much work for each tree, it pays to prune the trees for the person."""
 _MOST_WAITING = 700
 """With more boxes than this on the stack, the newest goes first, which adds the fewest."""
 _REFUTATIONS = 4
-"""How many of the latest lessons are tried whole on a box at a ratio's edge."""
+"""How many of the latest witnesses are tried whole on a box at a ratio's edge."""
 _NOTHING, _PROPOSAL, _CORNER = range(3)
 """What the examination of a box gives as a candidate."""
 
@@ -146,9 +146,9 @@ def _try_candidate(layout: Layout, person: Person, scratch: Scratch) -> tuple[in
         trial[j].at, trial[j].low, trial[j].high = point[j], min(axes[j].low, axes[j].own), np.inf
         if not axes[j].is_derived and point[j] != axes[j].own:
             cost, changes = cost + cost_of(axes[j], layout.scale, point[j]), changes + 1
-    culprit = place_derived(layout, axes, person.steps, trial, trial, REQUIREMENT)
-    if culprit >= 0 or cost >= state.limit or changes > state.most_changes:
-        return UNDECIDED, culprit
+    unmet_step = place_derived(layout, axes, person.steps, trial, trial, REQUIREMENT)
+    if unmet_step >= 0 or cost >= state.limit or changes > state.most_changes:
+        return UNDECIDED, unmet_step
     result = check_candidate(layout, person, scratch)
     if result == HOLDS:
         state.cost, state.answer_ties = cost, state.trial_ties
@@ -193,13 +193,14 @@ def _bound_scores(
             return False, -1
         if best >= 0 and hurdle.scores_to - hurdle.scores_from == 1:
             # The lowest level at which enough can be gained bounds the cost.
-            note, level = scratch.stack.notes[top], 0
+            box_state, level = scratch.stack.box_states[top], 0
             while (
-                scratch.trees.best[0, level] < scores[best].change - margin and level < LEVELS - 1
+                scratch.trees.best[0, level] < scores[best].change - margin
+                and level < COST_BINS - 1
             ):
                 level += 1
-            note.bound = max(
-                note.bound, scratch.state[0].limit - room * (1 + 1e-12 - level / LEVELS)
+            box_state.bound = max(
+                box_state.bound, scratch.state[0].limit - room * (1 + 1e-12 - level / COST_BINS)
             )
         is_cleared = total(curves, scores, hurdle, -1.0, False) >= hurdle.low
         if best >= 0 and (chosen < 0 or margin < nearest) and not is_cleared:
@@ -216,26 +217,30 @@ def _examine(
     Returns what there is for a candidate, and whether the trees are still to be split.
     """
     axes, steps, scores, state = person.axes, person.steps, person.scores, scratch.state[0]
-    box, note, view = scratch.stack.boxes[top], scratch.stack.notes[top], scratch.views[VIEW]
+    box, box_state, view = (
+        scratch.stack.boxes[top],
+        scratch.stack.box_states[top],
+        scratch.views[VIEW],
+    )
     hurdles = layout.hurdles[
-        layout.outcomes[note.first_outcome] : layout.outcomes[note.first_outcome + 1]
+        layout.outcomes[box_state.first_outcome] : layout.outcomes[box_state.first_outcome + 1]
     ]
     kind, room, share = KNOCKOUT if is_shifted(axes, box) else REQUIREMENT, state.limit - spent, 0.0
-    culprit = look(layout, axes, steps, box, view, kind)
-    needs_prices = culprit >= 0 and len(layout.roots) > 0
+    unmet_step = fill_view(layout, axes, steps, box, view, kind)
+    needs_prices = unmet_step >= 0 and len(layout.roots) > 0
     for j in range(len(axes)):
         if view[j].paid == np.inf:
             return _NOTHING, False
         needs_prices = needs_prices or (axes[j].is_derived and axes[j].in_trees)
     if needs_prices:
         share = price_derived(layout, axes, steps, box, view, scratch.trees.prices[0], room)
-        state.allowance -= 8 * DERIVED_LEVELS * len(steps)
+        state.allowance -= 8 * DERIVED_BINS * len(steps)
     if share == 1:
         return _NOTHING, False
     is_alive, chosen = _bound_scores(layout, person, scratch, top, hurdles, room, spare, share)
     if not is_alive:
         return _NOTHING, False
-    verdict = verdict_on(layout.curves, scores, hurdles) if culprit < 0 else REJECTED
+    verdict = verdict_on(layout.curves, scores, hurdles) if unmet_step < 0 else REJECTED
     if verdict == TIED:
         verdict, key = judge(layout, scores, view)
         verdict = REJECTED if verdict == TIED and is_refused(person, state, key) else verdict
@@ -244,9 +249,9 @@ def _examine(
             scratch.points[CANDIDATE, j] = box[j].at
         return _CORNER, False
     proposes = False
-    if layout.gains.shape[1] or (culprit >= 0 and chosen < 0):
+    if layout.gains.shape[1] or (unmet_step >= 0 and chosen < 0):
         proposes = relax(layout, person, scratch, top, hurdles, kind)
-    if chosen >= 0 and note.bound < state.limit:
+    if chosen >= 0 and box_state.bound < state.limit:
         split_at_cell(
             state, layout.cells, view, scores[chosen].split_feature, scores[chosen].split_cell
         )
@@ -257,7 +262,9 @@ def _examine(
 def _lower_limit(state: Record, values_matter: bool) -> None:
     """Look only for what beats the answer by enough to be worth the work."""
     done = state.work_at_start - state.allowance
-    stage = int(values_matter) if done < _LONG_SEARCH[0] else 2 if done < _LONG_SEARCH[1] else 3
+    stage = int(values_matter)
+    if done >= _LONG_SEARCH:
+        stage = 2 if done < _VERY_LONG_SEARCH else 3
     if state.cost < np.inf:
         saving = max(state.cost * _TOLERANCES[stage], state.least_saving)
         state.limit = min(state.limit, state.cost - saving)
@@ -265,9 +272,10 @@ def _lower_limit(state: Record, values_matter: bool) -> None:
 
 @inner
 def _lowest_on_top(stack: Stack, scores: Records, top: int) -> None:
+    """Swap the box with the lowest bound to the top, by way of the free place above it."""
     lowest = top
     for at in range(top):
-        if stack.notes[at].bound < stack.notes[lowest].bound:
+        if stack.box_states[at].bound < stack.box_states[lowest].bound:
             lowest = at
     for turn in range(3 if lowest < top else 0):
         copy_box(stack, scores, (top, lowest, top + 1)[turn], (top + 1, top, lowest)[turn])
@@ -275,19 +283,21 @@ def _lowest_on_top(stack: Stack, scores: Records, top: int) -> None:
 
 @inner
 def _is_refuted(layout: Layout, person: Person, scratch: Scratch, top: int) -> bool:
-    """Whether the top box has nothing cheaper when it is not shifted, or shifted to a lesson.
+    """Whether the top box has nothing cheaper when it is not shifted, or shifted to a witness.
 
     A box knows one witness at a time. Along the edge of a ratio it could go to and fro between two
     of them without end, though one of them rejects all of a small box.
     """
     stack, state, axes = scratch.stack, scratch.state[0], person.axes
-    for lesson in range(-1, min(state.lessons, _REFUTATIONS) if len(layout.outcomes) == 2 else -1):
+    for earlier in range(
+        -1, min(state.witness_count, _REFUTATIONS) if len(layout.outcomes) == 2 else -1
+    ):
         copy_box(stack, person.scores, top, top + 1)
         box, differs = stack.boxes[top + 1], False
         for j in range(len(axes)):
             target = (
-                scratch.lessons[(state.lessons - 1 - lesson) % LESSONS, j]
-                if lesson >= 0
+                scratch.witnesses[(state.witness_count - 1 - earlier) % RECENT_WITNESSES, j]
+                if earlier >= 0
                 else np.nan
             )
             at, far = box[j].at, overshot(axes[j], box[j].at)
@@ -300,7 +310,7 @@ def _is_refuted(layout: Layout, person: Person, scratch: Scratch, top: int) -> b
         if spent == np.inf:
             return True
         set_split(state, -1, 0.0, 0.0)
-        if not mind_undefined(layout, person, scratch, top + 1):
+        if not split_if_undefined(layout, person, scratch, top + 1):
             candidate, _ = _examine(layout, person, scratch, top + 1, spent, spare)
             if candidate == _NOTHING and max(state.split_feature, state.split_score) < 0:
                 return True
@@ -311,30 +321,33 @@ def _is_refuted(layout: Layout, person: Person, scratch: Scratch, top: int) -> b
 def _visit(layout: Layout, person: Person, scratch: Scratch, top: int) -> int:
     """Drop, split or solve the top box. Returns the new top."""
     stack, state, axes, steps = scratch.stack, scratch.state[0], person.axes, person.steps
-    box, note, spent, spare = stack.boxes[top], stack.notes[top], np.inf, 0
-    if note.bound < state.limit:
+    box, box_state, spent, spare = stack.boxes[top], stack.box_states[top], np.inf, 0
+    # Narrow the box, and drop it if it is too dear or if no work or room is left for it.
+    if box_state.bound < state.limit:
         spent, spare = narrow(layout, axes, steps, box, state, REQUIREMENT)
-    note.bound = max(note.bound, spent)
-    is_stuck = state.allowance <= 0 or note.refinements > state.most_refinements
+    box_state.bound = max(box_state.bound, spent)
+    is_stuck = state.allowance <= 0 or box_state.refinements > state.most_refinements
     if spent == np.inf or is_stuck or top + len(axes) + 3 >= len(stack.boxes) // 2:
-        state.left_open = min(state.left_open, note.bound)
+        state.left_open = min(state.left_open, box_state.bound)
         return top - 1
-    if state.lessons:
+    if state.witness_count:
         recall(layout, person, scratch, top)
+    # Bound it, for one favourable outcome at a time. That plans a split, or gives a candidate.
     set_split(state, -1, 0.0, 0.0)
     candidate, has_trees_left = _NOTHING, False
-    if not mind_undefined(layout, person, scratch, top):
-        if note.first_outcome < note.last_outcome:
+    if not split_if_undefined(layout, person, scratch, top):
+        if box_state.first_outcome < box_state.last_outcome:
             copy_box(stack, person.scores, top, top + 1)
-            stack.notes[top + 1].last_outcome = note.first_outcome
-            note.first_outcome += 1
+            stack.box_states[top + 1].last_outcome = box_state.first_outcome
+            box_state.first_outcome += 1
             return top + 1
         candidate, has_trees_left = _examine(layout, person, scratch, top, spent, spare)
     plan = state.split_feature, state.split_score, state.split_value, state.split_way
-    result, culprit, is_split = UNDECIDED, -1, max(plan[0], plan[1]) >= 0
-    note.refinements += not has_trees_left
+    result, unmet_step, is_split = UNDECIDED, -1, max(plan[0], plan[1]) >= 0
+    box_state.refinements += not has_trees_left
+    # A candidate that holds becomes the answer. One that fails leaves a witness to shift to.
     if candidate != _NOTHING:
-        result, culprit = _try_candidate(layout, person, scratch)
+        result, unmet_step = _try_candidate(layout, person, scratch)
     if result == FAILS and not has_trees_left:
         if candidate == _CORNER and len(steps):
             deepen(layout, person, scratch)
@@ -343,18 +356,19 @@ def _visit(layout: Layout, person: Person, scratch: Scratch, top: int) -> int:
         if learnt >= 0 and not is_split:
             return learnt
         top = max(top, learnt)
+    # In a long search, splits along a ratio's edge may go on and on, so other shifts are tried.
     done, is_on_derived = state.work_at_start - state.allowance, axes[plan[0]].is_derived
-    may_wander = is_split and len(steps) > 0 and done > _CHEAP_SEARCH
-    may_wander = may_wander and (not has_trees_left or (is_on_derived and done > _LONG_SEARCH[0]))
-    if may_wander and state.lessons and _is_refuted(layout, person, scratch, top):
+    is_at_edge = not has_trees_left or (is_on_derived and done > _LONG_SEARCH)
+    is_slow = is_split and len(steps) > 0 and done > _CHEAP_SEARCH and state.witness_count > 0
+    if is_at_edge and is_slow and _is_refuted(layout, person, scratch, top):
         return top - 1
     state.split_feature, state.split_score, state.split_value, state.split_way = plan
     # Only under a shift can a candidate that was viewed as sound break a condition.
-    part = shifted_part(axes, steps, box, culprit) if culprit >= 0 else -1
+    part = shifted_part(axes, steps, box, unmet_step) if unmet_step >= 0 else -1
     if part >= 0:
         halve(state, axes, layout.scale, box, part)
-    elif candidate == _CORNER and result != HOLDS and culprit < 0:
-        state.left_open = min(state.left_open, note.bound)
+    elif candidate == _CORNER and result != HOLDS and unmet_step < 0:
+        state.left_open = min(state.left_open, box_state.bound)
     return split(layout, axes, person.scores, stack, top, state)
 
 
@@ -365,7 +379,7 @@ def _start_below(layout: Layout, person: Person, scratch: Scratch, limit: float)
     for j in range(len(person.axes)):
         open_up(stack.boxes[0, j], person.axes[j], layout.cells, layout.scale)
     restart(stack, 0, person.scores, layout.roots, len(layout.outcomes) - 1)
-    stack.notes[0].bound, stack.notes[0].refinements = 0.0, 0
+    stack.box_states[0].bound, stack.box_states[0].refinements = 0.0, 0
     state.top, state.limit, state.is_pruned = 0, min(limit, state.dearest), False
 
 
@@ -399,7 +413,7 @@ def search(layout: Layout, person: Person, scratch: Scratch, task: int) -> int:
     if task != RESUME:
         state.dearest = _price_cells(layout, person.axes, scratch.trees.prices) * (1 + 1e-9) + 1e-12
         state.cost, state.left_open, state.limit = np.inf, np.inf, np.inf
-        state.answer_ties, state.lessons, state.work_at_start = 0, 0, state.allowance
+        state.answer_ties, state.witness_count, state.work_at_start = 0, 0, state.allowance
         state.is_pruned = False
         if task == CHECK:
             return _try_candidate(layout, person, scratch)[0]
@@ -410,7 +424,7 @@ def search(layout: Layout, person: Person, scratch: Scratch, task: int) -> int:
             scratch,
             max(state.dearest / len(person.axes) * _FIRST_LIMIT, 1.5 * least),
         )
-    pause, was_dropped = max(state.allowance - state.stretch, 0), False
+    pause, was_dropped = max(state.allowance - state.work_before_pause, 0), False
     while not 0 < state.allowance < pause:
         _lower_limit(state, has_lines or len(person.steps) > 0)
         top = state.top

@@ -19,8 +19,8 @@ from cf_fairness_plugin._search.exact.kernel.arrays import (
     Scratch,
 )
 from cf_fairness_plugin._search.exact.kernel.boxes import (
+    fill_view,
     halve,
-    look,
     narrow,
     place_derived,
     restart,
@@ -270,7 +270,7 @@ def check_candidate(layout: Layout, person: Person, scratch: Scratch) -> int:
         if narrow(layout, axes, steps, box, state, DERIVED_ONLY)[0] == np.inf:
             top -= 1
             continue
-        culprit = look(layout, axes, steps, box, view, DERIVED_ONLY)
+        unmet_step = fill_view(layout, axes, steps, box, view, DERIVED_ONLY)
         knockout = _knockout(steps, False)
         is_safe, verdict, chosen, is_level = _bound_falls(layout, person, scratch, top)
         if is_safe and knockout < 0:
@@ -278,19 +278,19 @@ def check_candidate(layout: Layout, person: Person, scratch: Scratch) -> int:
             continue
         # The corner is tried, and then the point at which a linear score is lowest.
         is_line = chosen >= 0 and scores[chosen].line >= 0
-        for turn in range(culprit >= 0, 1 + is_line):
+        for turn in range(unmet_step >= 0, 1 + is_line):
             if turn:
                 _go_to_lowest(layout, scratch, scores[chosen])
             point = scratch.views[TRIAL] if turn else view
             result = _try_point(layout, person, scratch, box, point, TIED if turn else verdict)
             if result != HOLDS:
                 return result
-        if is_level and culprit < 0 and knockout < 0:
+        if is_level and unmet_step < 0 and knockout < 0:
             top -= 1
             continue
-        j, step = -1, culprit if culprit >= 0 else knockout
+        j, step = -1, unmet_step if unmet_step >= 0 else knockout
         # A knock-out goes first, since what it teaches is true whatever the scores do.
-        if chosen >= 0 and knockout < 0 and (culprit < 0 or verdict == ACCEPTED):
+        if chosen >= 0 and knockout < 0 and (unmet_step < 0 or verdict == ACCEPTED):
             j = scores[chosen].split_feature
             step = axes[j].step if is_line and axes[j].is_derived else -1
         if step >= 0 or is_line or j < 0:

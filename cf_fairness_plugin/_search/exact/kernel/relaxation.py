@@ -67,13 +67,13 @@ def _fit(
 
     Trees are taken to give what they give at the corner.
     """
-    culprit, least = place_derived(layout, person.axes, person.steps, box, trial, kind), TIED
+    unmet_step, least = place_derived(layout, person.axes, person.steps, box, trial, kind), TIED
     for position in range(len(hurdles)):
         for at in range(hurdles[position].scores_from, hurdles[position].scores_to):
             if person.scores[at].line >= 0:
                 line_at(layout.gains, layout.cells, person.scores[at], trial)
                 least = ACCEPTED
-    return culprit, culprit < 0 and verdict_on(layout.curves, person.scores, hurdles) >= least
+    return unmet_step, unmet_step < 0 and verdict_on(layout.curves, person.scores, hurdles) >= least
 
 
 @inner
@@ -215,7 +215,7 @@ def _choose_split(
     scratch: Scratch,
     hurdles: Records,
     rows: int,
-    culprit: int,
+    unmet_step: int,
     passes: bool,
 ) -> None:
     """Split where the program's solution, which is the trial point, is furthest from the truth."""
@@ -223,12 +223,12 @@ def _choose_split(
     view, trial, choices = scratch.views[VIEW], scratch.views[TRIAL], scratch.lines.choices
     worst, excess, error, widest, stepped = -1, 0.0, 0.0, -1, -1
     for j in range(len(axes)):
-        if culprit < 0 and axes[j].in_trees and trial[j].at_cell != view[j].at_cell:
+        if unmet_step < 0 and axes[j].in_trees and trial[j].at_cell != view[j].at_cell:
             split_at_cell(state, cells, view, j, trial[j].at_cell)
             return
         if not axes[j].is_derived and trial[j].at != view[j].at and choices[j].excess >= excess:
             worst, excess = j, choices[j].excess
-    if culprit < 0 and not passes:
+    if unmet_step < 0 and not passes:
         error, widest, stepped = _link_error(layout, axes, scratch, rows)
         if rows > 0 and _curve_error(
             layout,
@@ -248,9 +248,9 @@ def _choose_split(
         if high < side.high or low > side.low:
             return
     if widest >= 0 and (error > excess or worst < 0):
-        culprit = axes[widest].step
-    if culprit >= 0:
-        halve(state, axes, scale, view, widest_part(person.steps, axes, view, culprit))
+        unmet_step = axes[widest].step
+    if unmet_step >= 0:
+        halve(state, axes, scale, view, widest_part(person.steps, axes, view, unmet_step))
         if state.split_feature >= 0:
             return
     if worst < 0:
@@ -303,7 +303,7 @@ def relax(
     Returns whether there is a candidate for a cheaper point.
     """
     axes, steps, state, work = person.axes, person.steps, scratch.state[0], scratch.lines
-    box, note = scratch.stack.boxes[top], scratch.stack.notes[top]
+    box, box_state = scratch.stack.boxes[top], scratch.stack.box_states[top]
     view, trial = scratch.views[VIEW], scratch.views[TRIAL]
     read_box(steps, view, False)
     unmet(steps, layout.lookups, box, kind, False, True)
@@ -311,7 +311,7 @@ def relax(
     state.allowance -= 4 * options + 10 * BOX_WORK
     with_hurdles, rows = write_rows(layout, person, scratch, top, hurdles, kind)
     bound = -maximise(work, view, state, rows, -state.limit)
-    note.bound = max(note.bound, bound)
+    box_state.bound = max(box_state.bound, bound)
     if bound >= state.limit:
         return False
     read_solution(layout, axes, view, work, rows, options)
@@ -319,10 +319,10 @@ def relax(
         trial[j].at, trial[j].at_cell = work.choices[j].relaxed, view[j].at_cell
         if not axes[j].is_derived and trial[j].at != view[j].at:
             trial[j].at_cell = cell_of(axes[j], layout.cells, trial[j].at)
-    culprit, passes = _fit(layout, person, box, trial, hurdles, kind)
-    if culprit >= 0 and _misses_by_rounding(layout, person, box, view, trial, kind):
-        culprit = -1
-    _choose_split(layout, person, scratch, hurdles, with_hurdles, culprit, passes)
+    unmet_step, passes = _fit(layout, person, box, trial, hurdles, kind)
+    if unmet_step >= 0 and _misses_by_rounding(layout, person, box, view, trial, kind):
+        unmet_step = -1
+    _choose_split(layout, person, scratch, hurdles, with_hurdles, unmet_step, passes)
     proposes = _propose(layout, person, scratch, box, hurdles, kind, passes)
     is_limited = state.most_changes < len(axes)
     trim(layout, axes, box, view, work, state.limit - bound, is_limited)

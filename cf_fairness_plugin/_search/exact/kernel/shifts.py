@@ -11,7 +11,7 @@ import numpy as np
 from cf_fairness_plugin._core.compiled import inner
 from cf_fairness_plugin._search.exact.kernel.arrays import (
     CANDIDATE,
-    LESSONS,
+    RECENT_WITNESSES,
     VIEW,
     WITNESS,
     Layout,
@@ -20,9 +20,9 @@ from cf_fairness_plugin._search.exact.kernel.arrays import (
     Scratch,
 )
 from cf_fairness_plugin._search.exact.kernel.boxes import (
+    fill_view,
     halve,
     is_shifted,
-    look,
     restart,
     set_split,
     split,
@@ -90,15 +90,15 @@ def learn(layout: Layout, person: Person, scratch: Scratch, top: int) -> int:
                 )
             floor, ceiling = (target, np.inf) if way > 0 else (-np.inf, target)
         has_learnt = shift(layout, person, scratch, top, j, floor, ceiling) or has_learnt
-        scratch.stack.boxes[top, j].lessons = state.lessons
+        scratch.stack.boxes[top, j].witness_count = state.witness_count
     return top if has_learnt else -1
 
 
 @inner
 def remember(axes: Records, scratch: Scratch) -> None:
-    """Keep as a lesson the witness's values that went further than the candidate.
+    """Keep the witness's values that went further than the candidate.
 
-    If none did, the lesson is the values that the box's shift hid.
+    If none did, keep the values that the box's shift hid.
     """
     state, witness, point = scratch.state[0], scratch.points[WITNESS], scratch.points[CANDIDATE]
     went_further = False
@@ -107,25 +107,27 @@ def remember(axes: Records, scratch: Scratch) -> None:
     for j in range(len(axes)):
         other = point[j] if went_further else scratch.views[VIEW, j].at
         is_new = witness[j] != other and not axes[j].is_derived
-        scratch.lessons[state.lessons % LESSONS, j] = witness[j] if is_new else np.nan
-    state.lessons += 1
+        scratch.witnesses[state.witness_count % RECENT_WITNESSES, j] = (
+            witness[j] if is_new else np.nan
+        )
+    state.witness_count += 1
 
 
 @inner
 def recall(layout: Layout, person: Person, scratch: Scratch, top: int) -> None:
-    """Shift each feature to the latest new lesson that lies between its corner and going further.
+    """Shift each feature to the latest untried witness that going further than its corner reaches.
 
     What refuted one box is likely to refute others, long before their corners are accepted.
     """
-    count = scratch.state[0].lessons
+    count = scratch.state[0].witness_count
     for j in range(len(person.axes)):
         axis, side = person.axes[j], scratch.stack.boxes[top, j]
-        first, side.lessons = max(side.lessons, count - LESSONS), count
+        first, side.witness_count = max(side.witness_count, count - RECENT_WITNESSES), count
         if first == count or side.at == axis.own or axis.is_part or axis.in_lines:
             continue
         at, far = side.at, overshot(axis, side.at)
-        for lesson in range(count - 1, first - 1, -1):
-            target = scratch.lessons[lesson % LESSONS, j]
+        for earlier in range(count - 1, first - 1, -1):
+            target = scratch.witnesses[earlier % RECENT_WITNESSES, j]
             if at <= target <= far or far <= target <= at:
                 viewed = side.at_cell if side.floor <= at <= side.ceiling else side.shift_cell
                 if cell_of(axis, layout.cells, target) != viewed:
@@ -138,7 +140,7 @@ def recall(layout: Layout, person: Person, scratch: Scratch, top: int) -> None:
 
 
 @inner
-def mind_undefined(layout: Layout, person: Person, scratch: Scratch, top: int) -> bool:
+def split_if_undefined(layout: Layout, person: Person, scratch: Scratch, top: int) -> bool:
     """Whether a box must first be split, since its shift may leave a derived column undefined.
 
     A shift that surely does so says nothing about the box, and is dropped.
@@ -156,7 +158,7 @@ def mind_undefined(layout: Layout, person: Person, scratch: Scratch, top: int) -
     step = undefined_by_shift(steps)
     if step < 0:
         return False
-    look(layout, axes, steps, box, view, KNOCKOUT)
+    fill_view(layout, axes, steps, box, view, KNOCKOUT)
     part = widest_part(steps, axes, view, step)
     halve(scratch.state[0], axes, layout.scale, view, part)
     for j in range(len(axes) if part < 0 else 0):

@@ -7,7 +7,7 @@ import numpy as np
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
 from cf_fairness_plugin._core.compiled import inlined, inner
 from cf_fairness_plugin._search.exact.kernel.arrays import (
-    LEVELS,
+    COST_BINS,
     Layout,
     Record,
     Records,
@@ -15,8 +15,8 @@ from cf_fairness_plugin._search.exact.kernel.arrays import (
     TreeScratch,
 )
 
-_FIXED_LEVELS = 12
-"""Is added to each move's price when moves are ranked, so that a trifle does not come first."""
+_FIXED_BINS = 12
+"""Is added to each move's price when moves are ranked, so that a tiny one does not come first."""
 
 
 @inlined
@@ -103,7 +103,7 @@ def _open_gains(work: TreeScratch, move: int) -> None:
     """Clear a move's row of gains when a scan first needs it."""
     if not work.moves[move].has_gains:
         work.moves[move].has_gains = True
-        for level in range(LEVELS):
+        for level in range(COST_BINS):
             work.gains[move, level] = 0.0
 
 
@@ -116,8 +116,8 @@ def _best_split(work: TreeScratch, score: Record, downwards: int) -> None:
         merit = move.weight
         if move.weight and not downwards:
             merit = 1e-300
-            for level in range(LEVELS):
-                merit = max(merit, work.gains[index, level] / (_FIXED_LEVELS + level))
+            for level in range(COST_BINS):
+                merit = max(merit, work.gains[index, level] / (_FIXED_BINS + level))
         if merit > score.merit:
             score.merit, score.split_feature, score.split_cell = merit, index // 2, move.cell
 
@@ -148,7 +148,7 @@ def scan(
     for index in range(len(moves)):
         move = moves[index]
         move.tree, move.seen, move.weight, move.heaviest, move.has_gains = -1, -1, 0.0, 0.0, False
-    value, change, per_level = progress.settled, 0.0, LEVELS / room
+    value, change, per_level = progress.settled, 0.0, COST_BINS / room
     kept, visits, stamp = score.roots_from, 0, 0
     for tree in range(score.roots_from, score.roots_from + progress.live):
         turns[0].node = live[tree]
@@ -195,7 +195,7 @@ def scan(
                 new = turns[count]
                 new.node, new.feature, new.cell = node.right if left else node.left, j, cell
                 new.move = 2 * j + (cell < side.at_cell and not axis.is_scattered)
-                new.level = min(int(max(price * per_level, 0.0)), LEVELS - 1)
+                new.level = min(int(max(price * per_level, 0.0)), COST_BINS - 1)
                 new.dearest = turn.dearest if last and dearest.price >= price else count
                 new.earlier, new.changes, new.price, new.total = (
                     last,
@@ -220,7 +220,7 @@ def scan(
             move.weight += lacking
             if lacking > move.heaviest:
                 move.heaviest, move.cell = lacking, dearest.cell
-            for index in range(level, 0 if downwards else LEVELS):
+            for index in range(level, 0 if downwards else COST_BINS):
                 credits[dearest.move, index] = max(credits[dearest.move, index], own + lacking)
         change += most
         if downwards or count == 1:
@@ -228,7 +228,7 @@ def scan(
         for position in range(touched):
             row = moves[position].touched
             _open_gains(work, row)
-            for index in range(LEVELS):
+            for index in range(COST_BINS):
                 work.gains[row, index] += credits[row, index]
                 credits[row, index] = 0.0
         # Whoever spends more on a move than the tree's first turn costs has taken that turn.
@@ -236,7 +236,7 @@ def scan(
         loss, axis = here - extremes[turn.node, 0], axes[turn.feature]
         if loss > 0 and not (axis.is_scattered or axis.is_derived):
             _open_gains(work, turn.move)
-            for index in range(turn.level + 1, LEVELS):
+            for index in range(turn.level + 1, COST_BINS):
                 work.gains[turn.move, index] -= loss
     progress.live = kept - score.roots_from
     _best_split(work, score, downwards)
@@ -254,7 +254,7 @@ def most_gain(
     what moves a derived column, and the conditions need `least_share` of the room.
     """
     gains, best, before = work.gains, work.best[0], work.best[1]
-    for level in range(LEVELS):
+    for level in range(COST_BINS):
         best[level] = 0.0
     changed, largest = 0.0, 0.0
     for stage in range(3):
@@ -262,23 +262,23 @@ def most_gain(
             axis, up, down = axes[j], work.moves[2 * j].has_gains, work.moves[2 * j + 1].has_gains
             if stage != (0 if axis.is_part else 1 if axis.is_derived else 2) or not (up or down):
                 continue
-            for level in range(LEVELS):
+            for level in range(COST_BINS):
                 before[level] = best[level]
             most = 0.0
-            for given in range(LEVELS):
+            for given in range(COST_BINS):
                 gain = max(
                     gains[2 * j, given] if up else 0.0, gains[2 * j + 1, given] if down else 0.0
                 )
                 if stage == 1:
                     best[given] += gain
                 elif gain > most:
-                    for rest in range(LEVELS - given):
+                    for rest in range(COST_BINS - given):
                         best[given + rest] = max(best[given + rest], before[rest] + gain)
                 most = max(most, gain)
             if view[j].at == axis.own and stage != 1:
                 largest = max(largest, most)
             else:
                 changed += most
-        for level in range(int(least_share * LEVELS) if stage == 1 else 0):
+        for level in range(int(least_share * COST_BINS) if stage == 1 else 0):
             best[level] = -np.inf
-    return float(min(best[LEVELS - 1], changed + spare * largest))
+    return float(min(best[COST_BINS - 1], changed + spare * largest))

@@ -140,7 +140,7 @@ def restrict(
             above, below = allowed(axis, cells, at, 1.0), allowed(axis, cells, at, -1.0)
             at = above if cost_of(axis, scale, above) < cost_of(axis, scale, below) else below
         side.at, side.at_cell, side.paid = at, cell_of(axis, cells, at), cost_of(axis, scale, at)
-        side.lessons = 0
+        side.witness_count = 0
 
 
 @inner
