@@ -51,7 +51,7 @@ _PEOPLE_TIMES_ROUNDS = 15_000
 """A large audit gets fewer rounds, to keep within this, but may have `_LARGE_AUDIT_ROUNDS`."""
 _LARGE_AUDIT_ROUNDS = 10
 _PATIENCE = 6
-"""The rounds end after this many in a row without a worthwhile gain."""
+"""The rounds end after this many in a row without a worthwhile gain, or two thirds of all."""
 _WORTHWHILE_GAIN = 1e-4
 """A share of Z1."""
 _RESERVE_CELLS = 1_000_000
@@ -168,6 +168,7 @@ class _Search:
         chance, _ = settle(master)
 
         rounds, idle, stalled = self._rounds(block_sizes, proposer is not None), 0, False
+        patience = 1 if proposer is None else min(_PATIENCE, 2 * rounds // 3)
         for done in range(rounds):
             before = master.value
             if proposer is not None:
@@ -183,7 +184,7 @@ class _Search:
             idle = 0 if gain > _WORTHWHILE_GAIN * (master.value + demand.base) else idle + 1
             stalled |= idle > 0
             ran_out = checker is not None and checker.meter.ran_out
-            if ran_out or idle == (_PATIENCE if proposer is not None else 1):
+            if ran_out or idle == patience:
                 break
             if heartbeat is not None:
                 heartbeat((done + 1) / (rounds + 1))
