@@ -243,7 +243,7 @@ def compared(
     samples = {name: own.sample for name, own in decisions.items()}
     gaps = paired.gap_changes(samples, first.score, [deciding, reported])
     differences = paired.differences(decisions)
-    rows, by_group, unlabelled = [], {}, people.labels < 0
+    rows, by_group, unlabelled = [], {}, people.true_class < 0
     for name, own in decisions.items():
         swaps = own.swaps(first)
         rows.append(
@@ -288,7 +288,7 @@ def _checked_models(models: Any) -> dict[Any, Any]:
 
 def _decisions(run: AuditRun) -> Decisions:
     people = run.population
-    model, rows, labels = people.model, people.rows, people.labels
+    model, rows, labels = people.model, people.rows, people.true_class
     # Probabilities near 1 are rounded to ties, which a decision function still tells apart.
     has_margin = len(model.classes) == 2 and model.has("decision_function")
     score = (model.margin(rows) if has_margin else model.score(rows)).round(12)

@@ -15,12 +15,12 @@ from cf_fairness_plugin._alternatives.candidates import SearchTables
 from cf_fairness_plugin._alternatives.findings import ModelTables
 from cf_fairness_plugin._audit import words
 from cf_fairness_plugin._audit.labels import info_in_users_words
-from cf_fairness_plugin._audit.levels import Levels
 from cf_fairness_plugin._audit.record import Record
 from cf_fairness_plugin._audit.report import tables
 from cf_fairness_plugin._audit.report.page import check_details
 from cf_fairness_plugin._audit.report.rendering import render, svg
 from cf_fairness_plugin._audit.saved.file import write_atomically
+from cf_fairness_plugin._audit.tiers import Tiers
 from cf_fairness_plugin._core.words import whole
 from cf_fairness_plugin._stats.measures import MEASURES
 
@@ -73,7 +73,7 @@ def _withheld(result: ModelTables, records: list[Record]) -> ModelTables:
 
     As in an audit's report, a pair of groups whose figures are withheld keeps its finding.
     """
-    audits = [Levels(record) for record in records]
+    audits = [Tiers(record) for record in records]
     gaps = result.gaps.copy()
     keys = [key[1:] for key in gaps.index]
     hidden = np.any([one.withholds(keys) for one in audits], axis=0)

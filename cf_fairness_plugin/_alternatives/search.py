@@ -287,7 +287,7 @@ def _check_classes(people: Population) -> None:
             "is no gap to narrow at its approval rate. Give it the cut-off that you use, with "
             "cfp.as_model(model.predict_proba, cutoff=...)."
         )
-    counts = np.bincount(people.labels, minlength=2)
+    counts = np.bincount(people.true_class, minlength=2)
     if counts.min() < _LEAST_OF_A_CLASS:
         raise InputError(
             f"train has {counted(int(counts.min()), 'row')} labelled {classes[counts.argmin()]!r}, "
@@ -324,6 +324,6 @@ def _comparable(people: Population) -> pd.DataFrame:
     parts = [
         frame.select_dtypes(exclude="number").astype(str),
         frame.select_dtypes("number").astype(np.float32),
-        pd.DataFrame({"groups": names[groups.member].sum(axis=1), "label": people.labels}),
+        pd.DataFrame({"groups": names[groups.member].sum(axis=1), "label": people.true_class}),
     ]
     return pd.concat(parts, axis=1, ignore_index=True).set_axis(people.table.index)

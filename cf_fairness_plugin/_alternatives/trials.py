@@ -127,7 +127,7 @@ class Trials:
         people, order = self.refitter.people, self.refitter.order
         person = np.arange(len(order)) if people.person is None else people.person[order]
         person = pd.factorize(person)[0]
-        label = people.labels[order][np.unique(person, return_index=True)[1]]
+        label = people.true_class[order][np.unique(person, return_index=True)[1]]
         count = max(_FOLDS, -(-len(order) // _MOST_SET_ASIDE))
         fold = (np.argsort(np.argsort(label, kind="stable")) % count)[person]
         # A strict encoder must meet every category, so one person with each is never set aside.

@@ -121,10 +121,10 @@ class Refitter:
         if refit is None and owner is not champion:
             spelling = trained_labels(champion, people.codec.decode(people.rows[:_ROWS_TO_ASK]))
         trainer = Trainer(
-            recipe, data, first, people, people.rows, people.labels, spelling, seed, "train"
+            recipe, data, first, people, people.rows, people.true_class, spelling, seed, "train"
         )
         rng = np.random.default_rng([seed, 1])
-        known = people.rows, people.labels, people.compared.rows, people.stratum, people.person
+        known = people.rows, people.true_class, people.compared.rows, people.stratum, people.person
         order = sorted_order(np.column_stack([part for part in known if part is not None]))
         passes_weights = needs_weights and refit is not None
         refitter = cls(champion, trainer, people, rng.permutation(order), measure, passes_weights)
@@ -179,7 +179,7 @@ class Refitter:
 
     def fit(self, variant: Variant, taken: IntArray, draw: int = 0) -> UncutModel:
         """The variant, fitted on the rows at these positions."""
-        labels = self.people.labels[taken]
+        labels = self.people.true_class[taken]
         weighting = None
         if any(variant.shifts) or self.base_weights is not None:
             # The classifier learns the sign of the gain from approving each person, weighted by
@@ -193,8 +193,8 @@ class Refitter:
 
     def deciding(self, scorer: UncutModel, cutoff: float) -> Any:
         """The estimator or policy that decides by these scores and this cut-off."""
-        few = self.order[np.unique(self.people.labels[self.order], return_index=True)[1]]
-        frame, labels = self.trainer.frame(self.people.rows[few]), self.people.labels[few]
+        few = self.order[np.unique(self.people.true_class[self.order], return_index=True)[1]]
+        frame, labels = self.trainer.frame(self.people.rows[few]), self.people.true_class[few]
         return scorer.at(cutoff, frame, self.trainer.spelt(labels))
 
     def like_champion(self, scorer: UncutModel, taken: IntArray) -> Model:

@@ -27,7 +27,7 @@ _SCORE_NOISE = 1e-5
 
 def identify(population: Population) -> dict[str, Any]:
     """The fields of `AuditInfo` that describe the model and the data."""
-    model, labels, groups = population.model, population.labels, population.groups
+    model, labels, groups = population.model, population.true_class, population.groups
     accepted, known = population.accepted, labels >= 0
     features = _row_hashes(population, population.rows)
     scored, scores, fingerprint = _scored_rows(population, features)

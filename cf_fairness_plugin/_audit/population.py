@@ -70,7 +70,7 @@ class Population(Problem):
     affected: IntArray
     labelled: bool
     """Whether the labels decide who is eligible."""
-    labels: IntArray
+    true_class: IntArray
     """Positions in the model's classes, and negative where a row has no label."""
     named_references: tuple[int, ...]
     """Positions in `compared.keys`."""
@@ -87,7 +87,7 @@ class Population(Problem):
 
     @property
     def measure(self) -> str:
-        """Without labels the figure is not AWB, so it has another name."""
+        """The measure of `gaps`: "awb" if labels decide who counts, else "burden_per_person"."""
         return measures_for(labelled=self.labelled)[-1].name
 
     @property
@@ -109,24 +109,29 @@ class Population(Problem):
 
         The burden is infinite for no recourse. Without any, only decisions can be compared.
         """
-        space, who = self.space, self.affected
-        burdens, charged = np.zeros((2, len(self.rows)))
+        who, burdens = self.affected, np.zeros(len(self.rows))
         burdens[who] = 0 if burden is None else burden
-        charged[who] = charge(space, self.rows[who], burdens[who])
         at_risk = self.rows[who] if len(who) else self.rows
+        most_charged = charge(self.space, at_risk, np.full(len(at_risk), np.inf)).max(initial=0)
         return Sample(
-            self.compared,
-            self.accepted,
-            self.eligible if self.labelled else None,
-            burdens,
-            charged,
-            float(charge(space, at_risk, np.full(len(at_risk), np.inf)).max(initial=0)),
-            self.person,
-            self.stratum,
-            self.confidence,
-            self.min_group_size,
-            self.named_references,
+            groups=self.compared,
+            accepted=self.accepted,
+            positive=self.eligible if self.labelled else None,
+            burden=burdens,
+            charged=self.charged(burdens[who]),
+            most_charged=float(most_charged),
+            person=self.person,
+            stratum=self.stratum,
+            confidence=self.confidence,
+            min_group_size=self.min_group_size,
+            named_references=self.named_references,
         )
+
+    def charged(self, burden: FloatArray) -> FloatArray:
+        """What AWB counts for each row, given each affected person's burden."""
+        charged = np.zeros(len(self.rows))
+        charged[self.affected] = charge(self.space, self.rows[self.affected], burden)
+        return charged
 
 
 def read_population(
@@ -172,8 +177,8 @@ def read_population(
     groups = read_groups(problem.codec, argument, table, sensitive, probabilities=probabilities)
     groups = replace(groups, weight=read_weights(table, sample_weight))
     compared = with_intersections(groups) if intersections else groups
-    labelled, true_labels = _true_labels(problem, table, affected)
-    eligible = problem.model.is_favorable(true_labels) | (not labelled)
+    labelled, true_class = _true_labels(problem, table, affected)
+    eligible = problem.model.is_favorable(true_class) | (not labelled)
     controls = () if controls is None else as_names("controls", controls)
     features = (field.name for field in problem.codec.fields)
     levels = (name for name in table.index.names if name is not None)
@@ -186,7 +191,7 @@ def read_population(
         eligible=eligible,
         affected=np.flatnonzero(eligible & ~problem.model.is_favorable(problem.predicted)),
         labelled=labelled,
-        labels=true_labels,
+        true_class=true_class,
         named_references=read_references(reference, compared, sensitive),
         controls=controls,
         stratum=None,

@@ -66,8 +66,8 @@ class AuditInfo:
         ``"optimal"`` or ``"feasible"``, and how far above the best choice the selection may be,
         as a share of its objective. For shared points, both speak of the candidates found.
     gap_before, gap_after
-        The highest group's level less the lowest's, at the least burden and in this selection.
-        The level is the `measure`, or the mean burden for ``parity_by="distance"``.
+        The highest group's figure less the lowest's, at the least burden and in this selection.
+        The figure is the `measure`, or the mean burden for ``parity_by="distance"``.
         Small groups are left out, unless no feature has two others.
     model_rows
         The rows that the search and this selection showed to the model.
@@ -265,7 +265,8 @@ def beyond_the_cap(record: Record) -> pd.Series:
     return record.people["least_burden"] > (record.info.max_burden or float("inf"))
 
 
-def compared_levels(by_group: pd.DataFrame, features: Iterable[str], level: str) -> pd.Series:
-    """The `level` of each group that parity equalises. Intersections are never among them."""
+def compared_levels(by_group: pd.DataFrame, features: Iterable[str], figure: str) -> pd.Series:
+    """The `figure` of each group that parity equalises. Intersections are never among them."""
     own = by_group[by_group.index.get_level_values("feature").isin(list(features))]
-    return own[level][comparable(own.index, own[level].notna().to_numpy(), own["small"].to_numpy())]
+    figures = own[figure]
+    return figures[comparable(own.index, figures.notna().to_numpy(), own["small"].to_numpy())]

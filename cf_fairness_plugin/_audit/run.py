@@ -35,6 +35,7 @@ from cf_fairness_plugin._selection.options import Goal
 from cf_fairness_plugin._selection.task import Selection
 from cf_fairness_plugin._solve import Searched
 from cf_fairness_plugin._stats.disparities import by_group, compare_groups
+from cf_fairness_plugin._stats.measures import BURDEN
 from cf_fairness_plugin._stats.sample import Sample
 
 
@@ -119,16 +120,16 @@ class AuditRun:
 
     @cached_property
     def _knockouts(self) -> pd.DataFrame:
-        return count_knockouts(self.reported, self.reported.groups)
+        return count_knockouts(self.population, self.population.compared)
 
     def _info(self, goal: Goal, selection: Selection, groups: pd.DataFrame) -> AuditInfo:
         population, searched = self.population, self.searched
         by_distance = goal.objective == "parity" and goal.parity_by == "distance"
-        level = "mean_burden" if by_distance else population.measure
+        figure = BURDEN.column if by_distance else population.measure
 
         def gap(table: pd.DataFrame) -> float:
-            levels = compared_levels(table, population.sensitive, level)
-            return float(np.nan_to_num(levels.max() - levels.min()))
+            figures = compared_levels(table, population.sensitive, figure)
+            return float(np.nan_to_num(figures.max() - figures.min()))
 
         frozen = [name for name in population.fixed_columns if population.fields_of(name)]
         keys = population.compared.keys
@@ -222,8 +223,7 @@ class AuditRun:
         return pd.DataFrame(columns)
 
     def _burden(self, recourse: Recourse) -> FloatArray:
-        burden = self.searched.space.burden(self.searched.people, recourse.points)
-        return np.where(recourse.found, burden, np.inf)
+        return recourse.burden(self.searched.space, self.searched.people)
 
     def _feature_burden(self, recourse: Recourse) -> pd.DataFrame:
         parts = self.searched.space.feature_burden(self.searched.people, recourse.points)
@@ -266,7 +266,9 @@ class AuditRun:
         reach = effectiveness(space, task.people, recourse.points, task.groups.weight)
         table = by_group(sample).assign(
             **{
-                f"{sample.gap_measure}_{end}": self.population.sample(bound).awb
+                f"{sample.gap_measure}_{end}": replace(
+                    sample, charged=self.population.charged(bound)
+                ).awb
                 for end, bound in bounds.items()
             },
             added_burden=helped.mean(self._burden(recourse)[found] - burden[found]),

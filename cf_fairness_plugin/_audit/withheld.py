@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._audit.levels import LEVELS, Levels, as_rows, level_of, persons_of, sets_of
 from cf_fairness_plugin._audit.record import (
     Record,
     affected_groups,
@@ -24,11 +23,12 @@ from cf_fairness_plugin._audit.record import (
 )
 from cf_fairness_plugin._audit.shap_tables import ShapTables
 from cf_fairness_plugin._audit.subgroups.tables import sizes_and_burdens
+from cf_fairness_plugin._audit.tiers import TIERS, Tiers, as_rows, persons_of, sets_of
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
 from cf_fairness_plugin._core.groups import FEWEST
 from cf_fairness_plugin._core.words import counted, number
 from cf_fairness_plugin._stats.disparities import UNADJUSTED
-from cf_fairness_plugin._stats.measures import MEASURES
+from cf_fairness_plugin._stats.measures import MEASURES, Tier
 from cf_fairness_plugin._table.sensitive import MISSING_GROUP
 
 # A value that this many of the affected have tells nothing about any one of them.
@@ -40,15 +40,12 @@ _ROUND_THRESHOLD_DIGITS = 3
 _EXACT_DIGITS = 12
 
 _ALWAYS_SHOWN = ("n_people", "small", "is_reference", "alpha", "n_subgroups")
-# Any other column of `by_group` is at the strictest level, "served".
-_LEVEL_OF_COLUMNS = {
+# A measure's columns have its own tier. Any other column that is not here has the strictest.
+_TIER_OF_COLUMNS: dict[str, Tier] = {
     **dict.fromkeys(["n_positives", "adverse_impact_ratio", "shortfall"], "people"),
+    **dict.fromkeys(["swapped_in", "swapped_out"], "people"),
     **dict.fromkeys(["n_affected", "rejection_rate", "n_no_recourse"], "eligible"),
-    **{
-        measure.column + end: level_of(name)
-        for name, measure in MEASURES.items()
-        for end in ("", "_low", "_high")
-    },
+    **{one.column + end: one.tier for one in MEASURES.values() for end in ("", "_low", "_high")},
 }
 
 
@@ -61,7 +58,7 @@ class Shown:
     smallest: int
     """The fewest people behind a subgroup, a change, a curve, a list of reasons or SHAP."""
     groups: pd.DataFrame
-    """For each row of `by_group`, whether it may have figures at the levels `people`, `eligible`
+    """For each row of `by_group`, whether it may have figures in the tiers `people`, `eligible`
     and `served`, a `curve` and `reasons`, and whether a subgroup's description may `name` it."""
     subgroups: pd.DataFrame
     """The `size` and `mean_burden` of the subgroups that may be described."""
@@ -134,7 +131,7 @@ def withhold(record: Record, smallest: int, largest: int | None = None) -> Shown
     """
     subgroups = sizes_and_burdens(record)[:largest]
     if smallest == 1:
-        groups = pd.DataFrame(True, record.by_group.index, [*LEVELS, "curve", "reasons"])
+        groups = pd.DataFrame(True, record.by_group.index, [*TIERS, "curve", "reasons"])
         eligible = sets_of(record).among(record.rows["eligible"].to_numpy())
         groups["name"] = ~eligible.too_small(FEWEST)[:-1]
         return Shown(record, 1, groups, subgroups, totals=True, mean_burden=True)
@@ -145,11 +142,11 @@ def withhold(record: Record, smallest: int, largest: int | None = None) -> Shown
     in_the_mean = number_of > 0
     if record.info.share == "actions":
         in_the_mean &= ~beyond_the_cap(record)
-    levels = Levels(record, [*compress(members, is_large), as_rows(record, in_the_mean)], smallest)
-    flags = levels.groups | levels.lists(smallest) | {"name": levels.groups["eligible"]}
-    groups, totals = pd.DataFrame(flags, record.by_group.index), levels.totals
+    tiers = Tiers(record, [*compress(members, is_large), as_rows(record, in_the_mean)], smallest)
+    flags = tiers.groups | tiers.lists(smallest) | {"name": tiers.groups["eligible"]}
+    groups, totals = pd.DataFrame(flags, record.by_group.index), tiers.totals
     subgroups = subgroups.loc[is_large].copy()
-    subgroups["mean_burden"] = subgroups["mean_burden"].where(levels.subgroups[:-1])
+    subgroups["mean_burden"] = subgroups["mean_burden"].where(tiers.subgroups[:-1])
     subgroups["size"] = subgroups["size"].where(np.full(len(subgroups), totals))
     changes = record.common_changes[record.common_changes["n_effective"] >= smallest]
     info = record.info
@@ -165,23 +162,23 @@ def withhold(record: Record, smallest: int, largest: int | None = None) -> Shown
         info=info,
         by_group=_of_groups(record.by_group, groups),
         least_by_group=_of_groups(record.least_by_group, groups),
-        gaps=_of_pairs(record.gaps, gaps, levels),
-        least_gaps=_of_pairs(record.least_gaps, gaps, levels),
-        disparities=_of_pairs(record.disparities, disparities, levels),
+        gaps=_of_pairs(record.gaps, gaps, tiers),
+        least_gaps=_of_pairs(record.least_gaps, gaps, tiers),
+        disparities=_of_pairs(record.disparities, disparities, tiers),
         common_changes=changes.assign(n_people=changes["n_people"] if totals else np.nan),
         knockouts=record.knockouts.where(
-            pd.Series(levels.knockouts(), record.knockouts.index), axis=0
+            pd.Series(tiers.knockouts(), record.knockouts.index), axis=0
         ),
         actions=record.actions[record.actions.index.isin(subgroups.index, level="subgroup")],
         action_effects=_of_action_effects(record, groups, subgroups.index, smallest),
     )
-    return Shown(shown, smallest, groups, subgroups, totals, bool(levels.subgroups[-1]))
+    return Shown(shown, smallest, groups, subgroups, totals, bool(tiers.subgroups[-1]))
 
 
 def withheld_comparisons(record: Record) -> BoolArray:
     """Which rows of `disparities`, and then of `least_gaps`, a report withholds."""
     keys = [*record.disparities.index, *_gap_keys(record)]
-    return Levels(record).withholds(keys)
+    return Tiers(record).withholds(keys)
 
 
 def _gap_keys(record: Record) -> list[tuple[Any, ...]]:
@@ -205,10 +202,10 @@ def _of_groups(table: pd.DataFrame, groups: pd.DataFrame) -> pd.DataFrame:
     """A table with the columns of `by_group`, with NaN for what is withheld."""
     if groups["served"].all():
         return table
-    allowed = {level: _allowed(table, groups[level]) for level in LEVELS}
+    allowed = {tier: _allowed(table, groups[tier]) for tier in TIERS}
     table = table.copy()
     for name in table.columns.difference(_ALWAYS_SHOWN):
-        table[name] = table[name].where(allowed[_LEVEL_OF_COLUMNS.get(name, "served")])
+        table[name] = table[name].where(allowed[_TIER_OF_COLUMNS.get(name, "served")])
     if "is_reference" in table:
         # A ratio to the reference would give the reference's own rate away.
         hidden = (table["is_reference"] & ~allowed["people"]).groupby(level="feature")
@@ -216,7 +213,7 @@ def _of_groups(table: pd.DataFrame, groups: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _of_pairs(table: pd.DataFrame, keys: list[tuple[Any, ...]], levels: Levels) -> pd.DataFrame:
+def _of_pairs(table: pd.DataFrame, keys: list[tuple[Any, ...]], tiers: Tiers) -> pd.DataFrame:
     """A table of pairs, with NaN for what is withheld and a column `withheld` that marks it.
 
     A pair that is large enough to test keeps its verdict, so that no finding is lost.
@@ -226,7 +223,7 @@ def _of_pairs(table: pd.DataFrame, keys: list[tuple[Any, ...]], levels: Levels) 
         {UNADJUSTED: table.columns[twins]} if twins.any() else {}
     )
     for prefix, names in sides.items():
-        rows = levels.withholds(keys, adjusted=not prefix)
+        rows = tiers.withholds(keys, adjusted=not prefix)
         table[f"{prefix}withheld"] = rows
         if rows.any():
             verdicts = [prefix + name for name in ("significant", "open", "group_worse_off")]

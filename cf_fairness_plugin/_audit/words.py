@@ -14,7 +14,15 @@ from cf_fairness_plugin._advice.common_changes import LOWER, RAISE
 from cf_fairness_plugin._audit.record import AuditInfo
 from cf_fairness_plugin._core.words import counted, number, percent, whole
 from cf_fairness_plugin._stats.disparities import FOUR_FIFTHS
-from cf_fairness_plugin._stats.measures import APPROVAL, AWB, FNR, MEASURES
+from cf_fairness_plugin._stats.measures import (
+    APPROVAL,
+    AWB,
+    FNR,
+    MEASURES,
+    NO_RECOURSE,
+    Measure,
+    measures_for,
+)
 
 _WIDE = 3
 """If the middle half of the sizes spans more than this factor, their mean may describe nobody."""
@@ -78,6 +86,15 @@ def measure_name(measure: str) -> str:
 def figure_name(measure: str) -> str:
     """The name of a measure's value. Burden is tested by rank, and shown as a mean."""
     return MEASURES[measure].figure_words
+
+
+def measures_in(info: AuditInfo, by_group: pd.DataFrame) -> dict[str, Measure]:
+    """The measures that the table has, by heading. A saved one lacks any that are newer."""
+    return {
+        (one.heading or one.figure_words).format(rejected=rejected(info)): one
+        for one in measures_for(labelled=info.measure == AWB.name)
+        if one.column in by_group
+    }
 
 
 def figure(measure: str, value: float) -> str:
@@ -153,11 +170,11 @@ def group_names(by_group: pd.DataFrame) -> list[str]:
 
 def group_table(info: AuditInfo, by_group: pd.DataFrame) -> pd.DataFrame:
     """`by_group` for reading."""
-    labelled, measure, approved = info.measure == AWB.name, info.measure, by_group[APPROVAL.column]
+    labelled, approved = info.measure == AWB.name, by_group[APPROVAL.column]
     affected = by_group[["n_affected", FNR.column if labelled else "rejection_rate"]]
     ratios = by_group["adverse_impact_ratio"].astype(float).map(impact_ratio)
     approvals = {
-        "approved": map(percent, approved),
+        APPROVAL.heading: map(percent, approved),
         "impact ratio": ratios.mask(by_group["is_reference"].eq(True), "reference"),
     }
     columns = {
@@ -169,10 +186,12 @@ def group_table(info: AuditInfo, by_group: pd.DataFrame) -> pd.DataFrame:
             whole(count) + ("" if pd.isna(rate) else f" ({percent(rate)})")
             for count, rate in affected.itertuples(index=False)
         ],
-        "no recourse": map(whole, by_group["n_no_recourse"]),
-        "mean burden": map(number, by_group["mean_burden"]),
-        measure_name(measure): map(number, by_group[measure]),
+        NO_RECOURSE.heading: map(whole, by_group["n_no_recourse"]),
     }
+    for heading, measure in measures_in(info, by_group).items():
+        # These three already have columns, which give a ratio or a count.
+        if measure not in (APPROVAL, FNR, NO_RECOURSE):
+            columns[heading] = map(percent if measure.is_rate else number, by_group[measure.column])
     return pd.DataFrame({name: list(values) for name, values in columns.items()})
 
 

@@ -170,7 +170,8 @@ def find_flips(
             twins = twins_of(space, people, [j], values[who, None])
             at = np.flatnonzero((twins != people).any(axis=1) & space.feasible(people, twins))
             best.keep(at, twins[at], regions.cost(at, twins[at]))
-        # Changes are whole, so nothing beats one. The halves here and below allow for rounding.
+        # The cost counts changed features, so a flip with one change is proven to be the least.
+        # Counts are floats, so here and below they are compared half way between whole numbers.
         proven[who] = best.cost < 1.5
         todo = everyone[~proven[who]]
         if len(todo):

@@ -167,7 +167,8 @@ def _one_measure(
     }
     linear = {"linear_difference": result.linear_difference, "linear_ratio": result.linear_ratio}
     if stratum is not None:
-        # A figure among people alike is one person's own if only they have any like them.
+        # Only strata that hold both groups count. If those hold just one or two people of either
+        # group, the figure would be theirs, so none is given.
         valued = sample.effective_count(~np.isnan(values.values), stratum)
         few = np.minimum(*_in_both(valued, valued > 0, one, other)) < FEWEST
         figures, linear = (

@@ -60,9 +60,10 @@ class Sample:
     named_references: tuple[int, ...] = ()
     """The groups that the user named as references, as positions in `groups.keys`."""
 
-    @property
+    @cached_property
     def table_of_measures(self) -> tuple[Measure, ...]:
-        return measures_for(labelled=self.positive is not None)
+        measures = measures_for(labelled=self.positive is not None)
+        return tuple(measure for measure in measures if measure.value(self) is not None)
 
     @property
     def gap_measure(self) -> str:
@@ -105,13 +106,14 @@ class Sample:
 
     def values(self, measure: Measure, stratum: IntArray | None = None) -> Values:
         """Each row's value of a measure. Ranks are taken within `stratum`."""
-        own = getattr(self, measure.value)
+        own = np.asarray(measure.value(self), dtype=np.float64)
         values = np.where(self.rows(measure.among), own, np.nan)
         largest = float(np.nanmax(values, initial=0))
         if measure.test == "rank":
-            # Those with no recourse are ranked too, and last. Rounding lets equal burdens tie.
-            among = self.rows("affected" if measure.among == "served" else measure.among)
-            ranked = pd.Series(np.where(among, own.round(12), np.nan))
+            ranked = pd.Series(values.round(12))  # Rounding lets equal burdens tie.
+            if measure.among == "served":
+                # Those with no recourse are ranked too, as the worst off.
+                ranked[self.unserved] = -np.inf if measure.higher_is_better else np.inf
             alike = ranked.groupby(np.zeros(len(own)) if stratum is None else stratum)
             rank = (alike.rank() - 0.5) / alike.transform("count")
             return Values(values, _BEYOND_LARGEST * largest, rank.to_numpy())

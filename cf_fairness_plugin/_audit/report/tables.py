@@ -21,7 +21,7 @@ from cf_fairness_plugin._core.words import counted, listed, number, percent, who
 from cf_fairness_plugin._rules.words import Rule, as_text, by_feature
 from cf_fairness_plugin._search.recourse import PROVEN_WITHIN
 from cf_fairness_plugin._stats.disparities import UNADJUSTED, without_controls
-from cf_fairness_plugin._stats.measures import APPROVAL, AWB, FNR, MEASURES, NO_RECOURSE
+from cf_fairness_plugin._stats.measures import APPROVAL, AWB, MEASURES
 
 WITHHELD = "*"
 """Stands in the place of a figure that is withheld. A dash stands where there is no figure."""
@@ -50,7 +50,7 @@ def against_references(shown: Shown) -> pd.DataFrame:
             linear = _linear_ratios(record, rows)
             figures["by the linear estimate"] = [linear.get(key, "") for key in table.index]
         figures["shortfall"] = (table["shortfall"].round() + 0).map(whole)
-        columns["approved"] = table[APPROVAL.column].map(partial(words.figure, APPROVAL.name))
+        columns[APPROVAL.heading] = table[APPROVAL.column].map(partial(words.figure, APPROVAL.name))
         columns |= {name: np.where(is_reference, "", cells) for name, cells in figures.items()}
     columns["mean burden"] = table["mean_burden"].map(number)
     results = {key: _result(own) for key, own in rows.groupby("key", sort=False)}
@@ -97,7 +97,7 @@ def _result(rows: pd.DataFrame) -> str:
 def groups(shown: Shown) -> pd.DataFrame:
     """Each group's counts and least burdens. The first page has its approvals."""
     table = words.group_table(shown.record.info, shown.record.least_by_group)
-    return _marked(table.drop(columns=["approved", "impact ratio"], errors="ignore"), shown)
+    return _marked(table.drop(columns=[APPROVAL.heading, "impact ratio"], errors="ignore"), shown)
 
 
 def selected(shown: Shown) -> pd.DataFrame:
@@ -110,15 +110,9 @@ def intervals(shown: Shown) -> pd.DataFrame:
     info, by_group = shown.record.info, shown.record.least_by_group
     measure, name = info.measure, words.measure_name(info.measure)
     proven = by_group[[f"{measure}_min", f"{measure}_max"]].set_axis(["low", "high"], axis=1)
-    columns = {"approved": words.spans(by_group, f"{APPROVAL.column}_", percent)}
-    if measure == AWB.name:
-        columns[f"wrongly {words.rejected(info)}"] = words.spans(
-            by_group, f"{FNR.column}_", percent
-        )
-    columns |= {
-        "no recourse": words.spans(by_group, f"{NO_RECOURSE.column}_", percent),
-        "mean burden": words.spans(by_group, "mean_burden_", _rough),
-        name: words.spans(by_group, f"{measure}_", _rough),
+    columns = {
+        heading: words.spans(by_group, f"{one.column}_", percent if one.is_rate else _rough)
+        for heading, one in words.measures_in(info, by_group).items()
     }
     if (proven["low"] < (1 - PROVEN_WITHIN) * proven["high"]).any():
         columns[f"{name} under any search"] = words.spans(proven.round(4), "")

@@ -125,15 +125,15 @@ def _to_version_2(info: Info, tables: Tables) -> tuple[Info, Tables]:
         "max_changes": 3,
         "controls": [],
     }
-    info, people, level = info | new_info, tables["people"], info["measure"]
+    info, people, measure = info | new_info, tables["people"], info["measure"]
     new = no_actions() | {"special_values": special_values({})}
     for prefix in ("", "least_"):
         sample = _sample(info, tables, prefix)
         gaps, new["disparities"] = disparities.compare_groups(sample)
         groups = disparities.by_group(sample).assign(
-            **{f"{level}_min": np.nan, f"{level}_max": np.nan}
+            **{f"{measure}_min": np.nan, f"{measure}_max": np.nan}
         )
-        if level == "awb":
+        if measure == "awb":
             # How many were rightly rejected was not saved, and so neither were approval rates.
             groups[groups.filter(like=APPROVAL.column).columns] = np.nan
             parts = new["disparities"]
@@ -187,13 +187,13 @@ def _sample(info: Info, tables: Tables, prefix: str) -> Sample:
         rows = np.repeat(*tables["repeats"].to_numpy().T)
         person = np.repeat(np.arange(len(rows)), rows)
     return Sample(
-        replace(groups, member=np.vstack(members)),
-        np.isin(kind, (1, 2)),
-        kind < 2 if labelled else None,
-        burden,
-        np.where(unserved, most, charged),
-        most,
-        person,
+        groups=replace(groups, member=np.vstack(members)),
+        accepted=np.isin(kind, (1, 2)),
+        positive=kind < 2 if labelled else None,
+        burden=burden,
+        charged=np.where(unserved, most, charged),
+        most_charged=most,
+        person=person,
         confidence=info["confidence"],
         min_group_size=info["min_group_size"],
     )

@@ -17,7 +17,7 @@ from cf_fairness_plugin._audit.record import AuditInfo, Record, beyond_the_cap
 from cf_fairness_plugin._audit.words import figure, group_name, impact_ratio
 from cf_fairness_plugin._core.words import counted, listed, number
 from cf_fairness_plugin._stats.disparities import under_four_fifths, without_controls
-from cf_fairness_plugin._stats.measures import APPROVAL, BURDEN, FNR, MEASURES
+from cf_fairness_plugin._stats.measures import APPROVAL, BURDEN, MEASURES
 
 # A reader takes in about this many findings before the tables.
 _MOST_FINDINGS = 5
@@ -156,24 +156,25 @@ def _findings(
 
 def _claims(info: AuditInfo, found: list[str]) -> list[str]:
     """What is said of the worse-off group. The whole burden is named only if no part of it is."""
-    implied = {info.measure, *([FNR.name] if APPROVAL.name in found else [])}
-    names = [name for name in found if name not in implied] or found
+    parts = (name for name in found if name != info.measure)
+    names = [name for name in parts if MEASURES[name].implied_by not in found] or found
     return [MEASURES[name].claim.format(rejected=words.rejected(info)) for name in names]
 
 
 def _not_significant(info: AuditInfo, pair: pd.DataFrame, shown: pd.DataFrame) -> list[str]:
     """Which parts of a pair's burden were tested and show no gap."""
     quiet = set(pair["measure"][pair["p_value"].notna() & ~pair["significant"]])
-    parts = {
-        FNR.name: f"in {FNR.words}",
-        BURDEN.name: f"in how far those who are {words.rejected(info)} have to go",
-    }
-    if not (own := [text for name, text in parts.items() if name in quiet]):
+    own = [
+        f"in {measure.when_not_found.format(rejected=words.rejected(info))}"
+        for name, measure in MEASURES.items()
+        if name in quiet and measure.when_not_found
+    ]
+    if not own:
         return []
     said = [f"The difference {own[0]} is not statistically significant"]
-    said[0] += f", and nor is that {own[1]}." if len(own) > 1 else "."
-    level = shown[shown["measure"] == info.measure]
-    if BURDEN.name in quiet and level["difference"].notna().any():
+    said[0] += "".join(f", and nor is that {other}" for other in own[1:]) + "."
+    in_all = shown[shown["measure"] == info.measure]
+    if BURDEN.name in quiet and in_all["difference"].notna().any():
         # Without this, "more burden" and "no further to go" would read as a contradiction.
         said.insert(0, "That counts how many must change, as well as how far.")
     return said
@@ -195,12 +196,14 @@ def _evidence(info: AuditInfo, row: Any, has_outlier: bool) -> str:
     values = _values(row, turned=not row.group_worse_off)
     if measure.is_rate:
         return f"The {values}."
-    if worse > better:
-        misleading = _has_two_estimates(row) or (has_outlier and measure is BURDEN)
+    if worse < better if measure.higher_is_better else worse > better:
+        misleading = _has_two_estimates(row) or (has_outlier and measure.test == "rank")
         has_ratio = worse > 1.05 * better > 0 and not misleading
         return f"Their {values}{f', {worse / better:.1f} times as much' if has_ratio else ''}."
-    if measure is BURDEN:
+    if measure.test == "rank" and measure.among == "served":
         return f"That is by rank, with no recourse last: among those with recourse their {values}."
+    if measure.test == "rank":
+        return f"That is by rank: their {values}."
     return f"A few very large charges hide this in the plain figure: their {values}."
 
 

@@ -1,13 +1,13 @@
 """Which groups may have figures in a report.
 
-A group's figures come at three levels, by whom they rest on: all of its `people`, the `eligible`,
-and those who are `served` with recourse. A level that is withheld takes the later ones with it.
+A group's figures come in three tiers, by whom they rest on: all of its `people`, the `eligible`,
+and those who are `served` with recourse. A tier that is withheld takes the later ones with it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -16,24 +16,18 @@ from cf_fairness_plugin._audit.disclosure import Sets, release
 from cf_fairness_plugin._audit.record import Record, groups_of
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio
 from cf_fairness_plugin._core.groups import FEWEST
-from cf_fairness_plugin._stats.measures import MEASURES
+from cf_fairness_plugin._stats.measures import MEASURES, Tier
 
-LEVELS = ("people", "eligible", "served")
+TIERS: tuple[Tier, ...] = get_args(Tier)
 
-# Of the comparisons among people alike, only this many of the strongest are tried for each level.
+# Of the comparisons among people alike, only this many of the strongest are tried for each tier.
 _MOST_ADJUSTED = 100
 # A row without weight is still counted, so it gets this share of the mean weight.
 _LEAST_WEIGHT = 1e-6
 
 
-def level_of(measure: str) -> str:
-    """The level of a measure's figures."""
-    own = MEASURES[measure]
-    return "served" if not own.is_rate else "people" if own.among == "people" else "eligible"
-
-
-class Levels:
-    """What may be published of one audit, decided for one level after another.
+class Tiers:
+    """What may be published of one audit, decided for one tier after another.
 
     `subgroups` are further sets of the served whose mean burden is wanted. The last of them is
     everyone in a selection's mean, and the people outside the others must number `smallest`.
@@ -56,8 +50,8 @@ class Levels:
         burdens, more = self._release(
             "served", self._served, self._in_turn(counts), [], subgroups, smallest
         )
-        self.groups = dict(zip(LEVELS, (people[:-1], counts[:-1], burdens[:-1]), strict=True))
-        """For each level, which rows of `by_group` may have figures."""
+        self.groups = dict(zip(TIERS, (people[:-1], counts[:-1], burdens[:-1]), strict=True))
+        """For each tier, which rows of `by_group` may have figures."""
         self.totals = bool(counts[everybody])
         """Whether anything may be counted over all groups together."""
         # Without the totals, whether these are shown would tell what happened to a withheld group.
@@ -93,9 +87,9 @@ class Levels:
         refused = self._refused_pairs if adjusted else set()
 
         def is_shown(feature: Any, one: Any, other: Any, measure: str) -> bool:
-            level = level_of(measure)
-            sides = (self.groups[level][position[feature, label]] for label in (one, other))
-            return all(sides) and (feature, one, other, level) not in refused
+            tier = MEASURES[measure].tier
+            sides = (self.groups[tier][position[feature, label]] for label in (one, other))
+            return all(sides) and (feature, one, other, tier) not in refused
 
         return np.array([not is_shown(*key) for key in keys], dtype=bool)
 
@@ -106,7 +100,7 @@ class Levels:
 
     def _release(
         self,
-        level: str,
+        tier: str,
         rows: BoolArray,
         order: IntArray,
         answers: Sequence[BoolArray],
@@ -133,7 +127,7 @@ class Levels:
                 released = stricter
         both = released[more[: len(adjusted)]].reshape(-1, 2).all(axis=1)
         self._refused_pairs |= {
-            (*pair, level) for at, pair in enumerate(pairs) if at >= len(both) or not both[at]
+            (*pair, tier) for at, pair in enumerate(pairs) if at >= len(both) or not both[at]
         }
         return released[:first], released[more[len(adjusted) :]]
 
