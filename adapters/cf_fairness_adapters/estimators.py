@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -12,8 +13,6 @@ from cf_fairness_adapters.errors import ModelError, plain, some
 
 # What libraries call the columns of an array.
 _DEFAULT_NAME = re.compile(r"(?:Column_|feature_|f|x)?(\d+)")
-_ENSEMBLES = ("_BaseVoting", "_BaseStacking", "OneVsRestClassifier")
-_DECIDED_INSIDE = ("Pipeline", "FrozenEstimator", "BaseSearchCV")
 
 
 def is_a(thing: Any, library: str, name: str) -> bool:
@@ -32,27 +31,117 @@ def declared(thing: Any, name: str) -> Any:
         return None
 
 
-def unwrap(wrapper: Any) -> tuple[list[Any], list[Any]]:
+def estimator_of(model: Any) -> Any:
+    """The estimator in a `dice_ml.Model`. Anything else is returned as it is."""
+    return model.model if is_a(model, "dice_ml", "BaseModel") else model
+
+
+Role = Literal["pipeline", "frozen", "search", "threshold", "calibration", "vote", "other"]
+"""What a wrapper does, which decides how it is read and how it is fitted again."""
+PASSING_ON: tuple[Role, ...] = ("pipeline", "frozen", "search")
+"""The wrappers that give the scores and decisions of the estimator inside them unchanged."""
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """A class of estimator that holds other estimators, with its subclasses."""
+
+    library: str
+    name: str
+    role: Role
+    inner: Callable[[Any], list[Any]]
+    """The fitted estimators that it asks."""
+    steps: Callable[[Any], list[Any]] = lambda _: []
+    """What it puts rows through first."""
+    readable: tuple[str, ...] = ()
+    """The exact classes that are known to do what `role` says, and so allow proofs."""
+
+
+def _if_fitted(wrapper: Any, name: str) -> list[Any]:
+    return [] if (part := declared(wrapper, name)) is None else [part]
+
+
+def _members(ensemble: Any) -> list[Any]:
+    return list(getattr(ensemble, "estimators_", ()))
+
+
+WRAPPERS = (
+    Wrapper(
+        "sklearn",
+        "Pipeline",
+        "pipeline",
+        inner=lambda own: steps_of(own)[-1:] or [None],
+        steps=lambda own: steps_of(own)[:-1],
+        readable=("sklearn.Pipeline", "imblearn.Pipeline"),
+    ),
+    Wrapper(
+        "sklearn",
+        "FrozenEstimator",
+        "frozen",
+        inner=lambda own: [own.estimator],
+        readable=("sklearn.FrozenEstimator",),
+    ),
+    Wrapper(
+        "sklearn",
+        "BaseSearchCV",
+        "search",
+        inner=lambda own: _if_fitted(own, "best_estimator_"),
+        readable=(
+            "sklearn.GridSearchCV",
+            "sklearn.RandomizedSearchCV",
+            "sklearn.HalvingGridSearchCV",
+            "sklearn.HalvingRandomSearchCV",
+        ),
+    ),
+    Wrapper(
+        "sklearn",
+        "BaseThresholdClassifier",
+        "threshold",
+        inner=lambda own: [getattr(own, "estimator_", own.estimator)],
+        readable=("sklearn.FixedThresholdClassifier", "sklearn.TunedThresholdClassifierCV"),
+    ),
+    Wrapper(
+        "sklearn",
+        "CalibratedClassifierCV",
+        "calibration",
+        inner=lambda own: [fold.estimator for fold in getattr(own, "calibrated_classifiers_", ())],
+        readable=("sklearn.CalibratedClassifierCV",),
+    ),
+    Wrapper(
+        "sklearn",
+        "_BaseVoting",
+        "vote",
+        inner=_members,
+        readable=("sklearn.VotingClassifier", "sklearn.VotingRegressor"),
+    ),
+    Wrapper("sklearn", "_BaseStacking", "other", inner=_members),
+    Wrapper("sklearn", "OneVsRestClassifier", "other", inner=_members),
+    Wrapper(
+        "optbinning",
+        "Scorecard",
+        "other",
+        inner=lambda own: _if_fitted(own, "estimator_"),
+        steps=lambda own: _if_fitted(own, "binning_process_"),
+    ),
+)
+
+
+def wrapper_of(estimator: Any) -> Wrapper | None:
+    return next((one for one in WRAPPERS if is_a(estimator, one.library, one.name)), None)
+
+
+def role_of(estimator: Any) -> Role | None:
+    """The estimator's role as a wrapper, or None if it is no wrapper."""
+    return None if (wrapper := wrapper_of(estimator)) is None else wrapper.role
+
+
+def unwrap(estimator: Any) -> tuple[list[Any], list[Any]]:
     """The steps that a fitted wrapper puts rows through, and the estimators that it then asks.
 
     Both lists are empty for anything that is no wrapper.
     """
-    if is_a(wrapper, "sklearn", "Pipeline"):
-        *first, last = steps_of(wrapper) or [None]
-        return first, [last]
-    if is_a(wrapper, "sklearn", "CalibratedClassifierCV"):
-        return [], [fold.estimator for fold in getattr(wrapper, "calibrated_classifiers_", ())]
-    if is_a(wrapper, "sklearn", "BaseThresholdClassifier"):
-        return [], [getattr(wrapper, "estimator_", wrapper.estimator)]
-    if is_a(wrapper, "sklearn", "FrozenEstimator"):
-        return [], [wrapper.estimator]
-    if is_a(wrapper, "sklearn", "BaseSearchCV") and hasattr(wrapper, "best_estimator_"):
-        return [], [wrapper.best_estimator_]
-    if any(is_a(wrapper, "sklearn", kind) for kind in _ENSEMBLES):
-        return [], list(getattr(wrapper, "estimators_", ()))
-    if is_a(wrapper, "optbinning", "Scorecard") and declared(wrapper, "estimator_") is not None:
-        return [wrapper.binning_process_], [wrapper.estimator_]
-    return [], []
+    wrapper = wrapper_of(estimator)
+    return ([], []) if wrapper is None else (wrapper.steps(estimator), wrapper.inner(estimator))
 
 
 def steps_of(pipeline: Any) -> list[Any]:
@@ -65,7 +154,7 @@ def steps_of(pipeline: Any) -> list[Any]:
 
 def name_of(estimator: Any) -> str:
     """The name of the estimator's class, or those of a pipeline's steps."""
-    if is_a(estimator, "sklearn", "Pipeline"):
+    if role_of(estimator) == "pipeline":
         return " > ".join(map(name_of, steps_of(estimator)))
     return type(estimator).__name__
 
@@ -89,13 +178,13 @@ def is_regressor(estimator: Any) -> bool:
 
 def cutoff_of(estimator: Any) -> tuple[float, bool] | None:
     """The threshold that an estimator declares, and whether it is on a probability."""
-    if is_a(estimator, "sklearn", "BaseThresholdClassifier"):
+    if role_of(estimator) == "threshold":
         method = estimator.response_method
-        by_chance = method != "decision_function" and hasattr(estimator, "predict_proba")
+        on_probability = method != "decision_function" and hasattr(estimator, "predict_proba")
         cutoff = getattr(estimator, "best_threshold_", getattr(estimator, "threshold", "auto"))
-        return (0.5 * by_chance if isinstance(cutoff, str) else float(cutoff)), by_chance
+        return (0.5 * on_probability if isinstance(cutoff, str) else float(cutoff)), on_probability
     # A calibration or a vote makes its own decision, whatever its members would.
-    passes_on = any(is_a(estimator, "sklearn", kind) for kind in _DECIDED_INSIDE)
+    passes_on = role_of(estimator) in PASSING_ON
     return next(map(cutoff_of, unwrap(estimator)[1]), None) if passes_on else None
 
 

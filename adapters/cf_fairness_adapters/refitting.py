@@ -14,7 +14,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import StratifiedShuffleSplit, check_cv
 from sklearn.utils import _safe_indexing
 
-from cf_fairness_adapters.estimators import is_a, unwrap
+from cf_fairness_adapters.estimators import role_of, unwrap
 from cf_fairness_adapters.seeding import borrowed_global_state
 
 _CALIBRATION_SHARE = 0.25
@@ -113,13 +113,13 @@ def trainable(fitted: Any) -> Any:
     A cut-off is taken off, a search over settings gives way to its winner, and a classifier that
     was frozen to be given a cut-off or a calibration is thawed.
     """
-    if any(is_a(fitted, "sklearn", kind) for kind in ("BaseThresholdClassifier", "BaseSearchCV")):
+    if role_of(fitted) in ("threshold", "search"):
         return trainable(_thawed(unwrap(fitted)[1][0]))
-    if is_a(fitted, "sklearn", "Pipeline"):
+    if role_of(fitted) == "pipeline":
         *first, (name, last) = fitted.steps
         inner = trainable(last)
         return fitted if inner is last else type(fitted)([*first, (name, inner)])
-    if isinstance(fitted, CalibratedClassifierCV):
+    if role_of(fitted) == "calibration":
         inner = _thawed(fitted.estimator)
         if inner is not fitted.estimator or (isinstance(fitted.cv, str) and fitted.cv == "prefit"):
             split = StratifiedShuffleSplit(1, test_size=_CALIBRATION_SHARE)
@@ -128,13 +128,13 @@ def trainable(fitted: Any) -> Any:
 
 
 def _thawed(estimator: Any) -> Any:
-    return estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+    return unwrap(estimator)[1][0] if role_of(estimator) == "frozen" else estimator
 
 
 def _fit(estimator: Any, rows: Any, labels: pd.Series, weighting: Weighting) -> None:
-    if is_a(estimator, "sklearn", "Pipeline"):
+    if role_of(estimator) == "pipeline":
         _fit_pipeline(estimator, rows, labels, weighting)
-    elif isinstance(estimator, CalibratedClassifierCV) and estimator.estimator is not None:
+    elif role_of(estimator) == "calibration" and estimator.estimator is not None:
         _fit_calibrated(estimator, rows, labels, weighting)
     else:
         estimator.fit(rows, weighting.labels, sample_weight=weighting.weights)
@@ -173,9 +173,9 @@ def _fit_calibrated(calibrated: Any, rows: Any, labels: pd.Series, weighting: We
 
 def break_ties(fitted: Any) -> None:
     """Tilt the flat steps of an isotonic calibration, so that a cut-off can fall within one."""
-    while is_a(fitted, "sklearn", "Pipeline"):
+    while role_of(fitted) == "pipeline":
         fitted = fitted.steps[-1][1]
-    if not isinstance(fitted, CalibratedClassifierCV) or fitted.method != "isotonic":
+    if role_of(fitted) != "calibration" or fitted.method != "isotonic":
         return
     for member in fitted.calibrated_classifiers_:
         for curve in member.calibrators:

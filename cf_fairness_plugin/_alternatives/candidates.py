@@ -9,6 +9,15 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._alternatives import findings
+from cf_fairness_plugin._alternatives.figures import (
+    ACCURACY,
+    APPROVAL_RATE,
+    AUC,
+    formatter,
+    in_reading_order,
+    unit,
+    width,
+)
 from cf_fairness_plugin._alternatives.findings import ModelTables, Tolerances
 from cf_fairness_plugin._alternatives.trials import Trial
 from cf_fairness_plugin._alternatives.variants import Refitter
@@ -22,7 +31,7 @@ _SHORTCOMINGS = {
     "auc": "may cost too much AUC",
     "narrowing": "may narrow too little",
     "widening": "may widen a gap",
-    "approval_rate": "cannot approve as many",
+    APPROVAL_RATE.name: "cannot approve as many",
 }
 _MOVES = {"weights": "sample weights", "features": "leaving out features", "settings": "settings"}
 
@@ -73,8 +82,9 @@ def candidates_table(refitter: Refitter, trials: Sequence[Trial], chosen: int) -
                 "settings": dict(variant.settings),
                 "group_in_training": sees_group or any(variant.shifts),
                 **{
-                    name: figures[name].value
-                    for name in ("accuracy", "auc", "approval_rate", "adverse_impact_ratio")
+                    figure.name: figures[figure.name].value
+                    for figure in in_reading_order(people.measure)
+                    if figure.of_candidates
                 },
                 "gap": trial.gap,
                 "assessment": _assessment(trial),
@@ -95,7 +105,7 @@ def _assessment(trial: Trial) -> str:
 def gap_heading(search: SearchTables) -> str:
     """The words for the `gap` of the candidates."""
     what = "approval" if search.narrow == APPROVAL.name else MEASURES[search.narrow].words
-    return f"{what} gap" + ", points" * bool(findings.unit(search.narrow))
+    return f"{what} gap" + ", points" * MEASURES[search.narrow].is_rate
 
 
 def readable(search: SearchTables) -> pd.DataFrame:
@@ -107,9 +117,8 @@ def readable(search: SearchTables) -> pd.DataFrame:
         "how it was made": table["made"],
         "groups used in training": np.where(table["group_in_training"], "yes", "no"),
         "assessment": [f"chosen ({said})" if chosen else said for said, chosen in assessed],
-        "accuracy": table["accuracy"].map(findings.level("accuracy")),
-        "AUC": table["auc"].map(findings.level("auc")),
-        gap_heading(search): [findings.width(search.narrow, gap) for gap in table["gap"]],
+        **{one.words: table[one.name].map(formatter(one)) for one in (ACCURACY, AUC)},
+        gap_heading(search): [width(MEASURES[search.narrow], gap) for gap in table["gap"]],
     }
     return pd.DataFrame({name: list(values) for name, values in columns.items()})
 
@@ -142,8 +151,8 @@ def summary(search: SearchTables, result: ModelTables) -> list[str]:
         "statistically significant"
     )
     said.append(f"On the {search.n_holdout:,} rows of the holdout, it {moves}.")
-    if pd.notna(own["approval_rate"]):
-        theirs, ours = map(findings.level("approval_rate"), result.table["approval_rate"])
+    if pd.notna(own[APPROVAL_RATE.name]):
+        theirs, ours = map(formatter(APPROVAL_RATE), result.table[APPROVAL_RATE.name])
         said.append(
             f"Like the champion, it approves {ours}."
             if ours == theirs
@@ -191,20 +200,20 @@ def _obstacles(result: ModelTables) -> list[str]:
 
 def _missed(search: SearchTables, widest: pd.Series) -> list[str]:
     """How much a search that offers nothing could have missed."""
-    narrow, table, result = search.narrow, search.candidates, search.comparison
-    margin, unit = (widest["high"] - widest["low"]) / 2, findings.unit(narrow)
+    narrow, table, result = MEASURES[search.narrow], search.candidates, search.comparison
+    margin, points = (widest["high"] - widest["low"]) / 2, unit(narrow)
     first = abs(widest["first_gap"])
     said = []
     seen = first - abs(widest["gap"])
     if margin > 0 and (open_gain := min(seen + margin, first)) > 0:
-        most = findings.width(narrow, open_gain)
+        most = width(narrow, open_gain)
         said.append(
             "The search could have missed a real gain. The holdout leaves open that this candidate "
-            f"narrows {findings.gap_name(result, widest)} by up to {most}{unit}, of the champion's "
-            f"{findings.width(narrow, first)}."
+            f"narrows {findings.gap_name(result, widest)} by up to {most}{points}, of the "
+            f"champion's {width(narrow, first)}."
         )
         if seen <= margin:
-            least = findings.width(narrow, margin) + unit
+            least = width(narrow, margin) + points
             said.append(f"A holdout of this size usually misses a narrowing of less than {least}.")
         elif widest["trend"] == "unclear":
             said.append(
@@ -216,9 +225,9 @@ def _missed(search: SearchTables, widest: pd.Series) -> list[str]:
         plain["auc"] - table["auc"] <= result.auc_tolerance
     )
     gaps = plain["gap"], table["gap"][affordable].min(), table["gap"].min()
-    before, within, least = (findings.width(narrow, gap) for gap in gaps)
+    before, within, least = (width(narrow, gap) for gap in gaps)
     said.append(
-        f"On the rows set aside, the plain refit's gap was {before}{unit}. The narrowest was "
+        f"On the rows set aside, the plain refit's gap was {before}{points}. The narrowest was "
         f"{within} within the tolerances, and {least} at any cost. The search could have missed "
         "any model that these moves do not reach."
     )

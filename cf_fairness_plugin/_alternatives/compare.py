@@ -17,21 +17,21 @@ from cf_fairness_adapters.model import dice_model
 from cf_fairness_plugin._alternatives import paired, report
 from cf_fairness_plugin._alternatives.findings import ModelTables, Tolerances, with_verdicts
 from cf_fairness_plugin._alternatives.paired import Decisions
+from cf_fairness_plugin._audit.audit import audit_of
 from cf_fairness_plugin._audit.population import (
     Affected,
     Population,
+    prepare_population,
     read_population,
-    search_affected,
 )
 from cf_fairness_plugin._audit.record import Record
-from cf_fairness_plugin._audit.result import Audit
-from cf_fairness_plugin._audit.run import AuditRun
+from cf_fairness_plugin._audit.result import Audit, live_parts
 from cf_fairness_plugin._core.checks import check_choice, check_number
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.methods import Method, Search, searcher_for
 from cf_fairness_plugin._search.recourse import Effort, Searcher
-from cf_fairness_plugin._selection.options import Goal, checked_effort
+from cf_fairness_plugin._selection.options import checked_effort
 from cf_fairness_plugin._stats.measures import APPROVAL, MEASURES
 from cf_fairness_plugin._table.outcomes import read_labels
 from cf_fairness_plugin._table.tables import read_table
@@ -187,6 +187,7 @@ def compare_models(
     wrapped = _checked_models(models)
     check_data(data)
     table = read_table("table", table, [data.outcome_name] if affected == "auto" else [])
+    prepared = prepare_population(data, table, sensitive_features, rules, group_probabilities)
     # Every model is tried before the first search, so that a fault in the last is soon heard of.
     populations = {}
     for name, model in wrapped.items():
@@ -208,6 +209,7 @@ def compare_models(
                 intersections=intersections,
                 min_group_size=min_group_size,
                 confidence=confidence,
+                prepared=prepared,
             )
             if data.outcome_name in table:
                 # A label may be missing, but one that is misspelt must not pass for missing.
@@ -233,8 +235,8 @@ def compared(
     audits, decisions = {}, {}
     for name, population in populations.items():
         with _naming(name):
-            run = AuditRun(population, search_affected(population, searcher, effort), searcher)
-            audits[name], decisions[name] = Audit(*run.record(Goal()), run), _decisions(run)
+            audits[name] = audit_of(population, searcher, effort)
+            decisions[name] = _decisions(audits[name])
     people, first = next(iter(populations.values())), next(iter(decisions.values()))
 
     deciding = (APPROVAL.name, people.measure) if narrow is None else (narrow,)
@@ -286,7 +288,8 @@ def _checked_models(models: Any) -> dict[Any, Any]:
     return {name: dice_model(f"models[{name!r}]", model) for name, model in models.items()}
 
 
-def _decisions(run: AuditRun) -> Decisions:
+def _decisions(audit: Audit) -> Decisions:
+    run = live_parts(audit, "compare_models")[0]
     people = run.population
     model, rows, labels = people.model, people.rows, people.true_class
     # Probabilities near 1 are rounded to ties, which a decision function still tells apart.

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from cf_fairness_plugin._alternatives.figures import (
+    ACCURACY,
+    APPROVAL_RATE,
+    AUC,
+    IMPACT_RATIO,
+    change,
+    formatter,
+    in_reading_order,
+    unit,
+    width,
+)
 from cf_fairness_plugin._alternatives.paired import TRENDS
 from cf_fairness_plugin._audit import words
 from cf_fairness_plugin._core.notebook import notebook_html
-from cf_fairness_plugin._core.words import counted, listed, number, whole
+from cf_fairness_plugin._core.words import counted, listed, whole
 from cf_fairness_plugin._stats.measures import APPROVAL, MEASURES
 
 FAR = 0.2
 """A change of the approval rate by this share of the first model's approvals, or of its
 rejections if those are fewer, is far. The four-fifths rule calls the same share material."""
-_RATES = ("accuracy", "approval_rate", "bad_rate", "fnr")
-_DECIMALS = {"adverse_impact_ratio": 2, "auc": 3}
 
 
 class Tolerances(NamedTuple):
@@ -74,7 +83,7 @@ def with_verdicts(
     narrower = gaps[TRENDS] == "narrower"
     narrows, narrows_in_some_way = any_gap(narrower.all(axis=1)), any_gap(narrower.any(axis=1))
     widens = any_gap((gaps[TRENDS] == "wider").any(axis=1))
-    rates = table["approval_rate"]
+    rates = table[APPROVAL_RATE.name]
     far = approves_far_from(rates.iloc[1:], rates.iloc[0]) & ~any_gap(_beyond_a_cutoff(gaps))
     fairer = narrows & ~widens & ~far
     # The cost is unknown for anyone who has no label and gets another decision.
@@ -116,78 +125,25 @@ def _beyond_a_cutoff(gaps: pd.DataFrame) -> pd.Series:
     return (gaps[TRENDS] == "narrower").all(axis=1) & (first - matched < (first - own) / 2)
 
 
-def headings(result: ModelTables) -> dict[str, str]:
-    """The words for each figure."""
-    return {
-        "accuracy": "accuracy",
-        "auc": "AUC",
-        "bad_rate": "bad rate",
-        "approval_rate": "approval rate",
-        "adverse_impact_ratio": "adverse impact ratio",
-        f"{result.measure}_gap": f"{MEASURES[result.measure].words} gap",
-    }
-
-
 def change_title(result: ModelTables) -> str:
-    level = f"{result.confidence * 100:g}%"
-    return f"Differences from {result.table.index[0]}, with paired {level} intervals"
+    confidence = f"{result.confidence * 100:g}%"
+    return f"Differences from {result.table.index[0]}, with paired {confidence} intervals"
 
 
 def readable(result: ModelTables) -> dict[str, pd.DataFrame]:
     """`table` and `differences` for reading, by title."""
     table, names = result.table, [str(name) for name in result.table.index]
     own, changes = {"model": names}, {"model": names[1:]}
-    for measure, heading in headings(result).items():
-        own[heading] = [level(measure)(value) for value in table[measure]]
-        rows = result.differences.xs(measure, level="measure").itertuples(index=False)
-        changes[heading + ", points" * (measure in _RATES)] = [change(measure, *r) for r in rows]
+    for figure in in_reading_order(result.measure):
+        own[figure.words] = list(map(formatter(figure), table[figure.name]))
+        rows = result.differences.xs(figure.name, level="measure").itertuples(index=False)
+        changes[figure.words + ", points" * figure.is_rate] = [change(figure, *row) for row in rows]
     for name in ("swapped_in", "swapped_out"):
         own[name.replace("_", " ")] = ["-", *map(whole, table[name].iloc[1:])]
     return {
         "Models": pd.DataFrame(own | {"verdict": list(table["verdict"])}),
         change_title(result): pd.DataFrame(changes),
     }
-
-
-def level(measure: str) -> Callable[[float], str]:
-    """How a figure is written."""
-    if measure == "adverse_impact_ratio":
-        return words.impact_ratio
-    if measure in _RATES or measure in _DECIMALS:
-        form = ".1%" if measure in _RATES else f".{_DECIMALS[measure]}f"
-        return lambda value: "-" if pd.isna(value) else format(value, form)
-    return number
-
-
-def width(measure: str, gap: float) -> str:
-    """The size of a gap, whichever way it runs. That of a rate is in points."""
-    if pd.isna(gap):
-        return "-"
-    return f"{100 * abs(gap):.1f}" if measure in _RATES else number(abs(gap))
-
-
-def unit(measure: str) -> str:
-    """What follows a `width` or a `change` in a sentence."""
-    return " points" * (measure in _RATES)
-
-
-def signed(measure: str, value: float, beside: float = 0.0) -> str:
-    """A difference of two figures. Rates are in points, and burdens have `beside`'s decimals."""
-    if pd.isna(value):
-        return "-"
-    if measure in _RATES:
-        return f"{round(100 * value, 1) + 0.0:+.1f}"
-    size = max(abs(value), beside) or 1
-    decimals = _DECIMALS.get(measure, int(np.clip(1 - np.floor(np.log10(size)), 0, 8)))
-    return f"{round(value, decimals) + 0.0:+.{decimals}f}"
-
-
-def change(measure: str, value: float, low: float, high: float) -> str:
-    """A difference with its interval."""
-    if pd.isna(value):
-        return "-"
-    widest = max(abs(low), abs(high))
-    return "{} ({} to {})".format(*(signed(measure, one, widest) for one in (value, low, high)))
 
 
 def findings(result: ModelTables) -> list[str]:
@@ -312,7 +268,7 @@ def from_and_to(row: pd.Series) -> str:
     """A row of `gaps` under the first model and under its own, unless they are withheld."""
     if pd.isna(row["gap"]):
         return ""
-    measure = row.name[-1]
+    measure = MEASURES[row.name[-1]]
     was, now = (width(measure, row[name]) for name in ("first_gap", "gap"))
     turned = " the other way" * bool(row["first_gap"] * row["gap"] < 0)
     return f" from {was} to {now}{unit(measure)}{turned}"
@@ -321,7 +277,7 @@ def from_and_to(row: pd.Series) -> str:
 def cost_sentence(result: ModelTables, name: Any) -> str:
     """How a model's accuracy and AUC differ from the first's."""
     accuracy, auc = (
-        change(one, *result.differences.loc[(name, one)]) for one in Tolerances._fields
+        change(one, *result.differences.loc[(name, one.name)]) for one in (ACCURACY, AUC)
     )
     if accuracy == "-":
         return f"Its cost {'is withheld' if result.withholds else 'could not be measured'}."
@@ -333,17 +289,19 @@ def _sentence(result: ModelTables, name: Any) -> str:
     own, first = result.table.loc[name], result.table.iloc[0]
     gaps = of_model(deciding_gaps(result), name)
     said = f"{name!r} {moves(result, gaps)}."
-    rates = " against ".join(level("approval_rate")(m["approval_rate"]) for m in (own, first))
+    rates, ratios = (
+        " against ".join(formatter(figure)(model[figure.name]) for model in (own, first))
+        for figure in (APPROVAL_RATE, IMPACT_RATIO)
+    )
     if own["verdict"].startswith("approves") and result.withholds:
         return f"{said} But it {own['verdict']} people, which alone can close a gap."
     if own["verdict"].startswith("approves"):
-        now, was = (level("adverse_impact_ratio")(m["adverse_impact_ratio"]) for m in (own, first))
         return (
             f"{said} But it {own['verdict']} people, {rates}, which alone can close a gap. Its "
-            f"adverse impact ratio is {now} against {was}."
+            f"adverse impact ratio is {ratios}."
         )
     beyond = _beyond_a_cutoff(gaps)
-    if beyond.any() and approves_far_from(own["approval_rate"], first["approval_rate"]):
+    if beyond.any() and approves_far_from(own[APPROVAL_RATE.name], first[APPROVAL_RATE.name]):
         matched = gaps["matched_gap"][beyond].iloc[int(gaps["p_value"][beyond].argmin())]
         said += (
             f" It approves {rates}, but {first.name!r} would have an approval gap of "

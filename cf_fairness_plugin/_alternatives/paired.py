@@ -10,12 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cf_fairness_plugin._alternatives.figures import (
+    AUC,
+    figures_for,
+)
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.groups import FEWEST, comparable, key_index
 from cf_fairness_plugin._stats import uncertainty
 from cf_fairness_plugin._stats.comparison import compare
 from cf_fairness_plugin._stats.disparities import small_pairs
-from cf_fairness_plugin._stats.measures import APPROVAL, MEASURES
+from cf_fairness_plugin._stats.measures import APPROVAL, MEASURES, Measure
 from cf_fairness_plugin._stats.sample import Sample, Values
 from cf_fairness_plugin._stats.uncertainty import Statistic
 
@@ -40,24 +44,28 @@ class Decisions:
         """Whether the scores say more than yes or no."""
         return len(np.unique(self.score[np.isfinite(self.score)])) > 2
 
+    @property
+    def approved(self) -> FloatArray:
+        return self.sample.accepted.astype(np.float64)
+
     @cached_property
     def figures(self) -> dict[str, Statistic]:
-        """The model's own figures. Each disparity is taken where it is largest."""
-        sample = self.sample
-        approved = sample.values(APPROVAL).values
-        rates = _extremes(sample, approved)
-        burdens = _extremes(sample, sample.values(MEASURES[sample.gap_measure]).values)
-        unknown = sample.mean(np.full(len(approved), np.nan))
-        ratios = (low / high for low, high in rates if high.value)
-        gaps = (high - low for low, high in burdens)
-        return {
-            "accuracy": sample.mean(self.correct),
-            "approval_rate": sample.mean(approved),
-            "adverse_impact_ratio": min(ratios, key=lambda one: one.value, default=unknown),
-            f"{sample.gap_measure}_gap": max(gaps, key=lambda one: one.value, default=unknown),
-            "auc": self.auc(self.score if self.has_scores else approved),
-            "bad_rate": sample.mean(np.where(sample.accepted, 1 - self.good, np.nan)),
-        }
+        """The model's own figures, by name."""
+        return {figure.name: figure.of(self) for figure in figures_for(self.sample.gap_measure)}
+
+    def lowest_ratio(self, measure: Measure) -> Statistic:
+        """One group's mean over another's, for the pair where that is lowest."""
+        ratios = (low / high for low, high in _extremes(self.sample, measure) if high.value)
+        return min(ratios, key=lambda one: one.value, default=self._unknown)
+
+    def widest_gap(self, measure: Measure) -> Statistic:
+        """One group's mean less another's, for the pair where that is highest."""
+        gaps = (high - low for low, high in _extremes(self.sample, measure))
+        return max(gaps, key=lambda one: one.value, default=self._unknown)
+
+    @property
+    def _unknown(self) -> Statistic:
+        return self.sample.mean(np.full(len(self.score), np.nan))
 
     def auc(self, score: FloatArray) -> Statistic:
         """The chance that a good case scores above a bad one, with DeLong's influence."""
@@ -84,8 +92,8 @@ class Decisions:
         """
         changes = {name: own - first.figures[name] for name, own in self.figures.items()}
         if self.has_scores != first.has_scores:
-            ours, theirs = (one.auc(one.sample.accepted.astype(float)) for one in (self, first))
-            changes["auc"] = ours - theirs
+            ours, theirs = (one.auc(one.approved) for one in (self, first))
+            changes[AUC.name] = ours - theirs
         return changes
 
     def swaps(self, first: Decisions) -> dict[str, BoolArray]:
@@ -148,9 +156,9 @@ def gap_change(first: Sample, sample: Sample, measure: str) -> pd.DataFrame:
     change = gaps_in(first, after.values - before.values).difference
     tested = [before.values, after.values]
     if before.scores is not None and after.scores is not None:
-        # Both are capped alike, so that one large burden can neither make nor hide a finding.
-        cap = np.nan_to_num([before.scores, after.scores]).max()
-        tested = [np.minimum(values, cap) for values in tested]
+        # Both are cut to one fence, so that a large burden can neither make nor hide a finding.
+        fence = np.nan_to_num([before.scores, after.scores]).max()
+        tested = [np.minimum(values, fence) for values in tested]
     relative = [_over_their_mean(first, values, is_rate=before.is_rate) for values in tested]
     columns = {
         "first_gap": first_gap,
@@ -204,18 +212,18 @@ def _trend(sample: Sample, before: FloatArray, after: FloatArray) -> tuple[Float
 
 def _over_their_mean(sample: Sample, values: FloatArray, *, is_rate: bool) -> FloatArray:
     """Values over their mean, so that gaps compare as ratios do. A rate takes its rarer side."""
-    level = np.nan_to_num(sample.mean(values).value)
-    level = min(level, 1 - level) if is_rate else level
-    return values / level if level > 0 else values * 0
+    mean = np.nan_to_num(sample.mean(values).value)
+    mean = min(mean, 1 - mean) if is_rate else mean
+    return values / mean if mean > 0 else values * 0
 
 
-def _extremes(sample: Sample, values: FloatArray) -> list[tuple[Statistic, Statistic]]:
+def _extremes(sample: Sample, measure: Measure) -> list[tuple[Statistic, Statistic]]:
     """The lower and the higher mean of each pair of groups that could be the furthest apart.
 
     Those are a feature's lowest and highest group, or each of them with a named reference. A group
     of one or two people never counts, since the figure would be theirs.
     """
-    groups = sample.groups
+    groups, values = sample.groups, sample.values(measure).values
     people = sample.effective_count(~np.isnan(values))[:, 0].round(6)
     used = comparable(groups.keys, people >= FEWEST, people < sample.min_group_size)
     means, pairs = groups.mean(values), []

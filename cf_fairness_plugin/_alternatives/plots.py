@@ -5,9 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 from cf_fairness_plugin._alternatives.candidates import SearchTables, gap_heading
-from cf_fairness_plugin._alternatives.findings import ModelTables, Tolerances, headings, unit
+from cf_fairness_plugin._alternatives.figures import (
+    ACCURACY,
+    AUC,
+    IMPACT_RATIO,
+    gap_in,
+)
+from cf_fairness_plugin._alternatives.findings import ModelTables, Tolerances
 from cf_fairness_plugin._core import plotting as style
 from cf_fairness_plugin._core.checks import check_choice
+from cf_fairness_plugin._stats.measures import MEASURES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,12 +45,12 @@ def accuracy_and_disparity(
 
     style.check_result("result", result, ModelTables, "cfp.compare_models(...)")
     check_choice("disparity", disparity, ("approval", "burden"))
-    measure = "adverse_impact_ratio" if disparity == "approval" else f"{result.measure}_gap"
+    figure = IMPACT_RATIO if disparity == "approval" else gap_in(result.measure)
     table, ax = result.table, style.axes(ax, max(4.0, 0.45 * len(result.table)))
-    x, y = table[measure].to_numpy(), table["accuracy"].to_numpy()
+    x, y = table[figure.name].to_numpy(), table["accuracy"].to_numpy()
     across, up = (
         [0, *(rows["high"] - rows["difference"])]
-        for rows in (result.differences.xs(name, level="measure") for name in (measure, "accuracy"))
+        for rows in (result.differences.xs(one.name, level="measure") for one in (figure, ACCURACY))
     )
     ax.axhspan(y[0] - result.accuracy_tolerance, y[0], color="#eeeeee", zorder=0)
     ax.axhline(y[0], color="#999999", linewidth=0.8)
@@ -59,7 +66,7 @@ def accuracy_and_disparity(
     style.legend(ax, points, labels)
     ax.xaxis.set_inverted(disparity == "burden")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.set(xlabel=f"{headings(result)[measure]} (fairer to the right)", ylabel="accuracy")
+    ax.set(xlabel=f"{figure.words} (fairer to the right)", ylabel="accuracy")
     return ax
 
 
@@ -88,7 +95,7 @@ def candidates(
     style.check_result("search", search, SearchTables, "cfp.find_fairer_model(...)")
     check_choice("quality", quality, Tolerances._fields)
     table, ax = search.candidates, style.axes(ax)
-    x, y = table["gap"] * (100 if unit(search.narrow) else 1), table[quality]
+    x, y = table["gap"] * (100 if MEASURES[search.narrow].is_rate else 1), table[quality]
     tolerance = getattr(search.comparison, f"{quality}_tolerance")
     ax.axhspan(y[0] - tolerance, y[0], color="#eeeeee", zorder=0)
     is_candidate, chosen = table.index > 0, f"chosen: candidate {table['chosen'].argmax()}"
@@ -108,5 +115,5 @@ def candidates(
     if quality == "accuracy":
         ax.yaxis.set_major_formatter(PercentFormatter(1))
     across = f"{gap_heading(search)} (fairer to the right)"
-    ax.set(xlabel=across, ylabel=headings(search.comparison)[quality])
+    ax.set(xlabel=across, ylabel=(ACCURACY if quality == "accuracy" else AUC).words)
     return ax

@@ -12,6 +12,14 @@ import pandas as pd
 
 from cf_fairness_plugin._alternatives import candidates, findings, plots
 from cf_fairness_plugin._alternatives.candidates import SearchTables
+from cf_fairness_plugin._alternatives.figures import (
+    IMPACT_RATIO,
+    Figure,
+    change,
+    figures_for,
+    gap_in,
+    signed,
+)
 from cf_fairness_plugin._alternatives.findings import ModelTables
 from cf_fairness_plugin._audit import words
 from cf_fairness_plugin._audit.labels import info_in_users_words
@@ -20,15 +28,18 @@ from cf_fairness_plugin._audit.report import tables
 from cf_fairness_plugin._audit.report.page import check_details
 from cf_fairness_plugin._audit.report.rendering import render, svg
 from cf_fairness_plugin._audit.saved.file import write_atomically
-from cf_fairness_plugin._audit.tiers import Tiers
+from cf_fairness_plugin._audit.tiers import TIERS, Tiers
+from cf_fairness_plugin._audit.withheld import of_groups, only
 from cf_fairness_plugin._core.words import whole
 from cf_fairness_plugin._stats.measures import MEASURES
 
 Path = str | os.PathLike[str] | None
 
 _MOST_ROWS = 60
-_TOTALS = ["accuracy", "bad_rate", "approval_rate"]
 _SWAPS = ["swapped_in", "swapped_out"]
+# Findings are never withheld. The p-values only put them in order, and are not printed.
+_VERDICTS = ["fairer", "fairer_at_no_cost", "verdict"]
+_FINDINGS = ["small", "trend", "relative_trend", "p_value", "relative_p_value"]
 _WITHHELD = (
     "A dash stands for a figure that is withheld, because it rests on very few people, or because "
     "theirs would follow from it by subtraction."
@@ -40,7 +51,7 @@ def comparison_page(
 ) -> str:
     """The page of `compare_models`, which is also written to `path` if there is one."""
     shown, height = _withheld(result, records), max(4.0, 0.3 * len(result.table))
-    drawn: dict[Any, str] = {"approval": "adverse_impact_ratio", "burden": f"{shown.measure}_gap"}
+    drawn: dict[Any, str] = {"approval": IMPACT_RATIO.name, "burden": gap_in(shown.measure).name}
     pictures = [
         svg(partial(plots.accuracy_and_disparity, shown, disparity=disparity), height)
         for disparity, column in drawn.items()
@@ -73,32 +84,30 @@ def _withheld(result: ModelTables, records: list[Record]) -> ModelTables:
 
     As in an audit's report, a pair of groups whose figures are withheld keeps its finding.
     """
-    audits = [Tiers(record) for record in records]
-    gaps = result.gaps.copy()
-    keys = [key[1:] for key in gaps.index]
-    hidden = np.any([one.withholds(keys) for one in audits], axis=0)
-    figures = ["first_gap", "gap", "difference", "low", "high", "matched_gap"]
-    gaps.loc[hidden, figures] = np.nan
-    columns = [] if all(one.totals for one in audits) else [*_TOTALS, *_SWAPS, "swapped_unlabelled"]
-    disparities = {"adverse_impact_ratio": "approval_rate", f"{result.measure}_gap": result.measure}
-    for column, measure in disparities.items():
+    audits, gaps = [Tiers(record) for record in records], result.gaps
+    hidden = np.any([one.withholds([key[1:] for key in gaps.index]) for one in audits], axis=0)
+    totals = all(one.totals for one in audits)
+    groups = {tier: np.all([one.groups[tier] for one in audits], axis=0) for tier in TIERS}
+
+    def is_shown(figure: Figure) -> bool:
+        if isinstance(figure.shown_with, str):
+            return totals or figure.shown_with == "always"
         # The worst pair is one of those that are tested, unless none is.
-        own = gaps.index.get_level_values("measure") == measure
+        own = gaps.index.get_level_values("measure") == figure.shown_with.name
         tested = own & ~gaps["small"].to_numpy()
-        if hidden[tested if tested.any() else own].any():
-            columns.append(column)
-    by_group = result.by_group.copy()
-    counted = np.tile(np.all([one.groups["people"] for one in audits], axis=0), len(audits))
-    by_group[_SWAPS] = by_group[_SWAPS].where(pd.Series(counted, by_group.index), axis=0)
-    differences = result.differences.copy()
-    differences[differences.index.isin(columns, level="measure")] = np.nan
+        return not hidden[tested if tested.any() else own].any()
+
+    figures = figures_for(result.measure)
+    shown = [figure.name for figure in figures if is_shown(figure)]
+    counts = [*_SWAPS, "swapped_unlabelled"] if totals else []
+    differences = result.differences
     return replace(
         result,
-        table=result.table.assign(**dict.fromkeys(columns, np.nan)),
-        differences=differences,
-        gaps=gaps,
-        by_group=by_group,
-        withholds=bool(columns) or bool(hidden[~gaps["small"]].any()),
+        table=only(result.table, dict.fromkeys([*_VERDICTS, *shown, *counts], True)),
+        differences=only(differences, {}, differences.index.isin(shown, level="measure")),
+        gaps=only(gaps, dict.fromkeys(_FINDINGS, True), ~hidden),
+        by_group=of_groups(result.by_group, pd.DataFrame(groups, records[0].by_group.index)),
+        withholds=len(shown) < len(figures) or bool(hidden[~gaps["small"]].any()),
     )
 
 
@@ -150,9 +159,9 @@ def _gap_table(result: ModelTables, gaps: pd.DataFrame) -> pd.DataFrame:
             (
                 name,
                 f"{MEASURES[measure].words}, {pair}",
-                findings.signed(measure, row.first_gap),
-                findings.signed(measure, row.gap),
-                findings.change(measure, row.difference, row.low, row.high),
+                signed(MEASURES[measure], row.first_gap),
+                signed(MEASURES[measure], row.gap),
+                change(MEASURES[measure], row.difference, row.low, row.high),
                 row.trend,
                 row.relative_trend,
             )

@@ -14,7 +14,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline
 
-from cf_fairness_adapters.estimators import classes_of, is_a
+from cf_fairness_adapters.estimators import classes_of, estimator_of
 from cf_fairness_adapters.refitting import LeaveOut
 from cf_fairness_plugin._core.arrays import FloatArray
 from cf_fairness_plugin._model.policy import Policy, as_model
@@ -33,7 +33,7 @@ class UncutModel:
     @classmethod
     def of(cls, fitted: Any, champion: Any) -> UncutModel | None:
         """Score with `fitted` as `champion` scores. It is None if `fitted` gives no scores."""
-        fitted = fitted.model if is_a(fitted, "dice_ml", "BaseModel") else fitted
+        fitted = estimator_of(fitted)
         policy = champion if isinstance(champion, Policy) else None
         if isinstance(fitted, Policy):
             return cls(fitted.function, policy or fitted)

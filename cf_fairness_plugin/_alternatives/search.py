@@ -25,7 +25,7 @@ from cf_fairness_plugin._alternatives.compare import (
 )
 from cf_fairness_plugin._alternatives.trials import Trials, choose
 from cf_fairness_plugin._alternatives.variants import Refitter, approving_as_many
-from cf_fairness_plugin._audit.population import Population, read_population
+from cf_fairness_plugin._audit.population import Population, prepare_population, read_population
 from cf_fairness_plugin._core.checks import as_names, check_choice
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin._core.words import counted
@@ -196,7 +196,11 @@ def find_fairer_model(
         min_group_size=min_group_size,
         confidence=confidence,
     )
-    held, people = read(model, holdout, argument="holdout"), read(model, train, argument="train")
+    prepared = prepare_population(
+        data, holdout, sensitive_features, rules, group_probabilities, "holdout"
+    )
+    read_holdout = partial(read, table=holdout, argument="holdout", prepared=prepared)
+    held, people = read_holdout(model), read(model, train, argument="train")
     _check_classes(people)
     _check_apart(people, train, held, holdout)
 
@@ -217,7 +221,7 @@ def find_fairer_model(
     scorer = refitter.fit(tried[chosen].variant, refitter.order)
     cut = approving_as_many(scorer, held, np.arange(len(held.rows)), held.accepted)
     estimator = refitter.deciding(scorer, cut.cutoff)
-    challenger = read(dice_model("estimator", estimator), holdout, argument="holdout")
+    challenger = read_holdout(dice_model("estimator", estimator))
     comparison = compared(
         {"champion": held, "chosen": challenger}, narrow, tolerances, searcher, effort
     )

@@ -16,6 +16,10 @@ from scipy.special import log_ndtr, ndtri
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._alternatives import paired
+from cf_fairness_plugin._alternatives.figures import (
+    ACCURACY,
+    APPROVAL_RATE,
+)
 from cf_fairness_plugin._alternatives.findings import Tolerances, approves_far_from
 from cf_fairness_plugin._alternatives.paired import Decisions
 from cf_fairness_plugin._alternatives.scores import UncutModel
@@ -26,7 +30,7 @@ from cf_fairness_plugin._search.metrics import charged_burden
 from cf_fairness_plugin._search.parallel import Heartbeat, in_parallel
 from cf_fairness_plugin._search.recourse import Effort, Searcher
 from cf_fairness_plugin._stats.sample import Sample
-from cf_fairness_plugin._stats.uncertainty import stratum_weights, z_for
+from cf_fairness_plugin._stats.uncertainty import Statistic, stratum_weights, z_for
 
 _FOLDS = 3
 _ENOUGH_SET_ASIDE, _MOST_SET_ASIDE = 10_000, 30_000
@@ -105,7 +109,7 @@ class Trials:
             trials += self._try([start], "Leaving out the sensitive features")
         origin, variants = trials[-1], []
         if "weights" in moves:
-            variants += self._path(origin, [self._reach * step for step in _STRENGTHS])
+            variants += self._path(origin, [self._shift_scale * step for step in _STRENGTHS])
         if "features" in moves and origin.gap > 0:
             proxies = self.refitter.proxies(tuple(self._direction(origin)))[:_PROXIES]
             sets = [[j] for j in proxies] + [proxies[:n] for n in range(2, len(proxies) + 1)]
@@ -115,7 +119,7 @@ class Trials:
         trials += self._try(variants, "Trying candidates")
         for steps in _STEPS if "weights" in moves and len(trials) > 1 else ():
             best = trials[choose(trials)]
-            scale = best.strength or self._reach * _STRENGTHS[-2]
+            scale = best.strength or self._shift_scale * _STRENGTHS[-2]
             path = self._path(best, [scale * step for step in steps if step > 0 or best.strength])
             path = [one for one in path if not any(self._is_near(one, own) for own in trials)]
             trials += self._try(path, "Refining the best candidate")
@@ -187,7 +191,7 @@ class Trials:
         return self._measured(Variant(), self._answers(self._plain_fits, self._approved))
 
     @property
-    def _reach(self) -> float:
+    def _shift_scale(self) -> float:
         """Shifting only the actual positives moves a score half as far, so shifts are doubled."""
         return 1.0 if self.refitter.measure.among == "people" else 2.0
 
@@ -297,46 +301,68 @@ class Trials:
         chances |= self._chances_of_fairer(trial.decisions, trial.pair_gaps)
         return replace(trial, chances=chances)
 
+    def _error(self, statistic: Statistic) -> float:
+        """A statistic's standard error on the rows set aside."""
+        value, _, high = self.sample.interval(statistic)
+        return float((high - value) / z_for(self.sample.confidence))
+
     def _chances_of_no_cost(self, own: Decisions) -> dict[str, float]:
-        first, sample, z = self._plain.decisions, self.sample, z_for(self.sample.confidence)
-        rate = first.figures["approval_rate"].value
-        # Each row's share of the nearby cut-offs that approve it, under both models.
-        window = max(min(_WINDOW, rate / 2, (1 - rate) / 2), 1e-9)
-        ours, theirs = (np.clip((one.score - 1 + rate) / window, -1, 1) / 2 for one in (own, first))
-        changes = own.less(first)
-        steadier = changes | {"accuracy": sample.mean((ours - theirs) * (2 * own.good - 1))}
+        """The chances that the holdout finds each loss tolerable, and the approval rate near.
+
+        The holdout allows a loss up to the tolerance, if its interval excludes twice as much. What
+        it will measure differs from the estimate here by the noise of both sets of rows.
+        """
+        first, z = self._plain.decisions, z_for(self.sample.confidence)
+        at_cutoff = own.less(first)
+        estimates = at_cutoff | {ACCURACY.name: self._accuracy_change_near_cutoff(own)}
         chances = {}
         for name, tolerance in self.tolerances._asdict().items():
-            (seen, _, high), (change, _, top) = (
-                sample.interval(c[name]) for c in (changes, steadier)
-            )
-            on_holdout = (high - seen) / z * self._holdout_noise
-            allowed = min(_AIM * tolerance, 2 * tolerance - z * on_holdout)
-            # Whatever the nearby cut-offs say, a loss that is seen at the real one counts.
-            margin = min(allowed + change, np.inf if seen >= -tolerance else tolerance + seen)
-            chances[name] = float(_log_chance(margin, np.hypot((top - change) / z, on_holdout)))
-        is_far = approves_far_from(own.figures["approval_rate"].value, rate)
-        return chances | {"approval_rate": -np.inf if is_far else 0.0}
+            holdout_error = self._error(at_cutoff[name]) * self._holdout_noise
+            allowed_loss = min(_AIM * tolerance, 2 * tolerance - z * holdout_error)
+            margin = allowed_loss + estimates[name].value
+            if at_cutoff[name].value < -tolerance:
+                # Whatever the nearby cut-offs say, a loss that is seen at the real one counts.
+                margin = min(margin, tolerance + at_cutoff[name].value)
+            noise = np.hypot(self._error(estimates[name]), holdout_error)
+            chances[name] = float(_log_chance(margin, noise))
+        rate, first_rate = (one.figures[APPROVAL_RATE.name].value for one in (own, first))
+        chances[APPROVAL_RATE.name] = -np.inf if approves_far_from(rate, first_rate) else 0.0
+        return chances
+
+    def _accuracy_change_near_cutoff(self, own: Decisions) -> Statistic:
+        """A candidate's accuracy less the plain refit's, averaged over cut-offs in `_WINDOW`."""
+        first = self._plain.decisions
+        rate = first.figures[APPROVAL_RATE.name].value
+        window = max(min(_WINDOW, rate / 2, (1 - rate) / 2), 1e-9)
+        # Scores are ranks here. This is the share of those cut-offs that approve a row, less 1/2.
+        ours, theirs = (np.clip((one.score - 1 + rate) / window, -1, 1) / 2 for one in (own, first))
+        gain_if_approved = 2 * own.good - 1
+        return self.sample.mean((ours - theirs) * gain_if_approved)
 
     def _chances_of_fairer(self, own: Decisions, gaps: FloatArray) -> dict[str, float]:
-        """A gap is narrower if both its change and its sum with the first gap are significant."""
-        tested, first = self._pair_weights > 0, self._plain.pair_gaps
-        level = (1 - self.sample.confidence) / tested.sum()
+        """The chances that the holdout finds some gap narrower, and none wider.
+
+        It makes two tests for each pair: of the first gap less the candidate's, and of their sum.
+        The gap is narrower if both are significant and have the sign of the first gap.
+        """
+        tested, first_gaps = self._pair_weights > 0, self._plain.pair_gaps
+        corrected_alpha = (1 - self.sample.confidence) / tested.sum()
         before, after = self._values(self._plain.decisions), self._values(own)
-        narrows, widens = [], []
+        right_way, either_way = [], []
         for values, sides in ((before - after, 2), (before + after, 1)):
-            (total, error), z = self._gaps(values), -ndtri(level / sides)
-            needed, noise = (
-                z * error * self._holdout_noise,
-                error * np.hypot(1, self._holdout_noise),
-            )
-            total = np.where(first < 0, -total, total)
-            narrows.append(_log_chance(total - needed - _ROUNDING, noise))
-            widens.append(_log_chance(np.abs(total) - needed - _ROUNDING, noise))
-        stays = np.log1p(-np.exp(np.min(widens, axis=0)).clip(max=1 - _ROUNDING))
+            estimate, error = self._gaps(values)
+            least_significant = -ndtri(corrected_alpha / sides) * error * self._holdout_noise
+            noise = error * np.hypot(1, self._holdout_noise)
+            estimate = np.where(first_gaps < 0, -estimate, estimate)
+            right_way.append(_log_chance(estimate - least_significant - _ROUNDING, noise))
+            either_way.append(_log_chance(np.abs(estimate) - least_significant - _ROUNDING, noise))
+        # Both tests must pass, so the less likely one stands for the two.
+        narrower, changed = np.min(right_way, axis=0), np.min(either_way, axis=0)
+        unchanged = np.log1p(-np.exp(changed).clip(max=1 - _ROUNDING))
+        has_grown = tested & (np.abs(gaps) > np.abs(first_gaps))
         return {
-            "narrowing": float(np.min(narrows, axis=0)[tested].max()),
-            "widening": float(stays[tested & (np.abs(gaps) > np.abs(first))].min(initial=0)),
+            "narrowing": float(narrower[tested].max()),
+            "widening": float(unchanged[has_grown].min(initial=0)),
         }
 
     @property

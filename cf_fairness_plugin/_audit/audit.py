@@ -7,12 +7,18 @@ from typing import Any
 
 import pandas as pd
 
-from cf_fairness_plugin._audit.population import Affected, read_population, search_affected
+from cf_fairness_plugin._audit.population import (
+    Affected,
+    Population,
+    read_population,
+    search_affected,
+)
 from cf_fairness_plugin._audit.result import Audit
 from cf_fairness_plugin._audit.run import AuditRun
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.methods import Method, Search, searcher_for
+from cf_fairness_plugin._search.recourse import Effort, Searcher
 from cf_fairness_plugin._selection.options import Goal, checked_effort
 
 
@@ -129,5 +135,10 @@ def audit(
         min_group_size=min_group_size,
         confidence=confidence,
     )
+    return audit_of(population, searcher, effort)
+
+
+def audit_of(population: Population, searcher: Searcher, effort: Effort) -> Audit:
+    """Search for everyone affected, and record the least burdens."""
     run = AuditRun(population, search_affected(population, searcher, effort), searcher)
     return Audit(*run.record(Goal()), run)

@@ -22,7 +22,7 @@ from cf_fairness_plugin._core.checks import (
 )
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups
 from cf_fairness_plugin._core.words import checked_labels
-from cf_fairness_plugin._prepare import Problem, prepare
+from cf_fairness_plugin._prepare import Prepared, Problem, prepare
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.metrics import charge
 from cf_fairness_plugin._search.recourse import Effort, Searcher
@@ -134,6 +134,20 @@ class Population(Problem):
         return charged
 
 
+def prepare_population(
+    data: Any,
+    table: pd.DataFrame,
+    sensitive_features: Sequence[str],
+    rules: Rules | None,
+    group_probabilities: Probabilities | None,
+    argument: str = "table",
+) -> Prepared:
+    """The slow part of `read_population`, which no model bears on."""
+    sensitive = sensitive_names(sensitive_features, required=True)
+    fixed = _fixed_columns(sensitive, checked_probabilities(group_probabilities, sensitive))
+    return prepare(data, table, rules, argument=argument, sensitive=fixed)
+
+
 def read_population(
     data: Any,
     model: Any,
@@ -153,10 +167,11 @@ def read_population(
     min_group_size: int = MIN_GROUP_SIZE,
     confidence: float = 0.95,
     argument: str = "table",
+    prepared: Prepared | None = None,
 ) -> Population:
     """Check these arguments of `audit`, and ask the model whom it rejects.
 
-    Errors call the table `argument`.
+    Errors call the table `argument`. Several models can share one result of `prepare_population`.
     """
     check_choice("affected", affected, get_args(Affected))
     check_flag("intersections", intersections)
@@ -165,9 +180,8 @@ def read_population(
     sensitive = sensitive_names(sensitive_features, required=True)
     table = read_table(argument, table, levels=sensitive)
     probabilities = checked_probabilities(group_probabilities, sensitive)
-    prepared = prepare(
-        data, table, rules, argument=argument, sensitive=_fixed_columns(sensitive, probabilities)
-    )
+    if prepared is None:
+        prepared = prepare_population(data, table, sensitive, rules, group_probabilities, argument)
     outcome = prepared.training.outcome
     if outcome in sensitive:
         raise InputError(f"sensitive_features names the outcome {outcome!r}. Leave it out.")

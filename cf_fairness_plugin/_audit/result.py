@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from cf_fairness_adapters.errors import InputError
+from cf_fairness_adapters.errors import InputError, ModelError
 from cf_fairness_plugin._advice.reasons import USUAL_TOP, with_values
 from cf_fairness_plugin._audit import matching
 from cf_fairness_plugin._audit.labels import feature_labels
@@ -340,12 +340,15 @@ class Audit(AuditTables):
         return cls(saved.load(path))
 
     def _with_reasons(self) -> Audit:
-        """The same audit with its reasons recorded, if its model and data can still give them."""
-        if self._run is None:
+        """The same audit with its reasons recorded, if its model and data can still give them.
+
+        Without training rows, or after the model has changed, it has none, and its report says so.
+        """
+        if self._run is None or not self._run.population.training.has_rows:
             return self
         try:
             ranked = self._run.causes.ranked(USUAL_TOP, self.info.labels)
-        except InputError:
+        except ModelError:
             return self
         return Audit(replace(self._record, reasons=ranked), self._recourse, self._run)
 

@@ -1,12 +1,13 @@
 """The one pass that removes what a report may not show.
 
 `withhold` turns an audit's record into what is `Shown`. The report and its plots read only that,
-so they hold no threshold of their own. docs/report.md states the rules.
+so they hold no threshold of their own. Tables and columns are withheld unless they are listed here.
+docs/report.md states the rules.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -53,8 +54,10 @@ _TIER_OF_COLUMNS: dict[str, Tier] = {
 class Shown:
     """What may be shown of one audit."""
 
+    published: Record
+    """What a report may print. Withheld figures are NaN, and the tables of people are empty."""
     record: Record
-    """Its tables of groups have NaN for what is withheld. The tables of people are whole."""
+    """The same with the tables of people whole, to describe the groups and subgroups allowed."""
     smallest: int
     """The fewest people behind a subgroup, a change, a curve, a list of reasons or SHAP."""
     groups: pd.DataFrame
@@ -62,14 +65,24 @@ class Shown:
     and `served`, a `curve` and `reasons`, and whether a subgroup's description may `name` it."""
     subgroups: pd.DataFrame
     """The `size` and `mean_burden` of the subgroups that may be described."""
-    totals: bool
-    """Whether anything may be counted over all groups together."""
+    totals: Record | None
+    """What to count from over all groups together, or None if no such count may be given."""
     mean_burden: bool
     """Whether a selection's mean burden over all groups together may be given."""
 
+    @property
+    def has_outlier(self) -> bool:
+        """Whether one person can decide a mean burden, so that a ratio of two would mislead."""
+        return bool(beyond_the_cap(self.record).any())
+
+    @property
+    def lacks_reasons(self) -> bool:
+        """Whether people are affected, but the audit holds none of their reasons."""
+        return self.record.reasons.empty and not self.record.people.empty
+
     def sweep(self, table: pd.DataFrame) -> pd.DataFrame:
         """A table from `Audit.sweep`, with NaN for what is withheld."""
-        return _of_groups(table, self.groups)
+        return of_groups(table, self.groups)
 
     def main_reasons(self) -> pd.DataFrame:
         """The share of each group's affected people who have each reason as their first.
@@ -134,7 +147,7 @@ def withhold(record: Record, smallest: int, largest: int | None = None) -> Shown
         groups = pd.DataFrame(True, record.by_group.index, [*TIERS, "curve", "reasons"])
         eligible = sets_of(record).among(record.rows["eligible"].to_numpy())
         groups["name"] = ~eligible.too_small(FEWEST)[:-1]
-        return Shown(record, 1, groups, subgroups, totals=True, mean_burden=True)
+        return Shown(record, record, 1, groups, subgroups, totals=record, mean_burden=True)
 
     number_of = record.people["subgroup"].fillna(0)
     members = [as_rows(record, number_of == at) for at in subgroups.index]
@@ -157,22 +170,32 @@ def withhold(record: Record, smallest: int, largest: int | None = None) -> Shown
     if not groups["served"][groups.index.isin(compared.index)].all():
         info = replace(info, gap_before=np.nan, gap_after=np.nan)
     gaps, disparities = _gap_keys(record), list(record.disparities.index)
-    shown = replace(
-        record,
-        info=info,
-        by_group=_of_groups(record.by_group, groups),
-        least_by_group=_of_groups(record.least_by_group, groups),
-        gaps=_of_pairs(record.gaps, gaps, tiers),
-        least_gaps=_of_pairs(record.least_gaps, gaps, tiers),
-        disparities=_of_pairs(record.disparities, disparities, tiers),
-        common_changes=changes.assign(n_people=changes["n_people"] if totals else np.nan),
-        knockouts=record.knockouts.where(
+    tables = {
+        "by_group": of_groups(record.by_group, groups),
+        "least_by_group": of_groups(record.least_by_group, groups),
+        "gaps": _of_pairs(record.gaps, gaps, tiers),
+        "least_gaps": _of_pairs(record.least_gaps, gaps, tiers),
+        "disparities": _of_pairs(record.disparities, disparities, tiers),
+        "common_changes": changes.assign(n_people=changes["n_people"] if totals else np.nan),
+        "knockouts": record.knockouts.where(
             pd.Series(tiers.knockouts(), record.knockouts.index), axis=0
         ),
-        actions=record.actions[record.actions.index.isin(subgroups.index, level="subgroup")],
-        action_effects=_of_action_effects(record, groups, subgroups.index, smallest),
+        "actions": record.actions[record.actions.index.isin(subgroups.index, level="subgroup")],
+        "action_effects": _of_action_effects(record, groups, subgroups.index, smallest),
+    }
+    whole = replace(record, info=info, **tables)
+    emptied = {
+        name: own.iloc[:0] for name, own in vars(record).items() if name not in ("info", *tables)
+    }
+    return Shown(
+        published=replace(whole, **emptied),
+        record=whole,
+        smallest=smallest,
+        groups=groups,
+        subgroups=subgroups,
+        totals=whole if totals else None,
+        mean_burden=bool(tiers.subgroups[-1]),
     )
-    return Shown(shown, smallest, groups, subgroups, totals, bool(tiers.subgroups[-1]))
 
 
 def withheld_comparisons(record: Record) -> BoolArray:
@@ -198,14 +221,22 @@ def _allowed(table: pd.DataFrame, flags: pd.Series) -> pd.Series:
     return pd.Series([key in allowed for key in keys], table.index, bool)
 
 
-def _of_groups(table: pd.DataFrame, groups: pd.DataFrame) -> pd.DataFrame:
+def only(table: pd.DataFrame, allowed: Mapping[str, Any], otherwise: Any = False) -> pd.DataFrame:
+    """The table with NaN in every cell that is not `allowed`.
+
+    Each column has one flag, or one for each row. A column that is not listed has `otherwise`.
+    """
+    flags = {name: np.broadcast_to(allowed.get(name, otherwise), len(table)) for name in table}
+    return table.assign(**{name: table[name].where(rows) for name, rows in flags.items()})
+
+
+def of_groups(table: pd.DataFrame, groups: pd.DataFrame) -> pd.DataFrame:
     """A table with the columns of `by_group`, with NaN for what is withheld."""
     if groups["served"].all():
         return table
     allowed = {tier: _allowed(table, groups[tier]) for tier in TIERS}
-    table = table.copy()
-    for name in table.columns.difference(_ALWAYS_SHOWN):
-        table[name] = table[name].where(allowed[_TIER_OF_COLUMNS.get(name, "served")])
+    by_tier = {name: allowed[tier] for name, tier in _TIER_OF_COLUMNS.items()}
+    table = only(table, by_tier | dict.fromkeys(_ALWAYS_SHOWN, True), allowed["served"])
     if "is_reference" in table:
         # A ratio to the reference would give the reference's own rate away.
         hidden = (table["is_reference"] & ~allowed["people"]).groupby(level="feature")

@@ -184,3 +184,4 @@ def test_an_audit_is_still_saved_after_its_model_is_refitted(tmp_path):
     result.save(tmp_path / "audit.json")
     with pytest.raises(cfp.InputError, match="no reasons"):
         cfp.Audit.load(tmp_path / "audit.json").reasons()
+    assert "the model failed or changed its answers after the audit" in result.to_html()

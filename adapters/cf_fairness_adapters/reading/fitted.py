@@ -13,7 +13,14 @@ from scipy import sparse
 from scipy.special import expit, logit
 from sklearn import calibration
 
-from cf_fairness_adapters.estimators import classes_of, cutoff_of, unwrap
+from cf_fairness_adapters.estimators import (
+    PASSING_ON,
+    Role,
+    classes_of,
+    cutoff_of,
+    unwrap,
+    wrapper_of,
+)
 from cf_fairness_adapters.reading import binned, boosters, scikit
 from cf_fairness_adapters.reading.curves import Curve, Stage
 from cf_fairness_adapters.reading.forms import (
@@ -111,10 +118,12 @@ def _read(model: Any, steps: tuple[Any, ...], example: pd.DataFrame) -> Reading:
         member = _member(model, steps, example, _READERS[kind])
         is_classifier = classes_of(model) is not None
         return Reading(type(model).__name__, (member,), _outputs(member.estimator, is_classifier))
-    if kind not in _WRAPPERS:
+    wrapper = wrapper_of(model)
+    if wrapper is None or kind not in wrapper.readable:
         raise Unreadable(f"{type(model).__name__} is not one of the models that can be read")
     first, inner = unwrap(model)
-    return _WRAPPERS[kind](model, [_read(one, (*steps, *first), example) for one in inner])
+    readings = [_read(one, (*steps, *first), example) for one in inner]
+    return readings[0] if wrapper.role in PASSING_ON else _BY_ROLE[wrapper.role](model, readings)
 
 
 def _member(model: Any, steps: tuple[Any, ...], example: pd.DataFrame, read: Reader) -> Member:
@@ -169,14 +178,14 @@ def _with_threshold(wrapper: Any, inner: Sequence[Reading]) -> Reading:
     """The wrapper predicts its positive label where that label's score reaches the threshold."""
     (reading,), declared = inner, cutoff_of(wrapper)
     assert declared is not None
-    threshold, by_chance = declared
-    scores = reading.output("predict_proba" if by_chance else "decision_function")
+    threshold, on_probability = declared
+    scores = reading.output("predict_proba" if on_probability else "decision_function")
     scorer = getattr(wrapper, "_curve_scorer", None)
     label = wrapper.pos_label if scorer is None else scorer._get_pos_label()
     if label is None or label == wrapper.classes_[1]:
         position = scores.passing(threshold, inclusive=True)
     else:
-        of_first = scores.complement() if by_chance else scores.times(-1)
+        of_first = scores.complement() if on_probability else scores.times(-1)
         position = of_first.passing(threshold, inclusive=True).complement()
     return replace(reading, outputs={**reading.outputs, POSITION: position})
 
@@ -185,17 +194,17 @@ def _calibrated(wrapper: Any, inner: Sequence[Reading]) -> Reading:
     """The mean over the folds of each one's calibrated decision function or probability."""
     curves = []
     for fold, reading in zip(wrapper.calibrated_classifiers_, inner, strict=True):
-        by_chance = hasattr(fold.estimator, "predict_proba") and (
+        on_probability = hasattr(fold.estimator, "predict_proba") and (
             _CALIBRATES_LOG_ODDS or not hasattr(fold.estimator, "decision_function")
         )
-        scores = reading.output("predict_proba" if by_chance else "decision_function")
+        scores = reading.output("predict_proba" if on_probability else "decision_function")
         (calibrator,) = fold.calibrators
-        curves.append(scores.then(_calibration(calibrator, by_chance, reading.precision)))
+        curves.append(scores.then(_calibration(calibrator, on_probability, reading.precision)))
     members, mean = _mean(inner, curves, None)
     return Reading(f"calibrated {inner[0].name}", members, _by_probability(mean))
 
 
-def _calibration(calibrator: Any, by_chance: bool, precision: float) -> Stage:
+def _calibration(calibrator: Any, on_probability: bool, precision: float) -> Stage:
     kind, error = kind_of(calibrator), _ROUNDINGS * precision
     if kind == "sklearn.IsotonicRegression" and calibrator.out_of_bounds == "clip":
         x, y = (np.asarray(v, float) for v in (calibrator.X_thresholds_, calibrator.y_thresholds_))
@@ -207,14 +216,14 @@ def _calibration(calibrator: Any, by_chance: bool, precision: float) -> Stage:
     if kind == "sklearn._SigmoidCalibration":
         slope, intercept = -float(calibrator.a_), -float(calibrator.b_)
     elif kind == "sklearn._TemperatureScaling":
-        slope, intercept = float(calibrator.beta_) * (1 if by_chance else 2), 0.0
+        slope, intercept = float(calibrator.beta_) * (1 if on_probability else 2), 0.0
     else:
         raise Unreadable(f"its calibration by {type(calibrator).__name__} is not known")
 
     def calibrated(scores: Floats) -> Floats:
-        if by_chance and _CALIBRATES_LOG_ODDS:
+        if on_probability and _CALIBRATES_LOG_ODDS:
             scores = logit(np.clip(scores, DOUBLE, 1 - DOUBLE))
-        elif by_chance and kind == "sklearn._TemperatureScaling":
+        elif on_probability and kind == "sklearn._TemperatureScaling":
             scores = np.log((scores.clip(0, 1) + 1e-12) / (1 - scores.clip(0, 1) + 1e-12))
         return np.asarray(expit(slope * scores + intercept))
 
@@ -251,18 +260,10 @@ def _mean(
     return tuple(members), Curve((Stage(np.positive, relative_error=error),))
 
 
-_PLAIN_WRAPPERS = (
-    "Pipeline FrozenEstimator GridSearchCV RandomizedSearchCV HalvingGridSearchCV "
-    "HalvingRandomSearchCV"
-)
-_WRAPPERS: dict[str, Callable[[Any, Sequence[Reading]], Reading]] = {
-    **{f"sklearn.{name}": lambda _, inner: inner[0] for name in _PLAIN_WRAPPERS.split()},
-    "imblearn.Pipeline": lambda _, inner: inner[0],
-    "sklearn.FixedThresholdClassifier": _with_threshold,
-    "sklearn.TunedThresholdClassifierCV": _with_threshold,
-    "sklearn.CalibratedClassifierCV": _calibrated,
-    "sklearn.VotingClassifier": _voting,
-    "sklearn.VotingRegressor": _voting,
+_BY_ROLE: dict[Role, Callable[[Any, Sequence[Reading]], Reading]] = {
+    "threshold": _with_threshold,
+    "calibration": _calibrated,
+    "vote": _voting,
 }
 """How each wrapper's reading follows from those of the estimators inside it."""
 

@@ -62,7 +62,7 @@ class Contents:
 
 def report(shown: Shown, contents: Contents) -> str:
     """The whole page."""
-    record, info = shown.record, shown.record.info
+    record, info = shown.published, shown.published.info
     shap = None if contents.shap is None else shown.shap(labelled_tables(contents.shap))
     has_people = (record.least_by_group["n_affected"] > 0).any()
     return render(
@@ -76,19 +76,16 @@ def report(shown: Shown, contents: Contents) -> str:
         rejected=words.rejected(info),
         level=words.measure_name(info.measure),
         enough_people=words.enough_people(info),
-        findings=findings.sentences(record),
+        findings=findings.sentences(record, has_outlier=shown.has_outlier),
         caveats=summary.caveats(record),
         legend=words.legend(info),
         against_references=tables.against_references(shown),
-        accuracy=words.accuracy(info) if shown.totals else "Its accuracy is withheld.",
+        totals=shown.totals and _totals(shown.totals, shown),
         knockouts=tables.knockouts(shown),
         reasons=tables.reasons(shown),
-        people=summary.people(record) if shown.totals else None,
-        served=len(record.after) if shown.totals else None,
         groups=tables.groups(shown),
         intervals=tables.intervals(shown) if has_people else None,
         changes=tables.changes(record),
-        obstacles=tables.obstacles(record) if shown.totals else None,
         pairs=tables.pairs(record),
         sensitivity=contents.sensitivity,
         selection=None if info.is_least_burden else _selection(shown),
@@ -113,18 +110,26 @@ def _model_name(info: AuditInfo) -> str | None:
     return "a function without a name" if name == "<lambda>" else name
 
 
-def _selection(shown: Shown) -> dict[str, Any]:
-    record = shown.record
-    overview = selection_words.overview(record, with_burden=shown.mean_burden)
+def _totals(everyone: Record, shown: Shown) -> dict[str, Any]:
+    """All that the page says over all groups together."""
     return {
-        "sentences": [*(overview if shown.totals else []), *selection_words.of_groups(record)],
-        "groups": tables.selected(shown),
+        "info": everyone.info,
+        "accuracy": words.accuracy(everyone.info),
+        "people": summary.people(everyone),
+        "served": len(everyone.after),
+        "obstacles": tables.obstacles(everyone),
+        "selection": selection_words.overview(everyone, with_burden=shown.mean_burden),
+        "other_subgroups": everyone.people["subgroup"].nunique() - len(shown.subgroups),
     }
 
 
+def _selection(shown: Shown) -> dict[str, Any]:
+    return {"sentences": selection_words.of_groups(shown.record), "groups": tables.selected(shown)}
+
+
 def _subgroups(shown: Shown) -> dict[str, Any]:
-    record, count = shown.record, len(shown.subgroups)
-    typical = profiles(record, shown.subgroups.index)
+    record, count = shown.published, len(shown.subgroups)
+    typical = profiles(shown.record, shown.subgroups.index)
     by_group, by_feature = [], []
     if len(record.action_effects):
         draw = partial(subgroup_plots.draw_action_effects, shown)
@@ -134,13 +139,13 @@ def _subgroups(shown: Shown) -> dict[str, Any]:
             svg(partial(subgroup_plots.draw_burdens, shown), rows_height(max(count, 4)))
         )
     if shown.totals:
+        # Each subgroup is drawn beside all of the affected.
         across = typical.loc[shown.subgroups.index[:_PROFILES_ACROSS]]
         draw = partial(subgroup_plots.draw_profiles, shown, across, _MOST_FEATURES)
         by_feature.append(svg(draw, rows_height(min(record.before.shape[1], _MOST_FEATURES))))
     return {
         "table": tables.subgroups(record.info, subgroup_words.summary(shown, typical)),
         "most": MOST_SUBGROUPS,
-        "others": record.people["subgroup"].nunique() - count if shown.totals else None,
         "effects": tables.action_effects(record),
         "pictures": by_group,
         "profiles": by_feature,
@@ -157,11 +162,11 @@ def _burden_pictures(record: Record) -> list[str]:
 
 
 def _curve_pictures(shown: Shown) -> list[str]:
-    drawable = shown.groups["curve"] & shown.record.least_by_group["mean_burden"].notna()
+    drawable = shown.groups["curve"] & shown.published.least_by_group["mean_burden"].notna()
     features = drawable.index[drawable].unique("feature")
     return [
         svg(partial(plots.draw_curves, shown, name, plots.MOST_SERIES), 3)
-        for name in shown.record.groups
+        for name in shown.published.groups
         if name in features
     ]
 

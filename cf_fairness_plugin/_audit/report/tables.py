@@ -38,7 +38,7 @@ _rough = partial(number, digits=2)
 
 def against_references(shown: Shown) -> pd.DataFrame:
     """The first page's table, which sets every group against its reference."""
-    record, table = shown.record, shown.record.least_by_group
+    record, table = shown.published, shown.published.least_by_group
     rows, is_reference = _with_references(record), table["is_reference"]
     columns = {
         "group": words.group_names(table),
@@ -96,18 +96,18 @@ def _result(rows: pd.DataFrame) -> str:
 
 def groups(shown: Shown) -> pd.DataFrame:
     """Each group's counts and least burdens. The first page has its approvals."""
-    table = words.group_table(shown.record.info, shown.record.least_by_group)
+    table = words.group_table(shown.published.info, shown.published.least_by_group)
     return _marked(table.drop(columns=[APPROVAL.heading, "impact ratio"], errors="ignore"), shown)
 
 
 def selected(shown: Shown) -> pd.DataFrame:
     """Each group's burdens in a selection."""
-    return _marked(words.selection_table(shown.record.info, shown.record.by_group), shown)
+    return _marked(words.selection_table(shown.published.info, shown.published.by_group), shown)
 
 
 def intervals(shown: Shown) -> pd.DataFrame:
     """How far sampling, and then the search, could move each group's figures."""
-    info, by_group = shown.record.info, shown.record.least_by_group
+    info, by_group = shown.published.info, shown.published.least_by_group
     measure, name = info.measure, words.measure_name(info.measure)
     proven = by_group[[f"{measure}_min", f"{measure}_max"]].set_axis(["low", "high"], axis=1)
     columns = {
@@ -128,9 +128,9 @@ def _marked(table: pd.DataFrame, shown: Shown) -> pd.DataFrame:
 
 def knockouts(shown: Shown) -> list[pd.DataFrame]:
     """Tables with a row for each group, and two columns for each of a few knock-out rules."""
-    table, names, parts = shown.record.knockouts, list(shown.record.info.knockouts), []
+    table, names, parts = shown.published.knockouts, list(shown.published.info.knockouts), []
     for first in range(0, len(names), _RULES_ACROSS):
-        columns = [("group", words.group_names(shown.record.least_by_group))]
+        columns = [("group", words.group_names(shown.published.least_by_group))]
         for name in names[first : first + _RULES_ACROSS]:
             own = table[table.index.get_level_values("rule") == name]
             counts = zip(own["n_declined"], own["share"], strict=True)
@@ -150,7 +150,7 @@ def reasons(shown: Shown) -> pd.DataFrame:
     ranks = shares.rank(axis=1, method="first", ascending=False)
     order = np.lexsort((-shares.max(), ranks.min()))[:_REASONS_ACROSS]
     cells = shares.iloc[:, order].map(percent).reset_index(drop=True)
-    names = words.group_names(shown.record.least_by_group.loc[shares.index])
+    names = words.group_names(shown.published.least_by_group.loc[shares.index])
     return pd.concat([pd.Series(names, name="group"), cells], axis=1)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_plugin._audit import words
-from cf_fairness_plugin._audit.record import AuditInfo, Record, beyond_the_cap
+from cf_fairness_plugin._audit.record import AuditInfo, Record
 from cf_fairness_plugin._audit.words import figure, group_name, impact_ratio
 from cf_fairness_plugin._core.words import counted, listed, number
 from cf_fairness_plugin._stats.disparities import under_four_fifths, without_controls
@@ -70,8 +70,11 @@ def strongest_first(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     return rows
 
 
-def sentences(record: Record) -> list[str]:
-    """The findings, then what controls took away, the open gaps, and where nothing was seen."""
+def sentences(record: Record, *, has_outlier: bool = False) -> list[str]:
+    """The findings, then what controls took away, the open gaps, and where nothing was seen.
+
+    If the audit `has_outlier`, one mean burden is not given as a multiple of another.
+    """
     info, table = record.info, comparisons(record)
     groups = record.least_by_group
     if (
@@ -84,13 +87,15 @@ def sentences(record: Record) -> list[str]:
             "Audit a table that also has the people who were declined."
         ]
     found, is_open = table["significant"], table["open"]
-    said = _findings(record, table, found, _among_alike(info, "people"))
+    said = _findings(info, table, found, _among_alike(info, "people"), has_outlier)
     open_gaps = _open_gaps(info, table[is_open], f"{_among_alike(info, 'the')} gap")
     if info.controls:
         plain = without_controls(table)
         same = found & (table["group_worse_off"] == plain["group_worse_off"])
         if (lost := plain["significant"] & ~same).any():
-            said += _findings(record, plain, lost, "Without controls, people", explain=False)
+            said += _findings(
+                info, plain, lost, "Without controls, people", has_outlier, explain=False
+            )
             said.append(_lost_to_controls(info, table[lost]))
         only_plain = plain["open"] & ~is_open & ~found
         open_gaps += _open_gaps(info, plain[only_plain], "Without controls, the gap")
@@ -129,10 +134,15 @@ def _lost_to_controls(info: AuditInfo, rows: pd.DataFrame) -> str:
 
 
 def _findings(
-    record: Record, table: pd.DataFrame, found: pd.Series, opening: str, *, explain: bool = True
+    info: AuditInfo,
+    table: pd.DataFrame,
+    found: pd.Series,
+    opening: str,
+    has_outlier: bool,
+    *,
+    explain: bool = True,
 ) -> list[str]:
     """A paragraph for each of the strongest pairs among the rows that are `found`."""
-    info, has_outlier = record.info, bool(beyond_the_cap(record).any())
     leading, said, told = strongest_first(table[found], ["pair", "group_worse_off"]), [], []
     for lead in leading[:_MOST_FINDINGS].itertuples():
         own = table[table["pair"] == lead.pair]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cf_fairness_plugin._advice.common_changes import feature_shares
 from cf_fairness_plugin._audit import words
-from cf_fairness_plugin._audit.record import Record, beyond_the_cap, groups_of
+from cf_fairness_plugin._audit.record import Record, beyond_the_cap
 from cf_fairness_plugin._audit.subgroups import selection_words
 from cf_fairness_plugin._audit.verdict import findings
 from cf_fairness_plugin._core.notebook import notebook_html
@@ -21,7 +21,7 @@ _WIDTH = 96
 def sentences(record: Record) -> list[str]:
     """What is said of the model, always at the least burden, and then of the selection."""
     return [
-        *findings.sentences(record),
+        *findings.sentences(record, has_outlier=bool(beyond_the_cap(record).any())),
         *changes(record),
         people(record),
         *caveats(record),
@@ -130,7 +130,7 @@ def people(record: Record) -> str:
 def caveats(record: Record) -> list[str]:
     """What a reader must know about the groups and the rows to read the findings rightly."""
     info, said = record.info, []
-    if probable := [name for name in groups_of(record).probable if name in record.groups]:
+    if probable := [name for name in record.groups if str(name) in info.group_probabilities]:
         said.append(
             f"Each person's {listed(probable)} is known only as probabilities, so counts are "
             "expected numbers. The table shows the weighted estimate, which is right if results "

@@ -4,6 +4,7 @@ The reader here knows who is in which groups, and solves for the rest from the p
 """
 
 import re
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -16,6 +17,7 @@ from scipy.optimize import linprog
 import cf_fairness_plugin as cfp
 from builders import Formula, audit, page_tables, page_text, picture_text, wrap
 from cf_fairness_plugin._audit.disclosure import Sets, release
+from cf_fairness_plugin._stats.measures import MEASURES, NO_RECOURSE, Measure
 
 TRAIN = pd.DataFrame({"x": range(0, 2_001, 10)}).assign(y=lambda rows: 1 * (rows.x >= 1_000))
 
@@ -298,3 +300,35 @@ def test_no_answer_in_a_small_cell_is_fixed_by_the_bounds_on_the_others(seed):
     known = member.T[release(sets, range(member.shape[1]), 3, [approved])]
     assert len(known) > 3
     assert not any(is_pinned(known, approved, own) for own in cells if 0 < own.sum() < 3)
+
+
+def test_a_new_rate_among_the_served_is_reported_and_withheld_with_the_burdens(monkeypatch):
+    far = Measure(
+        "far_rate",
+        among="served",
+        value=lambda sample: sample.burden > 0.1,
+        test="rate",
+        words="far rate",
+        claim="have far to go more often",
+    )
+    monkeypatch.setitem(MEASURES, far.name, far)
+    rows = crowd(sex={"f": 200, "m": 200, "x": 40}).assign(y=1)
+    rows.loc[(rows.sex == "m") & (rows.x < 1_000), "x"] = 990
+    rows.loc[rows.sex == "x", "x"] = [500, *[1_200] * 39]
+    result = audited(rows)
+    expected = (result.people.burden > 0.1).groupby(result.groups.sex, observed=True).mean()
+    assert result.by_group.far_rate.tolist() == pytest.approx(expected.tolist())
+    page = result.to_html()
+    assert "have far to go more often" in page_text(page)
+    table = next(one for one in page_tables(page) if "far rate" in one)
+    assert table["far rate"].tolist() == [f"{expected['f']:.0%}", "0%", "*"]
+    assert "*" not in table["wrongly rejected"].tolist()
+    with pytest.raises(ValueError, match="tier"):
+        replace(NO_RECOURSE, among="served")
+
+
+def test_what_a_report_prints_from_has_no_table_of_people():
+    result = audited(crowd(sex={"f": 60, "m": 70}))
+    published = vars(result._shown(10).published)
+    for name in ("people", "rows", "queries", "before", "after", "counterfactuals", "groups"):
+        assert len(getattr(result._record, name)) > len(published[name]) == 0
