@@ -20,6 +20,8 @@ from cf_fairness_plugin._search.seeds import random_points
 _FEATURES_AT_ONCE = 10
 # A restart may land this far above the best cost, since shrinking often brings it below.
 _LEEWAY = 1.25
+_BESIDE = 0.5
+"""A point is beside the best one if the burden between them is below this share of its cost."""
 _STAKES = 0.15, 12
 """The fewest and the most rows for one person, as multiples of the mean."""
 _ROWS_A_RESTART, _MOST_RESTARTS = 400, 6
@@ -63,6 +65,12 @@ def probe(
     shrink(regions, gate, best, np.flatnonzero(best.cost < before), width)
 
     owner, points = _joined(anchors)
+    # Beside a lone change there is nothing to trade, so a restart would only lead back to it.
+    is_lone = (best.points != regions.start).sum(axis=1)[owner] == 1
+    is_beside = regions.space.burden(best.points[owner], points) < _BESIDE * best.cost[owner]
+    owner, points = owner[~(is_lone & is_beside)], points[~(is_lone & is_beside)]
+    if not len(owner):
+        return
     restarted = Incumbents(best.points[owner], best.cost[owner] * _LEEWAY)
     improve(regions.take(owner), gate, restarted, points, rng, width=width, rounds=2)
     best.keep(owner, restarted.points, restarted.cost)
