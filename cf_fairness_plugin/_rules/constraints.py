@@ -248,6 +248,10 @@ def _feature(
     )
     low, high, values = _grid_of(feature)
     if low <= high:
+        if feature.step is not None and values is None:
+            lowest, highest, _ = _grid_of(feature.without_step)
+            ends = float(min(low, lowest)), float(max(high, highest))
+            feature = replace(feature, ends_without_step=ends)
         return replace(feature, low=float(low), high=float(high), values=values)
     if sources := [r.source for r in rules if r.limits.picks_values or r.limits.is_bounded]:
         raise InputError(

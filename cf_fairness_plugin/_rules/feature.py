@@ -103,6 +103,8 @@ class Feature(Limits):
     """Whether values off the grid are possible too, so that no list of them is complete."""
     discrete: bool = False
     """Whether the data itself has no values between the `trained` ones, whatever the rules."""
+    ends_without_step: tuple[float, float] | None = None
+    """`low` and `high` before they were moved inwards to multiples of the step."""
     rules: tuple[tuple[str, Limits], ...] = ()
     """The rules that its limits come from, each with its words as an obstacle."""
 
@@ -114,7 +116,10 @@ class Feature(Limits):
     @cached_property
     def without_step(self) -> Feature:
         """The grid of the values that people can have, which is finer than that of advice."""
-        return self if self.step is None else replace(self, step=None)
+        if self.step is None:
+            return self
+        low, high = self.ends_without_step or (self.low, self.high)
+        return replace(self, step=None, low=low, high=high)
 
     def is_special(self, values: FloatArray) -> BoolArray:
         """Whether each value is a code, and not a quantity."""

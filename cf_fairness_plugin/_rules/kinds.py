@@ -142,7 +142,7 @@ def _between(ends: Sequence[Any]) -> str:
 def _coded_ends(ends: Sequence[Any], code: Callable[[Any], float]) -> tuple[float, float]:
     """None, like infinity, leaves a side open."""
     low, high = (
-        end if value is None or value == end else code(value)
+        end if value is None or (isinstance(value, Real) and value == end) else code(value)
         for value, end in zip(ends, (-np.inf, np.inf), strict=True)
     )
     return low, high

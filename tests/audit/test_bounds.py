@@ -34,6 +34,27 @@ def test_an_obstacle_takes_the_label_of_a_column_whose_name_reads_like_a_rule():
     assert "2 people: May may change by at most 3." in " ".join(str(result).split())
 
 
+def test_the_obstacle_is_true_where_the_model_accepts_only_special_values():
+    train = pd.DataFrame({"x": range(20), "y": [0] * 17 + [1] * 3})
+    tree = DecisionTreeClassifier().fit(train[["x"]], train.y)
+    rows = pd.DataFrame({"x": [1, 8], "sex": list("fm"), "y": 1})
+    result = audit(train, tree, rows, ["x"], rules=cfp.Rules(special_values={"x": [17, 18, 19]}))
+    words = "the model accepts no ordinary values within the training data's range"
+    assert result.people.obstacles.tolist() == [words] * 2
+
+
+@pytest.mark.parametrize("search", ["exact", "batched"])
+@pytest.mark.parametrize(("accepted", "own", "step"), [((10, 15), 1, 5), ((5, 10), 19, 10)])
+def test_going_further_does_not_stop_at_the_last_multiple_of_a_step(search, accepted, own, step):
+    train = pd.DataFrame({"x": np.tile(np.arange(1, 20), 5)})
+    train["y"] = train.x.between(*accepted) * 1
+    tree = DecisionTreeClassifier().fit(train[["x"]], train.y)
+    rows = pd.DataFrame({"x": own, "sex": list("fm"), "y": 1})
+    result = audit(train, tree, rows, ["x"], rules=cfp.Rules(steps={"x": step}), search=search)
+    assert result.counterfactuals.x.tolist() == [10, 10]
+    assert not result.people.holds.any()
+
+
 def test_no_rule_is_singled_out_that_stops_only_a_few():
     train = pd.DataFrame(list(product([0, 1], repeat=3)), columns=list("abc"))
     tree = DecisionTreeClassifier().fit(train, train.prod(axis=1))

@@ -252,6 +252,9 @@ def _again(run: AuditRun, record: Record, rules: Rules) -> Record:
     if rules.immutable != run.population.rules.immutable:
         # Freezing a feature only takes choices away, so advice that is still allowed stays best.
         settled = ~least.found | population.space.feasible(people, least.points)
+        # The exception is a value outside its bounds, which had to change and may now stay.
+        for feature, own in zip(run.population.space.features, people.T, strict=True):
+            settled &= feature.may_stay(own)
     others = replace(population, affected=population.affected[~settled])
     searched = search_affected(others, run.searcher, run.searched.task.effort)
     searched.verify(searched.least)

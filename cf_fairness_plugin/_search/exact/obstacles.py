@@ -11,6 +11,7 @@ import numpy as np
 
 from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray
+from cf_fairness_plugin._core.words import listed
 from cf_fairness_plugin._rules.cost import CategoryCost, Interval
 from cf_fairness_plugin._rules.feature import Feature, Limits
 from cf_fairness_plugin._rules.space import FeatureSpace
@@ -103,12 +104,20 @@ class Obstacles:
             ):
                 words[person] = some
             for person in todo[solved.bound == np.inf] if stage == len(stages) else ():
-                gaps = " while the missing ones stay missing" * (MISSING in people[person])
-                words[person] = [
-                    f"the model accepts no values within the training data's range{gaps}"
-                ]
+                words[person] = [_nothing_accepted(solver, people[person])]
             todo = todo[~solved.found]
         return words
+
+
+def _nothing_accepted(unlimited: Solver, person: FloatArray) -> str:
+    """The words for someone whom lifting every rule does not help, with what was not lifted."""
+    is_read = unlimited.axes["in_trees"] | unlimited.axes["in_lines"]
+    features = [f for f, read in zip(unlimited.space.features, is_read, strict=True) if read]
+    kept = [f"{f.name} stays as it is" for f in features if not (f.mutable or f.derived)]
+    kept += ["the missing ones stay missing"] * (MISSING in person)
+    kind = "ordinary values" if any(feature.special for feature in features) else "values"
+    unless = f" while {listed(kept)}" if kept else ""
+    return f"the model accepts no {kind} within the training data's range{unless}"
 
 
 def _fewest_barriers(solver: Solver, question: Question) -> tuple[BoolArray, BoolArray]:

@@ -50,6 +50,23 @@ def test_each_definition_gives_what_an_audit_under_it_gives(case, result):
             np.testing.assert_array_equal(own[column], expected)
 
 
+def test_freezing_a_feature_serves_those_who_could_not_reach_its_bounds():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.integers(0, 20, (400, 2)), columns=["a", "b"])
+    table = rows.assign(y=(2 * rows.a + rows.b > 42) * 1)
+    fitted = LogisticRegression().fit(rows, table.y)
+    people, limits = table.assign(sex=np.resize(["f", "m"], 400), y=1), {"max_change": {"a": 2}}
+
+    def audited(**more):
+        rules = cfp.Rules(bounds={"a": (0, 12)}, **limits, **more)
+        return audit(table, fitted, people, ["a", "b"], rules=rules)
+
+    before, frozen = audited(), audited(immutable=["a"])
+    assert ((before.people.status == "impossible") & (frozen.people.status == "found")).any()
+    differences = before.sensitivity().table.loc["a frozen", "difference"]
+    assert np.allclose(differences[frozen.disparities.index], frozen.disparities["difference"])
+
+
 def test_no_definition_changes_a_finding_about_who_is_rejected(case):
     # This gap in rejections passes the correction only beside a finding on burden.
     women = pd.DataFrame({"a": 10, "b": [1] * 60 + [10] * 90, "sex": "f", "y": 1})

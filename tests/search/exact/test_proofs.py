@@ -14,6 +14,8 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 import builders
+import cf_fairness_plugin as cfp
+from cf_fairness_plugin._prepare import prepare
 from cf_fairness_plugin._rules.counting import counting_changes
 from cf_fairness_plugin._search.exact import solver
 from oracle import Oracle
@@ -65,6 +67,21 @@ def test_a_noisy_booster_under_which_most_accepted_points_do_not_hold(rules):
     table = rows.assign(y=(rows.sum(axis=1) + rng.normal(0, 25, len(rows)) > 45) * 1)
     model = LGBMClassifier(n_estimators=40, learning_rate=0.4, **LIGHT | {"num_leaves": 12})
     world = World.of(table, model.fit(rows, table.y), rows[:25], rules, numbers=names)
+    assert check_against_enumeration(world).recourse.proven.all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_value_that_may_not_stay_and_may_move_either_way(seed):
+    rows = pd.DataFrame(np.indices((12, 12)).reshape(2, -1).T, columns=["a", "b"])
+    table = rows.assign(y=(np.random.default_rng(seed).random(len(rows)) < 0.4) * 1)
+    tree = DecisionTreeClassifier(random_state=0).fit(rows, table.y)
+    others = {"permitted_range": {"a": [*range(5), *range(6, 12)]}}
+    data, model = builders.wrap(table, tree, ["b"], others)
+    people, rules = rows[rows.a == 5], cfp.Rules(ordinal={"a": list(range(12))})
+    problem = prepare(data, people, rules, argument="rows").with_model(model, data)
+    problem = problem.read("rows", people)
+    scorer = problem.aimed_at(1, None)
+    world = World(problem, scorer, problem.rows[~scorer.accepts(problem.rows)])
     assert check_against_enumeration(world).recourse.proven.all()
 
 

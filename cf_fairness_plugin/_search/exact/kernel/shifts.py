@@ -123,7 +123,8 @@ def recall(layout: Layout, person: Person, scratch: Scratch, top: int) -> None:
     for j in range(len(person.axes)):
         axis, side = person.axes[j], scratch.stack.boxes[top, j]
         first, side.witness_count = max(side.witness_count, count - RECENT_WITNESSES), count
-        if first == count or side.at == axis.own or axis.is_part or axis.in_lines:
+        # A side that spans the person's own value also has values that lead away from a witness.
+        if first == count or side.low <= axis.own <= side.high or axis.is_part or axis.in_lines:
             continue
         at, far = side.at, overshot(axis, side.at)
         for earlier in range(count - 1, first - 1, -1):
