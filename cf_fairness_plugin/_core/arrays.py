@@ -89,12 +89,17 @@ def members_of(label: IntArray) -> list[IntArray]:
     return np.split(np.argsort(label, kind="stable"), np.cumsum(np.bincount(label))[:-1])
 
 
-def slices(length: int, width: int | NDArray[Any], cells: int = 2_000_000) -> Iterator[slice]:
-    """Cut `length` rows into pieces of about `cells` cells. `width` may differ for each row."""
+def slices(
+    length: int, width: int | NDArray[Any], cells: int = 2_000_000, least: int = 1
+) -> Iterator[slice]:
+    """Cut `length` rows into pieces of about `cells` cells.
+
+    `width` may differ for each row. If it does not, a full piece has at least `least` rows.
+    """
     if isinstance(width, np.ndarray):
         starts = np.unique((np.cumsum(width) - width) // cells, return_index=True)[1].tolist()
         return map(slice, starts, [*starts[1:], length])
-    step = max(1, cells // max(width, 1))
+    step = max(least, cells // max(width, 1))
     return (slice(at, at + step) for at in range(0, length, step))
 
 

@@ -28,7 +28,8 @@ from cf_fairness_plugin._model.policy import check_declined_is_named
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.constraints import varied_names
 from cf_fairness_plugin._rules.rules import Rules, checked_rules
-from cf_fairness_plugin._search.methods import FollowUp, as_black_box
+from cf_fairness_plugin._search.follow_up import FollowUp
+from cf_fairness_plugin._search.methods import as_black_box
 from cf_fairness_plugin._search.recourse import Effort, Recourse, Searcher
 from cf_fairness_plugin._search.ways import counterfactuals
 from cf_fairness_plugin._selection.options import Goal, checked_seed

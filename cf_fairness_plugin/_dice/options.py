@@ -15,7 +15,8 @@ from cf_fairness_plugin._core.arrays import IntArray
 from cf_fairness_plugin._core.checks import check_number, suggestion
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem
-from cf_fairness_plugin._rules.rules import Rules, as_ends
+from cf_fairness_plugin._rules.kinds import as_ends
+from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._table.labels import positions
 
 _DICES = (

@@ -18,7 +18,7 @@ from cf_fairness_adapters.model import USE_AS_MODEL, HostModel
 from cf_fairness_adapters.quick_steps import Coded, Columns, QuickPipeline
 from cf_fairness_adapters.reading.fitted import Reading
 from cf_fairness_adapters.reading.forms import Unreadable
-from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
+from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, slices
 from cf_fairness_plugin._core.memo import Memo
 from cf_fairness_plugin._model.policy import Policy, applying, depth_within, parse_knockouts
 from cf_fairness_plugin._rules.expression import Expression
@@ -220,9 +220,8 @@ class Model(HostModel):
     def _in_batches(
         self, ask: Callable[[FloatArray], NDArray[Any]], points: FloatArray
     ) -> NDArray[Any]:
-        size = max(2_000, _CELLS_PER_CALL // len(self.codec.columns))
-        starts = range(0, len(points), size)
-        parts = [ask(points[at : at + size]) for at in starts]
+        batches = slices(len(points), len(self.codec.columns), _CELLS_PER_CALL, least=2_000)
+        parts = [ask(points[batch]) for batch in batches]
         return np.concatenate(parts) if parts else np.zeros(0)
 
     def _reading_or_reason(self) -> Reading | str:

@@ -29,8 +29,7 @@ def charge(space: FeatureSpace, people: FloatArray, burden: FloatArray) -> Float
 
 def charged_burden(space: FeatureSpace, people: FloatArray, recourse: Recourse) -> FloatArray:
     """`charge` for each person's point."""
-    burden = space.burden(people, recourse.points)
-    return charge(space, people, np.where(recourse.found, burden, np.inf))
+    return charge(space, people, recourse.burden(space, people))
 
 
 def accuracy_weighted_burden(

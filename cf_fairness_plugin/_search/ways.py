@@ -22,9 +22,9 @@ from cf_fairness_plugin._core.arrays import (
     slices,
 )
 from cf_fairness_plugin._search.batched.sweep import count_points, enumerate_points
+from cf_fairness_plugin._search.follow_up import FollowUp
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.holding import LowerBounds
-from cf_fairness_plugin._search.methods import FollowUp
 from cf_fairness_plugin._search.parallel import progress_bar
 from cf_fairness_plugin._search.recourse import PROVEN_WITHIN, Recourse
 from cf_fairness_plugin._search.regions import Regions

@@ -22,7 +22,8 @@ from cf_fairness_plugin._core.checks import check_choice, check_flag, check_whol
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups, effective_size
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem
-from cf_fairness_plugin._rules.rules import Rules, as_values
+from cf_fairness_plugin._rules.kinds import as_values
+from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.parallel import progress_bar
 from cf_fairness_plugin._search.recourse import Recourse
 from cf_fairness_plugin._selection.options import checked_seed

@@ -13,7 +13,14 @@ from fractions import Fraction
 import numpy as np
 
 from cf_fairness_adapters.reading.forms import DOUBLE, Trees, Unreadable
-from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, IntArray, members_of
+from cf_fairness_plugin._core.arrays import (
+    MISSING,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    members_of,
+    slices,
+)
 from cf_fairness_plugin._model.structure import Score, Structure
 from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.space import FeatureSpace
@@ -225,9 +232,9 @@ def push(
     used = [j for j in values if len(inputs[j])]
     if max((len(values[j]) * len(inputs[j]) for j in used), default=0) > MOST_ENTRIES:
         raise Unreadable("one of its features has too many values and inputs")
-    step = max(200, 4_000_000 // (len(row) + len(structure.inputs)))
-    for start in range(0, max((len(values[j]) for j in used), default=0), step):
-        now = {j: values[j][start : start + step] for j in used if len(values[j]) > start}
+    longest = max((len(values[j]) for j in used), default=0)
+    for part in slices(longest, len(row) + len(structure.inputs), 4_000_000, least=200):
+        now = {j: values[j][part] for j in used if len(values[j]) > part.start}
         points = np.tile(row, (max(map(len, now.values())), 1))
         for j, some in now.items():
             points[: len(some), j] = some
