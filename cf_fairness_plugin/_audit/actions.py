@@ -47,7 +47,7 @@ def action_tables(
     """The record's `actions` and `action_effects`, which are empty for shared points."""
     if (shared := selection.shared) is None:
         return no_actions()
-    groups, changes, effects = population.groups.take(population.affected), [], []
+    groups, changes, effects = population.compared.take(population.affected), [], []
     for at, action in enumerate(shared.actions):
         for j, side, code in action:
             field = population.codec.fields[j]

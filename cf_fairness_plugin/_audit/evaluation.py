@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -116,8 +117,7 @@ def accuracy_weighted_burden(
 
 def group_levels(population: Population, recourse: Recourse, usable: BoolArray) -> pd.Series:
     """Each group's AWB, where only the `usable` points count as recourse."""
-    burden = population.space.burden(population.rows[population.affected], recourse.points)
-    sample = population.sample(np.where(usable, burden, np.inf))
+    sample = population.sample(replace(recourse, found=usable))
     index = key_index(sample.groups.keys, ["feature", "group"])
     return pd.Series(sample.awb, index, name=population.measure)
 

@@ -25,7 +25,7 @@ from cf_fairness_plugin._core.words import checked_labels
 from cf_fairness_plugin._prepare import Prepared, Problem, prepare
 from cf_fairness_plugin._rules.rules import Rules
 from cf_fairness_plugin._search.metrics import charge
-from cf_fairness_plugin._search.recourse import Effort, Searcher
+from cf_fairness_plugin._search.recourse import Effort, Recourse, Searcher
 from cf_fairness_plugin._solve import Searched, search
 from cf_fairness_plugin._stats.measures import measures_for
 from cf_fairness_plugin._stats.sample import Sample
@@ -104,13 +104,13 @@ class Population(Problem):
     def fixed_columns(self) -> list[str]:
         return _fixed_columns(self.sensitive, self.group_probabilities)
 
-    def sample(self, burden: FloatArray | None = None) -> Sample:
-        """The rows as they are compared, given each affected person's burden.
+    def sample(self, recourse: Recourse | None = None) -> Sample:
+        """The rows as they are compared, given the recourse of the affected.
 
-        The burden is infinite for no recourse. Without any, only decisions can be compared.
+        Without it, only decisions can be compared.
         """
         who, burdens = self.affected, np.zeros(len(self.rows))
-        burdens[who] = 0 if burden is None else burden
+        burdens[who] = 0 if recourse is None else recourse.burden(self.space, self.rows[who])
         at_risk = self.rows[who] if len(who) else self.rows
         most_charged = charge(self.space, at_risk, np.full(len(at_risk), np.inf)).max(initial=0)
         return Sample(

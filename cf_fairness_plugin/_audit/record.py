@@ -260,12 +260,12 @@ def numeric_features(record: Record) -> Numeric:
     return {name: tuple(table["code"][table["feature"] == name]) for name in names}
 
 
-def beyond_the_cap(record: Record) -> pd.Series:
+def above_max_burden(record: Record) -> pd.Series:
     """Whose least burden is more than AWB counts. One such person can decide a plain mean."""
     return record.people["least_burden"] > (record.info.max_burden or float("inf"))
 
 
-def compared_levels(by_group: pd.DataFrame, features: Iterable[str], figure: str) -> pd.Series:
+def compared_figures(by_group: pd.DataFrame, features: Iterable[str], figure: str) -> pd.Series:
     """The `figure` of each group that parity equalises. Intersections are never among them."""
     own = by_group[by_group.index.get_level_values("feature").isin(list(features))]
     figures = own[figure]

@@ -23,7 +23,7 @@ from cf_fairness_plugin._audit.record import (
     NOT_KNOWN,
     AuditInfo,
     Record,
-    compared_levels,
+    compared_figures,
     row_tables,
     special_values,
 )
@@ -47,15 +47,10 @@ class AuditRun:
     searched: Searched
     searcher: Searcher
 
-    @cached_property
-    def reported(self) -> Population:
-        """The population with any intersections among its groups."""
-        return replace(self.population, groups=self.population.compared)
-
     @property
     def sample(self) -> Sample:
         """The rows as they are compared, at the least burden."""
-        return self.population.sample(self._burden(self.searched.least))
+        return self.population.sample(self.searched.least)
 
     def record(self, goal: Goal) -> tuple[Record, Recourse]:
         """Select for this goal, and tabulate the result."""
@@ -95,7 +90,7 @@ class AuditRun:
             ),
             knockouts=self._knockouts,
             reasons=no_reasons(),
-            **action_tables(self.reported, searched, selection),
+            **action_tables(population, searched, selection),
         )
         return record, recourse
 
@@ -128,7 +123,7 @@ class AuditRun:
         figure = BURDEN.column if by_distance else population.measure
 
         def gap(table: pd.DataFrame) -> float:
-            figures = compared_levels(table, population.sensitive, figure)
+            figures = compared_figures(table, population.sensitive, figure)
             return float(np.nan_to_num(figures.max() - figures.min()))
 
         frozen = [name for name in population.fixed_columns if population.fields_of(name)]
@@ -251,7 +246,7 @@ class AuditRun:
     ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         """`by_group`, `gaps` and `disparities`."""
         space, least = self.searched.space, self.searched.least
-        sample, found = self.population.sample(self._burden(recourse)), recourse.found
+        sample, found = self.population.sample(recourse), recourse.found
         groups = sample.groups.take(self.searched.who)
         helped, burden = groups.take(found), self._burden(least)
         # If the advice does not hold and nothing is proven, the least burden has no upper bound.

@@ -18,9 +18,9 @@ import pandas as pd
 
 from cf_fairness_plugin._audit.record import (
     Record,
+    above_max_burden,
     affected_groups,
-    beyond_the_cap,
-    compared_levels,
+    compared_figures,
 )
 from cf_fairness_plugin._audit.shap_tables import ShapTables
 from cf_fairness_plugin._audit.subgroups.tables import sizes_and_burdens
@@ -73,7 +73,7 @@ class Shown:
     @property
     def has_outlier(self) -> bool:
         """Whether one person can decide a mean burden, so that a ratio of two would mislead."""
-        return bool(beyond_the_cap(self.record).any())
+        return bool(above_max_burden(self.record).any())
 
     @property
     def lacks_reasons(self) -> bool:
@@ -154,7 +154,7 @@ def withhold(record: Record, smallest: int, largest: int | None = None) -> Shown
     is_large = _sizes(record, members) >= smallest
     in_the_mean = number_of > 0
     if record.info.share == "actions":
-        in_the_mean &= ~beyond_the_cap(record)
+        in_the_mean &= ~above_max_burden(record)
     tiers = Tiers(record, [*compress(members, is_large), as_rows(record, in_the_mean)], smallest)
     flags = tiers.groups | tiers.lists(smallest) | {"name": tiers.groups["eligible"]}
     groups, totals = pd.DataFrame(flags, record.by_group.index), tiers.totals
@@ -166,7 +166,7 @@ def withhold(record: Record, smallest: int, largest: int | None = None) -> Shown
     if not totals:
         # The search may say for how many people it gave way, and a solver's gap rests on everyone.
         info = replace(info, accuracy=None, search_reason="", solver_gap=np.nan)
-    compared = compared_levels(record.least_by_group, record.groups.columns, info.measure)
+    compared = compared_figures(record.least_by_group, record.groups.columns, info.measure)
     if not groups["served"][groups.index.isin(compared.index)].all():
         info = replace(info, gap_before=np.nan, gap_after=np.nan)
     gaps, disparities = _gap_keys(record), list(record.disparities.index)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from cf_fairness_plugin._audit.record import Record, beyond_the_cap, compared_levels
+from cf_fairness_plugin._audit.record import Record, above_max_burden, compared_figures
 from cf_fairness_plugin._audit.subgroups.words import action_names
 from cf_fairness_plugin._audit.withheld import effective_affected
 from cf_fairness_plugin._audit.words import group_name, measure_name, units
@@ -58,9 +58,9 @@ def _parity(record: Record) -> list[str]:
     caution = "Parity gives the better-off dearer advice. It does not change the model."
     if np.isnan(info.gap_before):
         return [caution]
-    level = "mean_burden" if info.parity_by == "distance" else info.measure
+    figure = "mean_burden" if info.parity_by == "distance" else info.measure
     name = "mean burden" if info.parity_by == "distance" else measure_name(info.measure)
-    compared = compared_levels(record.least_by_group, record.groups.columns, level)
+    compared = compared_figures(record.least_by_group, record.groups.columns, figure)
     aim = info.parity_tolerance * compared.max()
     said = [
         f"The gap in {name} was {number(info.gap_before)} before parity, and is "
@@ -84,7 +84,7 @@ def _served_by_actions(record: Record, with_burden: bool) -> str:
     serve = counted(subgroup.nunique(), "shared action serves", "shared actions serve")
     part = f"{takers:,} of the" if rest else "all" if found > 1 else "the"
     said = f"{serve} {part} {counted(found, *units(info))} with recourse"
-    usual = subgroup.notna() & ~beyond_the_cap(record)
+    usual = subgroup.notna() & ~above_max_burden(record)
     burden, least = _mean_burdens(record, usual)
     if with_burden and least > 0:
         said += f", at a mean burden of {number(burden)}, or {burden / least:.2f} times their least"

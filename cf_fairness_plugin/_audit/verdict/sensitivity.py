@@ -260,7 +260,7 @@ def _again(run: AuditRun, record: Record, rules: Rules) -> Record:
     searched.verify(searched.least)
     least = least.updated(np.flatnonzero(~settled), searched.least)
     burden = least.burden(population.space, people)
-    gaps, disparities = compare_groups(population.sample(burden))
+    gaps, disparities = compare_groups(population.sample(least))
     changed = {"status": least.status, "least_burden": np.where(least.found, burden, np.nan)}
     return replace(
         record, least_gaps=gaps, disparities=disparities, people=record.people.assign(**changed)

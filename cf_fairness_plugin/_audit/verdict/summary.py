@@ -8,7 +8,7 @@ import pandas as pd
 
 from cf_fairness_plugin._advice.common_changes import feature_shares
 from cf_fairness_plugin._audit import words
-from cf_fairness_plugin._audit.record import Record, beyond_the_cap
+from cf_fairness_plugin._audit.record import Record, above_max_burden
 from cf_fairness_plugin._audit.subgroups import selection_words
 from cf_fairness_plugin._audit.verdict import findings
 from cf_fairness_plugin._core.notebook import notebook_html
@@ -21,7 +21,7 @@ _WIDTH = 96
 def sentences(record: Record) -> list[str]:
     """What is said of the model, always at the least burden, and then of the selection."""
     return [
-        *findings.sentences(record, has_outlier=bool(beyond_the_cap(record).any())),
+        *findings.sentences(record, has_outlier=bool(above_max_burden(record).any())),
         *changes(record),
         people(record),
         *caveats(record),
@@ -114,7 +114,7 @@ def people(record: Record) -> str:
         said.append("Each of them has a change within the rules that the model accepts.")
     if found:
         said.append(f"The least burden is proven for {info.least_proven:,} of {found:,}.")
-    if far := int(beyond_the_cap(record).sum()):
+    if far := int(above_max_burden(record).sum()):
         said.append(
             f"For {far:,} it is above {info.max_burden:g}, which a mean burden counts in full, so "
             "a few can decide that figure."
