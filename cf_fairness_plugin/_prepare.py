@@ -93,7 +93,7 @@ class Prepared:
         loaded = Model(model, data, self.codec, self.training.labels, example)
         return replace(self, optional_model=loaded)
 
-    def aimed_at(self, target: Target, threshold: float | None = None) -> Model:
+    def model_with_target(self, target: Target, threshold: float | None = None) -> Model:
         """The model with this desired outcome, and with any margin that the rules ask for."""
         if (margin := self.rules.min_probability) is not None:
             if self.model.is_regressor or not self.model.has_probabilities:
@@ -102,7 +102,7 @@ class Prepared:
                     "Leave it out, or wrap the model in CalibratedClassifierCV."
                 )
             threshold = max(threshold or 0, margin)
-        return self.model.aiming_at(target, threshold)
+        return self.model.with_target(target, threshold)
 
     def class_of(self, argument: str, label: Any) -> int:
         """The position of a label in the model's classes."""
@@ -210,16 +210,27 @@ class Problem(Prepared):
         space = with_joint_rules(space, self.codec, rules, self.training_rows)
         space = checked_on(space, self.codec, self.argument, self.rows)
         other = replace(self, rules=rules, space=space, dummies=dummies)
-        return replace(other, optional_model=other.aimed_at(self.model.target))
+        return replace(other, optional_model=other.model_with_target(self.model.target))
 
-    def favoring(self, target: Target, threshold: float | None = None) -> Self:
+    def with_target(self, target: Target, threshold: float | None = None) -> Self:
         """The same people, with the model aimed at the outcome that is good for them.
 
         Knock-outs then give the other class, which may change the model's answers.
         """
-        model = self.aimed_at(target, threshold).declining_others()
+        model = self.model_with_target(target, threshold).declining_others()
         is_same = not model.knockouts or model.declined == self.model.declined
         return replace(self, optional_model=model) if is_same else self._asking(model)
+
+    def with_favorable_label(self, favorable_label: Any) -> Self:
+        """The same people, with the model aimed at the user's `favorable_label`."""
+        target = self.model.target_of("favorable_label", favorable_label, self.class_of)
+        problem = self.with_target(target)
+        if problem.model.knockouts and problem.model.declined in problem.model.favorable:
+            raise InputError(
+                f"favorable_label={favorable_label!r} is the class that as_model was given as "
+                "declined. Correct one of the two."
+            )
+        return problem
 
     def answered_by(self, model: Model) -> Self:
         """The same people with this model's answers, or an error that names the cell at fault."""

@@ -21,7 +21,6 @@ from cf_fairness_adapters.errors import InputError, some
 from cf_fairness_adapters.model import dice_model, own_columns
 from cf_fairness_adapters.refitting import Weighting, fitted_copy
 from cf_fairness_adapters.seeding import borrowed_global_state
-from cf_fairness_plugin._advice.advice import favoring_label
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, sorted_order
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem
@@ -174,7 +173,7 @@ class Trainer:
         else:
             first = recipe.fit(training.frame.copy(), training.labels.copy(), seed)
         problem = problem.with_model(dice_model("estimator", first), data)
-        problem = favoring_label(problem, favorable_label)
+        problem = problem.with_favorable_label(favorable_label)
         labels = read_labels("data's dataframe", training.labels, problem.model.classes)
         spelling = tuple(getattr(first, "classes_", problem.model.classes))
         return cls(recipe, data, first, problem, problem.training_rows, labels, spelling, seed)
@@ -212,7 +211,9 @@ class Trainer:
                 "class, and keep refit's labels as they come."
             )
         return (
-            replace(problem, optional_model=model).aimed_at(problem.model.target).declining_others()
+            replace(problem, optional_model=model)
+            .model_with_target(problem.model.target)
+            .declining_others()
         )
 
     def shuffled(self, rng: np.random.Generator) -> IntArray:

@@ -147,7 +147,7 @@ class World:
         data, model = builders.wrap(table, fitted, numbers, model_type=kind)
         prepared = prepare(data, rows, cfp.Rules(**(rules or {})), argument="rows", **more)
         problem = prepared.with_model(model, data).read("rows", rows)
-        scorer = problem.aimed_at(target, threshold)
+        scorer = problem.model_with_target(target, threshold)
         return cls(problem, scorer, problem.rows[~scorer.accepts(problem.rows)])
 
     def search(self, name="exact", space=None, **effort):

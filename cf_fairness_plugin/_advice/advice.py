@@ -59,18 +59,6 @@ def labels_among(given: Any, names: Iterable[Any]) -> dict[str, str]:
     return checked_labels(given, [*names, *(given if isinstance(given, Mapping) else ())])
 
 
-def favoring_label(problem: Problem, favorable_label: Any) -> Problem:
-    """The same people, with the model aimed at the user's `favorable_label`."""
-    target = problem.model.target_of("favorable_label", favorable_label, problem.class_of)
-    problem = problem.favoring(target)
-    if problem.model.knockouts and problem.model.declined in problem.model.favorable:
-        raise InputError(
-            f"favorable_label={favorable_label!r} is the class that as_model was given as "
-            "declined. Correct one of the two."
-        )
-    return problem
-
-
 def numeric_in(problem: Problem) -> Numeric:
     """The features that are numbers, with their special values."""
     return {one.name: one.special for one in problem.space.features if not one.coded}

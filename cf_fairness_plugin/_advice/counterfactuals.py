@@ -94,7 +94,7 @@ def read_dice_result(
     if label == "opposite" and label not in problem.model.classes and not ends:
         check_declined_is_named(model, "A result for desired_class='opposite'")
         label = problem.model.classes[1 - problem.predicted[0]]
-    problem = problem.favoring(
+    problem = problem.with_target(
         tuple(ends) or problem.model.target_of("result", label, problem.class_of)
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._advice.advice import favoring_label, labels_among, readable, yes_or_no
+from cf_fairness_plugin._advice.advice import labels_among, readable, yes_or_no
 from cf_fairness_plugin._core.arrays import (
     MISSING,
     BoolArray,
@@ -92,7 +92,8 @@ def reasons(
     prepared = prepare(data, rows, rules, argument="rows", features_to_vary=[])
     names = [*prepared.codec.columns, *(field.name for field in prepared.codec.fields)]
     words = labels_among(labels, [*names, *rows.columns, prepared.training.outcome])
-    problem = favoring_label(prepared.with_model(model, data).read("rows", rows), favorable_label)
+    problem = prepared.with_model(model, data).read("rows", rows)
+    problem = problem.with_favorable_label(favorable_label)
     who = np.flatnonzero(~problem.model.is_favorable(problem.predicted))
     return Causes.of(problem, who, progress).table(top, words)
 
@@ -119,7 +120,7 @@ class Causes:
                 "Reasons are measured against training rows, but data holds only metadata. "
                 "Give dice_ml.Data the training rows."
             )
-        model = problem.model.aiming_at(frozenset(problem.model.favorable))
+        model = problem.model.with_target(frozenset(problem.model.favorable))
         people, scoring = problem.rows[who], model.without_knockouts()
         background = _just_accepted(model, problem.training_rows)
         spread = problem.training_rows[

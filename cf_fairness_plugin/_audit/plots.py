@@ -107,12 +107,12 @@ def recourse_curve(
     if feature not in features:
         raise InputError(f"feature={feature!r} is not known. {suggestion(feature, features)}")
     shown = audit._shown(min_size, 0)
-    return draw_curves(shown, shown.record.groups.columns[features.index(feature)], largest, ax=ax)
+    return draw_curves(shown, shown.whole.groups.columns[features.index(feature)], largest, ax=ax)
 
 
 def draw_curves(shown: Shown, feature: Any, largest: int, *, ax: Axes | None) -> Axes:
     """`recourse_curve` for the groups of one feature that may have a curve."""
-    record, ax = shown.record, style.axes(ax)
+    record, ax = shown.whole, style.axes(ax)
     groups, burden = affected_groups(record), record.people["least_burden"].to_numpy()
     own, sizes = groups.features[feature], groups.sizes
     drawn = own[shown.groups["curve"].to_numpy()[own] & (groups.weights[own] > 0)]

@@ -11,7 +11,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._advice.advice import favoring_label
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, distinct_rows
 from cf_fairness_plugin._core.checks import (
     as_names,
@@ -185,9 +184,8 @@ def read_population(
     outcome = prepared.training.outcome
     if outcome in sensitive:
         raise InputError(f"sensitive_features names the outcome {outcome!r}. Leave it out.")
-    problem = favoring_label(
-        prepared.with_model(model, data).read(argument, table), favorable_label
-    )
+    problem = prepared.with_model(model, data).read(argument, table)
+    problem = problem.with_favorable_label(favorable_label)
     groups = read_groups(problem.codec, argument, table, sensitive, probabilities=probabilities)
     groups = replace(groups, weight=read_weights(table, sample_weight))
     compared = with_intersections(groups) if intersections else groups

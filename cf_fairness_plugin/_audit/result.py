@@ -21,7 +21,7 @@ from cf_fairness_plugin._audit.shap_tables import ShapTables
 from cf_fairness_plugin._audit.tables import AuditTables
 from cf_fairness_plugin._audit.verdict.sensitivity import Sensitivity, sensitivity
 from cf_fairness_plugin._core.checks import check_flag, check_whole
-from cf_fairness_plugin._rules.rules import as_values
+from cf_fairness_plugin._rules.kinds import as_values
 from cf_fairness_plugin._search.recourse import Recourse
 from cf_fairness_plugin._selection.options import Goal, Objective, ParityBy, Share
 

@@ -223,7 +223,7 @@ class AuditTables:
     @cached_property
     def _subgroups(self) -> pd.DataFrame:
         shown = self._shown(1)
-        profiles = subgroups.profiles(shown.record, shown.subgroups.index)
+        profiles = subgroups.profiles(shown.whole, shown.subgroups.index)
         return subgroup_words.summary(shown, profiles)
 
 

@@ -56,7 +56,7 @@ class Shown:
 
     published: Record
     """What a report may print. Withheld figures are NaN, and the tables of people are empty."""
-    record: Record
+    whole: Record
     """The same with the tables of people whole, to describe the groups and subgroups allowed."""
     smallest: int
     """The fewest people behind a subgroup, a change, a curve, a list of reasons or SHAP."""
@@ -73,12 +73,12 @@ class Shown:
     @property
     def has_outlier(self) -> bool:
         """Whether one person can decide a mean burden, so that a ratio of two would mislead."""
-        return bool(above_max_burden(self.record).any())
+        return bool(above_max_burden(self.whole).any())
 
     @property
     def lacks_reasons(self) -> bool:
         """Whether people are affected, but the audit holds none of their reasons."""
-        return self.record.reasons.empty and not self.record.people.empty
+        return self.whole.reasons.empty and not self.whole.people.empty
 
     def sweep(self, table: pd.DataFrame) -> pd.DataFrame:
         """A table from `Audit.sweep`, with NaN for what is withheld."""
@@ -90,17 +90,17 @@ class Shown:
         It has a row for each group that may be shown, and a column for each reason that is the
         first of enough people. A reason goes by its feature, since its words hold a person's value.
         """
-        first = self.record.reasons[self.record.reasons["rank"] == 1]
+        first = self.whole.reasons[self.whole.reasons["rank"] == 1]
         names = first["feature"].where(first["effect"].notna(), first["reason"]).astype(str)
-        groups, shares = affected_groups(self.record), {}
+        groups, shares = affected_groups(self.whole), {}
         has = {
-            name: np.isin(np.arange(len(self.record.rows)), people)
+            name: np.isin(np.arange(len(self.whole.rows)), people)
             for name, people in first["person"].groupby(names)
         }
-        sizes = _sizes(self.record, list(has.values()))
+        sizes = _sizes(self.whole, list(has.values()))
         for (name, rows), size in zip(has.items(), sizes, strict=True):
             if size >= self.smallest:
-                shares[name] = groups.mean(rows[: len(self.record.people)].astype(np.float64))
+                shares[name] = groups.mean(rows[: len(self.whole.people)].astype(np.float64))
         return pd.DataFrame(shares, self.groups.index)[self.groups["reasons"]].dropna()
 
     def shap(self, tables: ShapTables) -> ShapTables:
@@ -108,10 +108,10 @@ class Shown:
         if self.smallest == 1:
             return tables
         gaps = tables.score_gaps.index
-        few = set(self.groups.index[sets_of(self.record).too_small(self.smallest)[:-1]])
+        few = set(self.groups.index[sets_of(self.whole).too_small(self.smallest)[:-1]])
         of_few = [bool({(name, one), (name, other)} & few) for name, one, other in tables.pairs]
         # The rows that were explained may belong to the people who have the most rows.
-        rows_each = np.sort(np.bincount(self.record.rows["person"]))[::-1][: self.smallest - 1]
+        rows_each = np.sort(np.bincount(self.whole.rows["person"]))[::-1][: self.smallest - 1]
         enough = tables.counts["n"] >= self.smallest + (rows_each - 1).clip(0).sum()
         counts = tables.counts[enough & ~tables.counts.index.isin(gaps[of_few])]
         table, notes, is_gap = tables.table, tables.notes, counts.index.isin(gaps)
@@ -189,7 +189,7 @@ def withhold(record: Record, smallest: int, largest: int | None = None) -> Shown
     }
     return Shown(
         published=replace(whole, **emptied),
-        record=whole,
+        whole=whole,
         smallest=smallest,
         groups=groups,
         subgroups=subgroups,

@@ -15,6 +15,7 @@ from scipy import sparse
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio, row_keys
 
+MISSING_GROUP = "(missing)"
 MIN_GROUP_SIZE = 30
 FEWEST = 3
 """The usual threshold in official statistics: from a mean of two, each can work out the other."""
@@ -89,6 +90,18 @@ class Groups:
         """
         is_plain = self.chance is None and self.weight is None
         return self.member if is_plain else np.hstack([self.member, self.cells])
+
+    def largest(self, among: IntArray) -> int:
+        """The group with the most weight, which is the default reference.
+
+        People whose value is missing are a mix of the other groups, and would hide a gap between
+        them. So they count only if there is nobody else.
+        """
+        weights = self.weights[among]
+        known = weights * [MISSING_GROUP not in str(self.keys[at][1]).split(" & ") for at in among]
+        weights = known if known.any() else weights
+        # Groups that differ only by rounding tie, so the scale of the weights cannot matter.
+        return int(among[np.argmax(weights >= weights.max() * (1 - 1e-9))])
 
     def masks(self) -> list[BoolArray]:
         """For each group, who counts towards it."""

@@ -162,7 +162,7 @@ def find_flips(
     found, proven, certain = np.zeros((3, len(rows)), dtype=bool)
     for decision in np.unique(problem.predicted):
         who = np.flatnonzero(problem.predicted == decision)
-        people, scorer = rows[who], _AnyOtherDecision(problem.aimed_at(int(decision)))
+        people, scorer = rows[who], _AnyOtherDecision(problem.model_with_target(int(decision)))
         regions, everyone = Regions.alone(space, people), np.arange(len(who))
         best = Incumbents.none(regions)
         # Flips on one sensitive feature go first, so that they win a tie.

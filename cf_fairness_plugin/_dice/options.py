@@ -93,7 +93,7 @@ def read_targets(
     """
     model, everyone = problem.model, np.arange(len(problem.predicted))
     if model.is_regressor:
-        return problem, [(problem.aimed_at(read_range(desired_range)), everyone)]
+        return problem, [(problem.model_with_target(read_range(desired_range)), everyone)]
     if threshold is not None and not model.has_probabilities:
         if threshold != 0.5:
             raise InputError(
@@ -110,10 +110,11 @@ def read_targets(
             )
         wanted = 1 - problem.predicted
         return problem, [
-            (problem.aimed_at(int(c), threshold), everyone[wanted == c]) for c in np.unique(wanted)
+            (problem.model_with_target(int(c), threshold), everyone[wanted == c])
+            for c in np.unique(wanted)
         ]
     target = model.target_of("desired_class", desired_class, lambda _, one: _class(problem, one))
-    problem = problem.favoring(target, threshold)
+    problem = problem.with_target(target, threshold)
     return problem, [(problem.model, everyone)]
 
 

@@ -44,7 +44,7 @@ class Model(HostModel):
     """
 
     favorable: tuple[int, ...] = ()
-    """The positions of the desired classes, in order. Only a model from `aiming_at` has any."""
+    """The positions of the desired classes, in order. Only a model from `with_target` has any."""
     desired_range: tuple[float, float] | None = None
     """A regressor's desired values."""
     declined: int = 0
@@ -73,7 +73,7 @@ class Model(HostModel):
             self._try_own_output()
         self.classes: tuple[Any, ...] = () if self.is_regressor else self._classes(labels)
 
-    def aiming_at(self, target: Target, threshold: float | None = None) -> Model:
+    def with_target(self, target: Target, threshold: float | None = None) -> Model:
         """The same model with a desired outcome, which `accepts`, `margin` and `score` need."""
         aimed = copy.copy(self)
         aimed.threshold = threshold
@@ -102,7 +102,7 @@ class Model(HostModel):
 
     @property
     def target(self) -> Target:
-        """What `aiming_at` was given."""
+        """What `with_target` was given."""
         return self.desired_range or frozenset(self.favorable)
 
     @property

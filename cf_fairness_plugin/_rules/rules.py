@@ -11,14 +11,11 @@ from cf_fairness_plugin._core.checks import as_names, check_choice, check_number
 from cf_fairness_plugin._rules.kinds import (
     ARGUMENTS,
     FeatureArguments,
-    as_ends,
     as_expression,
     as_values,
     is_list,
 )
 from cf_fairness_plugin._rules.words import Rule, as_text
-
-__all__ = ["Rules", "as_ends", "as_values", "checked_rules"]
 
 _SETTINGS = "max_features min_probability cost max_burden overshoot".split()
 

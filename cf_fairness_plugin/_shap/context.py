@@ -345,9 +345,7 @@ def _dice_subject(
     names = sensitive_names(sensitive, required=False)
     queries, problem, scorer, recourse = read_dice_result(result, data, model, rules)
     groups = read_groups(problem.codec, problem.argument, queries, names) if names else None
-    largest = (
-        [own[groups.sizes[own].argmax()] for own in groups.features.values()] if groups else []
-    )
+    largest = list(map(groups.largest, groups.features.values())) if groups else []
     subgroup = pd.array([pd.NA] * len(queries), dtype="Int64")
     everyone = np.arange(len(queries))
     scoring, has_knockouts = scorer.without_knockouts(), bool(scorer.knockouts)

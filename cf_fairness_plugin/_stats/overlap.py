@@ -42,13 +42,13 @@ def copies_of(others: pd.DataFrame, rows: pd.DataFrame, *, rare: float | None = 
 def _named_alike(theirs: pd.Series, ours: pd.Series) -> BoolArray:
     """Our rows that have one of their index labels, or none unless the index names people.
 
-    It does so if no label of theirs repeats and every shared label has equal rows in both tables.
+    It does so if all rows that have one of their labels, in either table, equal one another.
     An index that was reset, or one of groups, fails that.
     """
     kind_of = dict(theirs.items())
     shared = np.array([label in kind_of for label in ours.index], dtype=bool)
-    agrees = all(kind_of[label] == kind for label, kind in ours[shared].items())
-    return shared if agrees and len(kind_of) == len(theirs) else np.zeros_like(shared)
+    named = (*theirs.items(), *ours[shared].items())
+    return shared if all(kind_of[label] == kind for label, kind in named) else np.zeros_like(shared)
 
 
 def _too_many_equal(others: pd.DataFrame, repeated: int, equal: BoolArray) -> bool:

@@ -15,8 +15,6 @@ from cf_fairness_plugin._search.metrics import accuracy_weighted_burden
 from cf_fairness_plugin._stats.measures import Among, Measure, measures_for
 from cf_fairness_plugin._stats.probable import ProbableGroups
 from cf_fairness_plugin._stats.uncertainty import Estimate, Statistic, Tally
-from cf_fairness_plugin._table.sensitive import MISSING_GROUP
-from cf_fairness_plugin._table.weights import OTHER_GROUP
 
 # Tukey's fence for outliers, in interquartile ranges above the upper quartile.
 _FENCE = 1.5
@@ -124,20 +122,11 @@ class Sample:
 
     @cached_property
     def references(self) -> IntArray:
-        """Each group's reference: the one named for its feature, or else the feature's largest.
-
-        People whose group is not known are a mix of the others, and would hide a gap between them.
-        So they are the reference only if there is nobody else.
-        """
-        weights, reference = self.groups.weights, np.zeros(len(self.groups.keys), dtype=np.intp)
-        is_known = np.array([not _is_unknown(label) for _, label in self.groups.keys])
+        """Each group's reference: the one named for its feature, or else the feature's largest."""
+        reference = np.zeros(len(self.groups.keys), dtype=np.intp)
         for own in self.groups.features.values():
             named = np.intersect1d(own, self.named_references)
-            sizes = weights[own] * is_known[own]
-            sizes = sizes if sizes.any() else weights[own]
-            # Groups that differ only by rounding tie, so the scale of the weights cannot matter.
-            largest = np.argmax(sizes >= sizes.max() * (1 - 1e-9))
-            reference[own] = named[0] if len(named) else own[largest]
+            reference[own] = named[0] if len(named) else self.groups.largest(own)
         return reference
 
     @cached_property
@@ -227,11 +216,6 @@ class Sample:
             ProbableGroups.of(self.groups, feature, order, self.person, stratum, self.confidence)
             for feature in self.groups.probable
         ]
-
-
-def _is_unknown(label: object) -> bool:
-    """Whether a group, or any part of an intersection, stands for values that are not known."""
-    return not {MISSING_GROUP, OTHER_GROUP}.isdisjoint(str(label).split(" & "))
 
 
 def _fence(values: FloatArray) -> float:

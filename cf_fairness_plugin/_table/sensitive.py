@@ -13,14 +13,13 @@ import pandas as pd
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import FloatArray, distinct_rows
 from cf_fairness_plugin._core.checks import as_names, suggestion
-from cf_fairness_plugin._core.groups import Groups
+from cf_fairness_plugin._core.groups import MISSING_GROUP, Groups
 from cf_fairness_plugin._table.categories import Category
 from cf_fairness_plugin._table.codec import Codec
 from cf_fairness_plugin._table.labels import as_key, in_order, position_of, positions
 from cf_fairness_plugin._table.tables import check_table, read_table
 from cf_fairness_plugin._table.weights import Probabilities, read_chances
 
-MISSING_GROUP = "(missing)"
 EVERYONE = ("(all)", "(all)")
 MAX_GROUPS = 500
 MAX_PROBABLE_GROUPS = 60

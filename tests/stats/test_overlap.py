@@ -42,3 +42,9 @@ def test_an_index_that_names_people_finds_a_few_copies_among_many_equal_rows():
     table = people(0.97)
     rows = table[997:]
     assert rows.index[copies_of(table[:1_000], rows)].tolist() == [997, 998, 999]
+
+
+def test_an_index_still_names_people_who_were_drawn_twice():
+    table = people(0.4).sample(2_000, replace=True, random_state=0)
+    others, rows = table[:1_400], table[1_400:]
+    assert (copies_of(others, rows) == rows.index.isin(others.index)).all()

@@ -124,12 +124,12 @@ def _totals(everyone: Record, shown: Shown) -> dict[str, Any]:
 
 
 def _selection(shown: Shown) -> dict[str, Any]:
-    return {"sentences": selection_words.of_groups(shown.record), "groups": tables.selected(shown)}
+    return {"sentences": selection_words.of_groups(shown.whole), "groups": tables.selected(shown)}
 
 
 def _subgroups(shown: Shown) -> dict[str, Any]:
     record, count = shown.published, len(shown.subgroups)
-    typical = profiles(shown.record, shown.subgroups.index)
+    typical = profiles(shown.whole, shown.subgroups.index)
     by_group, by_feature = [], []
     if len(record.action_effects):
         draw = partial(subgroup_plots.draw_action_effects, shown)

@@ -39,10 +39,10 @@ def subgroup_sizes(
         The axes to draw on. By default, new ones.
     """
     shown = _shown(audit, largest, min_size)
-    info, sizes = shown.record.info, shown.subgroups["size"].dropna()
-    make_up = words.summary(shown, tables.profiles(shown.record, shown.subgroups.index))["make_up"]
+    info, sizes = shown.whole.info, shown.subgroups["size"].dropna()
+    make_up = words.summary(shown, tables.profiles(shown.whole, shown.subgroups.index))["make_up"]
     ax = style.axes(ax, style.rows_height(len(sizes) + 1))
-    rest = shown.record.people["subgroup"].count() - sizes.sum() if shown.totals else 0
+    rest = shown.whole.people["subgroup"].count() - sizes.sum() if shown.totals else 0
     names = [f"{at}: {make_up[at].split('; ')[0]}".removesuffix(": ") for at in sizes.index]
     ax.bar_label(ax.barh(range(len(sizes)), sizes, **style.bar(0)), padding=3)
     if rest:
@@ -77,7 +77,7 @@ def draw_burdens(shown: Shown, *, ax: Axes | None) -> Axes:
     subgroups = shown.subgroups.dropna(subset="mean_burden")
     ax = style.axes(ax, style.rows_height(len(subgroups)))
     handles = [ax.barh(range(len(subgroups)), subgroups["mean_burden"], color="#c8c8c8")]
-    table = tables.against_groups(shown.record, subgroups.index).dropna().reset_index()
+    table = tables.against_groups(shown.whole, subgroups.index).dropna().reset_index()
     labels = ["subgroup"]
     for series, (key, own) in enumerate(_largest_groups(table, "n")):
         rows = subgroups.index.get_indexer(own["subgroup"])
@@ -118,7 +118,7 @@ def subgroup_profiles(
     """
     check_whole("features", features, 1)
     shown = _shown(audit, largest, min_size)
-    profiles = tables.profiles(shown.record, shown.subgroups.index)
+    profiles = tables.profiles(shown.whole, shown.subgroups.index)
     return draw_profiles(shown, profiles, features, ax=ax)
 
 
@@ -131,7 +131,7 @@ def draw_profiles(shown: Shown, profiles: pd.DataFrame, features: int, *, ax: Ax
     table = table[table["subgroup"].isin(sizes.index)].assign(depth=lambda t: t["contrast"].abs())
     names = table.groupby("feature", sort=False)["depth"].max().nlargest(features).index
     table = table[table["feature"].isin(names)]
-    ax, values = style.axes(ax, style.rows_height(len(names)) + 0.4), ValueWriter(shown.record)
+    ax, values = style.axes(ax, style.rows_height(len(names)) + 0.4), ValueWriter(shown.whole)
     room = max(_CHARACTERS_ACROSS // max(len(sizes), 1) - len(" (100%)"), 10)
     x, y = sizes.index.get_indexer(table["subgroup"]), names.get_indexer(table["feature"])
     # The shade is rounded, since it would otherwise give an exact median.
@@ -147,7 +147,7 @@ def draw_profiles(shown: Shown, profiles: pd.DataFrame, features: int, *, ax: Ax
     ax.set_xticks(np.arange(len(sizes)) + 0.5, [f"{at}{_of_size(n)}" for at, n in sizes.items()])
     ax.set(xlim=(0, max(len(sizes), 1)), ylim=(max(len(names), 1), 0))
     ax.set_xlabel(
-        f"subgroup (darker: further from all who were {rejected(shown.record.info)})",
+        f"subgroup (darker: further from all who were {rejected(shown.whole.info)})",
         parse_math=False,
     )
     return ax
@@ -192,7 +192,7 @@ def action_effects(
 
 def draw_action_effects(shown: Shown, *, ax: Axes | None) -> Axes:
     """Draw `action_effects` for the actions and groups that may be shown."""
-    actions, table = shown.subgroups.index, shown.record.action_effects.reset_index()
+    actions, table = shown.subgroups.index, shown.whole.action_effects.reset_index()
     groups = _largest_groups(table[table["subgroup"].isin(actions)], "n_affected")
     ax = style.axes(ax, style.rows_height(len(actions) * (len(groups) + 1) // 2))
     shares = np.reshape([100 * own["share"] for _, own in groups], (len(groups), len(actions)))
@@ -202,7 +202,7 @@ def draw_action_effects(shown: Shown, *, ax: Axes | None) -> Axes:
     style.name_rows(ax, (f"action {at}" for at in actions))
     ax.set_xlim(0, 100)
     ax.set_xlabel(
-        f"% of the group's {rejected(shown.record.info)} for whom it works", parse_math=False
+        f"% of the group's {rejected(shown.whole.info)} for whom it works", parse_math=False
     )
     return ax
 

@@ -32,7 +32,7 @@ Phrases = dict[int, list[str]]
 
 def summary(shown: Shown, profiles: pd.DataFrame) -> pd.DataFrame:
     """One row for each subgroup that is shown. Its `description` holds no one person's value."""
-    record, table, values = shown.record, shown.subgroups.copy(), ValueWriter(shown.record)
+    record, table, values = shown.whole, shown.subgroups.copy(), ValueWriter(shown.whole)
     profiles = profiles.reset_index()
 
     def column(phrases: Phrases, join: Callable[[list[str]], str]) -> pd.Series:
@@ -76,12 +76,12 @@ def _make_up(shown: Shown) -> Phrases:
     """Each subgroup's largest groups, of those that may be named."""
     phrases, sizes = defaultdict(list), shown.subgroups["size"].to_dict()
     nameable = set(shown.groups.index[shown.groups["name"]])
-    counts = subgroups.against_groups(shown.record, shown.subgroups.index)["n"].items()
+    counts = subgroups.against_groups(shown.whole, shown.subgroups.index)["n"].items()
     for (at, feature), own in groupby(counts, key=lambda item: item[0][:2]):
         ranked = sorted(own, key=lambda item: -item[1])
         named = [(key[2], round(n)) for key, n in ranked if key[1:] in nameable and round(n)]
         named = named if len(ranked) <= _GROUPS + 1 else named[:_GROUPS]
-        is_probable = feature in shown.record.info.group_probabilities
+        is_probable = feature in shown.whole.info.group_probabilities
         parts = []
         for group, n in named:
             many = f"about {n:,}" if is_probable else "all" if n == sizes[at] > 1 else f"{n:,}"

@@ -45,7 +45,8 @@ def test_people_whose_group_is_not_known_are_never_the_default_reference():
     crossed = audited(rows, sensitive_features=["sex", "town"], intersections=True).by_group
     assert crossed.index[crossed.is_reference].get_level_values(1).tolist() == ["m", "a", "m & a"]
     probable = audited(rows, group_probabilities={"sex": {"f": "p"}}).by_group
-    assert probable.is_reference["sex"].to_dict() == {"f": True, "(other)": False}
+    # Those left over by the probabilities are known to be in none of the named groups.
+    assert probable.is_reference["sex"].to_dict() == {"f": False, "(other)": True}
     assert audited(rows.assign(sex=None)).by_group.is_reference.tolist() == [True]
 
 

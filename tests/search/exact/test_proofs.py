@@ -80,7 +80,7 @@ def test_a_value_that_may_not_stay_and_may_move_either_way(seed):
     people, rules = rows[rows.a == 5], cfp.Rules(ordinal={"a": list(range(12))})
     problem = prepare(data, people, rules, argument="rows").with_model(model, data)
     problem = problem.read("rows", people)
-    scorer = problem.aimed_at(1, None)
+    scorer = problem.model_with_target(1, None)
     world = World(problem, scorer, problem.rows[~scorer.accepts(problem.rows)])
     assert check_against_enumeration(world).recourse.proven.all()
 
