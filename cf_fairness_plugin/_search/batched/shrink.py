@@ -17,7 +17,7 @@ _SETTLED = 2e-4
 _CHANGES_A_ROUND = 32
 _ROUNDS = 6
 _LEAST_WIDTH = 6
-_SHORT_STEPS = 5
+_SHORT_STEPS = 6
 
 
 def shrink(regions: Regions, gate: Gate, best: Incumbents, who: IntArray, width: int) -> None:
@@ -36,9 +36,11 @@ def _shrink(regions: Regions, gate: Gate, best: Incumbents, width: int) -> None:
     # How far back from its present value each cell may still be worth moving.
     window = np.where(best.found[:, None], np.abs(best.points - regions.start), 0)
     even = np.arange(1, width + 1) / width
-    # Most points are at the boundary already, which a few very short steps show at once.
-    short = np.geomspace(_SETTLED / 2, even[0], _SHORT_STEPS, endpoint=False)
-    for steps in [np.append(short, even)] + [even] * (_ROUNDS - 1):
+    # Most points are at the boundary already, which a few very short steps show at once. The first
+    # of them is to the feature's next value.
+    short = np.append(0, np.geomspace(_SETTLED / 2, even[0], _SHORT_STEPS - 1, endpoint=False))
+    for turn in range(_ROUNDS):
+        steps = even if turn else np.append(short, even)
         back = best.points + np.sign(regions.start - best.points) * window
         saving = space.feature_burden(back, best.points)
         owner, feature = np.nonzero(saving > _SETTLED * best.cost[:, None])
@@ -50,7 +52,12 @@ def _shrink(regions: Regions, gate: Gate, best: Incumbents, width: int) -> None:
         for j in np.unique(feature):
             own = np.flatnonzero(feature == j)
             low, high = regions.low[owner[own], j, None], regions.high[owner[own], j, None]
-            snapped = space.features[j].snap(values[own], low, high, start[own, None])
+            grid = space.features[j]
+            if turn == 0:
+                # However little it saves, 70 is better advice than 70.01.
+                neighbour = grid.nearest_index(now[own]) + np.sign(start - now)[own]
+                values[own, 0] = grid.value_at(neighbour)
+            snapped = grid.snap(values[own], low, high, start[own, None])
             whole_way = steps * span[own, None] >= np.abs(start - now)[own, None]
             whole_way |= regions.flat[owner[own], j, None]
             values[own] = np.where(whole_way, start[own, None], snapped)
@@ -65,13 +72,15 @@ def _shrink(regions: Regions, gate: Gate, best: Incumbents, width: int) -> None:
         accepted = np.flatnonzero(gate.passes(regions, owner[cell], points))
         accepted = accepted[lowest_per_owner(cell[accepted], -steps[place[accepted]])]
         cell, points = cell[accepted], points[accepted]
-        # What is left to try lies between the longest step that passed and the next one.
-        gap = np.full(len(owner), steps[0])
-        gap[cell] = np.diff(steps, append=1)[place[accepted]]
+        # What is left to try lies between the furthest value that passed and the next one tried.
+        # The steps do not tell that, since several of them may round to one value.
+        distance, passed = np.abs(values - now[:, None]), np.zeros(len(owner))
+        passed[cell] = distance[cell, place[accepted]]
+        failed = np.where(fresh & (distance > passed[:, None]), distance, span[:, None]).min(axis=1)
         _apply(regions, gate, best, owner[cell], feature[cell], points)
 
         left = np.abs(best.points[owner, feature] - start)
-        span = np.where(regions.flat[owner, feature], 0, np.minimum(span * gap, left))
+        span = np.where(regions.flat[owner, feature], 0, np.clip(failed - passed, 0, left))
         # A move that was accepted alone but not beside the others is tried again.
         wanted = points[np.arange(len(cell)), feature[cell]]
         passed_over = cell[best.points[owner[cell], feature[cell]] != wanted]
