@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import dice_ml
+from matplotlib.figure import Figure
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import cf_fairness_plugin as cfp
@@ -44,6 +45,7 @@ def _calls(
     genetic = dice_ml.Dice(data, model, method="pymoo", rules=rules, progress=False)
     models = {"booster": model, "logistic": census.fit(hidden=["Sex"])[1]}
     train = census.table.loc[data.data_df.index][: 2 * len(rows)]
+    others = census.table.drop(index=data.data_df.index.union(rows.index))[: len(rows)]
     metric = {name: options[name] for name in ("sensitive_features", "favorable_label", "rules")}
     return {
         "`audit`": lambda: cfp.audit(data, model, rows, **options),
@@ -52,6 +54,7 @@ def _calls(
         "`reasons`": lambda: cfp.reasons(data, model, rows, favorable_label=label, progress=False),
         "`to_html`": audit.to_html,
         '`method="pymoo"`': lambda: genetic.generate_counterfactuals(served, 1),
+        "`global_feature_importance`": lambda: explainer.global_feature_importance(served),
         "`select(alpha=0.1)`": lambda: audit.select(alpha=0.1),
         '`select(share="actions")`': lambda: audit.select(share="actions", max_subgroups=5),
         '`select(objective="parity")`': lambda: audit.select(objective="parity"),
@@ -62,10 +65,22 @@ def _calls(
         "`shap_context`": lambda: cfp.shap_context(audit, progress=False),
         "`save` and `load`": lambda: audit.save(path) or cfp.Audit.load(path),
         "`changes`": lambda: cfp.changes(audit.explanations),
+        "`advice_for`": lambda: cfp.advice_for(audit.explanations, served.index[0]),
+        "`plots.burden`": lambda: cfp.plots.burden(audit, ax=Figure().subplots()),
+        "`burden`": lambda: cfp.burden(data, served, audit.counterfactuals, rules=rules),
         "`accuracy_weighted_burden`": lambda: cfp.accuracy_weighted_burden(
             data, model, rows, audit.counterfactuals, **metric
         ),
         "`fragility`": lambda: cfp.fragility(data, model, rows, progress=False),
+        "`debias`, two rounds": lambda: cfp.debias(
+            model.model,
+            data,
+            pool=rows,
+            holdout=others,
+            rounds=2,
+            batch_size=len(rows) // 2,
+            **options,
+        ),
         "`compare`, with FACTS and AReS": lambda: cfp.compare(
             data, model, rows, methods=["counterfair", "facts", "ares"], **options
         ),
