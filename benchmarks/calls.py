@@ -40,6 +40,7 @@ def _calls(
     options = {"sensitive_features": ["Sex"], "favorable_label": label, "rules": rules}
     options["progress"] = False
     audit = cfp.audit(data, model, rows, **options)
+    result = audit.explanations
     served = rows.loc[audit.counterfactuals.index, data.feature_names]
     explainer = dice_ml.Dice(data, model, method="counterfair", rules=rules, progress=False)
     genetic = dice_ml.Dice(data, model, method="pymoo", rules=rules, progress=False)
@@ -64,8 +65,9 @@ def _calls(
         "`sensitivity`": audit.sensitivity,
         "`shap_context`": lambda: cfp.shap_context(audit, progress=False),
         "`save` and `load`": lambda: audit.save(path) or cfp.Audit.load(path),
-        "`changes`": lambda: cfp.changes(audit.explanations),
-        "`advice_for`": lambda: cfp.advice_for(audit.explanations, served.index[0]),
+        "`explanations`": lambda: audit.explanations,
+        "`changes`": lambda: cfp.changes(result),
+        "`advice_for`": lambda: cfp.advice_for(result, served.index[0]),
         "`plots.burden`": lambda: cfp.plots.burden(audit, ax=Figure().subplots()),
         "`burden`": lambda: cfp.burden(data, served, audit.counterfactuals, rules=rules),
         "`accuracy_weighted_burden`": lambda: cfp.accuracy_weighted_burden(

@@ -98,15 +98,21 @@ def advice_for(
     >>> cfp.advice_for(result, query.index[0])  # doctest: +ELLIPSIS
     'To get approved = yes, raise income from 15,000 to ....'
     """
-    table, wording = _read(result, data, rules)
-    examples = result.cf_examples_list
+    examples = _examples_of(result)
+    queries = advice.rows_of(person, query_index(result), "the result's queries")
+    if data is None and rules is None and _carry_changes(examples):
+        # Only this person's are read, since callers ask about everyone in turn.
+        examples, queries = [examples[query] for query in queries], np.arange(len(queries))
+        table, wording = _carried(examples)
+    else:
+        table, wording = _read(result, data, rules)
     columns = {name for one in examples[:1] for name in one.test_instance_df}
     columns |= {one.data_interface.outcome_name for one in examples[:1]}
     one_hot = set(table["feature"]) - columns
     wording = replace(wording, labels=labels_among(labels, columns | one_hot), one_hot=one_hot)
     edges = _firsts(examples)
     lines = []
-    for query in advice.rows_of(person, query_index(result), "the result's queries"):
+    for query in queries:
         one, count = examples[query], edges[query + 1] - edges[query]
         goal = _goal(one, wording.labels)
         if not count:
@@ -193,17 +199,25 @@ def _firsts(examples: list[Any]) -> IntArray:
     return np.cumsum([0, *(len(shown_counterfactuals(one)) for one in examples)], dtype=np.intp)
 
 
-def _read(result: Any, data: Any, rules: Rules | None) -> tuple[pd.DataFrame, Wording]:
-    """The table of changes, and what a sentence needs to know about its features."""
+def _examples_of(result: Any) -> list[Any]:
     if not isinstance(result, CounterfactualExplanations):
         raise InputError(
             f"result is a {type(result).__name__}. Give what generate_counterfactuals returned. "
             "For an audit, use audit.advice."
         )
-    examples = result.cf_examples_list or []
+    return result.cf_examples_list or []
+
+
+def _carry_changes(examples: list[Any]) -> bool:
+    return all(hasattr(one, "changes") for one in examples)
+
+
+def _read(result: Any, data: Any, rules: Rules | None) -> tuple[pd.DataFrame, Wording]:
+    """The table of changes, and what a sentence needs to know about its features."""
+    examples = _examples_of(result)
     if not _firsts(examples)[-1]:
         return _carried([])
-    if data is None and rules is None and all(hasattr(one, "changes") for one in examples):
+    if data is None and rules is None and _carry_changes(examples):
         return _carried(examples)
     if data is None and not isinstance(examples[0].data_interface, DummyDataInterface):
         data = examples[0].data_interface
