@@ -102,7 +102,7 @@ def advice_for(
     queries = advice.rows_of(person, query_index(result), "the result's queries")
     if data is None and rules is None and _carry_changes(examples):
         # Only this person's are read, since callers ask about everyone in turn.
-        examples, queries = [examples[query] for query in queries], np.arange(len(queries))
+        examples, queries = [examples[query] for query in queries], list(range(len(queries)))
         table, wording = _carried(examples)
     else:
         table, wording = _read(result, data, rules)

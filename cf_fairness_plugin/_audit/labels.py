@@ -16,6 +16,7 @@ from cf_fairness_plugin._advice.advice import Wording, yes_or_no
 from cf_fairness_plugin._advice.common_changes import LOWER, RAISE
 from cf_fairness_plugin._audit.record import AuditInfo, Record, numeric_features
 from cf_fairness_plugin._core.groups import key_index
+from cf_fairness_plugin._rules.words import Rule, obstacle_words
 
 # The tables whose index has a level `feature`, and those that have a column for each feature.
 _BY_FEATURE = (
@@ -37,14 +38,16 @@ def in_users_words(record: Record) -> Record:
     if not labels:
         return record
     names = feature_labels(record)
-    obstacles, features = record.people["obstacles"], [str(name) for name in record.before]
-    in_words = {text: _obstacles(text, labels, features) for text in obstacles.unique()}
+    in_words = {"": ""} | {
+        text: obstacle_words(_rule(rule, labels) for rule in rules)
+        for text, rules in record.info.listed_obstacles.items()
+    }
     tables = {
         **{name: relabelled(getattr(record, name), names) for name in _BY_FEATURE},
         **{name: getattr(record, name).rename(columns=names) for name in _OF_FEATURES},
         "special_values": _renamed(record.special_values, names),
         "reasons": _renamed(record.reasons, names),
-        "people": record.people.assign(obstacles=obstacles.map(in_words)),
+        "people": record.people.assign(obstacles=record.people["obstacles"].map(in_words)),
     }
     return replace(record, info=info_in_users_words(record.info), **tables)
 
@@ -70,7 +73,8 @@ def info_in_users_words(info: AuditInfo) -> AuditInfo:
         reference={label(name): group for name, group in info.reference.items()},
         group_probabilities={label(name): own for name, own in info.group_probabilities.items()},
         knockouts={name: in_expression(text, labels) for name, text in info.knockouts.items()},
-        listed_rules=info.listed_rules and [_rule(rule, labels) for rule in info.listed_rules],
+        listed_rules=info.listed_rules
+        and [list(_rule(rule, labels)) for rule in info.listed_rules],
         labels={},
     )
 
@@ -111,27 +115,14 @@ def in_expression(text: str, labels: Mapping[str, str]) -> str:
     return _TOKEN.sub(lambda token: labels.get(token[1] or token[2], token[0]), text)
 
 
-def _rule(rule: list[Any], labels: Mapping[str, str]) -> list[Any]:
+def _rule(rule: list[Any], labels: Mapping[str, str]) -> Rule:
     feature, kind, value = rule
     if kind in ("require", "derived"):
         value = in_expression(value, labels)
-    parts = [] if feature is None else feature.split(", ") if kind == "one_hot" else [feature]
-    return [", ".join(labels.get(name, name) for name in parts) or None, kind, value]
-
-
-def _obstacles(text: str, labels: Mapping[str, str], features: list[str]) -> str:
-    """One person's obstacles. A limit on a feature starts with that feature's name."""
-    said = []
-    for obstacle in text.split("; "):
-        condition = obstacle.removesuffix(" is required")
-        if condition != obstacle:
-            said.append(f"{in_expression(condition, labels)} is required")
-        elif names := [name for name in features if obstacle.startswith(f"{name} ")]:
-            name = max(names, key=len)
-            said.append(labels.get(name, name) + obstacle.removeprefix(name))
-        else:
-            said.append(obstacle)
-    return "; ".join(said)
+    if kind == "nothing_accepted":
+        value = value | {"frozen": [labels.get(name, name) for name in value["frozen"]]}
+    parts = [] if feature is None else feature.split(", ") if kind == "one_hot" else [str(feature)]
+    return Rule(", ".join(labels.get(name, name) for name in parts) or None, kind, value)
 
 
 def _with_values_in_words(record: Record) -> Record:

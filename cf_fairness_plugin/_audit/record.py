@@ -38,6 +38,8 @@ class AuditInfo:
     rules, listed_rules
         The rules in words, and as a ``[feature, kind, value]`` for each. Files from before format
         3 have only the words.
+    listed_obstacles
+        The same lists for each text in the column `obstacles` of `people`, since format 3.
     cost, overshoot, max_burden
         The definition of burden. `max_burden` is None under the range cost.
     search, search_reason
@@ -81,6 +83,7 @@ class AuditInfo:
     n_eligible: int
     rules: str
     listed_rules: list[list[Any]] | None
+    listed_obstacles: dict[str, list[list[Any]]]
     search: str
     budget: int | None
     random_state: int

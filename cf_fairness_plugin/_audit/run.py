@@ -28,7 +28,7 @@ from cf_fairness_plugin._audit.record import (
     special_values,
 )
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray
-from cf_fairness_plugin._rules.words import as_text
+from cf_fairness_plugin._rules.words import as_text, obstacle_words
 from cf_fairness_plugin._search.metrics import effectiveness
 from cf_fairness_plugin._search.recourse import Recourse, Searcher
 from cf_fairness_plugin._selection.options import Goal
@@ -140,6 +140,11 @@ class AuditRun:
             n_eligible=int(population.eligible.sum()),
             rules=as_text(listed_rules),
             listed_rules=[list(rule) for rule in listed_rules],
+            listed_obstacles={
+                obstacle_words(own): [list(rule) for rule in own]
+                for own in searched.found.obstacles
+                if own
+            },
             cost=rules.cost,
             overshoot=float(rules.overshoot),
             max_burden=searched.space.max_burden,
@@ -204,7 +209,7 @@ class AuditRun:
 
     def _people(self, recourse: Recourse, subgroup: IntArray) -> pd.DataFrame:
         searched, found = self.searched, recourse.found
-        obstacles = np.array(searched.found.obstacles or [""] * len(found), dtype=object)
+        obstacles = searched.found.obstacles or [()] * len(found)
         columns = {
             "status": pd.Series(recourse.status, dtype=str),
             "burden": np.where(found, self._burden(recourse), np.nan),
@@ -213,7 +218,9 @@ class AuditRun:
             "subgroup": pd.arrays.IntegerArray(subgroup.astype(np.int64), subgroup == 0),
             "holds": recourse.holds & found,
             "lower_bound": searched.least.lower_bound,
-            "obstacles": pd.Series(obstacles[searched.place_in_task], dtype=str),
+            "obstacles": pd.Series(
+                [obstacle_words(obstacles[at]) for at in searched.place_in_task], dtype=str
+            ),
         }
         return pd.DataFrame(columns)
 

@@ -26,11 +26,10 @@ from cf_fairness_plugin._audit.shap_tables import ShapTables
 from cf_fairness_plugin._audit.subgroups.tables import sizes_and_burdens
 from cf_fairness_plugin._audit.tiers import TIERS, Tiers, as_rows, persons_of, sets_of
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
-from cf_fairness_plugin._core.groups import FEWEST
+from cf_fairness_plugin._core.groups import FEWEST, MISSING_GROUP
 from cf_fairness_plugin._core.words import counted, number
 from cf_fairness_plugin._stats.disparities import UNADJUSTED
 from cf_fairness_plugin._stats.measures import MEASURES, Tier
-from cf_fairness_plugin._table.sensitive import MISSING_GROUP
 
 # A value that this many of the affected have tells nothing about any one of them.
 _COMMON = 10

@@ -64,7 +64,7 @@ class _Applied(NamedTuple):
 
     source: str
     """The argument and its value, to name in an error."""
-    obstacle: str
+    rule: Rule
     limits: Limits
 
 
@@ -90,7 +90,11 @@ def build_space(
 
     `value_counts` has one item for each field, and `frozen` the positions of the immutable ones.
     """
-    given = [(f"rules.{rule[1]}", rule) for rule in rules.on_features() if rule[1] != "immutable"]
+    given = [
+        (f"rules.{kind}", (name, kind, value))
+        for name, kind, value in rules.on_features()
+        if kind != "immutable"
+    ]
     ranges = {
         "data's permitted_range": training.permitted_range,
         "permitted_range": permitted_range,
@@ -180,7 +184,7 @@ def _applied(argument: str, name: str, kind: str, value: Any, field: Field) -> _
     subject = Subject(f"{argument}[{name!r}]", name, field)
     return _Applied(
         f"{subject.argument}={list(value) if isinstance(value, tuple) else value}",
-        Rule(field.name, kind, value).obstacle,
+        Rule.of(str(field.name), kind, value),
         KINDS[kind].limits(value, subject),
     )
 
@@ -243,7 +247,7 @@ def _feature(
         decimals=decimals,
         unrounded=unrounded and not limits.picks_values,
         discrete=discrete,
-        rules=tuple((rule.obstacle, rule.limits) for rule in rules),
+        rules=tuple((one.rule, one.limits) for one in rules),
         **vars(limits),
     )
     low, high, values = _grid_of(feature)

@@ -6,12 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray
 from cf_fairness_plugin._rules.cost import Cost, Interval
+
+if TYPE_CHECKING:
+    from cf_fairness_plugin._rules.words import Rule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,8 +108,8 @@ class Feature(Limits):
     """Whether the data itself has no values between the `trained` ones, whatever the rules."""
     ends_without_step: tuple[float, float] | None = None
     """`low` and `high` before they were moved inwards to multiples of the step."""
-    rules: tuple[tuple[str, Limits], ...] = ()
-    """The rules that its limits come from, each with its words as an obstacle."""
+    rules: tuple[tuple[Rule, Limits], ...] = ()
+    """The rules that its limits come from, so that one can be named as an obstacle."""
 
     def under(self, limits: Limits, **changes: Any) -> Feature:
         """The feature with these limits in place of its own. It keeps its special values."""

@@ -18,8 +18,8 @@ class Requirement(Protocol):
     """A condition on a point and its person. Rows are paired, with derived columns complete."""
 
     @property
-    def words(self) -> str:
-        """The rule, to name it as an obstacle."""
+    def rule(self) -> Rule:
+        """What to name as an obstacle."""
 
     @property
     def features(self) -> tuple[int, ...]:
@@ -40,8 +40,8 @@ class Condition:
     features: tuple[int, ...] = ()
 
     @property
-    def words(self) -> str:
-        return Rule(None, "require", self.expression.words).obstacle
+    def rule(self) -> Rule:
+        return Rule(None, "require", self.expression.words)
 
     def obeyed(self, people: FloatArray, points: FloatArray) -> BoolArray:
         truth = self.expression.values(points, people)
@@ -83,8 +83,8 @@ class DerivedLimit:
     features: tuple[int, ...]
 
     @property
-    def words(self) -> str:
-        return f"{self.feature.name} may not pass its {'upper' if self.side > 0 else 'lower'} limit"
+    def rule(self) -> Rule:
+        return Rule(self.feature.name, "derived_limit", "upper" if self.side > 0 else "lower")
 
     def obeyed(self, people: FloatArray, points: FloatArray) -> BoolArray:
         return ~(self.gap(people, points) > 0)
@@ -112,8 +112,8 @@ class DerivedValues:
     features: tuple[int, ...]
 
     @property
-    def words(self) -> str:
-        return Rule(self.feature.name, "allowed_values").obstacle
+    def rule(self) -> Rule:
+        return Rule(self.feature.name, "allowed_values")
 
     def obeyed(self, people: FloatArray, points: FloatArray) -> BoolArray:
         new, feature = points[:, self.at], self.feature

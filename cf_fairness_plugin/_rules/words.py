@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from cf_fairness_plugin._core.words import listed
 from cf_fairness_plugin._rules.kinds import KINDS
 
 
@@ -15,7 +16,7 @@ class Rule(NamedTuple):
     feature: str | None
     """None for a rule on the advice as a whole."""
     kind: str
-    """A key of `KINDS`, another argument of `Rules`, or ``discrete``."""
+    """A key of `KINDS`, of `_WORDS` or, if it only ever stands in the way, of `_AS_OBSTACLE`."""
     value: Any = None
 
     @classmethod
@@ -34,10 +35,19 @@ class Rule(NamedTuple):
     @property
     def obstacle(self) -> str:
         """The rule as the reason that someone has no recourse."""
-        if self.feature is None:
-            return _AS_OBSTACLE[self.kind].format(self.value)
-        words = KINDS[self.kind].obstacle or KINDS[self.kind].words
-        return f"{self.feature} {words(self.value)}"
+        if self.kind in KINDS:
+            words = KINDS[self.kind].obstacle or KINDS[self.kind].words
+        else:
+            words = _AS_OBSTACLE[self.kind]
+        return words(self.value) if self.feature is None else f"{self.feature} {words(self.value)}"
+
+
+Obstacles = tuple[Rule, ...]
+"""The rules that leave one person with no recourse."""
+
+
+def obstacle_words(rules: Iterable[Rule]) -> str:
+    return "; ".join(rule.obstacle for rule in rules)
 
 
 def by_feature(rules: Iterable[Rule]) -> dict[str, str]:
@@ -76,6 +86,15 @@ def _overshoot(times: float) -> str:
     return f"Advice must hold up to {1 + times:g} times each change."
 
 
+def _nothing_accepted(frozen: Sequence[str], has_missing: bool, has_special: bool) -> str:
+    kept = [f"{name} stays as it is" for name in frozen]
+    if has_missing:
+        kept.append("the missing ones stay missing")
+    kind = "ordinary values" if has_special else "values"
+    unless = f" while {listed(kept)}" if kept else ""
+    return f"the model accepts no {kind} within the training data's range{unless}"
+
+
 _WORDS: dict[str, Callable[[Any], str]] = {
     "one_hot": lambda _: "one category",
     "discrete": lambda count: f"changes only to one of its {count:,} training values",
@@ -87,4 +106,12 @@ _WORDS: dict[str, Callable[[Any], str]] = {
     "overshoot": _overshoot,
 }
 """The words of the rules that are not among `KINDS`."""
-_AS_OBSTACLE = {"require": "{} is required", "max_features": "max_features is {}"}
+_AS_OBSTACLE: dict[str, Callable[[Any], str]] = {
+    "require": lambda condition: f"{condition} is required",
+    "max_features": lambda most: f"max_features is {most}",
+    "knockout": lambda name: f"the knock-out {name!r} applies",
+    "derived_limit": lambda side: f"may not pass its {side} limit",
+    "together": lambda _: "the rules taken together",
+    "nothing_accepted": lambda value: _nothing_accepted(**value),
+}
+"""Their words as obstacles, and those of obstacles that are no argument of `Rules`."""

@@ -68,8 +68,8 @@ def _with_knockout_proofs(request: Request, found: Found) -> Found:
         lambda rest: Found(Recourse.nobody(rest.people), rest.people[:0], 0),
     )
     barred = np.flatnonzero(result.recourse.lower_bound == np.inf)
-    obstacles = np.full(len(request.people), "", dtype=object)
-    obstacles[who] = result.obstacles
+    named = dict(zip(who, result.obstacles, strict=True))
+    obstacles = (named.get(at, ()) for at in range(len(request.people)))
     recourse = found.recourse.updated(who[barred], result.recourse.take(barred))
     return replace(found, recourse=recourse, obstacles=tuple(obstacles))
 

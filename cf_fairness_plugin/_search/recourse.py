@@ -12,6 +12,7 @@ from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._core.memo import Memo
 from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._rules.words import Obstacles
 
 PROVEN_WITHIN = 1e-3
 """A burden this near to its lower bound, as a share of it, is proven minimal."""
@@ -166,8 +167,8 @@ class Found:
     """Why that search ran, where there was a choice."""
     closed: bool = False
     """Whether selection must keep to these points, as the paper's does."""
-    obstacles: tuple[str, ...] = ()
-    """For each person, words for the rules that make recourse impossible, if the search knows."""
+    obstacles: tuple[Obstacles, ...] = ()
+    """For each person, the rules that make recourse impossible, if the search knows."""
 
 
 @dataclass(frozen=True)

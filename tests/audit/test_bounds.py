@@ -34,6 +34,15 @@ def test_an_obstacle_takes_the_label_of_a_column_whose_name_reads_like_a_rule():
     assert "2 people: May may change by at most 3." in " ".join(str(result).split())
 
 
+def test_labels_reach_a_rule_whose_text_has_the_mark_that_separates_obstacles():
+    train = pd.DataFrame({"x": range(20), "job": ["a; b", "c"] * 10, "y": [0] * 10 + [1] * 10})
+    policy = cfp.as_model(DecisionTreeClassifier().fit(train[["x"]], train.y).predict_proba)
+    rows = pd.DataFrame({"x": [1, 8], "job": "a; b", "sex": list("fm"), "y": 1})
+    rules = cfp.Rules(immutable=["job"], require=["x < 9 or job != 'a; b'"])
+    result = audit(train, policy, rows, ["x"], rules=rules, labels={"x": "Pay", "job": "Work"})
+    assert "2 people: Pay < 9 or Work != 'a; b' is required." in " ".join(str(result).split())
+
+
 def test_the_obstacle_is_true_where_the_model_accepts_only_special_values():
     train = pd.DataFrame({"x": range(20), "y": [0] * 17 + [1] * 3})
     tree = DecisionTreeClassifier().fit(train[["x"]], train.y)

@@ -58,6 +58,7 @@ def _to_version_3(info: Info, tables: Tables) -> tuple[Info, Tables]:
         "flags": [],
         "date": None,
         "listed_rules": None,
+        "listed_obstacles": {},
         "n_labelled_rejected": None,
     }
     changes = tables["common_changes"]

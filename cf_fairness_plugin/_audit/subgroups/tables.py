@@ -14,8 +14,7 @@ from scipy import sparse
 
 from cf_fairness_plugin._audit.record import Record, affected_groups
 from cf_fairness_plugin._core.arrays import FloatArray, IntArray, ratio
-from cf_fairness_plugin._core.groups import key_index
-from cf_fairness_plugin._table.sensitive import MISSING_GROUP
+from cf_fairness_plugin._core.groups import MISSING_GROUP, key_index
 
 
 def members(record: Record, subgroups: pd.Index | None = None) -> pd.DataFrame:

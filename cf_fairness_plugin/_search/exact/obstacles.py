@@ -11,11 +11,10 @@ import numpy as np
 
 from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray
-from cf_fairness_plugin._core.words import listed
 from cf_fairness_plugin._rules.cost import CategoryCost, Interval
 from cf_fairness_plugin._rules.feature import Feature, Limits
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._rules.words import Rule
+from cf_fairness_plugin._rules.words import Obstacles, Rule
 from cf_fairness_plugin._search.exact.kernel.holding import HOLDS
 from cf_fairness_plugin._search.exact.solver import Question, Solver
 
@@ -23,16 +22,16 @@ _MOST_LABELS = 255
 """A frozen column with more labels, such as an identifier, is not offered as an obstacle."""
 _EFFORT = 0.05
 """Any accepted point names a true set of rules. More work would only shorten the list."""
-TOGETHER = "the rules taken together"
+_TOGETHER = (Rule(None, "together"),)
 
 
 @dataclass(frozen=True)
-class Obstacles:
-    """Finds words for people who have no recourse under a solver's rules."""
+class ObstacleSearch:
+    """Finds what is in the way of people who have no recourse under a solver's rules."""
 
     solver: Solver
 
-    def name(self, solver: Solver, people: FloatArray) -> list[str]:
+    def name(self, solver: Solver, people: FloatArray) -> list[Obstacles]:
         """The rules in each person's way. `solver` is the same one, covering these people.
 
         A barrier is a knock-out or a requirement. Those that no change can get past are named
@@ -46,7 +45,7 @@ class Obstacles:
             others = np.tile(np.arange(len(barriers)) != at, (len(people), 1))
             alone = replace(question, max_features=None, lifted=others, conditions_only=True)
             blamed[:, at] = solver.solve(alone).bound == np.inf
-        words = [[barriers[at].words for at in np.flatnonzero(row)] for row in blamed]
+        named = [[barriers[at].rule for at in np.flatnonzero(row)] for row in blamed]
         todo = np.flatnonzero(~blamed.any(axis=1))
         limits = [most] if barriers else []
         if most is not None:
@@ -56,20 +55,20 @@ class Obstacles:
                 solver, replace(question.take(todo), max_features=limit)
             )
             for person, row in zip(todo[found], blamed[found], strict=True):
-                words[person] = [barriers[at].words for at in np.flatnonzero(row)]
+                named[person] = [barriers[at].rule for at in np.flatnonzero(row)]
                 if limit != most:
-                    words[person].append(Rule(None, "max_features", most).obstacle)
+                    named[person].append(Rule(None, "max_features", most))
             todo = todo[~found]
         if len(todo):
             with suppress(Unreadable):
                 for person, some in zip(todo, self._limits(people[todo]), strict=True):
-                    words[person] = some
-        return ["; ".join(some) or TOGETHER for some in words]
+                    named[person] = some
+        return [tuple(some) or _TOGETHER for some in named]
 
-    def function_rules(self) -> str:
+    def function_rules(self) -> Obstacles:
         """The rules given as functions, for people whose every accepted point breaks one."""
         barriers = self.solver.program.barriers
-        return "; ".join(barrier.words for barrier in barriers if not barrier.steps) or TOGETHER
+        return tuple(barrier.rule for barrier in barriers if not barrier.steps) or _TOGETHER
 
     @cached_property
     def _unlimited(self) -> Solver:
@@ -78,11 +77,11 @@ class Obstacles:
         space = replace(solver.space, features=tuple(map(_lifted, solver.space.features)))
         return replace(Solver.of(solver.structure, space, solver.hurdles), refused=solver.refused)
 
-    def _limits(self, people: FloatArray) -> list[list[str]]:
+    def _limits(self, people: FloatArray) -> list[list[Rule]]:
         """The rules that are broken by a point at which few features go beyond their limits."""
         space, solver = self.solver.space, self._unlimited.covering(people)
         barriers, most = solver.program.barriers, space.max_features
-        words: list[list[str]] = [[] for _ in people]
+        named: list[list[Rule]] = [[] for _ in people]
         question = Question(
             people, free=_within_limits(space, people), effort=_EFFORT, needs_cheapest=False
         )
@@ -102,22 +101,23 @@ class Obstacles:
             for person, some in zip(
                 todo[found], _broken(self.solver, people[todo[found]], points), strict=True
             ):
-                words[person] = some
+                named[person] = some
             for person in todo[solved.bound == np.inf] if stage == len(stages) else ():
-                words[person] = [_nothing_accepted(solver, people[person])]
+                named[person] = [_nothing_accepted(solver, people[person])]
             todo = todo[~solved.found]
-        return words
+        return named
 
 
-def _nothing_accepted(unlimited: Solver, person: FloatArray) -> str:
-    """The words for someone whom lifting every rule does not help, with what was not lifted."""
+def _nothing_accepted(unlimited: Solver, person: FloatArray) -> Rule:
+    """The obstacle for someone whom lifting every rule does not help, with what was not lifted."""
     is_read = unlimited.axes["in_trees"] | unlimited.axes["in_lines"]
     features = [f for f, read in zip(unlimited.space.features, is_read, strict=True) if read]
-    kept = [f"{f.name} stays as it is" for f in features if not (f.mutable or f.derived)]
-    kept += ["the missing ones stay missing"] * (MISSING in person)
-    kind = "ordinary values" if any(feature.special for feature in features) else "values"
-    unless = f" while {listed(kept)}" if kept else ""
-    return f"the model accepts no {kind} within the training data's range{unless}"
+    not_lifted = {
+        "frozen": [str(f.name) for f in features if not (f.mutable or f.derived)],
+        "has_missing": MISSING in person,
+        "has_special": any(feature.special for feature in features),
+    }
+    return Rule(None, "nothing_accepted", not_lifted)
 
 
 def _fewest_barriers(solver: Solver, question: Question) -> tuple[BoolArray, BoolArray]:
@@ -174,37 +174,37 @@ def _mended(
     return space.complete(people, points)
 
 
-def _broken(solver: Solver, people: FloatArray, points: FloatArray) -> list[list[str]]:
-    """The words of each rule that each point breaks."""
-    space, rules = solver.space, [list[str]() for _ in people]
+def _broken(solver: Solver, people: FloatArray, points: FloatArray) -> list[list[Rule]]:
+    """The rules that each point breaks."""
+    space, rules = solver.space, [list[Rule]() for _ in people]
     for j in np.flatnonzero(~space.derived):
-        for words, breaks in _rules_against(space.features[j], people[:, j], points[:, j]):
+        for rule, breaks in _rules_against(space.features[j], people[:, j], points[:, j]):
             for at in np.flatnonzero(breaks):
-                rules[at].append(words)
+                rules[at].append(rule)
     if len(points):
         broken = [knockout.values(points) == 1 for knockout in solver.structure.knockouts.values()]
         broken += [~rule.obeyed(people, points) for rule in space.requirements]
         for barrier, breaks in zip(solver.program.barriers, broken, strict=True):
             for at in np.flatnonzero(breaks):
-                rules[at].append(barrier.words)
+                rules[at].append(barrier.rule)
     if (most := space.max_features) is not None:
         for at in np.flatnonzero(((people != points) & ~space.derived).sum(axis=1) > most):
-            rules[at].append(Rule(None, "max_features", most).obstacle)
+            rules[at].append(Rule(None, "max_features", most))
     return rules
 
 
 def _rules_against(
     feature: Feature, own: FloatArray, new: FloatArray
-) -> Iterator[tuple[str, BoolArray]]:
-    """The words of each of a feature's rules, and whose new value it alone would forbid."""
+) -> Iterator[tuple[Rule, BoolArray]]:
+    """Each of a feature's rules, and whose new value it alone would forbid."""
     forbidden, named = ~feature.allows(own, new), np.zeros(len(own), dtype=bool)
     if not feature.mutable:
-        yield Rule(feature.name, "immutable").obstacle, forbidden
+        yield Rule(feature.name, "immutable"), forbidden
         return
-    for words, limits in sorted(feature.rules, key=lambda rule: rule[1].step is not None):
+    for rule, limits in sorted(feature.rules, key=lambda pair: pair[1].step is not None):
         low, high = limits.required
         alone = feature.under(limits, low=low, high=high, unrounded=not limits.picks_values)
         breaks = forbidden & ~alone.allows(own, new)
         # These points were found without steps, so a step is named only where nothing else is.
-        yield words, breaks if limits.step is None else breaks & ~named
+        yield rule, breaks if limits.step is None else breaks & ~named
         named |= breaks

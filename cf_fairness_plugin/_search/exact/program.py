@@ -28,6 +28,7 @@ from cf_fairness_plugin._rules.requirements import (
     Requirement,
 )
 from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._rules.words import Rule
 from cf_fairness_plugin._search.exact.cells import every_value, example_row
 from cf_fairness_plugin._search.exact.kernel import ranges
 from cf_fairness_plugin._search.exact.kernel.arrays import STEP, Records
@@ -77,7 +78,7 @@ _RESTATED: dict[str, Callable[..., Node]] = {
 class Barrier:
     """A knock-out or a requirement."""
 
-    words: str
+    rule: Rule
     steps: tuple[int, ...]
     """The conditions that it comes to. There are none if it is a function."""
 
@@ -99,7 +100,7 @@ class Program:
         for rule in space.derivations:
             self._derive(rule)
         self.barriers = [
-            Barrier(f"the knock-out {name!r} applies", tuple(self._knockout(expression)))
+            Barrier(Rule(None, "knockout", name), tuple(self._knockout(expression)))
             for name, expression in knockouts.items()
         ]
         self.knows_the_model = not self.free and not any(
@@ -107,7 +108,7 @@ class Program:
         )
         """Whether the kernel sees all that the model decides by."""
         for requirement in space.requirements:
-            self.barriers.append(Barrier(requirement.words, tuple(self._require(requirement))))
+            self.barriers.append(Barrier(requirement.rule, tuple(self._require(requirement))))
         self.knows_all = not self._unbounded and all(barrier.steps for barrier in self.barriers)
         """Whether it also sees every requirement."""
         self.lookups = np.array(self._lookups, dtype=float).reshape(-1, 2)

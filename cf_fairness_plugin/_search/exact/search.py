@@ -14,11 +14,12 @@ from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, distinct_rows
 from cf_fairness_plugin._model.structure import Structure
 from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._rules.words import Obstacles
 from cf_fairness_plugin._search.exact.cells import NEVER, example_row
 from cf_fairness_plugin._search.exact.kernel.holding import HOLDS, UNDECIDED
 from cf_fairness_plugin._search.exact.kernel.scores import ACCEPTED, TIED
 from cf_fairness_plugin._search.exact.layout import Hurdles
-from cf_fairness_plugin._search.exact.obstacles import Obstacles
+from cf_fairness_plugin._search.exact.obstacles import ObstacleSearch
 from cf_fairness_plugin._search.exact.solver import Question, Solver
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.parallel import in_parallel
@@ -48,7 +49,7 @@ class ExactSearch:
     solver: Solver
     scorer: Scorer
     boundary: Boundary
-    obstacles: Obstacles
+    obstacles: ObstacleSearch
 
     @classmethod
     def of(
@@ -61,7 +62,7 @@ class ExactSearch:
         points = _every_cell(solver, rows if len(rows) else example, rng)
         refused = _check_reading(solver, scorer, points)
         solver = solver if boundary.clearance else replace(solver, refused=refused)
-        search = cls(solver, scorer, boundary, Obstacles(solver))
+        search = cls(solver, scorer, boundary, ObstacleSearch(solver))
         # People are likely to lack what training rows lack, though the model need not allow that.
         with suppress(Unreadable, ModelError):
             lacks = (training == MISSING).any(axis=0) & (rng.random(points.shape) < 0.3)
@@ -95,11 +96,8 @@ class ExactSearch:
         results = in_parallel("Searching", self._chunk, jobs, [len(who) for who in parts], effort)
         holding, accepted, named, rows = zip(*results, strict=True)
         both = Recourse.joined(holding), Recourse.joined(accepted)
-        recourse, obstacles, spent = (
-            with_fallback(space, people, *both),
-            np.concatenate(named),
-            sum(rows),
-        )
+        recourse, spent = with_fallback(space, people, *both), sum(rows)
+        obstacles = [own for chunk in named for own in chunk]
 
         reason = f"the model's {self.solver.structure.name} was read"
         if len(who := np.flatnonzero(~recourse.proven)) and spent < budget:
@@ -109,7 +107,8 @@ class ExactSearch:
                 people[who], both[0].take(who), both[1].take(who), other.recourse
             )
             recourse, spent = recourse.updated(who, better), spent + other.model_rows
-            obstacles[who[better.proven & ~better.found]] = self.obstacles.function_rules()
+            for at in who[better.proven & ~better.found]:
+                obstacles[at] = self.obstacles.function_rules()
             reason += (
                 f", and the batched search went on for {np.isin(inverse, who).sum():,} left open"
             )
@@ -120,7 +119,7 @@ class ExactSearch:
             self.boundary,
             "exact",
             reason,
-            obstacles=tuple(obstacles[inverse]),
+            obstacles=tuple(obstacles[at] for at in inverse),
         )
 
     def _meter_with_clearance(self) -> Meter:
@@ -136,14 +135,15 @@ class ExactSearch:
 
     def _chunk(
         self, people: FloatArray, budget: float, heartbeat: Callable[[float], object] | None
-    ) -> tuple[Recourse, Recourse, np.ndarray, int]:
+    ) -> tuple[Recourse, Recourse, list[Obstacles], int]:
         search, meter, done = self._covering(people), Meter(self.scorer, budget), count(1)
         tick = None if heartbeat is None else lambda: heartbeat(next(done) / len(people))
         holding, accepted = search._settle(people, None, meter, tick)
-        words = np.full(len(people), "", dtype=object)
-        if (impossible := accepted.lower_bound == np.inf).any():
-            words[impossible] = self.obstacles.name(search.solver, people[impossible])
-        return holding, accepted, words, meter.spent
+        obstacles: list[Obstacles] = [()] * len(people)
+        if len(who := np.flatnonzero(accepted.lower_bound == np.inf)):
+            for at, own in zip(who, self.obstacles.name(search.solver, people[who]), strict=True):
+                obstacles[at] = own
+        return holding, accepted, obstacles, meter.spent
 
     def _settle(
         self,
@@ -242,7 +242,7 @@ class ExactSearch:
         space, holds = self.space, other.holds & other.found
         holds[holds] = self.holds(people[holds], other.points[holds])
         if self.boundary.clearance and self.solver.program.knows_all:
-            # The other search takes for rejected the very ties that may have left this one open.
+            # The other search rejects points at the cut-off, so its bounds do not apply here.
             other = Recourse.unproven(people, other.points, other.found)
         # The other search only samples going further, so it takes every point that truly holds.
         # Its lower bounds are therefore true here too.

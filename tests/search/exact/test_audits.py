@@ -15,6 +15,7 @@ import builders
 import cf_fairness_plugin as cfp
 from cf_fairness_adapters.reading.forms import Unreadable
 from cf_fairness_plugin._model.reading import read_structure
+from cf_fairness_plugin._rules.words import obstacle_words
 from cf_fairness_plugin._search.exact import search
 from cf_fairness_plugin._search.recourse import Recourse
 from worlds import World
@@ -130,7 +131,7 @@ def test_impossible_names_the_rules_in_the_way(model, rules, words):
     rules = rules | {"increase_only": ["c"]}
     found = World.of(table.assign(y=label), fitted, rows, rules, numbers=list(table)).search()
     assert found.recourse.status == ["impossible"]
-    assert found.obstacles == (words,)
+    assert list(map(obstacle_words, found.obstacles)) == [words]
 
 
 @pytest.mark.parametrize("width", [6, 60])
@@ -179,7 +180,7 @@ def grid_world(model, rows, rules=None, **policy):
 def test_impossible_names_the_one_condition_or_limit_in_the_way(model, rules, knockouts, words):
     found = grid_world(model, [[2, 2, 1]], rules, decline_if=knockouts).search()
     assert found.recourse.status == ["impossible"]
-    assert found.obstacles == (words,)
+    assert list(map(obstacle_words, found.obstacles)) == [words]
 
 
 @pytest.fixture(scope="module")
