@@ -14,7 +14,8 @@ from cf_fairness_plugin._core.memo import Memo
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._search.recourse import Effort, Found, Recourse, Request, Scorer, Searcher
+from cf_fairness_plugin._search.effort import Effort
+from cf_fairness_plugin._search.recourse import Found, Recourse, Request, Scorer, Searcher
 from cf_fairness_plugin._selection.actions.select import select_actions
 from cf_fairness_plugin._selection.options import Goal
 from cf_fairness_plugin._selection.parity.select import select_parity
@@ -117,6 +118,20 @@ class Searched:
             recourse.points[found],
             0 if self.found.search == "exact" else REPEATS,
         )
+
+    def verify_answers(
+        self, asked: IntArray, owner: IntArray, answers: Recourse, *, runs_users_code: bool
+    ) -> None:
+        """The last check of DiCE's call on the rows `asked`, with as few calls as will do."""
+        problem, points, is_read = self.problem, answers.points, self.found.search == "exact"
+        if runs_users_code:
+            verify(problem, self.scorer, asked, owner, points, repeats=0 if is_read else REPEATS)
+        elif is_read and answers.proven.all():
+            # The model has just accepted each of these points, and a model that was read is steady.
+            check_rules(problem, owner, points)
+        else:
+            # A library's model that predicts at random does so row by row, so one call shows it.
+            verify(problem, self.scorer, asked[:0], owner, points, repeats=0 if is_read else 1)
 
 
 def check_rules(problem: Problem, owner: IntArray, points: FloatArray) -> None:

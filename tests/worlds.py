@@ -19,8 +19,9 @@ import builders
 import cf_fairness_plugin as cfp
 from cf_fairness_plugin._core.arrays import MISSING
 from cf_fairness_plugin._prepare import Problem, prepare
+from cf_fairness_plugin._search.effort import Effort
 from cf_fairness_plugin._search.methods import searcher_for
-from cf_fairness_plugin._search.recourse import Effort, Request
+from cf_fairness_plugin._search.recourse import Request
 
 NUMBERS, LABELS = ["a", "b", "c"], ["level", "kind"]
 LEVELS = ["low", "mid", "top"]

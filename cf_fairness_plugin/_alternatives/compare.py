@@ -29,9 +29,9 @@ from cf_fairness_plugin._audit.result import Audit, live_parts
 from cf_fairness_plugin._core.checks import check_choice, check_number
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._search.effort import Effort, checked_effort
 from cf_fairness_plugin._search.methods import Method, Search, searcher_for
-from cf_fairness_plugin._search.recourse import Effort, Searcher
-from cf_fairness_plugin._selection.options import checked_effort
+from cf_fairness_plugin._search.recourse import Searcher
 from cf_fairness_plugin._stats.measures import APPROVAL, MEASURES
 from cf_fairness_plugin._table.outcomes import read_labels
 from cf_fairness_plugin._table.tables import read_table

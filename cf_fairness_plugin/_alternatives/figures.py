@@ -108,7 +108,7 @@ def width(measure: Measure, gap: float) -> str:
 
 def unit(measure: Measure) -> str:
     """What follows a `width` in a sentence."""
-    return " points" * measure.is_rate
+    return " points" if measure.is_rate else ""
 
 
 def signed(of: Figure | Measure, value: float, beside: float = 0.0) -> str:

@@ -137,7 +137,9 @@ def readable(result: ModelTables) -> dict[str, pd.DataFrame]:
     for figure in in_reading_order(result.measure):
         own[figure.words] = list(map(formatter(figure), table[figure.name]))
         rows = result.differences.xs(figure.name, level="measure").itertuples(index=False)
-        changes[figure.words + ", points" * figure.is_rate] = [change(figure, *row) for row in rows]
+        changes[figure.words + (", points" if figure.is_rate else "")] = [
+            change(figure, *row) for row in rows
+        ]
     for name in ("swapped_in", "swapped_out"):
         own[name.replace("_", " ")] = ["-", *map(whole, table[name].iloc[1:])]
     return {
@@ -270,7 +272,7 @@ def from_and_to(row: pd.Series) -> str:
         return ""
     measure = MEASURES[row.name[-1]]
     was, now = (width(measure, row[name]) for name in ("first_gap", "gap"))
-    turned = " the other way" * bool(row["first_gap"] * row["gap"] < 0)
+    turned = " the other way" if row["first_gap"] * row["gap"] < 0 else ""
     return f" from {was} to {now}{unit(measure)}{turned}"
 
 

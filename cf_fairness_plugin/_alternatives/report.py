@@ -27,9 +27,9 @@ from cf_fairness_plugin._audit.record import Record
 from cf_fairness_plugin._audit.report import tables
 from cf_fairness_plugin._audit.report.page import check_details
 from cf_fairness_plugin._audit.report.rendering import render, svg
-from cf_fairness_plugin._audit.saved.file import write_atomically
 from cf_fairness_plugin._audit.tiers import TIERS, Tiers
 from cf_fairness_plugin._audit.withheld import of_groups, only
+from cf_fairness_plugin._core.files import write_atomically
 from cf_fairness_plugin._core.words import whole
 from cf_fairness_plugin._stats.measures import MEASURES
 

@@ -29,10 +29,10 @@ from cf_fairness_plugin._audit.population import Population, prepare_population,
 from cf_fairness_plugin._core.checks import as_names, check_choice
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin._core.words import counted
-from cf_fairness_plugin._refit import Refit
+from cf_fairness_plugin._refit.trainer import Refit
 from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._search.effort import checked_effort
 from cf_fairness_plugin._search.methods import Method, Search, searcher_for
-from cf_fairness_plugin._selection.options import checked_effort
 from cf_fairness_plugin._stats.measures import MEASURES
 from cf_fairness_plugin._stats.overlap import copies_of
 from cf_fairness_plugin._table.tables import read_table

@@ -26,9 +26,10 @@ from cf_fairness_plugin._alternatives.scores import UncutModel
 from cf_fairness_plugin._alternatives.variants import Refitter, Variant, approving_as_many
 from cf_fairness_plugin._audit.population import search_affected
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio
+from cf_fairness_plugin._search.effort import Effort
 from cf_fairness_plugin._search.metrics import charged_burden
 from cf_fairness_plugin._search.parallel import Heartbeat, in_parallel
-from cf_fairness_plugin._search.recourse import Effort, Searcher
+from cf_fairness_plugin._search.recourse import Searcher
 from cf_fairness_plugin._stats.sample import Sample
 from cf_fairness_plugin._stats.uncertainty import Statistic, stratum_weights, z_for
 

@@ -24,14 +24,8 @@ from cf_fairness_plugin._core.arrays import (
 )
 from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._model.policy import Policy
-from cf_fairness_plugin._refit import (
-    Recipe,
-    Refit,
-    Trainer,
-    check_refit_is_alike,
-    check_refit_learns_from_labels,
-    cutoff_for,
-)
+from cf_fairness_plugin._refit.checks import check_refit_is_alike, check_refit_learns_from_labels
+from cf_fairness_plugin._refit.trainer import Recipe, Refit, Trainer, cutoff_for
 from cf_fairness_plugin._stats.measures import Measure
 
 _ROWS_TO_ASK = 5_000

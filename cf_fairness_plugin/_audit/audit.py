@@ -17,9 +17,10 @@ from cf_fairness_plugin._audit.result import Audit
 from cf_fairness_plugin._audit.run import AuditRun
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE
 from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._search.effort import Effort, checked_effort
 from cf_fairness_plugin._search.methods import Method, Search, searcher_for
-from cf_fairness_plugin._search.recourse import Effort, Searcher
-from cf_fairness_plugin._selection.options import Goal, checked_effort
+from cf_fairness_plugin._search.recourse import Searcher
+from cf_fairness_plugin._selection.options import Goal
 
 
 def audit(
@@ -90,7 +91,8 @@ def audit(
         ``method="pymoo"`` is the genetic search.
     budget
         The most rows that the search may show to the model, and that each `select` may. By
-        default it follows the number of people, and the search stops when rows no longer pay.
+        default it follows the number of people, and the search stops when more rows no longer
+        lower the burdens.
     intersections
         Also report the groups of each pair of sensitive features, and of all together.
     min_group_size

@@ -59,7 +59,7 @@ def draw_burden(
     ax.scatter(
         table[measure], rows, 60, facecolors=faces, edgecolors=colour, zorder=3, clip_on=False
     )
-    sizes = table["n_positives" if measure == "awb" else "n_people"]
+    sizes = table["n_positives" if info.is_labelled else "n_people"]
     style.name_rows(
         ax,
         (

@@ -23,10 +23,11 @@ from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups
 from cf_fairness_plugin._core.words import checked_labels
 from cf_fairness_plugin._prepare import Prepared, Problem, prepare
 from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._search.effort import Effort
 from cf_fairness_plugin._search.metrics import charge
-from cf_fairness_plugin._search.recourse import Effort, Recourse, Searcher
+from cf_fairness_plugin._search.recourse import Recourse, Searcher
 from cf_fairness_plugin._solve import Searched, search
-from cf_fairness_plugin._stats.measures import measures_for
+from cf_fairness_plugin._stats.measures import gap_measure
 from cf_fairness_plugin._stats.sample import Sample
 from cf_fairness_plugin._table.labels import ABSENT, cell, positions
 from cf_fairness_plugin._table.outcomes import read_labels
@@ -87,7 +88,7 @@ class Population(Problem):
     @property
     def measure(self) -> str:
         """The measure of `gaps`: "awb" if labels decide who counts, else "burden_per_person"."""
-        return measures_for(labelled=self.labelled)[-1].name
+        return gap_measure(labelled=self.labelled).name
 
     @property
     def accepted(self) -> BoolArray:

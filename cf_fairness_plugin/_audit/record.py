@@ -13,6 +13,7 @@ from cf_fairness_plugin._advice.advice import Numeric
 from cf_fairness_plugin._core.arrays import BoolArray, row_keys
 from cf_fairness_plugin._core.groups import Groups, comparable
 from cf_fairness_plugin._selection.options import Goal, Objective, Share
+from cf_fairness_plugin._stats.measures import AWB
 from cf_fairness_plugin._stats.sample import Sample
 
 FORMAT_VERSION = 3
@@ -141,6 +142,11 @@ class AuditInfo:
     def unfavorable_outcome(self) -> str:
         """The other outcomes in words, such as "decision = decline or refer"."""
         return f"{self.outcome} = {' or '.join(map(str, self.unfavorable_labels))}"
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether the labels decided who is affected, so that the measure is AWB."""
+        return self.measure == AWB.name
 
     @property
     def has_many_classes(self) -> bool:

@@ -21,6 +21,7 @@ from cf_fairness_plugin._audit.shap_tables import ShapTables
 from cf_fairness_plugin._audit.tables import AuditTables
 from cf_fairness_plugin._audit.verdict.sensitivity import Sensitivity, sensitivity
 from cf_fairness_plugin._core.checks import check_flag, check_whole
+from cf_fairness_plugin._core.files import write_atomically
 from cf_fairness_plugin._rules.kinds import as_values
 from cf_fairness_plugin._search.recourse import Recourse
 from cf_fairness_plugin._selection.options import Goal, Objective, ParityBy, Share
@@ -298,7 +299,7 @@ class Audit(AuditTables):
         )
         text = page.report(shown, contents)
         if path is not None:
-            saved.write_atomically(path, text)
+            write_atomically(path, text)
         return text
 
     def save(self, path: str | os.PathLike[str]) -> None:

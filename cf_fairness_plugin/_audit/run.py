@@ -209,7 +209,8 @@ class AuditRun:
 
     def _people(self, recourse: Recourse, subgroup: IntArray) -> pd.DataFrame:
         searched, found = self.searched, recourse.found
-        obstacles = searched.found.obstacles or [()] * len(found)
+        named = searched.found.obstacles or [()] * len(found)
+        obstacles = [obstacle_words(named[at]) for at in searched.place_in_task]
         columns = {
             "status": pd.Series(recourse.status, dtype=str),
             "burden": np.where(found, self._burden(recourse), np.nan),
@@ -218,9 +219,7 @@ class AuditRun:
             "subgroup": pd.arrays.IntegerArray(subgroup.astype(np.int64), subgroup == 0),
             "holds": recourse.holds & found,
             "lower_bound": searched.least.lower_bound,
-            "obstacles": pd.Series(
-                [obstacle_words(obstacles[at]) for at in searched.place_in_task], dtype=str
-            ),
+            "obstacles": pd.Series(obstacles, dtype=str),
         }
         return pd.DataFrame(columns)
 

@@ -58,7 +58,9 @@ def draw_score_gaps(context: ShapTables, features: int = 12, *, ax: Axes | None)
     counts = (counts if counts["small"].all() else counts[~counts["small"]])[:4]
     ax = style.axes(ax, style.rows_height(len(table)) * (0.8 + 0.2 * len(counts)))
     bars, _ = style.clustered(ax, table[counts.index], horizontal=True)
-    labels = (f"{gap} (n={whole(n)}{', small' * small})" for gap, n, small in counts.itertuples())
+    labels = (
+        f"{gap} (n={whole(n)}{', small' if small else ''})" for gap, n, small in counts.itertuples()
+    )
     style.legend(ax, bars, labels)
     if "burden_share" in table:
         shares = table["burden_share"].items()

@@ -16,7 +16,6 @@ from cf_fairness_plugin._core.words import counted, number, percent, whole
 from cf_fairness_plugin._stats.disparities import FOUR_FIFTHS
 from cf_fairness_plugin._stats.measures import (
     APPROVAL,
-    AWB,
     FNR,
     MEASURES,
     NO_RECOURSE,
@@ -92,7 +91,7 @@ def measures_in(info: AuditInfo, by_group: pd.DataFrame) -> dict[str, Measure]:
     """The measures that the table has, by heading. A saved one lacks any that are newer."""
     return {
         (one.heading or one.figure_words).format(rejected=rejected(info)): one
-        for one in measures_for(labelled=info.measure == AWB.name)
+        for one in measures_for(labelled=info.is_labelled)
         if one.column in by_group
     }
 
@@ -165,12 +164,14 @@ def _to_one_digit(value: float, rounding: str) -> float:
 
 def group_names(by_group: pd.DataFrame) -> list[str]:
     """The names of a table's groups, with the small ones marked."""
-    return [group_name(*key) + " (small)" * bool(small) for key, small in by_group["small"].items()]
+    return [
+        group_name(*key) + (" (small)" if small else "") for key, small in by_group["small"].items()
+    ]
 
 
 def group_table(info: AuditInfo, by_group: pd.DataFrame) -> pd.DataFrame:
     """`by_group` for reading."""
-    labelled, approved = info.measure == AWB.name, by_group[APPROVAL.column]
+    labelled, approved = info.is_labelled, by_group[APPROVAL.column]
     affected = by_group[["n_affected", FNR.column if labelled else "rejection_rate"]]
     ratios = by_group["adverse_impact_ratio"].astype(float).map(impact_ratio)
     approvals = {
@@ -182,7 +183,7 @@ def group_table(info: AuditInfo, by_group: pd.DataFrame) -> pd.DataFrame:
         units(info)[1]: map(whole, by_group["n_people"]),
         **(approvals if approved.notna().any() else {}),
         **({"qualified": map(whole, by_group["n_positives"])} if labelled else {}),
-        "wrongly " * labelled + rejected(info): [
+        ("wrongly " if labelled else "") + rejected(info): [
             whole(count) + ("" if pd.isna(rate) else f" ({percent(rate)})")
             for count, rate in affected.itertuples(index=False)
         ],
@@ -226,7 +227,7 @@ def burden_legend(info: AuditInfo) -> str:
         scale = "in percentiles of the training data: 0.1 is a move past a tenth of its people"
         cap = f" In it, no one counts for more than {info.max_burden:g}."
     name, whom, qualified = "Burden per person", "people", ""
-    if info.measure == AWB.name:
+    if info.is_labelled:
         name, whom = "Accuracy Weighted Burden (AWB)", "qualified people"
         qualified = "Qualified people are those whose true outcome is the favourable one. "
     return (

@@ -25,10 +25,10 @@ from cf_fairness_plugin._baselines.result import Comparison
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, unique_rows
 from cf_fairness_plugin._core.checks import check_number
 from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._search.effort import checked_effort
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.metrics import effectiveness
 from cf_fairness_plugin._search.recourse import Recourse
-from cf_fairness_plugin._selection.options import checked_effort
 
 
 def compare(

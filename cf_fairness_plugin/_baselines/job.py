@@ -14,8 +14,9 @@ from cf_fairness_plugin._audit.population import Population
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray
 from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._search.effort import Effort
 from cf_fairness_plugin._search.gate import Meter
-from cf_fairness_plugin._search.recourse import Effort, Recourse
+from cf_fairness_plugin._search.recourse import Recourse
 
 _ERROR_LENGTH = 300
 

@@ -31,10 +31,10 @@ def counted(count: float, one: str, many: str | None = None) -> str:
     return f"{whole(count)} {one if whole(count) == '1' else many or one + 's'}"
 
 
-def listed(items: Iterable[Any]) -> str:
-    """Items with commas, and "and" before the last."""
+def listed(items: Iterable[Any], conjunction: str = "and") -> str:
+    """Items with commas, and the conjunction before the last."""
     *first, last = map(str, items)
-    return f"{', '.join(first)} and {last}" if first else last
+    return f"{', '.join(first)} {conjunction} {last}" if first else last
 
 
 def whole(count: float) -> str:

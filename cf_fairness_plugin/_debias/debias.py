@@ -20,18 +20,13 @@ from cf_fairness_plugin._debias.holdout import Holdout, held_out, without_holdou
 from cf_fairness_plugin._debias.rounds import Debiasing, FlipSearch, Rounds
 from cf_fairness_plugin._debias.twins import TwinRule, Twins
 from cf_fairness_plugin._prepare import Problem, prepare
-from cf_fairness_plugin._refit import (
-    Recipe,
-    Refit,
-    Trainer,
-    check_refit_is_alike,
-    check_refit_learns_from_twins,
-)
+from cf_fairness_plugin._refit.checks import check_refit_is_alike, check_refit_learns_from_twins
+from cf_fairness_plugin._refit.trainer import Recipe, Refit, Trainer
 from cf_fairness_plugin._rules.counting import nominal_steps
 from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._search.effort import checked_effort
 from cf_fairness_plugin._search.methods import Method, searcher_for
 from cf_fairness_plugin._search.parallel import progress_bar
-from cf_fairness_plugin._selection.options import checked_effort
 from cf_fairness_plugin._table.sensitive import sensitive_names
 from cf_fairness_plugin._table.tables import check_table, read_table
 

@@ -14,8 +14,9 @@ from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.counting import counting_changes
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep
+from cf_fairness_plugin._search.effort import Effort
 from cf_fairness_plugin._search.gate import Gate, Meter
-from cf_fairness_plugin._search.recourse import Effort, Recourse, Request, Scorer, Searcher
+from cf_fairness_plugin._search.recourse import Recourse, Request, Scorer, Searcher
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._solve import verify
 from cf_fairness_plugin._table.dummies import complete_dummies, find_dummies

@@ -27,8 +27,8 @@ from cf_fairness_plugin._debias.flips import (
 from cf_fairness_plugin._model.policy import check_declined_is_named
 from cf_fairness_plugin._prepare import Problem, prepare
 from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._search.effort import checked_effort
 from cf_fairness_plugin._search.methods import Method, searcher_for
-from cf_fairness_plugin._selection.options import checked_effort
 from cf_fairness_plugin._table.sensitive import read_groups, sensitive_names
 from cf_fairness_plugin._table.tables import read_table
 

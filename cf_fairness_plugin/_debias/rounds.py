@@ -15,9 +15,10 @@ from cf_fairness_plugin._debias.flips import Flips, find_flips, flips_alone
 from cf_fairness_plugin._debias.holdout import Holdout
 from cf_fairness_plugin._debias.twins import TwinRule
 from cf_fairness_plugin._prepare import Problem
-from cf_fairness_plugin._refit import Trainer
+from cf_fairness_plugin._refit.trainer import Trainer
 from cf_fairness_plugin._rules.space import FeatureSpace
-from cf_fairness_plugin._search.recourse import Effort, Searcher
+from cf_fairness_plugin._search.effort import Effort
+from cf_fairness_plugin._search.recourse import Searcher
 
 _SEARCH_ROWS_A_PERSON = 500
 """Flips within reach are enumerated anyway, so the search only has to find the further ones."""

@@ -17,7 +17,7 @@ from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, sorted_order
 from cf_fairness_plugin._debias.flips import twins_of
 from cf_fairness_plugin._model.model import Model
-from cf_fairness_plugin._refit import Trainer, class_scores, cutoff_for
+from cf_fairness_plugin._refit.trainer import Trainer, class_shares, cutoff_for
 from cf_fairness_plugin._rules.space import FeatureSpace
 
 MAX_TWINS = 100
@@ -72,7 +72,7 @@ def scores_over_twins(
 ) -> tuple[FloatArray, IntArray]:
     """How far the target class leads in each row's mean over its twins, and the runner-up."""
     points = twins.of_rows(rows)
-    total = sum((class_scores(model, points) for model in models), np.zeros(1))
+    total = sum((class_shares(model, points) for model in models), np.zeros(1))
     mean = (total.reshape(len(rows), len(twins), -1) * twins.weight[:, None]).sum(axis=1)
     own = mean[:, target].copy()
     mean[:, target] = -np.inf

@@ -28,12 +28,13 @@ from cf_fairness_plugin._model.policy import check_declined_is_named
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.constraints import varied_names
 from cf_fairness_plugin._rules.rules import Rules, checked_rules
+from cf_fairness_plugin._search.effort import Effort, checked_seed
 from cf_fairness_plugin._search.follow_up import FollowUp
 from cf_fairness_plugin._search.methods import as_black_box
-from cf_fairness_plugin._search.recourse import Effort, Recourse, Searcher
+from cf_fairness_plugin._search.recourse import Recourse, Searcher
 from cf_fairness_plugin._search.ways import counterfactuals
-from cf_fairness_plugin._selection.options import Goal, checked_seed
-from cf_fairness_plugin._solve import REPEATS, check_rules, search, verify
+from cf_fairness_plugin._selection.options import Goal
+from cf_fairness_plugin._solve import search
 from cf_fairness_plugin._table.sensitive import read_groups, sensitive_names
 from cf_fairness_plugin._table.tables import read_table
 
@@ -204,15 +205,7 @@ class Explainer(ImportanceExplainer):
             again = FollowUp(searched.request, searched.found)
             at, found = counterfactuals(again, people[served], found, count, is_shared=is_shared)
             owner = owner[at]
-        is_read = searched.found.search == "exact"
-        if kept is None:
-            verify(problem, scorer, who, owner, found.points, 0 if is_read else REPEATS)
-        elif is_read and found.proven.all():
-            # The model has just accepted each of these points, and is known not to draw lots.
-            check_rules(problem, owner, found.points)
-        else:
-            # A library's model that draws lots does so for each row, so one call shows that.
-            verify(problem, scorer, who[:0], owner, found.points, repeats=0 if is_read else 1)
+        searched.verify_answers(who, owner, found, runs_users_code=kept is None)
         return first.status, owner, found
 
     def _measured(self, problem: Problem) -> Problem:

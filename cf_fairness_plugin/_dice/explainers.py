@@ -12,8 +12,9 @@ from cf_fairness_plugin._dice.base import Explainer
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.counting import counting_changes
 from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._search.effort import checked_effort
 from cf_fairness_plugin._search.methods import Search, searcher_for
-from cf_fairness_plugin._selection.options import Goal, Objective, ParityBy, Share, checked_effort
+from cf_fairness_plugin._selection.options import Goal, Objective, ParityBy, Share
 
 
 class CounterFairExplainer(Explainer):

@@ -18,6 +18,7 @@ import numpy as np
 from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_plugin._core.arrays import FloatArray
 from cf_fairness_plugin._core.checks import check_number
+from cf_fairness_plugin._core.words import listed
 from cf_fairness_plugin._rules.cost import Interval
 from cf_fairness_plugin._rules.feature import Limits
 from cf_fairness_plugin._table.fields import LARGEST, Field, Number, OneHot
@@ -127,11 +128,6 @@ def _as_size(argument: str, value: Any, least: float = 0) -> Any:
     return value
 
 
-def _either(values: Sequence[Any]) -> str:
-    *first, last = map(str, values)
-    return f"{', '.join(first)} or {last}" if first else last
-
-
 def _between(ends: Sequence[Any]) -> str:
     low, high = ends
     if low is None:
@@ -200,7 +196,7 @@ class FeatureArguments:
     allowed_values: Mapping[str, Sequence[Any]] = Kind(
         check=as_values,
         limits=lambda values, subject: Limits(values=subject.codes(values)),
-        words=lambda values: f"changes only to {_either(values)}",
+        words=lambda values: f"changes only to {listed(values, 'or')}",
         obstacle=lambda _: "must take one of its allowed values",
     ).argument()
     max_change: Mapping[str, float] = Kind(
@@ -227,7 +223,7 @@ class FeatureArguments:
     special_values: Mapping[str, Sequence[Any]] = Kind(
         check=as_values,
         limits=lambda codes, subject: Limits(special=tuple(map(subject.code, codes))),
-        words=lambda codes: f"never changes to {_either(codes)}",
+        words=lambda codes: f"never changes to {listed(codes, 'or')}",
     ).argument()
     derived: Mapping[str, str | Callable[..., Any]] = Kind(
         check=as_expression,
@@ -251,7 +247,7 @@ KINDS = ARGUMENTS | {
     "permitted_values": Kind(
         check=as_values,
         limits=_permitted_values,
-        words=lambda values: f"changes only to {_either(values)}",
+        words=lambda values: f"changes only to {listed(values, 'or')}",
         obstacle=lambda _: "must take one of its permitted values",
     ),
 }

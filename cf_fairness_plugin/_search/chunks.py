@@ -11,16 +11,10 @@ import numpy as np
 
 from cf_fairness_plugin._core.arrays import MISSING, BoolArray, FloatArray, distinct_rows
 from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._search.effort import Effort
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.parallel import in_parallel
-from cf_fairness_plugin._search.recourse import (
-    Effort,
-    Found,
-    Recourse,
-    Request,
-    Scorer,
-    with_fallback,
-)
+from cf_fairness_plugin._search.recourse import Found, Recourse, Request, Scorer, with_fallback
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import Survey, survey
 

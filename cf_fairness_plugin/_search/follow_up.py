@@ -10,12 +10,10 @@ from cf_fairness_plugin._core.arrays import BoolArray, FloatArray
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.holding import LowerBounds
 from cf_fairness_plugin._search.methods import (
-    exact_gate,
     exact_search,
     search_batched,
     search_genetic,
     with_quick_model,
-    without_idle_changes,
 )
 from cf_fairness_plugin._search.recourse import Found, Recourse, Request
 
@@ -50,7 +48,7 @@ class FollowUp:
     def gate(self, lower_bounds: LowerBounds) -> Gate:
         """A gate with no budget, which tells whether points hold as surely as this search can."""
         if self.is_exact:
-            return exact_gate(exact_search(self.request))
+            return exact_search(self.request).gate()
         meter = Meter(with_quick_model(self.request).scorer, boundary=self.first.boundary)
         return Gate(self.request.space, meter, lower_bounds)
 
@@ -64,7 +62,7 @@ class FollowUp:
         space, exact = self.request.space, exact_search(self.request)
         result = self._only_holding(people, exact.solve(people, frozen))
         if space.overshoot == exact.space.overshoot:
-            result = without_idle_changes(exact, people, result)
+            result = exact.without_idle_changes(people, result)
         if not len(who := np.flatnonzero(~result.proven)):
             return result
         own, ours, theirs = (

@@ -10,7 +10,6 @@ import numpy as np
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_adapters.reading.forms import Unreadable
-from cf_fairness_plugin._core.arrays import FloatArray
 from cf_fairness_plugin._core.checks import check_choice
 from cf_fairness_plugin._core.memo import Memo
 from cf_fairness_plugin._model.model import Model
@@ -18,8 +17,8 @@ from cf_fairness_plugin._model.reading import KnockoutsAlone, read_structure
 from cf_fairness_plugin._search.batched.search import least_burden
 from cf_fairness_plugin._search.chunks import search_in_chunks
 from cf_fairness_plugin._search.cloud import Cloud
-from cf_fairness_plugin._search.gate import Gate, Meter
-from cf_fairness_plugin._search.recourse import Effort, Found, Recourse, Request, Searcher
+from cf_fairness_plugin._search.effort import Effort
+from cf_fairness_plugin._search.recourse import Found, Recourse, Request, Searcher
 
 if TYPE_CHECKING:
     from cf_fairness_plugin._search.exact.search import ExactSearch
@@ -86,7 +85,7 @@ def _exact(request: Request) -> Found:
 
 def _proven(request: Request) -> Found:
     found = (exact := exact_search(request)).prove(request, search_batched)
-    return replace(found, recourse=without_idle_changes(exact, request.people, found.recourse))
+    return replace(found, recourse=exact.without_idle_changes(request.people, found.recourse))
 
 
 def exact_search(request: Request) -> ExactSearch:
@@ -114,23 +113,6 @@ def as_black_box(doubt: Unreadable) -> Memo:
     memo = Memo()
     memo.get("exact", lambda: str(doubt))
     return memo
-
-
-def exact_gate(exact: ExactSearch) -> Gate:
-    """A gate that has the exact search decide which points hold."""
-    return Gate(exact.space, Meter(exact.scorer, boundary=exact.boundary), exact_holds=exact.holds)
-
-
-def without_idle_changes(exact: ExactSearch, people: FloatArray, recourse: Recourse) -> Recourse:
-    """Undo idle changes. Only a change that costs less than the gap to the bound can be one."""
-    space, bound = exact.space, recourse.lower_bound
-    costs = space.feature_burden(people, recourse.points)
-    cheapest = costs.min(axis=1, where=costs > 0, initial=np.inf)
-    if not len(who := np.flatnonzero(recourse.holds & (cheapest <= costs.sum(axis=1) - bound))):
-        return recourse
-    points = exact_gate(exact).without_idle_changes(people[who], recourse.points[who])
-    tidied = Recourse.bounded(space, people[who], points, recourse.found[who], bound[who])
-    return recourse.updated(who, tidied)
 
 
 def search_genetic(request: Request) -> Found:

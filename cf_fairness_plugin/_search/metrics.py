@@ -1,4 +1,4 @@
-"""Burden and effectiveness, summed up. Equations are those of Kuratomi et al. 2025."""
+"""What AWB charges for a point, and how many people can reach it (Kuratomi et al. 2025)."""
 
 from __future__ import annotations
 
@@ -8,10 +8,8 @@ from cf_fairness_plugin._core.arrays import (
     FloatArray,
     distinct_rows,
     members_of,
-    ratio,
     slices,
 )
-from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.recourse import Recourse
 
@@ -30,13 +28,6 @@ def charge(space: FeatureSpace, people: FloatArray, burden: FloatArray) -> Float
 def charged_burden(space: FeatureSpace, people: FloatArray, recourse: Recourse) -> FloatArray:
     """`charge` for each person's point."""
     return charge(space, people, recourse.burden(space, people))
-
-
-def accuracy_weighted_burden(
-    charged: FloatArray, groups: Groups, positives: FloatArray
-) -> FloatArray:
-    """Each group's total burden per actual positive (equation 2)."""
-    return ratio(groups.total(charged), positives)
 
 
 def effectiveness(

@@ -20,7 +20,7 @@ from joblib.parallel import BACKENDS, get_active_backend
 from sklearn import config_context, get_config
 from tqdm import tqdm
 
-from cf_fairness_plugin._search.recourse import Effort
+from cf_fairness_plugin._search.effort import Effort
 
 T = TypeVar("T")
 Heartbeat = Callable[[float], None]

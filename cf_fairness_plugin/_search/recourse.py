@@ -13,15 +13,10 @@ from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._core.memo import Memo
 from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._rules.words import Obstacles
+from cf_fairness_plugin._search.effort import Effort
 
 PROVEN_WITHIN = 1e-3
 """A burden this near to its lower bound, as a share of it, is proven minimal."""
-_SMALL_AUDIT_ROWS, _LARGE_AUDIT_ROWS = 2_400_000, 40_000_000
-_LEAST_ROWS_A_PERSON = 1_500, 4_000
-"""The fewest rows for each person in the largest audits, and in all others."""
-_MOST_ROWS_A_PERSON = 60_000
-_NARROW_TABLE = 10
-"""With more features than this, the least rows grow with the square root of their number."""
 
 
 class Scorer(Protocol):
@@ -169,44 +164,6 @@ class Found:
     """Whether selection must keep to these points, as the paper's does."""
     obstacles: tuple[Obstacles, ...] = ()
     """For each person, the rules that make recourse impossible, if the search knows."""
-
-
-@dataclass(frozen=True)
-class Effort:
-    """How much a search may spend, and how it runs."""
-
-    budget: int | None = None
-    seed: int = 0
-    n_jobs: int | None = None
-    progress: bool = False
-    rows_a_person: int | None = None
-    """If set, it replaces the `budget`, and a search stops sooner when more rows gain little."""
-    explores: bool = True
-    """Whether the batched search walks and probes for people who have a point already."""
-
-    @property
-    def spends_all(self) -> bool:
-        """Whether a search goes on for as long as it has rows and anyone is unproven."""
-        return self.budget is not None and self.rows_a_person is None
-
-    def rows_for(self, people: int, features: int = 1) -> int:
-        """The budget for this many distinct people, who may change this many features."""
-        if self.rows_a_person is not None:
-            return people * self.rows_a_person
-        if self.budget is not None:
-            return self.budget
-        return people * _default_rows_a_person(people, features)
-
-    def after(self, spent: int) -> Effort:
-        """What is left of a budget that the user gave."""
-        return self if self.budget is None else replace(self, budget=max(self.budget - spent, 0))
-
-
-def _default_rows_a_person(people: int, features: int) -> int:
-    """Small audits and wide tables get more model rows for each distinct person."""
-    least = np.clip(_LARGE_AUDIT_ROWS / people, *_LEAST_ROWS_A_PERSON)
-    least *= np.sqrt(max(features / _NARROW_TABLE, 1))
-    return int(np.clip(_SMALL_AUDIT_ROWS / people, least, _MOST_ROWS_A_PERSON))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The options that the explainers and the audit share, checked once."""
+"""What to select for. The explainers and the audit share these options."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from cf_fairness_adapters.errors import InputError
 from cf_fairness_plugin._core.checks import check_choice, check_number, check_whole
-from cf_fairness_plugin._search.recourse import Effort
 from cf_fairness_plugin._selection.solvers import check_solver
 
 Objective = Literal["burden", "parity", "effectiveness"]
@@ -59,24 +58,3 @@ class Goal:
     def is_least_burden(self) -> bool:
         """Whether everyone keeps their own cheapest advice."""
         return (self.objective, self.alpha, self.share) == ("burden", 1, "points")
-
-
-def checked_seed(argument: str, seed: Any) -> int:
-    """The seed. None stands for 0, so that every call can be repeated."""
-    if seed is not None:
-        check_whole(argument, seed, 0)
-    return int(seed or 0)
-
-
-def checked_effort(budget: Any, random_state: Any, n_jobs: Any, progress: Any) -> Effort:
-    """The user's options for a search."""
-    if budget is not None:
-        budget = int(budget) if isinstance(budget, float) and budget.is_integer() else budget
-        check_whole("budget", budget, 1, 10**12)
-        budget = int(budget)
-    if n_jobs is not None:
-        check_whole("n_jobs", n_jobs, -1_000, 10_000)
-        if n_jobs == 0:
-            raise InputError("n_jobs=0 cannot be used. Give a number of workers, or -1 for all.")
-        n_jobs = int(n_jobs)
-    return Effort(budget, checked_seed("random_state", random_state), n_jobs, bool(progress))

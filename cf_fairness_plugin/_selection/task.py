@@ -11,9 +11,10 @@ import numpy as np
 from cf_fairness_plugin._core.arrays import FloatArray, ratio
 from cf_fairness_plugin._core.groups import Groups
 from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._search.effort import Effort
 from cf_fairness_plugin._search.gate import Gate, Meter
 from cf_fairness_plugin._search.holding import LowerBounds
-from cf_fairness_plugin._search.recourse import AT_ZERO, Boundary, Effort, Recourse, Scorer
+from cf_fairness_plugin._search.recourse import AT_ZERO, Boundary, Recourse, Scorer
 from cf_fairness_plugin._selection.actions.action import SharedActions
 
 OPTIMAL_WITHIN = 1e-4

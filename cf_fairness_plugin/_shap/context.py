@@ -24,9 +24,9 @@ from cf_fairness_plugin._model.model import Model
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._rules.kinds import as_values
 from cf_fairness_plugin._rules.rules import Rules
+from cf_fairness_plugin._search.effort import checked_seed
 from cf_fairness_plugin._search.parallel import progress_bar
 from cf_fairness_plugin._search.recourse import Recourse
-from cf_fairness_plugin._selection.options import checked_seed
 from cf_fairness_plugin._shap.result import Answer, ShapContext
 from cf_fairness_plugin._shap.scales import scale_of
 from cf_fairness_plugin._shapley.mixing import Score
@@ -279,7 +279,7 @@ def _gaps(
         for group in own
         if group != reference and groups.weights[group] > 0
     ]
-    note = f" Only the {_MOST_GAPS} largest groups are compared." * (len(pairs) > _MOST_GAPS)
+    note = f" Only the {_MOST_GAPS} largest groups are compared." if len(pairs) > _MOST_GAPS else ""
     pairs = sorted(pairs, key=lambda pair: -groups.sizes[pair[0]])[:_MOST_GAPS]
     most = max(_FEWEST_OF_A_GROUP, _ROWS_A_QUESTION // (4 * max(len(pairs), 1) * rows.shape[1]))
     scores, sizes, values, bases = score(rows), {}, [rows[:0]], []

@@ -30,6 +30,7 @@ def by_group(sample: Sample) -> pd.DataFrame:
     columns["n_affected"] = groups.take(sample.affected).sizes
     for measure in sample.table_of_measures:
         if measure is NO_RECOURSE:
+            # These two have no interval or test. They stand beside the rates that they go with.
             if not labelled:
                 columns["rejection_rate"] = groups.mean(sample.values(FNR).values)
             columns["n_no_recourse"] = groups.take(sample.unserved).sizes

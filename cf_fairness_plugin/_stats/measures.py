@@ -31,7 +31,8 @@ class Measure:
     value: Callable[[Sample], BoolArray | FloatArray | None]
     """Each row's value, which is never negative. A sample that gives None lacks the measure."""
     test: Literal["rate", "rank", "fenced mean"]
-    """A fenced mean is for values that only the affected have, and that `most_charged` caps."""
+    """A fenced mean lowers outliers to Tukey's fence before the test. It suits values that only
+    the affected have, and that `most_charged` caps."""
     words: str
     claim: str
     """What a finding says of the worse-off group. ``{rejected}`` is the outcome's own word."""
@@ -131,8 +132,13 @@ MEASURES = {
 }
 
 
+def gap_measure(*, labelled: bool) -> Measure:
+    """The measure of `gaps`, which is AWB only with labels."""
+    return AWB if labelled else BURDEN_PER_PERSON
+
+
 def measures_for(*, labelled: bool) -> tuple[Measure, ...]:
-    """The measures of `disparities`, and last that of `gaps`, which is AWB only with labels."""
+    """The measures of `disparities`, and last that of `gaps`."""
     parts = (one for one in MEASURES.values() if one not in (AWB, BURDEN_PER_PERSON))
     known = (one for one in parts if labelled or not one.needs_labels)
-    return (*known, AWB if labelled else BURDEN_PER_PERSON)
+    return (*known, gap_measure(labelled=labelled))

@@ -11,8 +11,7 @@ import pandas as pd
 
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, ratio, row_keys
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups
-from cf_fairness_plugin._search.metrics import accuracy_weighted_burden
-from cf_fairness_plugin._stats.measures import Among, Measure, measures_for
+from cf_fairness_plugin._stats.measures import Among, Measure, gap_measure, measures_for
 from cf_fairness_plugin._stats.probable import ProbableGroups
 from cf_fairness_plugin._stats.uncertainty import Estimate, Statistic, Tally
 
@@ -66,7 +65,7 @@ class Sample:
     @property
     def gap_measure(self) -> str:
         """The name of the measure of `gaps`."""
-        return self.table_of_measures[-1].name
+        return gap_measure(labelled=self.positive is not None).name
 
     @cached_property
     def eligible(self) -> BoolArray:
@@ -91,12 +90,12 @@ class Sample:
 
     @property
     def awb(self) -> FloatArray:
-        """Each group's AWB, which without labels is its burden per person."""
+        """Each group's AWB, which without labels is its burden per person (equation 2)."""
         affected, positives = (
             self.groups.take(self.affected),
             self.groups.take(self.eligible).weights,
         )
-        return accuracy_weighted_burden(self.charged[self.affected], affected, positives)
+        return ratio(affected.total(self.charged[self.affected]), positives)
 
     def rows(self, among: Among) -> BoolArray:
         """The rows that count."""

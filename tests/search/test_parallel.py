@@ -12,8 +12,8 @@ import sklearn
 
 from builders import Formula, audit, jobs
 from cf_fairness_plugin._search import parallel
+from cf_fairness_plugin._search.effort import Effort
 from cf_fairness_plugin._search.parallel import progress_bar
-from cf_fairness_plugin._search.recourse import Effort
 
 
 class Terminal(io.StringIO):

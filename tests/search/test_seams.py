@@ -9,8 +9,9 @@ import pytest
 from cf_fairness_plugin._rules.cost import CategoryCost
 from cf_fairness_plugin._rules.feature import Feature
 from cf_fairness_plugin._rules.space import FeatureSpace
+from cf_fairness_plugin._search.effort import Effort
 from cf_fairness_plugin._search.methods import searcher_for
-from cf_fairness_plugin._search.recourse import Effort, Request
+from cf_fairness_plugin._search.recourse import Request
 
 SIZES = (9, 7, 3)
 GRID = np.array(list(product(*map(range, SIZES))), dtype=float)

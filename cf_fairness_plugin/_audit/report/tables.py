@@ -21,7 +21,7 @@ from cf_fairness_plugin._core.words import counted, listed, number, percent, who
 from cf_fairness_plugin._rules.words import Rule, as_text, by_feature
 from cf_fairness_plugin._search.recourse import PROVEN_WITHIN
 from cf_fairness_plugin._stats.disparities import UNADJUSTED, without_controls
-from cf_fairness_plugin._stats.measures import APPROVAL, AWB, MEASURES
+from cf_fairness_plugin._stats.measures import APPROVAL, MEASURES
 
 WITHHELD = "*"
 """Stands in the place of a figure that is withheld. A dash stands where there is no figure."""
@@ -44,7 +44,7 @@ def against_references(shown: Shown) -> pd.DataFrame:
         "group": words.group_names(table),
         words.units(record.info)[1]: table["n_people"].map(whole),
     }
-    if record.info.first_format > 1 or record.info.measure != AWB.name:
+    if record.info.first_format > 1 or not record.info.is_labelled:
         figures = {"impact ratio": table["adverse_impact_ratio"].map(words.impact_ratio)}
         if record.info.group_probabilities:
             linear = _linear_ratios(record, rows)
@@ -204,8 +204,9 @@ def _figures(
         f"{round(100 * v, 1) + 0:.1f}" if MEASURES[measure].is_rate else _rough(v)
         for v in (-gaps[[0, 1, 3, 2]] if turned else gaps)
     )
-    difference = f"{gap}{f' or {linear}' * bool(has_two_estimates and pd.notna(gaps[1]))}"
-    difference += f" ({low} to {high})" * bool(pd.notna(gaps[2]))
+    difference = f"{gap} or {linear}" if has_two_estimates and pd.notna(gaps[1]) else gap
+    if pd.notna(gaps[2]):
+        difference += f" ({low} to {high})"
     ratio = first / second if second > 0 and first >= 0 else np.nan
     write_ratio = words.impact_ratio if measure == APPROVAL.name else "{:.2f}".format
     return [
@@ -260,7 +261,7 @@ def action_effects(record: Record) -> pd.DataFrame:
     if table.empty:
         return pd.DataFrame()
     first = table[table["subgroup"] == table["subgroup"].iloc[0]]
-    rejected = "wrongly " * (record.info.measure == AWB.name) + words.rejected(record.info)
+    rejected = ("wrongly " if record.info.is_labelled else "") + words.rejected(record.info)
     columns = {
         "group": list(map(words.group_name, first["feature"], first["group"])),
         rejected: first["n_affected"].to_numpy(),
@@ -291,7 +292,7 @@ def shap(tables: ShapTables, info: AuditInfo) -> pd.DataFrame:
     }
     columns = {}
     for name, n, small in tables.counts.drop(tables.score_gaps.index[_GAPS_ACROSS:]).itertuples():
-        size = "" if pd.isna(n) else f" (n={whole(n)}{', small' * small})"
+        size = "" if pd.isna(n) else f" (n={whole(n)}{', small' if small else ''})"
         heading = headings.get(name, name) + size
         columns[heading] = tables.table[name].map(percent if name == "burden_share" else number)
     return pd.DataFrame(columns)[:_MOST_FEATURES].reset_index()
@@ -306,7 +307,7 @@ def rules(info: AuditInfo) -> str:
     rules = [rule for rule in rules if rule.feature not in fixed]
     discrete = [rule.feature for rule in rules if rule.kind == "discrete"]
     rules = [rule for rule in rules if rule.kind != "discrete"]
-    lines = [f"{listed(fixed)}: never change{'s' * (len(fixed) == 1)}"] if fixed else []
+    lines = [f"{listed(fixed)}: never change{'s' if len(fixed) == 1 else ''}"] if fixed else []
     if discrete:
         lines.append(f"{listed(discrete)}: only values that the training data has")
     if not lines:

@@ -5,9 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import shutil
-import stat
-import tempfile
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -16,17 +13,13 @@ from cf_fairness_adapters.errors import InputError, plain
 from cf_fairness_plugin._audit.record import FORMAT_VERSION, AuditInfo, Record
 from cf_fairness_plugin._audit.saved.frames import read_frame, write_frame
 from cf_fairness_plugin._audit.saved.migration import migrated
+from cf_fairness_plugin._core.files import check_path, write_atomically
 
 FORMAT = "cf-fairness-audit"
 
 _TABLES = [field.name for field in fields(Record) if field.name != "info"]
 _COUNTS = {field.name for field in fields(AuditInfo) if field.type in ("int", "int | None")}
 _UNREADABLE = AttributeError, LookupError, TypeError, ValueError, NotImplementedError
-_WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
-
-
-class ReadOnlyError(InputError, PermissionError):
-    """A path that the user gave is a file that may not be written."""
 
 
 def save(record: Record, path: str | os.PathLike[str]) -> None:
@@ -52,7 +45,7 @@ def save(record: Record, path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> Record:
     """Read a record, or say what is wrong with the file."""
-    _check_path(path)
+    check_path(path)
     name = f"path={os.fspath(path)!r}"
     again = "Restore the file, or run the audit and save it again."
     try:
@@ -73,35 +66,6 @@ def load(path: str | os.PathLike[str]) -> Record:
         return _record(audit, version)
     except _UNREADABLE as error:
         raise InputError(f"{name} is damaged: {error!r}. {again}") from error
-
-
-def write_atomically(path: str | os.PathLike[str], text: str) -> None:
-    """Replace the file in one step, so that a failure leaves the old one whole."""
-    _check_path(path)
-    target = Path(os.path.realpath(path))
-    if not target.parent.is_dir() or target.is_dir():
-        raise InputError(f"path={os.fspath(path)!r} must name a file in a folder that exists.")
-    # Replacing needs only the folder's permission, and an administrator passes any test of access.
-    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & _WRITABLE):
-        raise ReadOnlyError(
-            f"path={os.fspath(path)!r} is a read-only file, so it was not replaced. "
-            "Give another name, or make the file writable."
-        )
-    # A file of its own in a private folder gets the usual permissions, unlike a temporary file.
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".cfp-") as folder:
-        draft = Path(folder, "draft")
-        with draft.open("w", encoding="utf-8", newline="\n") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-
-
-def _check_path(path: object) -> None:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"path={path!r} cannot be used. Give the name of a file.")
 
 
 def _record(audit: Any, version: Any) -> Record:

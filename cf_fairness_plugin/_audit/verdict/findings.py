@@ -334,7 +334,9 @@ def _no_finding(info: AuditInfo, feature: str, table: pd.DataFrame, *, has_open:
         )
         if len(large):
             reason = f"the probabilities vary too little among people{alike} to tell groups apart"
-        return f"Nothing could be compared by {feature}{' in a test' * has_open}: {reason}."
+        return (
+            f"Nothing could be compared by {feature}{' in a test' if has_open else ''}: {reason}."
+        )
     among = " between the groups that are large enough" if table["small"].any() else ""
     said = [f"No gap by {feature} is statistically significant{among}."]
     if has_open:

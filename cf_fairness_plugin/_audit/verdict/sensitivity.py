@@ -156,7 +156,7 @@ class Sensitivity:
         under = f"under any of the {len(self.definitions)} definitions"
         if self.table["p_value"].isna().all():
             return f"Nothing could be compared{among} {under}: no two groups are large enough."
-        return f"Nothing{' about burden' * bool(len(self.findings))} is found{among} {under}."
+        return f"Nothing{' about burden' if len(self.findings) else ''} is found{among} {under}."
 
     @property
     def _at_stake(self) -> pd.DataFrame:

@@ -90,7 +90,7 @@ def people(record: Record) -> str:
     verb = f"gives {info.unfavorable_outcome} to" if info.has_many_classes else "rejects"
     said = [
         f"The model {verb} {len(people):,} of {counted(info.n_eligible, *whom)}"
-        + (f"{among}." if info.measure == "awb" else ", whatever their true outcome.")
+        + (f"{among}." if info.is_labelled else ", whatever their true outcome.")
     ]
     found, impossible = (int((people["status"] == word).sum()) for word in ("found", "impossible"))
     if unserved := len(people) - found:
@@ -144,7 +144,7 @@ def caveats(record: Record) -> list[str]:
         )
     if small := int(record.by_group["small"].sum()):
         whom, limit = "people", "are not tested"
-        if info.measure == "awb":
+        if info.is_labelled:
             whom, limit = "qualified people", "can be tested only on the approval rate"
         whom += ", allowing for their weights," if info.sample_weight else ""
         said.append(
@@ -157,7 +157,7 @@ def caveats(record: Record) -> list[str]:
         said.append(
             "This audit was made by an earlier release, under the CounterFair authors' definition "
             "of burden: the range cost, with no overshoot."
-            + " Its approval rates were not saved, so they are not compared."
-            * (info.measure == "awb")
         )
+        if info.is_labelled:
+            said[-1] += " Its approval rates were not saved, so they are not compared."
     return said

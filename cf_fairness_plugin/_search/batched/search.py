@@ -12,8 +12,8 @@ from cf_fairness_plugin._search.batched.probe import probe
 from cf_fairness_plugin._search.batched.shrink import shrink
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep, widths
 from cf_fairness_plugin._search.batched.walk import walk
+from cf_fairness_plugin._search.effort import Effort
 from cf_fairness_plugin._search.gate import Gate
-from cf_fairness_plugin._search.recourse import Effort
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import Survey, nearest_rows
 

@@ -85,6 +85,21 @@ class ExactSearch:
         """For accepted points that obey the rules, whether all that goes further is accepted."""
         return self._covering(people)._holds(people, points)
 
+    def gate(self) -> Gate:
+        """A gate that has this search decide which points hold."""
+        return Gate(self.space, self._meter_with_clearance(), exact_holds=self.holds)
+
+    def without_idle_changes(self, people: FloatArray, recourse: Recourse) -> Recourse:
+        """Undo idle changes. Only one that costs less than the gap to the bound can be idle."""
+        space, bound = self.space, recourse.lower_bound
+        costs = space.feature_burden(people, recourse.points)
+        cheapest = costs.min(axis=1, where=costs > 0, initial=np.inf)
+        if not len(who := np.flatnonzero(recourse.holds & (cheapest <= costs.sum(axis=1) - bound))):
+            return recourse
+        points = self.gate().without_idle_changes(people[who], recourse.points[who])
+        tidied = Recourse.bounded(space, people[who], points, recourse.found[who], bound[who])
+        return recourse.updated(who, tidied)
+
     def prove(self, request: Request, fallback: Searcher) -> Found:
         """Each person's least burden, from `fallback` where that does better than an open bound."""
         space, effort = self.space, request.effort

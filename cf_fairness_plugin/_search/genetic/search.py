@@ -29,9 +29,9 @@ from cf_fairness_plugin._core.arrays import (
 from cf_fairness_plugin._search.batched.descent import improve
 from cf_fairness_plugin._search.batched.shrink import shrink
 from cf_fairness_plugin._search.batched.sweep import count_points, sweep
+from cf_fairness_plugin._search.effort import Effort
 from cf_fairness_plugin._search.gate import Gate
 from cf_fairness_plugin._search.genetic.mutation import mutate
-from cf_fairness_plugin._search.recourse import Effort
 from cf_fairness_plugin._search.regions import Incumbents, Regions
 from cf_fairness_plugin._search.seeds import Survey, nearest_rows, random_points
 

@@ -132,6 +132,8 @@ def _start(layout: Layout, person: Person, scratch: Scratch, top: int) -> None:
         scratch.further[j] = person.axes[j]
         axis = scratch.further[j]
         if not axis.is_derived:
+            # The candidate takes the person's place, and every move within the box is free. Any
+            # limit that is measured from `own` must be lifted here, or part of the box is missed.
             far = overshot(axis, point[j])
             axis.own, axis.stays, axis.rate, axis.jump = point[j], True, 0.0, 0.0
             axis.low, axis.high = min(point[j], far), max(point[j], far)
