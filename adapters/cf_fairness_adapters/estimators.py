@@ -23,6 +23,12 @@ def is_a(thing: Any, library: str, name: str) -> bool:
     )
 
 
+def replaced_method(fitted: Any) -> str | None:
+    """The name of a method that was set on this very object, as with ``model.predict = ...``."""
+    methods = ("predict", "predict_proba", "decision_function", "score", "transform")
+    return next((name for name in methods if name in getattr(fitted, "__dict__", ())), None)
+
+
 def declared(thing: Any, name: str) -> Any:
     """An attribute that a model need not have. It is None where asking for it fails in any way."""
     try:

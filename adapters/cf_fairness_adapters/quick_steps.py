@@ -25,7 +25,7 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 
-from cf_fairness_adapters.estimators import is_a
+from cf_fairness_adapters.estimators import is_a, replaced_method
 
 Transform = Callable[[Any], Any]
 Columns = dict[Any, Any]
@@ -57,9 +57,9 @@ class QuickPipeline(NamedTuple):
 def with_quick_steps(estimator: Any, example: pd.DataFrame) -> QuickPipeline | None:
     """The quicker form of an estimator that takes frames like `example`, if it has one."""
     try:
-        if type(estimator) is Pipeline:
+        if _is_plain(estimator, Pipeline):
             return _of_pipeline(estimator, example)
-        if is_a(estimator, "lightgbm", "LGBMClassifier"):
+        if is_a(estimator, "lightgbm", "LGBMClassifier") and not replaced_method(estimator):
             return _of_lightgbm(estimator, example)
     except Exception:
         # Whatever this cannot do, such as a step that takes one column of text, is left alone.
@@ -67,9 +67,14 @@ def with_quick_steps(estimator: Any, example: pd.DataFrame) -> QuickPipeline | N
     return None
 
 
+def _is_plain(step: Any, *kinds: type) -> bool:
+    """Whether it is just one of these: no subclass, and with none of its methods replaced."""
+    return type(step) in kinds and not replaced_method(step)
+
+
 def _of_pipeline(pipeline: Pipeline, example: pd.DataFrame) -> QuickPipeline | None:
     first, *middle, last = (step for _, step in pipeline.steps)
-    if type(first) not in (ColumnTransformer, *_SCALERS):
+    if not _is_plain(first, ColumnTransformer, *_SCALERS):
         return None
     step = partial(_on_columns, _quick(first), first.feature_names_in_.tolist())
     theirs, ours = first.transform(example), step(dict(example.items()))
@@ -116,7 +121,7 @@ class _Booster(NamedTuple):
 
 def _quick(step: Any) -> Transform:
     """The step as a function of `Columns`, or of whatever the step before it gives."""
-    if type(step) is ColumnTransformer:
+    if _is_plain(step, ColumnTransformer):
         chosen = step._transformer_to_input_indices
         parts = [
             partial(_on_columns, _quick(inner), step.feature_names_in_[chosen[name]].tolist())
@@ -124,11 +129,11 @@ def _quick(step: Any) -> Transform:
             if inner != "drop" and len(chosen[name])
         ]
         return partial(_side_by_side, parts, step.sparse_output_)
-    if type(step) is Pipeline:
+    if _is_plain(step, Pipeline):
         return partial(_in_turn, [_quick(inner) for _, inner in step.steps])
-    if type(step) is OneHotEncoder and max(map(len, step.categories_)) <= _MOST_CATEGORIES:
+    if _is_plain(step, OneHotEncoder) and max(map(len, step.categories_)) <= _MOST_CATEGORIES:
         return _OneHot(step)
-    return partial(_scaled if type(step) in _SCALERS else _as_usual, step)
+    return partial(_scaled if _is_plain(step, *_SCALERS) else _as_usual, step)
 
 
 def _on_columns(transform: Transform, names: Sequence[Any], rows: Any) -> Any:

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from cf_fairness_adapters.errors import InputError, plain
-from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray
+from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray, row_keys
 from cf_fairness_plugin._core.words import checked_labels, listed
 from cf_fairness_plugin._prepare import Problem
-from cf_fairness_plugin._table.fields import Number
+from cf_fairness_plugin._table.fields import Number, read_numbers
 
 Numeric = Mapping[Any, tuple[float, ...]]
 """The features that are raised or lowered, with the special values from which they only change."""
@@ -78,6 +79,28 @@ def readable(
             codes = np.maximum(values, -1).astype(np.intp)
             columns[field.name] = pd.Series(labels[codes], index, dtype=object)
     return pd.DataFrame(columns, index)
+
+
+def row_hashes(problem: Problem, rows: FloatArray) -> NDArray[np.uint64]:
+    """A hash of each row, whatever the order of the columns and the codes of the categories."""
+    frame = readable(problem, rows, pd.RangeIndex(len(rows)))
+    hashes = pd.util.hash_pandas_object(frame[sorted(frame, key=str)], index=False)
+    return np.asarray(hashes, dtype=np.uint64)
+
+
+def shuffled_training_rows(problem: Problem) -> FloatArray:
+    """The training rows in a fixed order that favours no values, and that no encoding changes.
+
+    The numbers decide it first, so that the spelling of a category seldom can.
+    """
+    rows, training = problem.training_rows, problem.training
+    numbers = [
+        read_numbers("data", training.frame[name]) for name in sorted(training.continuous, key=str)
+    ]
+    keys = row_keys(np.column_stack([np.zeros(len(rows)), *numbers]))
+    alike, hashes = pd.Index(keys).duplicated(keep=False), np.zeros_like(keys)
+    hashes[alike] = row_hashes(problem, rows[alike])
+    return rows[np.lexsort((hashes, keys))]
 
 
 def advice_table(

@@ -10,14 +10,18 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._advice.advice import labels_among, readable, yes_or_no
+from cf_fairness_plugin._advice.advice import (
+    labels_among,
+    readable,
+    shuffled_training_rows,
+    yes_or_no,
+)
 from cf_fairness_plugin._core.arrays import (
     MISSING,
     BoolArray,
     FloatArray,
     IntArray,
     merge_equal,
-    row_keys,
 )
 from cf_fairness_plugin._core.checks import check_flag, check_whole
 from cf_fairness_plugin._model.model import Model
@@ -122,10 +126,8 @@ class Causes:
             )
         model = problem.model.with_target(frozenset(problem.model.favorable))
         people, scoring = problem.rows[who], model.without_knockouts()
-        background = _just_accepted(model, problem.training_rows)
-        spread = problem.training_rows[
-            np.argsort(row_keys(problem.training_rows))[:BACKGROUND_ROWS]
-        ]
+        training = shuffled_training_rows(problem)
+        background, spread = _just_accepted(model, training), training[:BACKGROUND_ROWS]
         few = 2 ** people.shape[1] <= _MIXTURES
         with progress_bar("Reasons", len(people), "people", progress) as bar:
             effects = ShapleyValues(scoring, np.vstack([background, spread])).against(
@@ -142,11 +144,12 @@ class Causes:
     def ranked(self, top: int, labels: Mapping[str, str]) -> pd.DataFrame:
         """Each person's first reasons. `person` is a position in `who`."""
         count, fields = self.knocked_out.shape[1], self.problem.codec.fields
-        # Rounding lets equal effects keep the order of the features.
+        # Rounding lets equal effects go in the order of the features' names.
         against = np.where(self.effects < -_NO_EFFECT, self.effects.round(_SCORE_DIGITS), np.inf)
         keys = np.hstack([np.where(self.knocked_out, -np.inf, np.inf), against])
         keys = np.column_stack([keys, np.where(keys.min(axis=1) == np.inf, 0, np.inf)])
-        order = np.argsort(keys, axis=1, kind="stable")[:, :top]
+        columns = np.r_[:count, count + self.problem.codec.by_name, keys.shape[1] - 1]
+        order = columns[np.argsort(keys[:, columns], axis=1, kind="stable")[:, :top]]
         person, rank = np.nonzero(np.take_along_axis(keys, order, axis=1) < np.inf)
         cause, effect = order[person, rank], np.full(len(person), np.nan)
         feature, reason = np.full(len(person), None), np.full(len(person), _NO_REASON, dtype=object)
@@ -227,13 +230,15 @@ def with_values(ranked: pd.DataFrame, features: pd.DataFrame, own: pd.DataFrame)
 
 
 def _just_accepted(model: Model, training: FloatArray) -> FloatArray:
-    """The accepted training rows with the lowest scores, or the best rows if none is accepted."""
+    """The accepted training rows with the lowest scores, or the best rows if none is accepted.
+
+    Among equal scores, the earlier rows are taken.
+    """
     allowed = training[~model.knocked_out(training).any(axis=1)]
     rows, scoring = allowed if len(allowed) else training, model.without_knockouts()
     distinct, place = merge_equal(rows)
     margins = scoring.margin(rows[distinct]).round(_SCORE_DIGITS)[place]
-    # Among equal scores, a hash chooses, so that neither the rows' order nor their values do.
-    rows = rows[np.lexsort((row_keys(rows), margins))]
+    rows = rows[np.argsort(margins, kind="stable")]
     step = len(rows) // _ROWS_AT_ONCE + 1
     start, accepted = max(int(scoring.accepts(rows[::step]).argmax()) - 1, 0) * step, rows[:0]
     for at in range(start, len(rows), _ROWS_AT_ONCE):

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cf_fairness_plugin._advice.advice import readable
+from cf_fairness_adapters.errors import ModelError
+from cf_fairness_plugin._advice.advice import row_hashes
 from cf_fairness_plugin._audit.population import Population
 from cf_fairness_plugin._core.arrays import BoolArray, FloatArray, IntArray, row_keys
 from cf_fairness_plugin._model.model import Model
@@ -25,12 +28,24 @@ _CELL_DIGITS = 7
 _SCORE_NOISE = 1e-5
 
 
-def identify(population: Population) -> dict[str, Any]:
-    """The fields of `AuditInfo` that describe the model and the data."""
+class Identity(NamedTuple):
+    """Which model and data an audit was of."""
+
+    info: dict[str, Any]
+    """The fields of `AuditInfo` that describe them."""
+    check_unchanged: Callable[[], None]
+    """Raises after a refit in place, even one that leaves all the advice valid."""
+
+
+def identify(population: Population) -> Identity:
+    """The identity of this population's model and data, as they are now."""
     model, labels, groups = population.model, population.true_class, population.groups
     accepted, known = population.accepted, labels >= 0
-    features = _row_hashes(population, population.rows)
-    scored, scores, fingerprint = _scored_rows(population, features)
+    features = row_hashes(population, population.rows)
+    # These rows do not depend on the table's order.
+    scored = np.argsort(features, kind="stable")[:_SCORED_ROWS]
+    scores = model.score(population.rows[scored])
+    fingerprint = _digest(np.append(scores.round(_SCORE_DIGITS) + 0, accepted[scored]))
     names = pd.util.hash_array(np.array([f"{f}={label}" for f, label in groups.keys], dtype=object))
     whole = pd.DataFrame(
         {"row": features, "groups": names[groups.member].sum(axis=1), "label": labels}
@@ -39,8 +54,8 @@ def identify(population: Population) -> dict[str, Any]:
         whole["cells"] = row_keys(groups.cells.round(_CELL_DIGITS))
     right = np.where(known, accepted == model.is_favorable(labels), np.nan)
     accuracy = Statistic.mean(right, groups.weight).value
-    training = _row_hashes(population, population.training_rows)
-    return {
+    training = row_hashes(population, population.training_rows)
+    info = {
         **_describe_policy(model, population.rows[scored], scores, accepted[scored]),
         "accuracy": None if np.isnan(accuracy) else accuracy,
         "n_labelled": int(known.sum()),
@@ -50,6 +65,7 @@ def identify(population: Population) -> dict[str, Any]:
         "table_fingerprint": _digest(np.sort(pd.util.hash_pandas_object(whole, index=False))),
         "training_fingerprint": _digest(np.sort(training)) if len(training) else None,
     }
+    return Identity(info, partial(_check_unchanged, population, scored, scores))
 
 
 def _describe_policy(
@@ -82,27 +98,16 @@ def _cutoff(model: Model, scores: FloatArray, accepted: BoolArray) -> tuple[floa
     return next((round(cutoff, 12) for cutoff in fitting), None), "probability"
 
 
-def has_changed(population: Population, fingerprint: str | None) -> bool:
-    """Whether the model's decisions or scores differ from those that an audit recorded."""
-    if not np.array_equal(population.model.predict(population.rows), population.predicted):
-        return True
-    return _scored_rows(population, _row_hashes(population, population.rows))[2] != fingerprint
-
-
-def _scored_rows(
-    population: Population, hashes: NDArray[np.uint64]
-) -> tuple[IntArray, FloatArray, str]:
-    """Some rows that do not depend on the table's order, their scores, and a digest of those."""
-    rows = np.argsort(hashes, kind="stable")[:_SCORED_ROWS]
-    scores = population.model.score(population.rows[rows])
-    answers = np.append(scores.round(_SCORE_DIGITS) + 0, population.accepted[rows])
-    return rows, scores, _digest(answers)
-
-
-def _row_hashes(population: Population, rows: FloatArray) -> NDArray[np.uint64]:
-    frame = readable(population, rows, pd.RangeIndex(len(rows)))
-    hashes = pd.util.hash_pandas_object(frame[sorted(frame, key=str)], index=False)
-    return np.asarray(hashes, dtype=np.uint64)
+def _check_unchanged(population: Population, scored: IntArray, scores: FloatArray) -> None:
+    model, rows = population.model, population.rows
+    is_same = np.array_equal(model.predict(rows), population.predicted) and np.allclose(
+        model.score(rows[scored]), scores, _SCORE_NOISE, _SCORE_NOISE, equal_nan=True
+    )
+    if not is_same:
+        raise ModelError(
+            "The model's answers have changed since this audit, so new results would not be of "
+            "the same model. Run cfp.audit again."
+        )
 
 
 def _digest(values: NDArray[Any]) -> str:

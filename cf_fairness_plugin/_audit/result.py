@@ -355,10 +355,11 @@ class Audit(AuditTables):
 
 
 def live_parts(audit: Audit, action: str) -> tuple[AuditRun, Recourse, Record]:
-    """What a call that builds on an audit needs, or an error if the audit was loaded."""
+    """What a call that builds on an audit needs, or an error if its model is gone or changed."""
     if audit._run is None or audit._recourse is None:
         raise InputError(
             f"{action} needs the model, which a loaded audit does not have. "
             "Run cfp.audit again with the same random_state."
         )
+    audit._run.identity.check_unchanged()
     return audit._run, audit._recourse, audit._record

@@ -16,7 +16,7 @@ from cf_fairness_plugin._advice.advice import Wording, numeric_in, readable
 from cf_fairness_plugin._advice.common_changes import common_changes
 from cf_fairness_plugin._advice.reasons import Causes, no_reasons
 from cf_fairness_plugin._audit.actions import action_tables, subgroup_numbers
-from cf_fairness_plugin._audit.identity import identify
+from cf_fairness_plugin._audit.identity import Identity, identify
 from cf_fairness_plugin._audit.knockouts import count_knockouts
 from cf_fairness_plugin._audit.population import Population
 from cf_fairness_plugin._audit.record import (
@@ -106,11 +106,11 @@ class AuditRun:
         return self.causes if len(who) == len(self.searched.who) else self._causes_of(who)
 
     def _causes_of(self, who: IntArray) -> Causes:
-        self.searched.verify(self.searched.least)
+        self.identity.check_unchanged()
         return Causes.of(self.population, who, self.searched.task.effort.progress)
 
     @cached_property
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> Identity:
         return identify(self.population)
 
     @cached_property
@@ -185,7 +185,7 @@ class AuditRun:
             least_proven=int((searched.least.proven & searched.least.found).sum()),
             model_rows=searched.model_rows + selection.model_rows,
             versions=dict(_versions()),
-            **self.identity,
+            **self.identity.info,
         )
 
     @cached_property

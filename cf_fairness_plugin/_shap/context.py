@@ -11,13 +11,13 @@ import pandas as pd
 from dice_ml.counterfactual_explanations import CounterfactualExplanations
 
 from cf_fairness_adapters.errors import InputError
-from cf_fairness_plugin._advice.advice import readable
+from cf_fairness_plugin._advice.advice import readable, row_hashes
 from cf_fairness_plugin._advice.counterfactuals import read_dice_result
 from cf_fairness_plugin._audit.labels import feature_labels
 from cf_fairness_plugin._audit.record import Origin, origin_of
 from cf_fairness_plugin._audit.result import Audit, live_parts
 from cf_fairness_plugin._audit.shap_tables import gap_name
-from cf_fairness_plugin._core.arrays import FloatArray, IntArray, row_keys
+from cf_fairness_plugin._core.arrays import FloatArray, IntArray
 from cf_fairness_plugin._core.checks import check_choice, check_flag, check_whole
 from cf_fairness_plugin._core.groups import MIN_GROUP_SIZE, Groups, effective_size
 from cf_fairness_plugin._model.model import Model
@@ -148,14 +148,14 @@ def _explain(
     names, found = [field.name for field in problem.codec.fields], recourse.found
     people, index = problem.rows[subject.who[chosen]], problem.table.index[subject.who[chosen]]
     known = problem.training_rows if len(problem.training_rows) else problem.rows
-    known = known[np.argsort(row_keys(known))[:_MOST_SCORED]]
+    known = known[np.argsort(row_hashes(problem, known))[:_MOST_SCORED]]
     known_scores = score(known)
-    background = _representative(known, known_scores, _BACKGROUND_ROWS)
+    background = _representative(problem, known, known_scores, _BACKGROUND_ROWS)
     shapley = ShapleyValues(subject.model, known[background], score)
     if not shapley.is_read:
         afforded = _ROWS_A_QUESTION // (len(people) * 2 * len(names))
         count = int(np.clip(afforded, _FEWEST_BACKGROUND_ROWS, _BACKGROUND_ROWS))
-        background = _representative(known, known_scores, count)
+        background = _representative(problem, known, known_scores, count)
 
     why = shapley.against(people, known[background], _mixtures(len(people) * len(background)), tick)
     points = recourse.points[found]
@@ -239,10 +239,14 @@ def _shares(weights: FloatArray) -> FloatArray:
 
 
 def _representative(
-    rows: FloatArray, scores: FloatArray, size: int, weights: FloatArray | None = None
+    problem: Problem,
+    rows: FloatArray,
+    scores: FloatArray,
+    size: int,
+    weights: FloatArray | None = None,
 ) -> IntArray:
     """Up to `size` rows, evenly spread by score, so that their mean score is nearly everyone's."""
-    order = np.lexsort((row_keys(rows), scores.round(12)))
+    order = np.lexsort((row_hashes(problem, rows), scores.round(12)))
     if len(rows) <= size:
         return order
     ends = np.cumsum(np.ones(len(rows)) if weights is None else weights[order])
@@ -253,12 +257,12 @@ def _representative(
 def _chosen(subject: _Subject, score: Score, labels: Any, most: int) -> IntArray:
     rows, index = subject.problem.rows[subject.who], subject.problem.table.index[subject.who]
     if labels is None:
-        return np.sort(_representative(rows, score(rows), most))
+        return np.sort(_representative(subject.problem, rows, score(rows), most))
     labels = as_values("people", labels)
     if len(labels) > _MOST_PEOPLE:
         raise InputError(f"people names {len(labels):,} rows. Name at most {_MOST_PEOPLE:,}.")
     for label in labels:
-        if label not in index:
+        if not pd.api.types.is_hashable(label) or label not in index:
             raise InputError(
                 f"people names {label!r}, who is not among the affected. "
                 "Take labels from the index of audit.people."
@@ -289,7 +293,9 @@ def _gaps(
         """The group's rows in a random order, and their running share of its weight."""
         weight = groups.column(group)
         own = np.flatnonzero(weight)
-        who = rng.permutation(own[_representative(rows[own], scores[own], most, weight[own])])
+        who = rng.permutation(
+            own[_representative(subject.problem, rows[own], scores[own], most, weight[own])]
+        )
         ends = np.cumsum(weight[who] if len(own) <= most else np.ones(most))
         return who, ends / ends[-1]
 
@@ -316,7 +322,6 @@ def _gaps(
 
 def _audit_subject(audit: Audit) -> _Subject:
     run, recourse, record = live_parts(audit, "shap_context")
-    run.searched.verify(recourse)
     population = run.population
     return _Subject(
         population,

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from cf_fairness_adapters.errors import InputError, some
-from cf_fairness_plugin._core.arrays import MISSING, FloatArray
+from cf_fairness_plugin._core.arrays import MISSING, FloatArray, IntArray
 from cf_fairness_plugin._core.checks import suggestion
 from cf_fairness_plugin._table.categories import Category
 from cf_fairness_plugin._table.fields import (
@@ -113,6 +113,11 @@ class Codec:
         if named := self.fields_named([name]):
             return named[0]
         raise _not_a_feature(argument, name, self.columns)
+
+    @property
+    def by_name(self) -> IntArray:
+        """The fields' positions, in the order of their names."""
+        return np.argsort([str(field.name) for field in self.fields], kind="stable")
 
     def fields_named(self, names: Iterable[str]) -> list[int]:
         """The positions of the fields that have any of these names, or hold such a column."""

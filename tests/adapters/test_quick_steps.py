@@ -19,7 +19,8 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 
-from builders import jobs
+import cf_fairness_plugin as cfp
+from builders import audit, jobs, pipeline
 from cf_fairness_adapters.quick_steps import Coded, with_quick_steps
 
 TABLE = jobs(200).assign(code=lambda t: t.age // 20, job=lambda t: t.job.mask(t.age > 66))
@@ -120,3 +121,29 @@ def test_lightgbm_with_categories_or_settings_for_prediction_is_left_alone(dtype
     rows = ROWS[["age", "code"]].astype({"code": dtype})
     fitted = LGBMClassifier(n_estimators=3, verbose=-1, **settings).fit(rows, TABLE.y)
     assert with_quick_steps(fitted, rows[:2]) is None
+
+
+@pytest.mark.parametrize("kind", ["pipeline", "lightgbm", "scaler"])
+def test_a_method_that_the_user_replaced_decides_who_has_recourse(kind):
+    table = jobs(200)
+    if kind == "lightgbm":
+        table = table.drop(columns="job").assign(sex=table.sex.eq("m") * 1)
+    rows, fitted = table.drop(columns="y"), pipeline(table)
+    if kind == "lightgbm":
+        fitted = LGBMClassifier(n_estimators=10, verbose=-1).fit(rows, table.y)
+    if kind == "scaler":
+        scaler = fitted[0].named_transformers_["standardscaler"]
+        scale = scaler.transform
+        # The two rows on which quick steps are tried are left as they were.
+        scaler.transform = lambda own: scale(own) + ~own.isin(rows[:2].to_dict("list")).to_numpy()
+    else:
+        fitted.predict = lambda own: (fitted.predict_proba(own)[:, 1] >= 0.2) * 1
+    rules = cfp.Rules(
+        immutable=[name for name in rows if name != "age"],
+        allowed_values={"age": [42]},
+        overshoot=0,
+    )
+    people = audit(table, fitted, rules=rules, affected="rejected").people
+    helped = fitted.predict(rows.loc[people.index].assign(age=42)) == 1
+    assert 0 < helped.sum() < len(helped)
+    assert people.status.tolist() == np.where(helped, "found", "impossible").tolist()

@@ -185,3 +185,32 @@ def test_an_audit_is_still_saved_after_its_model_is_refitted(tmp_path):
     with pytest.raises(cfp.InputError, match="no reasons"):
         cfp.Audit.load(tmp_path / "audit.json").reasons()
     assert "the model failed or changed its answers after the audit" in result.to_html()
+
+
+@pytest.mark.parametrize("estimator", [DecisionTreeClassifier(max_depth=3), KNeighborsClassifier()])
+def test_tied_scores_give_the_same_reasons_however_the_table_is_encoded(estimator):
+    rng = np.random.default_rng(0)
+    extra = {f"n{at}": rng.integers(0, 9, len(TABLE)) for at in range(4)}
+    table, numbers = TABLE.assign(**extra), [*NUMBERS, *extra]
+    fitted = pipeline(table, estimator, numbers)
+    rows = table[:12].drop(columns="y")
+    expected = cfp.reasons(*wrap(table, fitted, numbers), rows, favorable_label=1)
+    turned = wrap(table.iloc[::-1, ::-1], fitted, numbers[::-1])
+    rules = cfp.Rules(ordinal={"job": ["smith", "clerk", "manager"]})
+    assert len(expected)
+    pd.testing.assert_frame_equal(
+        cfp.reasons(*turned, rows, favorable_label=1, rules=rules), expected
+    )
+
+
+def test_an_audit_refuses_a_refit_that_changes_scores_and_no_decision(tmp_path):
+    fitted = pipeline(TABLE)
+    result = audit(TABLE, fitted, TABLE[:60])
+    fitted[-1].coef_, fitted[-1].intercept_ = 2 * fitted[-1].coef_, 2 * fitted[-1].intercept_
+    calls = result.reasons, result.select, lambda: cfp.shap_context(result)
+    for call in (*calls, lambda: result.match(TABLE[:5])):
+        with pytest.raises(cfp.ModelError, match="changed since this audit"):
+            call()
+    result.save(tmp_path / "audit.json")
+    with pytest.raises(cfp.InputError, match="saved with no reasons"):
+        cfp.Audit.load(tmp_path / "audit.json").reasons()

@@ -129,6 +129,8 @@ def test_a_planted_proxy_ranks_first_and_sampling_is_told():
     )
     with pytest.raises(cfp.InputError, match="people names -1"):
         cfp.shap_context(result, people=[-1])
+    with pytest.raises(cfp.InputError, match=r"people names \[1\]"):
+        cfp.shap_context(result, people=[[1]])
 
 
 def test_one_blank_cell_neither_ranks_the_features_nor_reaches_the_page():

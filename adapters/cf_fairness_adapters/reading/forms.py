@@ -15,6 +15,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from cf_fairness_adapters.estimators import replaced_method
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 
@@ -236,9 +238,8 @@ def kind_of(fitted: Any) -> str:
     A user's subclass has its own module, so it never passes for the class that it changes.
     """
     library, name = type(fitted).__module__.partition(".")[0], type(fitted).__name__
-    methods = ("predict", "predict_proba", "decision_function", "score", "transform")
-    if replaced := [method for method in methods if method in getattr(fitted, "__dict__", ())]:
-        raise Unreadable(f"its {name} has had {replaced[0]} replaced")
+    if replaced := replaced_method(fitted):
+        raise Unreadable(f"its {name} has had {replaced} replaced")
     if library in _VERSIONS:
         version = sys.modules[library].__version__
         first, own, beyond = (

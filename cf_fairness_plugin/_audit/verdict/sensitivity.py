@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cf_fairness_adapters.errors import ModelError
 from cf_fairness_plugin._advice.common_changes import feature_shares
-from cf_fairness_plugin._audit.identity import has_changed
 from cf_fairness_plugin._audit.labels import feature_labels, relabelled
-from cf_fairness_plugin._audit.population import search_affected
+from cf_fairness_plugin._audit.population import Population, search_affected
 from cf_fairness_plugin._audit.record import Origin, Record, origin_of
 from cf_fairness_plugin._audit.run import AuditRun
 from cf_fairness_plugin._audit.verdict.findings import PAIR, comparisons
@@ -204,11 +202,6 @@ class Sensitivity:
 
 def sensitivity(run: AuditRun, record: Record, leading_features: int) -> Sensitivity:
     """The findings of `record`, and then under each other definition."""
-    if has_changed(run.population, record.info.model_fingerprint):
-        raise ModelError(
-            "The model's answers have changed since this audit, so the results would not compare. "
-            "Run cfp.audit again."
-        )
     definitions = _definitions(run, record, leading_features)
     records = {name: _again(run, record, rules) for name, rules in definitions.items()}
     notes = ["No margin was tried, since the model gives no probabilities."]
@@ -231,7 +224,7 @@ def _definitions(run: AuditRun, record: Record, leading_features: int) -> dict[s
         definitions["with overshoot"] = replace(rules, overshoot=Rules().overshoot)
     if population.model.has_probabilities:
         cutoff = record.info.cutoff if record.info.cutoff_kind == "probability" else None
-        start = max(cutoff or 0.5, rules.min_probability or 0)
+        start = max(cutoff or _lowest_accepted(population), rules.min_probability or 0)
         least = round(start + min(_MARGIN, (1 - start) / 2), 4)
         definitions[f"probability at least {least:g}"] = replace(rules, min_probability=least)
     shares = feature_shares(record.common_changes)
@@ -241,6 +234,12 @@ def _definitions(run: AuditRun, record: Record, leading_features: int) -> dict[s
         label = record.info.labels.get(str(name), name)
         definitions[f"{label} frozen"] = replace(rules, immutable=frozen)
     return definitions
+
+
+def _lowest_accepted(population: Population) -> float:
+    """What stands in for an unknown cut-off: the lowest probability that is accepted, or a half."""
+    scores = population.model.score(population.rows[population.accepted])
+    return round(float(scores.min()), 2) if len(scores) else 0.5
 
 
 def _again(run: AuditRun, record: Record, rules: Rules) -> Record:

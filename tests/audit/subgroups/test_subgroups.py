@@ -84,7 +84,7 @@ def test_nothing_is_handed_out_or_explained_once_the_model_was_refitted():
     result = audit(table, fitted, budget=2_000)
     fitted.fit(table.drop(columns="y"), table.y * (table.income > 85))
     for call in (lambda: result.match(table), lambda: cfp.shap_context(result)):
-        with pytest.raises(cfp.ModelError, match="changed its answer"):
+        with pytest.raises(cfp.ModelError, match="changed since this audit"):
             call()
 
 

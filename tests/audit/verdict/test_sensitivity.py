@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
 
 import cf_fairness_plugin as cfp
-from builders import audit
+from builders import audit, jobs, pipeline
 
 
 @pytest.fixture(scope="module")
@@ -124,3 +125,13 @@ def test_a_model_that_was_refitted_since_is_refused(case):
     model.fit(train[numbers], 1 - train.y)
     with pytest.raises(cfp.ModelError, match="changed since this audit"):
         before.sensitivity()
+
+
+def test_the_margin_lies_above_a_cutoff_that_is_not_given_as_a_probability():
+    table = jobs(400)
+    strict = FixedThresholdClassifier(
+        LogisticRegression(), threshold=1.5, response_method="decision_function"
+    )
+    definitions = audit(table, pipeline(table, strict), budget=20_000).sensitivity().definitions
+    # The log-odds 1.5 are a probability of 0.82, and halfway from there to 1 is 0.91.
+    assert "probability at least 0.91" in definitions
