@@ -88,10 +88,15 @@ class Prepared:
 
     def with_model(self, model: Any, data: Any) -> Self:
         """The same data and rules, with a `dice_ml.Model`."""
-        rows = self.training_rows[:2]
-        example = self.space.filled(rows if len(rows) else np.full((2, rows.shape[1]), MISSING))
-        loaded = Model(model, data, self.codec, self.training.labels, example)
-        return replace(self, optional_model=loaded)
+        return replace(self, optional_model=self.load(model, data))
+
+    def load(self, model: Any, data: Any) -> Model:
+        """A `dice_ml.Model` that takes this encoding."""
+        rows = self.training_rows
+        rows = rows if len(rows) else np.full((2, rows.shape[1]), MISSING)
+        ends = np.union1d(rows.argmin(axis=0), rows.argmax(axis=0))
+        example, extremes = self.space.filled(rows[:2]), self.space.filled(rows[ends])
+        return Model(model, data, self.codec, self.training.labels, example, extremes)
 
     def model_with_target(self, target: Target, threshold: float | None = None) -> Model:
         """The model with this desired outcome, and with any margin that the rules ask for."""

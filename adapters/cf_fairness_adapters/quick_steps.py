@@ -68,8 +68,9 @@ def with_quick_steps(estimator: Any, example: pd.DataFrame) -> QuickPipeline | N
 
 
 def _is_plain(step: Any, *kinds: type) -> bool:
-    """Whether it is just one of these: no subclass, and with none of its methods replaced."""
-    return type(step) in kinds and not replaced_method(step)
+    """Whether it is just one of these: no subclass, no replaced method and no weighted parts."""
+    is_changed = replaced_method(step) or getattr(step, "transformer_weights", None)
+    return type(step) in kinds and not is_changed
 
 
 def _of_pipeline(pipeline: Pipeline, example: pd.DataFrame) -> QuickPipeline | None:
@@ -80,7 +81,7 @@ def _of_pipeline(pipeline: Pipeline, example: pd.DataFrame) -> QuickPipeline | N
     theirs, ours = first.transform(example), step(dict(example.items()))
     is_same = type(theirs) is type(ours) and theirs.dtype == ours.dtype
     is_same = is_same and np.array_equal(_dense(theirs), _dense(ours), equal_nan=True)
-    if not is_same or getattr(first, "transformer_weights", None):
+    if not is_same:
         return None
     rest = [one.transform for one in middle if one not in (None, "passthrough")]
     return QuickPipeline([step, *rest], last)
@@ -155,7 +156,8 @@ def _in_turn(steps: Sequence[Transform], rows: Any) -> Any:
 
 def _as_usual(step: Any, rows: Any) -> Any:
     if isinstance(rows, dict):
-        rows = pd.DataFrame({name: _cells(column) for name, column in rows.items()}, copy=False)
+        # The frame is a copy, since a step may write into it and other steps read these columns.
+        rows = pd.DataFrame({name: _cells(column) for name, column in rows.items()}, copy=True)
     return step.transform(rows)
 
 

@@ -40,7 +40,8 @@ _NETWORK_NOISE = 1e-6
 class Model(HostModel):
     """A `dice_ml.Model` that takes encoded points. Every failure, NaN included, is a `ModelError`.
 
-    `labels` are the training labels, and `example` is a few complete encoded rows.
+    `labels` are the training labels, and `example` is a few complete encoded rows. `extremes` are
+    the training rows on which any quicker way of asking the model must agree with it.
     """
 
     favorable: tuple[int, ...] = ()
@@ -54,10 +55,16 @@ class Model(HostModel):
     """The least probability of the target, where the user asks for one."""
 
     def __init__(
-        self, model: Any, data: Any, codec: Codec, labels: pd.Series | None, example: FloatArray
+        self,
+        model: Any,
+        data: Any,
+        codec: Codec,
+        labels: pd.Series | None,
+        example: FloatArray,
+        extremes: FloatArray,
     ) -> None:
         super().__init__(model, data)
-        self.codec, self.example = codec, example
+        self.codec, self.example, self._extremes = codec, example, extremes
         self._shared = Memo(2)
         """The reading and the quick pipeline, which all copies of this model make once."""
         self._working: dict[str, bool] = {}
@@ -231,7 +238,17 @@ class Model(HostModel):
             return str(doubt)
 
     def _quick_pipeline(self) -> QuickPipeline | None:
-        return self.quick_pipeline(self.estimator_frame(self.example))
+        own, other = self.with_quick_steps(False), self.with_quick_steps(False)
+        other.quick = self.quick_pipeline(self.estimator_frame(self.example))
+        if other.quick is None:
+            return None
+        # A proof rests on the points that were rejected, and no last check asks about those again.
+        method = "predict_proba" if self.has_probabilities else "predict"
+        with suppress(ModelError):
+            theirs, ours = (one._call(method, self._extremes) for one in (own, other))
+            if np.array_equal(theirs, ours):
+                return other.quick
+        return None
 
     def _take_over_knockouts(self, policy: Policy) -> None:
         """Apply a policy's knock-outs to encoded points, which is quicker than to frames."""

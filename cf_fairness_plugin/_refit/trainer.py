@@ -190,7 +190,7 @@ class Trainer:
         """A new copy, aimed as the first is. It must have the first's classes."""
         problem, classes = self.problem, self.problem.model.classes
         wrapped = dice_model("What refit returned", fitted)
-        model = Model(wrapped, self.data, problem.codec, problem.training.labels, self.rows[:2])
+        model = problem.load(wrapped, self.data)
         if positions(pd.Series(model.classes), classes).tolist() != list(range(len(classes))):
             raise InputError(
                 f"{self.recipe.name} has the classes [{some(model.classes)}], but "

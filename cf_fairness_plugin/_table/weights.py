@@ -65,7 +65,7 @@ def read_chances(
 ) -> tuple[list[Any], FloatArray]:
     """A feature's groups, and a row of probabilities for each person that adds up to 1.
 
-    What the columns leave over is one more group. A group that nobody can be in is left out.
+    What the columns leave over goes to the group "(other)". A group with nobody is left out.
     """
     argument, labels = f"group_probabilities[{feature!r}]", in_order(columns)
     way_out = f"Give probabilities from 0 to 1. A row of zeros joins the group {OTHER_GROUP!r}."
@@ -82,7 +82,9 @@ def read_chances(
         )
     if (total < 1 - slack).any():
         left_over = np.maximum(1 - total, 0).round(12)
-        labels, chance = [*labels, OTHER_GROUP], np.column_stack([chance, left_over])
+        if OTHER_GROUP not in labels:
+            labels, chance = [*labels, OTHER_GROUP], np.column_stack([chance, 0 * left_over])
+        chance[:, labels.index(OTHER_GROUP)] += left_over
     chance /= chance.sum(axis=1, keepdims=True)
     used = np.flatnonzero(chance.any(axis=0))
     return [as_key(labels[at]) for at in used], chance[:, used]

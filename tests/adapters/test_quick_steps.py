@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
-from sklearn.compose import make_column_transformer
+from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
+    FunctionTransformer,
     MaxAbsScaler,
     MinMaxScaler,
     OneHotEncoder,
@@ -147,3 +148,30 @@ def test_a_method_that_the_user_replaced_decides_who_has_recourse(kind):
     helped = fitted.predict(rows.loc[people.index].assign(age=42)) == 1
     assert 0 < helped.sum() < len(helped)
     assert people.status.tolist() == np.where(helped, "found", "impossible").tolist()
+
+
+def capped_in_place(rows):
+    rows.loc[rows.gain > 1, "gain"] = 1
+    return rows
+
+
+WEIGHTED = ColumnTransformer([("own", "passthrough", ["gain"])], transformer_weights={"own": 10})
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [(FunctionTransformer(capped_in_place), ["gain"]), ("passthrough", ["pay", "gain"])],
+        [(WEIGHTED, ["gain"]), ("passthrough", ["pay"])],
+    ],
+)
+def test_no_step_is_run_otherwise_than_by_its_pipeline(steps):
+    table = pd.DataFrame({"pay": np.tile(np.arange(6), 11), "gain": np.repeat(np.arange(11), 6)})
+    table["y"] = (table.pay + table.gain >= 9) * 1
+    fitted = make_pipeline(make_column_transformer(*steps), LogisticRegression(C=100, max_iter=999))
+    fitted.fit(table[["pay", "gain"]], table.y)
+    rows = table.assign(sex=["f", "m"] * 33, y=1)
+    options = {"rules": cfp.Rules(immutable=["pay"]), "search": "batched"}
+    result = audit(table, fitted, rows, ["pay", "gain"], **options)
+    assert len(result.counterfactuals) == (table.y == 0).sum()
+    assert set(result.counterfactuals.eval("pay + gain")) == {9}

@@ -79,7 +79,9 @@ def changes(record: Record) -> list[str]:
         f"{change} ({counted(count, *words.units(record.info))})"
         for change, count in zip(words.changes(shown), shown["n_people"], strict=True)
     ]
-    return [f"{text} People are asked to {listed(asked)}."]
+    said = f"People are asked to {listed(asked)}."
+    # Where everyone affected has a weight of zero, there is no burden to share out.
+    return [f"{text} {said}" if shares.iloc[0] > 0 else said]
 
 
 def people(record: Record) -> str:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import cf_fairness_plugin as cfp
-from builders import Formula, audit, wrap
+from builders import Formula, audit, jobs, pipeline, wrap
 
 TRAIN = pd.DataFrame({"x": range(21), "y": [0] * 10 + [1] * 11})
 RACE = {
@@ -171,3 +171,19 @@ def test_a_change_asked_only_of_people_with_no_weight_has_no_size(rows):
     result = audited(rows.assign(w=1 * (rows.x > 9)), sensitive_features=["sex"], sample_weight="w")
     text = " ".join(str(result).split())
     assert f"raise x ({((rows.x < 10) & (rows.y == 1)).sum()} people)" in text
+
+
+def test_no_feature_is_said_to_carry_a_burden_that_weighs_nothing():
+    table = jobs(100)
+    fitted = pipeline(table)
+    rows = table.assign(w=fitted.predict(table.drop(columns="y")))
+    assert "carries" not in str(audit(table, fitted, rows, sample_weight="w"))
+
+
+def test_what_probabilities_leave_over_joins_a_group_that_is_called_other():
+    table = jobs(100)
+    rows = table.assign(a=np.resize([0.1, 0.7], 100), rest=0.2)
+    chances = {"race": {"a": "a", "(other)": "rest"}}
+    options = {"sensitive_features": ["race"], "group_probabilities": chances}
+    sizes = audit(table, pipeline(table), rows, **options).by_group["n_people"]["race"]
+    assert sizes.to_dict() == pytest.approx({"a": 40, "(other)": 60})
