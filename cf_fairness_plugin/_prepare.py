@@ -68,7 +68,7 @@ class Prepared:
         listed = self.rules.listed() + [Rule.of(str(name), *rule) for name, *rule in ranges]
         return listed + [
             Rule(str(feature.name), "discrete", len(feature.trained))
-            for feature in self.space.features
+            for feature in (self.space.features[j] for j in self.codec.as_given)
             if feature.discrete and feature.mutable and not feature.coded
         ]
 

@@ -62,15 +62,19 @@ def labels_among(given: Any, names: Iterable[Any]) -> dict[str, str]:
 
 def numeric_in(problem: Problem) -> Numeric:
     """The features that are numbers, with their special values."""
-    return {one.name: one.special for one in problem.space.features if not one.coded}
+    features = (problem.space.features[j] for j in problem.codec.as_given)
+    return {one.name: one.special for one in features if not one.coded}
 
 
 def readable(
     problem: Problem, points: FloatArray, index: pd.Index, features: IntArray | None = None
 ) -> pd.DataFrame:
-    """A column for each of these features, or of all: floats for numbers, and text for the rest."""
+    """A column for each of these features, or of all in the user's order.
+
+    Numbers are floats, and the rest is text.
+    """
     columns = {}
-    for j in np.arange(points.shape[1]) if features is None else features:
+    for j in problem.codec.as_given if features is None else features:
         field, values = problem.codec.fields[j], points[:, j]
         if isinstance(field, Number):
             columns[field.name] = np.where(values == MISSING, np.nan, values)

@@ -135,7 +135,8 @@ def _of_points(
 ) -> pd.DataFrame:
     """The table of changes for these points, which `frame` has in the user's own types."""
     people, index = problem.rows[owner], problem.table.index[owner]
-    changed = np.flatnonzero((people != points).any(axis=0))
+    order = problem.codec.as_given
+    changed = order[(people != points).any(axis=0)[order]]
     return advice.advice_table(
         readable(problem, people, index, changed),
         readable(problem, points, index, changed),

@@ -148,8 +148,7 @@ class Causes:
         against = np.where(self.effects < -_NO_EFFECT, self.effects.round(_SCORE_DIGITS), np.inf)
         keys = np.hstack([np.where(self.knocked_out, -np.inf, np.inf), against])
         keys = np.column_stack([keys, np.where(keys.min(axis=1) == np.inf, 0, np.inf)])
-        columns = np.r_[:count, count + self.problem.codec.by_name, keys.shape[1] - 1]
-        order = columns[np.argsort(keys[:, columns], axis=1, kind="stable")[:, :top]]
+        order = np.argsort(keys, axis=1, kind="stable")[:, :top]
         person, rank = np.nonzero(np.take_along_axis(keys, order, axis=1) < np.inf)
         cause, effect = order[person, rank], np.full(len(person), np.nan)
         feature, reason = np.full(len(person), None), np.full(len(person), _NO_REASON, dtype=object)

@@ -17,6 +17,7 @@ from cf_fairness_plugin._search.recourse import Recourse
 from cf_fairness_plugin._selection.actions.action import AT_LEAST, AT_MOST, EQUAL, Action, Change
 from cf_fairness_plugin._selection.task import Selection
 from cf_fairness_plugin._solve import Searched
+from cf_fairness_plugin._table.codec import Codec
 from cf_fairness_plugin._table.fields import Number
 
 _RELATIONS = {AT_LEAST: "at least", AT_MOST: "at most", EQUAL: "equal to"}
@@ -49,7 +50,7 @@ def action_tables(
         return no_actions()
     groups, changes, effects = population.compared.take(population.affected), [], []
     for at, action in enumerate(shared.actions):
-        for j, side, code in action:
+        for j, side, code in population.codec.in_given_order(action):
             field = population.codec.fields[j]
             value = code if isinstance(field, Number) else str(field.labels[int(code)])
             changes.append((at + 1, field.name, _RELATIONS[side], value, code))
@@ -68,12 +69,12 @@ def action_tables(
     return _tables(changes, effects, expected=bool(groups.probable))
 
 
-def recorded_actions(record: Record) -> list[Action]:
+def recorded_actions(record: Record, codec: Codec) -> list[Action]:
     """The actions, in the order of the subgroups."""
     sides, found = {word: side for side, word in _RELATIONS.items()}, defaultdict(list)
     for (subgroup, name), relation, code in record.actions[["relation", "code"]].itertuples():
-        found[subgroup].append(Change(record.before.columns.get_loc(name), sides[relation], code))
-    return [tuple(changes) for changes in found.values()]
+        found[subgroup].append(Change(codec.field_of("actions", name), sides[relation], code))
+    return [tuple(sorted(changes)) for changes in found.values()]
 
 
 def _tables(

@@ -35,7 +35,7 @@ def match(
         problem.space, Meter(scorer, boundary=searched.task.boundary), searched.task.lower_bounds
     )
     if record.info.share == "actions":
-        taken, cost = _to_actions(gate, people, recorded_actions(record))
+        taken, cost = _to_actions(gate, people, recorded_actions(record, problem.codec))
     else:
         taken, cost = _to_points(gate, people, recourse.points[first_members(record)])
 

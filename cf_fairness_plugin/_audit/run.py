@@ -228,7 +228,10 @@ class AuditRun:
 
     def _feature_burden(self, recourse: Recourse) -> pd.DataFrame:
         parts = self.searched.space.feature_burden(self.searched.people, recourse.points)
-        return pd.DataFrame(parts, columns=[field.name for field in self.population.codec.fields])
+        codec = self.population.codec
+        return pd.DataFrame(parts, columns=[one.name for one in codec.fields]).iloc[
+            :, codec.as_given
+        ]
 
     @cached_property
     def _common_changes(self) -> pd.DataFrame:

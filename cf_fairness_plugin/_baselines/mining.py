@@ -259,9 +259,10 @@ def readable_rules(miner: Miner, rows: list[dict[str, Any]]) -> pd.DataFrame:
     table = []
     for row in rows:
         condition, (feature, group) = row["condition"], groups.keys[row["group"]]
-        said = {"if": " and ".join(words(*item, False) for item in condition)}
+        said = {"if": " and ".join(words(*item, False) for item in codec.in_given_order(condition))}
         if "action" in row:
-            changes = (words(*item, True) for item in row["action"] if item not in condition)
+            action = codec.in_given_order(row["action"])
+            changes = (words(*item, True) for item in action if item not in condition)
             said["then"] = " and ".join(changes)
         measures = {k: v for k, v in row.items() if k not in ("condition", "action", "group")}
         table.append({**said, "feature": feature, "group": group, **measures})

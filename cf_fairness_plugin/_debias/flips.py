@@ -43,7 +43,7 @@ class Flips:
         return pd.DataFrame(
             {"generated": changed.sum(axis=0), "accepted": changed[self.fragile].sum(axis=0)},
             index=pd.Index([field.name for field in problem.codec.fields], name="feature"),
-        )
+        ).iloc[problem.codec.as_given]
 
 
 @dataclass(frozen=True)

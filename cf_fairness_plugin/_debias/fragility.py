@@ -138,11 +138,12 @@ def _in_words(problem: Problem, flips: Flips) -> list[str]:
         readable(problem, own, index).to_numpy(object) for own in (problem.rows, points)
     )
     words: list[list[str]] = [[] for _ in index]
-    for row, j in zip(*np.nonzero(points != problem.rows), strict=True):
+    order = problem.codec.as_given
+    for row, j in zip(*np.nonzero((points != problem.rows)[:, order]), strict=True):
         old, new = (
             v if isinstance(v, str) else number(v, 10) for v in (before[row, j], after[row, j])
         )
-        words[row].append(f"{problem.codec.fields[j].name}: {old} -> {new}")
+        words[row].append(f"{problem.codec.fields[order[j]].name}: {old} -> {new}")
     return ["; ".join(own) for own in words]
 
 

@@ -16,7 +16,6 @@ from cf_fairness_plugin._debias.holdout import Holdout
 from cf_fairness_plugin._debias.twins import TwinRule
 from cf_fairness_plugin._prepare import Problem
 from cf_fairness_plugin._refit.trainer import Trainer
-from cf_fairness_plugin._rules.space import FeatureSpace
 from cf_fairness_plugin._search.effort import Effort
 from cf_fairness_plugin._search.recourse import Searcher
 
@@ -108,7 +107,7 @@ class Rounds:
 
     def _measure(self, **counts: float) -> None:
         outcome, favoured = self._pool.training.outcome, self._labels == self._holdout.target
-        matrix = _correlations(self._pool.space, self._rows, favoured, outcome)
+        matrix = _correlations(self._pool, self._rows, favoured, outcome)
         with_label = matrix[outcome].iloc[:-1].add_prefix("correlation: ").to_dict()
         self._history.append(counts | self._holdout.measure(self._model) | with_label)
         # Only the first matrix and the latest are kept.
@@ -164,18 +163,19 @@ class Debiasing:
 
 
 def _correlations(
-    space: FeatureSpace, rows: FloatArray, favoured: BoolArray, outcome: str
+    problem: Problem, rows: FloatArray, favoured: BoolArray, outcome: str
 ) -> pd.DataFrame:
     """Pearson's r between the features and the favourable label, which comes last.
 
     A category is scored by its share of favourable labels. Its r with the label is then the
     correlation ratio, which is never negative and needs no order.
     """
-    columns = []
-    for feature, own in zip(space.features, rows.T, strict=True):
+    columns, order = [], problem.codec.as_given
+    features = [problem.space.features[j] for j in order]
+    for feature, own in zip(features, rows.T[order], strict=True):
         if feature.categorical:
             code = np.unique(own, return_inverse=True)[1]
             own = (np.bincount(code, favoured) / np.bincount(code))[code]
         columns.append(np.where(own == MISSING, np.nan, own))
-    names = [*(feature.name for feature in space.features), outcome]
+    names = [*(feature.name for feature in features), outcome]
     return pd.DataFrame(np.column_stack([*columns, favoured]), columns=names).corr()

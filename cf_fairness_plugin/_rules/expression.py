@@ -219,7 +219,8 @@ class Expression:
     def _frame(self, rows: FloatArray) -> pd.DataFrame:
         """Numbers are floats here, so that a difference of short integers cannot wrap around."""
         columns: dict[str, Any] = {}
-        for field, values in zip(self.codec.fields, rows.T, strict=True):
+        for j in self.codec.as_given:
+            field, values = self.codec.fields[j], rows[:, j]
             if isinstance(field, Number):
                 columns[field.name] = np.where(values == MISSING, np.nan, values)
             elif isinstance(field, Category) and field.ranked and not field.is_flag:

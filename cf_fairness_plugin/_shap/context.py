@@ -211,6 +211,13 @@ def _explain(
     def shown(rows: FloatArray) -> Any:
         return readable(problem, rows, pd.RangeIndex(len(rows))).to_numpy()
 
+    order = problem.codec.as_given
+    why, work, gaps, names = (
+        why[:, order],
+        work[:, order],
+        gaps[:, order],
+        [names[j] for j in order],
+    )
     base = np.full(len(people), known_scores[background].mean())
     return ShapContext(
         answers={

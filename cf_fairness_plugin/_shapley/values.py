@@ -45,7 +45,7 @@ class ShapleyValues:
     def __init__(self, model: Model, known: FloatArray, score: Score | None = None) -> None:
         self._score, self._is_own = score or model.margin, score is None
         self._game: StructureGame | None = None
-        self._unit, self._place_by_name = 1.0, np.argsort(model.codec.by_name)
+        self._unit = 1.0
         self.is_estimated = False
         """Whether there were too few mixtures to try them all, in any call so far."""
         self.is_scaled = False
@@ -88,7 +88,7 @@ class ShapleyValues:
         values = np.zeros((len(pairs), rows.shape[1]))
         if self._game is None:
             present, absent = rows[pairs.T]
-            return self._mixed(present, absent, self._players(len(pairs)), mixtures)
+            return self._mixed(present, absent, shuffled_players(*values.shape), mixtures)
         for part in slices(len(pairs), _INPUTS_A_FEATURE * rows.shape[1]):
             used, place = np.unique(pairs[part], return_inverse=True)
             scored, place = self._game.scored(rows[used]), place.reshape(-1, 2)
@@ -133,17 +133,13 @@ class ShapleyValues:
         self, people: FloatArray, background: FloatArray, mixtures: int
     ) -> Iterator[tuple[slice, FloatArray]]:
         count, width = background.shape
-        players = self._players(count)
+        players = shuffled_players(count, width)
         for part in slices(len(people), count * width * mixtures):
             present, each = np.repeat(people[part], count, 0), (len(people[part]), 1)
             pairs = self._mixed(
                 present, np.tile(background, each), np.tile(players, each), mixtures
             )
             yield part, pairs.reshape(-1, count, width).mean(axis=1)
-
-    def _players(self, rows: int) -> IntArray:
-        """An order of the features for each row, whatever the order of the table's columns."""
-        return shuffled_players(rows, len(self._place_by_name))[:, self._place_by_name]
 
     def _slopes(self, totals: FloatArray, others: FloatArray, *shown: FloatArray) -> FloatArray:
         scale = slopes(totals[:, 0], others[:, 0], *shown)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,8 @@ from cf_fairness_plugin._table.labels import UNKNOWN, are_flags, in_order, posit
 from cf_fairness_plugin._table.tables import cast, read_table
 from cf_fairness_plugin._table.training import Training
 
+Item = TypeVar("Item", bound=tuple[Any, ...])
+
 MAX_CATEGORIES = 10_000
 """For a feature that may change. Any other is only carried, and may have any number."""
 _IDENTIFIER_VALUES, _IDENTIFIER_SHARE = 50, 0.9
@@ -34,7 +36,10 @@ _IDENTIFIER_VALUES, _IDENTIFIER_SHARE = 50, 0.9
 
 @dataclass(frozen=True)
 class Codec:
-    """One field for each column of the matrix. `columns` are the frame's, in training order."""
+    """One field for each column of the matrix. `columns` are the frame's, in training order.
+
+    The fields go by their names, so that no draw or tie depends on the order of a table's columns.
+    """
 
     fields: tuple[Field, ...]
     columns: tuple[str, ...]
@@ -60,7 +65,7 @@ class Codec:
             for dtype in frame.dtypes.tolist()
         ):
             # Taking columns out one by one would be most of the time for a few rows.
-            at = frame.columns.get_indexer_for(self._index)
+            at = frame.columns.get_indexer_for(self._names)
             rows: FloatArray = frame.to_numpy(np.float64).take(at, axis=1)
             if not (np.abs(rows) >= LARGEST_WHOLE).any():
                 return np.where(np.isnan(rows), MISSING, rows)
@@ -108,16 +113,25 @@ class Codec:
     def _index(self) -> pd.Index:
         return pd.Index(self.columns)
 
+    @cached_property
+    def _names(self) -> pd.Index:
+        return pd.Index([field.name for field in self.fields])
+
     def field_of(self, argument: str, name: str) -> int:
         """The position of the field that has this name, or holds this column."""
         if named := self.fields_named([name]):
             return named[0]
         raise _not_a_feature(argument, name, self.columns)
 
-    @property
-    def by_name(self) -> IntArray:
-        """The fields' positions, in the order of their names."""
-        return np.argsort([str(field.name) for field in self.fields], kind="stable")
+    @cached_property
+    def as_given(self) -> IntArray:
+        """The fields' positions in the order of `columns`, which is how users see them."""
+        place = {name: at for at, name in enumerate(self.columns)}
+        return np.argsort([place[field.columns[0]] for field in self.fields])
+
+    def in_given_order(self, items: Iterable[Item]) -> list[Item]:
+        """Items that each start with a field's position, in the order of `columns`."""
+        return sorted(items, key=lambda item: self.columns.index(self.fields[item[0]].columns[0]))
 
     def fields_named(self, names: Iterable[str]) -> list[int]:
         """The positions of the fields that have any of these names, or hold such a column."""
@@ -162,7 +176,7 @@ def fit_codec(
             if not training.has_rows:
                 turn = np.arange(len(frame), dtype=np.float64) % len(group_of[name])
                 frame = frame.assign(**fields[-1].decode(turn))
-    codec = Codec(tuple(fields), columns)
+    codec = Codec(tuple(sorted(fields, key=lambda field: str(field.name))), columns)
     return codec, codec.encode("data's dataframe", frame)
 
 

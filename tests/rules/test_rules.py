@@ -413,7 +413,7 @@ def test_a_dummy_does_not_depend_on_who_else_is_asked(count, hidden, flag, may_c
             prepare(data, rows, None, argument="", sensitive=["group"])
         return
     space = prepare(data, rows, None, argument="", sensitive=["group"]).space
-    assert space.features[-1].mutable == may_change
+    assert [one.mutable for one in space.features if one.name == flag] == [may_change]
 
 
 def test_a_polars_table_and_a_sensitive_index_level_give_the_same_audit():

@@ -138,7 +138,7 @@ def test_impossible_names_the_rules_in_the_way(model, rules, words):
 def test_a_linear_model_on_unrounded_numbers_asks_for_no_needless_change(width):
     """Under the range cost, the best features go to their limits and one more makes up the rest."""
     rng = np.random.default_rng(0)
-    rows = pd.DataFrame(rng.normal(size=(400, width))).add_prefix("x")
+    rows = pd.DataFrame(rng.normal(size=(400, width))).rename(columns="x{:02}".format)
     table = rows.assign(y=(rows @ rng.normal(size=width) > 0) * 1)
     fitted = LogisticRegression().fit(rows, table.y)
     world = World.of(table, fitted, rows[:6], builders.AUTHORS, numbers=list(rows))
