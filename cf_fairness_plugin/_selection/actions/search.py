@@ -22,7 +22,7 @@ _SOLVER_PAIRS = 6_000
 
 _SAMPLE_SIZE = 600
 """Actions are designed on this many people, and then adjusted on everyone."""
-_DESIGN_ROUNDS = 12
+_DESIGN_ROUNDS = 16
 """Without a limit on the actions there are twice as many, since their number must be found too."""
 _ADJUSTING_ROUNDS = 6
 _PAIRS_AN_ADJUSTING_ROUND = 300_000
