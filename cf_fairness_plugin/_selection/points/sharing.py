@@ -47,9 +47,9 @@ _FEWEST_ROUNDS = 6
 _MOST_ROUNDS = 30
 _ROUNDS_FACTOR = 25
 """The rounds are this many times the people in a typical block, over the features."""
-_PEOPLE_TIMES_ROUNDS = 15_000
+_PEOPLE_TIMES_ROUNDS = 28_000
 """A large audit gets fewer rounds, to keep within this, but may have `_LARGE_AUDIT_ROUNDS`."""
-_LARGE_AUDIT_ROUNDS = 10
+_LARGE_AUDIT_ROUNDS = 14
 _PATIENCE = 6
 """The rounds end after this many in a row without a worthwhile gain, or two thirds of all."""
 _WORTHWHILE_GAIN = 1e-4
