@@ -54,6 +54,11 @@ class Searched:
         return self.found.model_rows
 
     @property
+    def is_read(self) -> bool:
+        """Whether the model was read, which shows that it does not predict at random."""
+        return self.found.search == "exact"
+
+    @property
     def people(self) -> FloatArray:
         return self.problem.rows[self.who]
 
@@ -116,14 +121,14 @@ class Searched:
             self.who,
             self.who[found],
             recourse.points[found],
-            0 if self.found.search == "exact" else REPEATS,
+            0 if self.is_read else REPEATS,
         )
 
     def verify_answers(
         self, asked: IntArray, owner: IntArray, answers: Recourse, *, runs_users_code: bool
     ) -> None:
         """The last check of DiCE's call on the rows `asked`, with as few calls as will do."""
-        problem, points, is_read = self.problem, answers.points, self.found.search == "exact"
+        problem, points, is_read = self.problem, answers.points, self.is_read
         if runs_users_code:
             verify(problem, self.scorer, asked, owner, points, repeats=0 if is_read else REPEATS)
         elif is_read and answers.proven.all():

@@ -229,9 +229,8 @@ class AuditRun:
     def _feature_burden(self, recourse: Recourse) -> pd.DataFrame:
         parts = self.searched.space.feature_burden(self.searched.people, recourse.points)
         codec = self.population.codec
-        return pd.DataFrame(parts, columns=[one.name for one in codec.fields]).iloc[
-            :, codec.as_given
-        ]
+        names = [codec.fields[j].name for j in codec.as_given]
+        return pd.DataFrame(parts[:, codec.as_given], columns=names)
 
     @cached_property
     def _common_changes(self) -> pd.DataFrame:

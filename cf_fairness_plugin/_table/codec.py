@@ -124,14 +124,19 @@ class Codec:
         raise _not_a_feature(argument, name, self.columns)
 
     @cached_property
+    def _given_place(self) -> list[int]:
+        """Where each field's first column stands among `columns`."""
+        place = {name: at for at, name in enumerate(self.columns)}
+        return [place[field.columns[0]] for field in self.fields]
+
+    @cached_property
     def as_given(self) -> IntArray:
         """The fields' positions in the order of `columns`, which is how users see them."""
-        place = {name: at for at, name in enumerate(self.columns)}
-        return np.argsort([place[field.columns[0]] for field in self.fields])
+        return np.argsort(self._given_place)
 
     def in_given_order(self, items: Iterable[Item]) -> list[Item]:
         """Items that each start with a field's position, in the order of `columns`."""
-        return sorted(items, key=lambda item: self.columns.index(self.fields[item[0]].columns[0]))
+        return sorted(items, key=lambda item: self._given_place[item[0]])
 
     def fields_named(self, names: Iterable[str]) -> list[int]:
         """The positions of the fields that have any of these names, or hold such a column."""
